@@ -1,0 +1,3 @@
+//! Every decision about objects, without I/O.
+
+pub mod plan;

@@ -1,0 +1,3 @@
+//! Loads, attaches and pins the programs, writes their maps, and reads them back.
+
+pub mod report;
