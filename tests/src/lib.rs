@@ -1,1 +1,38 @@
+//! A network lab for tests of the real agent.
+//!
+//! Everything lives in namespaces that only this process holds, so tests run in parallel, reach
+//! nothing outside, and leave nothing behind even when the process is killed.
+//!
+//! A step that fails to build the lab panics with the cause. Only traffic returns a `Result`,
+//! because a test may expect it to fail.
+//!
+//! ```ignore
+//! let lab = Lab::new(Mode::Xdp);
+//! let _servers = lab.serve(80);
+//! let config = Config::new(&App::new("web").port(Protocol::Tcp, 8000, 80).yaml());
+//! let _agent = lab.agent().config(&config).start();
+//! let pod = lab.ask(Protocol::Tcp, V4.allowed, (V4.public, 8000)).unwrap();
+//! ```
 
+mod agent;
+mod client;
+mod cluster;
+mod echo;
+mod folder;
+mod manifest;
+mod netns;
+mod process;
+mod sys;
+mod topology;
+mod wait;
+
+pub use agent::{Agent, binary, smartnat};
+pub use client::{Client, Datagrams, Protocol, Stream};
+pub use cluster::Cluster;
+pub use echo::Echo;
+pub use folder::Folder;
+pub use manifest::{App, Config, to_yaml};
+pub use netns::Netns;
+pub use process::{Process, Run};
+pub use topology::{Addresses, FAMILIES, Lab, Mode, V4, V6};
+pub use wait::{eventually, eventually_eq, scaled};

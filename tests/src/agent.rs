@@ -1,0 +1,236 @@
+//! The smartnat binary, run as a user would run it.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::{Cluster, Config, Folder, Netns, Process, Run, scaled};
+
+/// `$SMARTNAT_BIN`, else the binary that Cargo built beside this one.
+pub fn binary() -> PathBuf {
+    if let Some(path) = env::var_os("SMARTNAT_BIN") {
+        return path.into();
+    }
+    let this = env::current_exe().expect("find this binary");
+    let folder = this
+        .ancestors()
+        .skip(1)
+        .find(|folder| !folder.ends_with("deps"));
+    folder.expect("a binary is in a folder").join("smartnat")
+}
+
+/// The binary outside any namespace, for commands that need no privilege and no network.
+pub fn smartnat() -> Command {
+    without_settings(Command::new(binary()))
+}
+
+fn without_settings(mut command: Command) -> Command {
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("SMARTNAT_") || text.starts_with("KUBERNETES_") {
+            command.env_remove(&name);
+        }
+    }
+    // Never the developer's own cluster.
+    command.env("KUBECONFIG", "/dev/null");
+    command
+}
+
+/// One node's agent, with pins and state that outlive its restarts.
+pub struct Agent {
+    /// What follows `smartnat run` at the next start.
+    pub args: Vec<OsString>,
+    process: Option<Process>,
+    env: Vec<(OsString, OsString)>,
+    listen: SocketAddr,
+    netns: Netns,
+    bpffs: Folder,
+    files: Folder,
+}
+
+impl Agent {
+    /// An agent that is not yet running.
+    pub fn new(netns: &Netns) -> Self {
+        Self {
+            args: Vec::new(),
+            process: None,
+            env: Vec::new(),
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            netns: netns.clone(),
+            bpffs: Folder::bpffs(),
+            files: Folder::scratch(),
+        }
+    }
+
+    pub fn config(self, config: &Config) -> Self {
+        self.flag("--config", config.path())
+    }
+
+    /// Links the agent's namespace to the cluster, and makes that its source.
+    pub fn cluster(self, cluster: &Cluster) -> Self {
+        cluster.connect(&self.netns);
+        self.flag("--kubeconfig", cluster.kubeconfig())
+    }
+
+    pub fn listen(mut self, address: SocketAddr) -> Self {
+        self.listen = address;
+        self.flag("--listen", address.to_string())
+    }
+
+    pub fn flag(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.set_flag(name, value);
+        self
+    }
+
+    /// Adds a flag or changes its value, from the next start on.
+    pub fn set_flag(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        match self.args.iter().position(|arg| arg == name) {
+            Some(at) => self.args[at + 1] = value.as_ref().to_owned(),
+            None => self.args.extend([name.into(), value.as_ref().to_owned()]),
+        }
+    }
+
+    pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
+        self.args.push(arg.as_ref().to_owned());
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.into(), value.as_ref().to_owned()));
+        self
+    }
+
+    /// Starts it and waits until it is ready.
+    #[track_caller]
+    pub fn start(mut self) -> Self {
+        self.restart();
+        self
+    }
+
+    /// Kills it if it runs, starts it, and waits until it is ready.
+    #[track_caller]
+    pub fn restart(&mut self) {
+        self.spawn();
+        self.wait_ready();
+    }
+
+    /// Kills it if it runs, and starts it without waiting.
+    pub fn spawn(&mut self) {
+        self.kill();
+        let mut command = self.command("run");
+        command.args(&self.args);
+        self.process = Some(Process::spawn(command, &self.files.join("agent.log")));
+    }
+
+    #[track_caller]
+    pub fn wait_ready(&mut self) {
+        let (netns, listen) = (self.netns.clone(), self.listen);
+        self.process().wait_until("the agent is ready", || {
+            match http_get(&netns, listen, "/readyz") {
+                Ok((200, _)) => Ok(()),
+                other => Err(other),
+            }
+        });
+    }
+
+    /// Sends SIGKILL, if it runs. The pins stay.
+    pub fn kill(&mut self) {
+        if let Some(process) = &mut self.process {
+            process.kill();
+        }
+    }
+
+    /// Sends SIGTERM and waits for it to end.
+    #[track_caller]
+    pub fn terminate(&mut self) -> ExitStatus {
+        self.process().signal(Signal::SIGTERM);
+        self.process().wait()
+    }
+
+    pub fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the agent has been started")
+    }
+
+    /// What it has printed, over all its starts.
+    pub fn log(&self) -> String {
+        self.process.as_ref().map(Process::log).unwrap_or_default()
+    }
+
+    /// The status code and body of one of its HTTP routes.
+    pub fn get(&self, path: &str) -> io::Result<(u16, String)> {
+        http_get(&self.netns, self.listen, path)
+    }
+
+    /// `smartnat status -o json`.
+    #[track_caller]
+    pub fn status(&self) -> Value {
+        let text = self.command("status").args(["-o", "json"]).run();
+        serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error} in: {text}"))
+    }
+
+    /// The `status` of the object with this name, or null.
+    #[track_caller]
+    pub fn status_of(&self, name: &str) -> Value {
+        let list = self.status();
+        let mut items = list["items"].as_array().into_iter().flatten();
+        let object = items.find(|item| item["metadata"]["name"] == name);
+        object.map_or(Value::Null, |object| object["status"].clone())
+    }
+
+    /// Kills it if it runs, then runs `smartnat cleanup`.
+    #[track_caller]
+    pub fn cleanup(&mut self) -> String {
+        self.kill();
+        self.command("cleanup").run()
+    }
+
+    /// A subcommand in the agent's namespace, with its folders and environment.
+    pub fn command(&self, subcommand: &str) -> Command {
+        let mut command = without_settings(self.netns.command(binary()));
+        command.arg(subcommand).envs(self.env.iter().cloned());
+        command.arg("--pin-dir").arg(self.pin_dir());
+        command.arg("--state-dir").arg(self.state_dir());
+        command
+    }
+
+    pub fn pin_dir(&self) -> PathBuf {
+        self.bpffs.join("smartnat")
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.files.join("state")
+    }
+
+    /// The pin with this file name, at any depth in the pin folder.
+    #[track_caller]
+    pub fn pin(&self, name: &str) -> PathBuf {
+        find(&self.pin_dir(), name).unwrap_or_else(|| panic!("the agent has no pin named {name}"))
+    }
+}
+
+fn find(folder: &Path, name: &str) -> Option<PathBuf> {
+    let mut paths = folder.read_dir().ok()?.flatten().map(|entry| entry.path());
+    paths.find_map(|path| match path.is_dir() {
+        true => find(&path, name),
+        false => path.ends_with(name).then_some(path),
+    })
+}
+
+fn http_get(netns: &Netns, server: SocketAddr, path: &str) -> io::Result<(u16, String)> {
+    let mut stream = netns.enter(|| TcpStream::connect(server))?;
+    stream.set_read_timeout(Some(scaled(Duration::from_secs(10))))?;
+    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {server}\r\n\r\n").as_bytes())?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response)?;
+    let parsed = response
+        .split_once("\r\n\r\n")
+        .and_then(|(head, body)| Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned())));
+    parsed.ok_or_else(|| io::Error::other(format!("not an HTTP response: {response:?}")))
+}

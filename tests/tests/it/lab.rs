@@ -1,0 +1,88 @@
+//! The lab itself: a test that finds no traffic proves nothing unless the lab can carry some.
+
+use std::io::ErrorKind;
+
+use smartnat_tests::{App, Cluster, FAMILIES, Folder, Lab, Mode, Netns, Protocol, Run};
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn plain_routing_carries_both_families_and_protocols() {
+    for mode in [Mode::Tc, Mode::Xdp] {
+        let lab = Lab::new(mode);
+        let [_a, b] = lab.serve(80);
+        for family in FAMILIES {
+            let pod = family.pods[1];
+            lab.client
+                .ip(&format!("route add {pod} via {}", family.node));
+            for protocol in Protocol::ALL {
+                assert_eq!(lab.ask(protocol, family.denied, (pod, 80)).unwrap(), "b");
+                assert_eq!(b.peers().last().unwrap().ip(), family.denied);
+            }
+            let client = lab.from(family.allowed);
+            client
+                .tcp((pod, 80))
+                .unwrap()
+                .echo(&vec![7; 8 << 20])
+                .unwrap();
+            client.udp((pod, 80)).unwrap().echo(&[7; 1200]).unwrap();
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_refusal_is_not_silence() {
+    let lab = Lab::new(Mode::Tc);
+    lab.node.nft(
+        "table inet lab { chain in { type filter hook input priority 0; th dport 81 drop; }; }\n",
+    );
+    for family in FAMILIES {
+        for protocol in Protocol::ALL {
+            let client = lab.from(family.allowed);
+            let refusal = client.ask(protocol, (family.public, 80)).unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::ConnectionRefused);
+            assert!(client.is_ignored(protocol, (family.public, 81)));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn pins_are_visible_to_children_and_go_with_their_folder() {
+    let bpffs = Folder::bpffs();
+    let pin = bpffs.join("map");
+    let netns = Netns::new();
+    let map = "type array key 4 value 4 entries 1 name lab";
+    netns.run(&format!("bpftool map create {} {map}", pin.display()));
+    let map = aya::maps::MapInfo::from_pin(&pin).unwrap();
+    assert_eq!(map.name_as_str(), Some("lab"));
+    drop(bpffs);
+    assert!(!pin.parent().unwrap().exists());
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn cluster_keeps_objects_over_an_outage_and_serves_a_node() {
+    let mut cluster = Cluster::start();
+    let node = Netns::new();
+    cluster.connect(&node);
+    let app = App::new("web").ports(8000, 80);
+    let [v4, v6] = app.slices();
+    cluster.apply(&smartnat_tests::to_yaml(&[app.service(), v4, v6]));
+
+    cluster.stop_api_server();
+    assert!(cluster.try_kubectl("get service web").is_err());
+    cluster.start_api_server();
+
+    cluster.kubectl("create serviceaccount nobody");
+    let get = |kubeconfig| {
+        let mut kubectl = node.command("kubectl");
+        kubectl.env("KUBECONFIG", kubeconfig);
+        kubectl
+            .args(["get", "--raw", "/api/v1/namespaces/default/services/web"])
+            .outcome()
+    };
+    assert!(get(cluster.kubeconfig()).status.success());
+    let refused = get(cluster.kubeconfig_of("default", "nobody"));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("Forbidden"));
+}
