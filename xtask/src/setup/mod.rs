@@ -1,0 +1,38 @@
+//! Finds each tool, and installs it when it is missing.
+
+pub mod bpf;
+mod download;
+pub mod kernel;
+pub mod kubernetes;
+pub mod packages;
+
+use anyhow::{Result, ensure};
+
+use crate::shell::say;
+
+/// Goes on after a failure, since most tasks need only some of the tools.
+pub fn everything() -> Result<()> {
+    let steps: [(&str, fn() -> Result<()>); 5] = [
+        ("the eBPF toolchain", || bpf::Toolchain::ensure().map(drop)),
+        ("the network tools", || packages::ensure(packages::LAB)),
+        ("shellcheck", || packages::ensure(packages::LINT)),
+        ("Kubernetes and etcd", kubernetes::ensure),
+        ("QEMU and Linux 6.1", || kernel::ensure().map(drop)),
+    ];
+    let mut missing = Vec::new();
+    for (name, step) in steps {
+        match step() {
+            Ok(()) => say(format!("{name}: ready")),
+            Err(error) => {
+                say(format!("{name}: {error:#}"));
+                missing.push(name);
+            }
+        }
+    }
+    ensure!(
+        missing.is_empty(),
+        "could not set up {}",
+        missing.join(", ")
+    );
+    Ok(())
+}

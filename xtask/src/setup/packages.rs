@@ -1,0 +1,68 @@
+//! The system's packages.
+
+use std::sync::Once;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{Run, as_root, check_root, command, say, which};
+
+/// A program, and the names of its package: Debian's, then Ubuntu's where that differs.
+pub type Program = (&'static str, &'static [&'static str]);
+
+pub const LAB: &[Program] = &[
+    ("ip", &["iproute2"]),
+    ("ethtool", &["ethtool"]),
+    ("nft", &["nftables"]),
+    ("bpftool", &["bpftool", "linux-tools-generic"]),
+];
+pub const LINT: &[Program] = &[("shellcheck", &["shellcheck"])];
+
+pub fn ensure(programs: &[Program]) -> Result<()> {
+    let missing: Vec<_> = programs
+        .iter()
+        .filter(|(name, _)| which(name).is_none())
+        .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = missing.iter().map(|(name, _)| *name).collect();
+    let remedy = || format!("install {} with your package manager", names.join(", "));
+    let mut packages = Vec::new();
+    for (_, choices) in &missing {
+        let choice = choices.iter().find(|package| is_offered(package));
+        packages.push(*choice.with_context(remedy)?);
+    }
+    install(&packages).with_context(remedy)
+}
+
+/// False on a system without apt.
+pub fn is_offered(package: &str) -> bool {
+    refresh();
+    let mut policy = command("apt-cache");
+    let answer = policy.env("LC_ALL", "C").args(["policy", package]).probe();
+    answer.is_some_and(|text| text.contains("Candidate:") && !text.contains("Candidate: (none)"))
+}
+
+pub fn install(packages: &[&str]) -> Result<()> {
+    ensure!(which("apt-get").is_some(), "this system has no apt");
+    say(format!("installing {} with apt", packages.join(", ")));
+    check_root()?;
+    let mut apt = command("apt-get");
+    apt.env("DEBIAN_FRONTEND", "noninteractive");
+    apt.args(["install", "-qq", "--yes", "--no-install-recommends"])
+        .args(packages);
+    as_root(apt).read().map(drop)
+}
+
+fn refresh() {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        if which("apt-get").is_some() && check_root().is_ok() {
+            say("updating apt's package lists");
+            let mut apt = command("apt-get");
+            apt.args(["update", "-qq"]);
+            // One broken source fails the update, and the others may still have what we need.
+            let _ = as_root(apt).run();
+        }
+    });
+}
