@@ -1,15 +1,21 @@
 //! `cargo xtask`: builds, checks and measures smartnat.
 
+mod crds;
 mod ebpf;
+mod host;
+mod lint;
 mod setup;
 mod shell;
+mod test;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 
 use crate::setup::bpf::Toolchain;
+use crate::shell::{Run, as_root, check_root, command};
 
 /// Builds, checks and measures smartnat. Each task installs what it needs.
 #[derive(Parser)]
@@ -19,21 +25,45 @@ enum Task {
     Setup,
     /// Rebuild the eBPF object that the agent embeds
     BuildEbpf,
+    /// Regenerate crds/
+    Crds,
+    /// Run rustfmt, clippy and shellcheck, and compare generated files with their sources
+    Lint,
+    /// Run every suite, one suite, or the tests whose names match
+    Test(test::Args),
+    /// Build the agent and run its demo
+    Demo(Forwarded),
+}
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+struct Forwarded {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
 }
 
 fn main() -> ExitCode {
-    match run(Task::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    run(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
 }
 
-fn run(task: Task) -> Result<()> {
+fn run(task: Task) -> Result<ExitCode> {
     match task {
-        Task::Setup => setup::everything(),
-        Task::BuildEbpf => ebpf::write(&Toolchain::ensure()?),
+        Task::Setup => setup::everything()?,
+        Task::BuildEbpf => ebpf::write(&Toolchain::ensure()?)?,
+        Task::Crds => crds::write()?,
+        Task::Lint => lint::run()?,
+        Task::Test(args) => return test::run(&args),
+        Task::Demo(forwarded) => demo(&forwarded.arguments)?,
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn demo(arguments: &[OsString]) -> Result<()> {
+    let mut demo = command(host::agent()?);
+    demo.arg("demo").args(arguments);
+    check_root()?;
+    as_root(demo).run()
 }

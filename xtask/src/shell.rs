@@ -9,6 +9,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+/// A task, and its name for the user.
+pub type Step = (&'static str, fn() -> Result<()>);
+
 pub fn say(message: impl AsRef<str>) {
     eprintln!("==> {}", message.as_ref());
 }
@@ -137,10 +140,7 @@ impl Run for Command {
             .map(OsStr::to_string_lossy)
             .collect::<Vec<_>>()
             .join(" ");
-        let output = self
-            .stdin(Stdio::inherit())
-            .stderr(Stdio::inherit())
-            .output();
+        let output = self.stderr(Stdio::inherit()).output();
         let output = output.with_context(|| format!("cannot start `{line}`"))?;
         ensure!(
             output.status.success(),

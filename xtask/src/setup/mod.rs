@@ -8,11 +8,11 @@ pub mod packages;
 
 use anyhow::{Result, ensure};
 
-use crate::shell::say;
+use crate::shell::{Step, say};
 
 /// Goes on after a failure, since most tasks need only some of the tools.
 pub fn everything() -> Result<()> {
-    let steps: [(&str, fn() -> Result<()>); 5] = [
+    let steps: [Step; 5] = [
         ("the eBPF toolchain", || bpf::Toolchain::ensure().map(drop)),
         ("the network tools", || packages::ensure(packages::LAB)),
         ("shellcheck", || packages::ensure(packages::LINT)),
