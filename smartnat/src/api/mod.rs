@@ -1,0 +1,20 @@
+//! The kinds that smartnat reads, cut down to what it needs of them.
+//!
+//! Files and the API server both deliver JSON values, so one reader per kind serves both.
+
+pub mod endpoint_slice;
+pub mod field;
+pub mod mapping;
+pub mod meta;
+pub mod service;
+pub mod status;
+pub mod values;
+
+pub const GROUP: &str = "smartnat.aureacentral.com";
+pub const VERSION: &str = "v1alpha1";
+pub const API_VERSION: &str = "smartnat.aureacentral.com/v1alpha1";
+
+/// Every CustomResourceDefinition, in the order of their files in `crds/`.
+pub fn definitions() -> Vec<serde_json::Value> {
+    vec![mapping::definition()]
+}

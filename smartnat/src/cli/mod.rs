@@ -1,0 +1,51 @@
+//! The command line. One file per command.
+
+mod crds;
+mod output;
+mod validate;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(version, about, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Where maps and links are pinned, on a BPF file system
+    #[arg(long, global = true, env = "SMARTNAT_PIN_DIR", value_name = "DIR")]
+    #[arg(default_value = "/sys/fs/bpf/smartnat")]
+    pub pin_dir: PathBuf,
+
+    /// Where the agent keeps its socket and its record of granted ports
+    #[arg(long, global = true, env = "SMARTNAT_STATE_DIR", value_name = "DIR")]
+    #[arg(default_value = "/var/lib/smartnat")]
+    pub state_dir: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check manifests offline
+    Validate(validate::Args),
+    /// Print the CustomResourceDefinitions
+    Crds(crds::Args),
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<ExitCode> {
+        match self.command {
+            Command::Validate(args) => validate::run(&args),
+            Command::Crds(args) => crds::run(&args),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! `smartnat validate`.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::output::{Format, Output, print, print_json};
+use crate::api::mapping;
+use crate::api::status::Reason;
+use crate::compile::{Snapshot, compile};
+use crate::source::files::{Finding, Manifests};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files or folders, checked together; - is standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Report {
+    errors: Vec<Finding>,
+    /// What a cluster may supply.
+    warnings: Vec<Finding>,
+    /// As they were understood.
+    mappings: Vec<Value>,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let paths = args.paths.iter().map(|path| match path.to_str() {
+        Some("-") => "/dev/stdin".into(),
+        _ => path.clone(),
+    });
+    let report = check(&Manifests::read(&paths.collect::<Vec<_>>()));
+    match args.output.format {
+        Format::Text => print(&text(&report))?,
+        Format::Json => print_json(&report)?,
+    }
+    Ok(ExitCode::from(u8::from(!report.errors.is_empty())))
+}
+
+fn check(manifests: &Manifests) -> Report {
+    let mut snapshot = Snapshot::default();
+    let mut report = Report {
+        errors: [manifests.failures.clone(), manifests.fill(&mut snapshot)].concat(),
+        warnings: Vec::new(),
+        mappings: Vec::new(),
+    };
+    let places = manifests.places();
+    for (key, outcome) in compile(&snapshot, &BTreeSet::new()).outcomes {
+        let backends = outcome.grants.iter().flat_map(|it| &it.backends.active);
+        report.mappings.push(json!({
+            "namespace": *key.namespace,
+            "name": *key.name,
+            "spec": snapshot.mappings[&key].spec.as_ref().ok().map(|spec| spec.to_json()),
+            "backends": backends.collect::<BTreeSet<_>>(),
+        }));
+        let Some(problem) = outcome.problem else {
+            continue;
+        };
+        let findings = match problem.reason {
+            // Reported already, each mistake with its own line.
+            Reason::Invalid => continue,
+            Reason::ServiceNotFound | Reason::NoReadyEndpoints => &mut report.warnings,
+            _ => &mut report.errors,
+        };
+        findings.push(Finding {
+            place: places[&key].clone(),
+            object: Some(format!("{} {key}", mapping::KIND)),
+            message: problem.message,
+        });
+    }
+    report.errors.sort();
+    report.warnings.sort();
+    report
+}
+
+fn text(report: &Report) -> String {
+    let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let errors = report.errors.iter().map(|it| format!("error: {it}\n"));
+    let warnings = report.warnings.iter().map(|it| format!("warning: {it}\n"));
+    let total = format!(
+        "{}, {}, {}\n",
+        count(report.mappings.len(), mapping::KIND),
+        count(report.errors.len(), "error"),
+        count(report.warnings.len(), "warning"),
+    );
+    errors.chain(warnings).chain([total]).collect()
+}

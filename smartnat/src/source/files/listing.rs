@@ -1,0 +1,69 @@
+//! Which files a path stands for, and whether they have changed.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::Finding;
+
+/// `None` for a file that cannot be examined, such as a dangling link.
+pub type Listing = BTreeMap<PathBuf, Option<Stamp>>;
+
+/// Differs whenever the content may.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// The file itself, with every link followed.
+    pub target: PathBuf,
+    inode: u64,
+    size: u64,
+    changed: (i64, i64),
+}
+
+/// The path itself, or the manifests directly inside it, sorted.
+pub fn files(path: &Path) -> Result<Vec<PathBuf>, Finding> {
+    let list = || -> io::Result<_> {
+        if !fs::metadata(path)?.is_dir() {
+            return Ok(vec![path.to_owned()]);
+        }
+        let mut files = Vec::new();
+        for entry in fs::read_dir(path)? {
+            files.extend(Some(entry?.path()).filter(|file| is_manifest(file)));
+        }
+        files.sort();
+        Ok(files)
+    };
+    list().map_err(|error| Finding::about_file(path, format!("cannot be read: {error}")))
+}
+
+pub fn scan(path: &Path) -> Result<Listing, Finding> {
+    let stamped = files(path)?.into_iter().map(|file| {
+        let stamp = stamp(&file);
+        (file, stamp)
+    });
+    Ok(stamped.collect())
+}
+
+pub fn stamp(file: &Path) -> Option<Stamp> {
+    let target = fs::canonicalize(file).ok()?;
+    let metadata = fs::metadata(&target).ok()?;
+    Some(Stamp {
+        target,
+        inode: metadata.ino(),
+        size: metadata.size(),
+        changed: (metadata.ctime(), metadata.ctime_nsec()),
+    })
+}
+
+/// Hidden names are editors' scratch files and the insides of a ConfigMap volume. Opening a pipe
+/// would block.
+fn is_manifest(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.to_ascii_lowercase();
+    !name.starts_with('.')
+        && [".yaml", ".yml", ".json"]
+            .iter()
+            .any(|end| name.ends_with(end))
+        && fs::metadata(file).map_or(true, |metadata| metadata.is_file())
+}

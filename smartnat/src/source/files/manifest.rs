@@ -1,0 +1,212 @@
+//! The objects in one file.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::yaml::{self, Error, Node};
+use super::{Finding, Place};
+use crate::api::endpoint_slice::{self, EndpointSlice};
+use crate::api::field::{self, quote, resembles};
+use crate::api::mapping::{self, Spec};
+use crate::api::meta::{self, Key};
+use crate::api::service::{self, Service};
+use crate::api::{API_VERSION, GROUP};
+
+const MAX_FILE_MIB: u64 = 64;
+
+const KINDS: [(&str, &str); 3] = [
+    (API_VERSION, mapping::KIND),
+    (service::API_VERSION, service::KIND),
+    (endpoint_slice::API_VERSION, endpoint_slice::KIND),
+];
+
+#[derive(Debug)]
+pub struct Object {
+    pub kind: &'static str,
+    pub key: Key,
+    pub place: Place,
+    pub body: Body,
+    /// They concern this object alone.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Body {
+    Mapping(Option<Timestamp>, Option<Spec>),
+    Service(Service),
+    Slice(EndpointSlice),
+}
+
+/// Fails when it is not clear which objects the file holds.
+pub fn read(path: &Path) -> Result<Vec<Object>, Finding> {
+    let whole_file = |message| Finding::about_file(path, message);
+    let limit = MAX_FILE_MIB << 20;
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .map_err(|error| whole_file(format!("cannot be read: {error}")))?;
+    if bytes.len() as u64 > limit {
+        return Err(whole_file(format!(
+            "is larger than {MAX_FILE_MIB} MiB; split it into several files"
+        )));
+    }
+    parse(path.display().to_string().into(), &bytes)
+}
+
+pub fn parse(file: Arc<str>, bytes: &[u8]) -> Result<Vec<Object>, Finding> {
+    let mut objects = Vec::new();
+    match yaml::documents(&decode(bytes), |node| {
+        collect(&file, node, None, &mut objects)
+    }) {
+        Ok(()) => Ok(objects),
+        Err(Error { line, message }) => Err(Finding {
+            place: Place { file, line },
+            object: None,
+            message,
+        }),
+    }
+}
+
+/// Bytes that are not text can be harmless in a comment, and fail the check of any field.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let mut text = match bytes {
+        [0xff, 0xfe, ..] | [1..=127, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=127, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    // Joined files have a byte order mark in the middle, and text copied from a web page is
+    // indented with no-break spaces.
+    if !text.is_ascii() {
+        text = text.replace('\u{feff}', "").replace('\u{a0}', " ");
+    }
+    text
+}
+
+/// The items of a typed list, such as a `ServiceList`, may leave their type `implied`.
+fn collect(
+    file: &Arc<str>,
+    node: &Node,
+    implied: Option<(&str, &str)>,
+    objects: &mut Vec<Object>,
+) -> Result<(), Error> {
+    if let Some(items) = node.items() {
+        let mut items = items.iter().filter(|item| !item.is_null());
+        return items.try_for_each(|item| collect(file, item, implied, objects));
+    }
+    check_separators(node)?;
+    let text = |name| node.get(name).and_then(Node::text);
+    let Some((version, kind)) = text("apiVersion").zip(text("kind")).or(implied) else {
+        let message = "this is not a Kubernetes object; give it an apiVersion and a kind";
+        return Err(Error::new(node.line, message));
+    };
+    if let Some(item_kind) = kind.strip_suffix("List")
+        && (item_kind.is_empty() || KINDS.contains(&(version, item_kind)))
+    {
+        let items = node.get("items");
+        let Some(items) = items.filter(|items| items.is_null() || items.items().is_some()) else {
+            let message = "this List has no items; put its objects in a list named items";
+            return Err(Error::new(node.line, message));
+        };
+        let implied = (!item_kind.is_empty()).then_some((version, item_kind));
+        if !items.is_null() {
+            collect(file, items, implied, objects)?;
+        }
+    } else if let Some(kind) = recognize(node, version, kind)? {
+        objects.push(read_object(file, node, kind)?);
+    }
+    Ok(())
+}
+
+/// Two objects that run together would hide one of them.
+fn check_separators(node: &Node) -> Result<(), Error> {
+    let mut seen = HashSet::new();
+    for (key, line, _) in node.fields() {
+        if ["apiVersion", "kind", "metadata", "items"].contains(&key) && !seen.insert(key) {
+            let message = format!("{key} is given twice; put a line with --- between objects");
+            return Err(Error::new(line, message));
+        }
+    }
+    Ok(())
+}
+
+/// `None` for a kind that is not our business. A near miss is an error, so that a typing
+/// mistake does not make an object vanish.
+fn recognize(node: &Node, version: &str, kind: &str) -> Result<Option<&'static str>, Error> {
+    let group = version.split('/').next().unwrap_or_default();
+    let is_ours = resembles(group, &[GROUP]).is_some();
+    for (known_version, known_kind) in KINDS {
+        let wrong = |field, value, right| {
+            let message = format!("{field}: {} is not known; write {right}", quote(value));
+            Err(Error::new(node.line_of(field), message))
+        };
+        let is_near = resembles(version, &[known_version]).is_some();
+        match (version == known_version, kind == known_kind) {
+            (true, true) => return Ok(Some(known_kind)),
+            (true, false) if is_ours || resembles(kind, &[known_kind]).is_some() => {
+                return wrong("kind", kind, known_kind);
+            }
+            (false, true) if is_ours || is_near || !version.contains('/') => {
+                return wrong("apiVersion", version, known_version);
+            }
+            _ => {}
+        }
+    }
+    if is_ours {
+        let message = format!(
+            "kind: {} of {} is not known; write {} of {API_VERSION}",
+            quote(kind),
+            quote(version),
+            mapping::KIND
+        );
+        return Err(Error::new(node.line_of("kind"), message));
+    }
+    Ok(None)
+}
+
+fn read_object(file: &Arc<str>, node: &Node, kind: &'static str) -> Result<Object, Error> {
+    let mut mistakes = Vec::new();
+    let value = node.to_json("", &mut mistakes);
+    let key = match field::read(&value, Key::read) {
+        (Some(key), mistakes) if mistakes.is_empty() => key,
+        (_, mistakes) => {
+            let line = mistakes.first().map(|first| node.line_of(&first.path));
+            let texts: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
+            let message = format!("{kind}: {}", texts.join("; "));
+            return Err(Error::new(line.unwrap_or(node.line), message));
+        }
+    };
+    let (body, more) = field::read(&value, |root| {
+        meta::check(root);
+        match kind {
+            mapping::KIND => Body::Mapping(meta::created(root), Spec::read(root)),
+            service::KIND => Body::Service(Service::read(root)),
+            _ => Body::Slice(EndpointSlice::read(root)),
+        }
+    });
+    mistakes.extend(more);
+    let place = |line| Place {
+        file: file.clone(),
+        line,
+    };
+    let findings = mistakes.iter().map(|mistake| Finding {
+        place: place(node.line_of(&mistake.path)),
+        object: Some(format!("{kind} {key}")),
+        message: mistake.to_string(),
+    });
+    Ok(Object {
+        findings: findings.collect(),
+        place: place(node.line),
+        kind,
+        key,
+        body,
+    })
+}
