@@ -1,1 +1,26 @@
+//! What smartnat's eBPF programs and its agent agree on: the bytes of every map, and the
+//! arithmetic that is easier to test on the host.
+//!
+//! This crate is internal. Its items change with the pinned layout and carry no promise.
+//!
+//! In every map an address is its octets, and a number is in the host's byte order.
+
 #![no_std]
+
+pub mod address;
+pub mod checksum;
+pub mod clock;
+pub mod counters;
+pub mod flow;
+pub mod hash;
+pub mod lifecycle;
+pub mod node;
+mod plain;
+pub mod policy;
+
+/// The version of the pinned layout. It changes with any key, value or hash in this crate.
+pub const LAYOUT: u32 = 1;
+
+/// The IP protocol numbers that a frontend can have.
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;

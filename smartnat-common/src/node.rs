@@ -1,0 +1,117 @@
+//! The maps that describe the node itself.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::hash::Secret;
+
+pub const MAX_DEVICES: u32 = 4096;
+pub const MAX_PORT_RANGES: usize = 4;
+/// For each family. `sn_snat` holds the IPv4 addresses, then the IPv6 ones.
+pub const MAX_SNAT_ADDRESSES: u32 = 64;
+
+/// The one entry of `sn_settings`. Arrays of two hold IPv4, then IPv6.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Settings {
+    /// Rises when a link, a route or a neighbour changes, which makes every flow check itself.
+    pub epoch: u32,
+    pub secret: Secret,
+    /// Bits 0 and 1: new IPv4 and IPv6 flows go to the table that is being filled by a resize.
+    pub resizing: u32,
+    pub max_flows: [u32; 2],
+    /// An object's fair share of a table is its size over this.
+    pub objects: u32,
+    /// Zero: flows leave from the source address of the route to their backend.
+    pub snat_addresses: [u32; 2],
+    /// How many ports `snat_ranges` holds.
+    pub snat_ports: u32,
+    pub snat_ranges: [PortRange; MAX_PORT_RANGES],
+    pub reserved: [u32; 10],
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct PortRange {
+    pub first: u16,
+    pub count: u16,
+}
+
+impl Settings {
+    /// The source port at `index`, which is below `snat_ports`.
+    #[inline(always)]
+    pub fn snat_port(&self, mut index: u32) -> u16 {
+        for range in &self.snat_ranges {
+            if index < u32::from(range.count) {
+                return range.first.wrapping_add(index as u16);
+            }
+            index -= u32::from(range.count);
+        }
+        self.snat_ranges[0].first
+    }
+}
+
+/// An interface that packets may leave by.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Device {
+    /// Zero when the entry is unused.
+    pub ifindex: u32,
+    /// Interfaces that share a multipath route share a group, and a reply may come on any of them.
+    pub group: u32,
+    pub mac: [u8; 6],
+    pub mtu: u16,
+    pub flags: u32,
+}
+
+impl Device {
+    /// It runs smartnat's native XDP, so XDP can send on it.
+    pub const XDP: u32 = 1;
+    /// Its packets have no Ethernet header.
+    pub const BARE: u32 = 1 << 1;
+    pub const LOOPBACK: u32 = 1 << 2;
+}
+
+/// Work on a stretch of a flow table, which the agent hands to the `sn_tend` program.
+///
+/// Only programs change the table: they always run to their end, and an agent can be killed.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Chore {
+    pub task: u32,
+    /// 4 or 6.
+    pub family: u32,
+    /// The first of [`Chore::SLOTS`] slots.
+    pub first: u32,
+    /// A sweep checks the flows of objects whose epoch is above this against their frontends.
+    pub audited: u32,
+}
+
+impl Chore {
+    pub const SLOTS: u32 = 1024;
+    /// Removes the flows that have expired or are no longer allowed.
+    pub const SWEEP: u32 = 0;
+    /// Moves flows to the table that a resize fills. The result counts the entries left behind.
+    pub const MOVE: u32 = 1;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn port_indices_run_through_the_ranges() {
+        let mut settings = Settings::default();
+        settings.snat_ranges[0] = PortRange {
+            first: 2000,
+            count: 2,
+        };
+        settings.snat_ranges[1] = PortRange {
+            first: 65_534,
+            count: 2,
+        };
+        assert_eq!(
+            [0, 1, 2, 3].map(|i| settings.snat_port(i)),
+            [2000, 2001, 65_534, 65_535]
+        );
+    }
+}

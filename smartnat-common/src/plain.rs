@@ -1,0 +1,55 @@
+//! Declares which types may cross into the kernel, and fixes their sizes.
+
+#![expect(unsafe_code, reason = "marker traits for plain bytes")]
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::address::{Address, Ip4, Ip6};
+use crate::counters::{Counters, Usage};
+use crate::flow::{Flow, Hop, State, Tuple, WideFlow};
+use crate::node::{Chore, Device, Settings};
+use crate::policy::{Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, Source};
+
+// SAFETY: its fields are `Pod`, and the sizes below leave no room for padding.
+unsafe impl<A: Address> Zeroable for Tuple<A> {}
+// SAFETY: as above.
+unsafe impl<A: Address> Pod for Tuple<A> {}
+// SAFETY: as above.
+unsafe impl<A: Address> Zeroable for Flow<A> {}
+// SAFETY: as above.
+unsafe impl<A: Address> Pod for Flow<A> {}
+
+macro_rules! map_bytes {
+    ($($ty:ty = $size:literal,)*) => {$(
+        const _: () = assert!(size_of::<$ty>() == $size);
+
+        // SAFETY: the bound is `bytemuck::Pod`, which promises more than `aya::Pod` asks.
+        #[cfg(feature = "user")]
+        unsafe impl aya::Pod for $ty where $ty: Pod {}
+    )*};
+}
+
+map_bytes! {
+    Ip4 = 4,
+    Ip6 = 16,
+    Tuple<Ip4> = 12,
+    Tuple<Ip6> = 36,
+    Hop = 8,
+    State = 4,
+    Flow<Ip4> = 64,
+    Flow<Ip6> = 112,
+    WideFlow = 128,
+    FrontendKey = 20,
+    Frontend = 24,
+    Source = 20,
+    BackendKey = 8,
+    Backend = 36,
+    MemberKey = 24,
+    Object = 32,
+    Name = 384,
+    Counters = 176,
+    Usage = 8,
+    Settings = 128,
+    Device = 20,
+    Chore = 16,
+}

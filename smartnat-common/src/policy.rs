@@ -1,0 +1,102 @@
+//! The maps that say what is published: frontends, and the sets that they refer to.
+//!
+//! A set is never edited. The agent writes a new one under a new id and switches the frontend.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::address::Ip6;
+
+/// The object that is charged with drops which belong to no other.
+pub const NODE_OBJECT: u16 = 0;
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct FrontendKey {
+    pub address: Ip6,
+    pub port: u16,
+    pub protocol: u8,
+    /// 4 or 6. Without it, an IPv6 packet to an IPv4-mapped address would match.
+    pub family: u8,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Frontend {
+    pub object: u16,
+    pub flags: u16,
+    /// A set in `sn_sources`. Without [`Frontend::OPEN`], zero admits nobody.
+    pub sources: u32,
+    /// A set in `sn_backends` and `sn_members`.
+    pub backends: u32,
+    /// How many of that set take new flows.
+    pub active: u32,
+    pub reserved: [u32; 2],
+}
+
+impl Frontend {
+    /// Every source is allowed.
+    pub const OPEN: u16 = 1;
+    pub const WITHDRAWN: u16 = 1 << 1;
+}
+
+/// The data of a key in the `sn_sources` trie. The prefix length counts `set` too.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct Source {
+    pub set: u32,
+    pub address: Ip6,
+}
+
+impl Source {
+    pub const SET_BITS: u32 = 32;
+    pub const ALL_BITS: u32 = Self::SET_BITS + 128;
+    /// The value of a prefix that admits. The longest match decides.
+    pub const ALLOW: u32 = 1;
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct BackendKey {
+    pub set: u32,
+    pub index: u32,
+}
+
+/// A pod that takes new flows.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct Backend {
+    pub address: Ip6,
+    /// The source address of the node's route to it.
+    pub source: Ip6,
+    pub port: u16,
+    pub reserved: u16,
+}
+
+/// A pod that may keep its flows. The value is the interface that routes to it, or zero.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+pub struct MemberKey {
+    pub set: u32,
+    pub address: Ip6,
+    pub port: u16,
+    pub reserved: u16,
+}
+
+/// What an established packet needs of its object. Timeouts are in clock ticks.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Object {
+    /// Rises after each change of the object's frontends, which makes its flows check themselves.
+    pub epoch: u32,
+    pub tcp_timeout: u32,
+    pub udp_timeout: u32,
+    pub dns_timeout: u32,
+    pub reserved: [u32; 4],
+}
+
+/// `kind/namespace/name`, padded with zeros.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Name {
+    pub name: [u8; 384],
+}
