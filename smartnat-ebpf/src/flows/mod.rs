@@ -1,0 +1,49 @@
+//! Flows: finding, following, opening and ending them. Nothing here knows the hook.
+
+pub mod established;
+mod open;
+mod pair;
+mod policy;
+mod reclaim;
+mod snat;
+mod table;
+pub mod tend;
+mod track;
+
+use smartnat_common::counters::Reason;
+
+use crate::kernel::function::separate;
+use crate::packet::Packet;
+use crate::verdict::Verdict;
+
+/// How often a packet may lose a race with another CPU.
+const ATTEMPTS: u32 = 4;
+
+separate! {
+    /// Judges a packet that [`established::follow`] could not; `hint` is what that returned.
+    [sn_decide4, sn_decide6]
+    pub fn decide<A>(packet: &mut Packet<A>, hint: u32) -> Verdict {
+        let base = packet.stamp;
+        let mut verdict = Verdict::from(hint);
+        for _ in 0..ATTEMPTS {
+            if verdict == Verdict::AGAIN {
+                packet.stamp = base;
+                verdict = track::track(packet);
+            }
+            if verdict == Verdict::UNKNOWN {
+                if packet.related {
+                    return Verdict::PASS;
+                }
+                packet.stamp = base;
+                verdict = open::admit(packet);
+                if verdict == Verdict::FORWARD {
+                    verdict = open::insert(packet);
+                }
+            }
+            if verdict != Verdict::AGAIN {
+                return verdict;
+            }
+        }
+        Verdict::drop(Reason::NoFlow)
+    }
+}

@@ -1,0 +1,135 @@
+//! A packet without a flow: turns it away, or opens one.
+
+use smartnat_common::address::Address;
+use smartnat_common::counters::Reason;
+use smartnat_common::flow::{State, flag, occupancy, phase};
+use smartnat_common::policy::{BackendKey, Frontend, Object};
+use smartnat_common::{TCP, hash, lifecycle};
+
+use super::table::{self, EXISTS, LINKED};
+use super::{pair, policy, reclaim, snat};
+use crate::kernel::function::separate;
+use crate::kernel::maps;
+use crate::packet::Packet;
+use crate::verdict::Verdict;
+
+const DNS_PORT: u16 = 53;
+
+separate! {
+    /// `FORWARD` if the packet may open a flow, which is then drafted in `packet.pair`.
+    [sn_admit4, sn_admit6]
+    pub fn admit<A>(packet: &mut Packet<A>) -> Verdict {
+        let Some(frontend) = policy::frontend(&packet.tuple, packet.tcp()) else {
+            return Verdict::PASS;
+        };
+        packet.object = frontend.object;
+        packet.from_pod = false;
+        if let Some(reason) = policy::objection(&frontend, &packet.tuple.src) {
+            return Verdict::drop(reason);
+        }
+        if packet.malformed || !packet.tuple.src.is_unicast() {
+            return Verdict::drop(Reason::Malformed);
+        }
+        if packet.protocol == TCP && !packet.segment.opens() {
+            return Verdict::refuse(Reason::NoFlow);
+        }
+        if packet.ttl <= 1 {
+            return Verdict::refuse(Reason::TtlExpired);
+        }
+        if choose_backend(packet, &frontend).is_none() {
+            return Verdict::refuse(Reason::NoBackend);
+        }
+
+        // An epoch vouches only for what was read after it, so the frontend is read once more.
+        let Some(object) = maps::object(frontend.object) else { return Verdict::AGAIN };
+        packet.stamp = packet.stamp.wrapping_add(object.epoch);
+        if !policy::frontend(&packet.tuple, packet.tcp()).is_some_and(|now| same(&now, &frontend)) {
+            return Verdict::AGAIN;
+        }
+        draft(packet, object);
+        Verdict::FORWARD
+    }
+}
+
+#[inline(always)]
+fn same(a: &Frontend, b: &Frontend) -> bool {
+    a.object == b.object && a.flags == b.flags && a.sources == b.sources && a.backends == b.backends
+}
+
+/// Fills `packet.to`, but for its source port, and `packet.toward`.
+#[inline(always)]
+fn choose_backend<A: Address>(packet: &mut Packet<A>, frontend: &Frontend) -> Option<()> {
+    if frontend.active == 0 {
+        return None;
+    }
+    let client = hash::client(&packet.tuple.src, packet.tuple.src_port);
+    let backend = maps::backend(&BackendKey {
+        set: frontend.backends,
+        index: hash::scale(client, frontend.active),
+    })?;
+    packet.to.src = A::narrow(&backend.source);
+    packet.to.dst = A::narrow(&backend.address);
+    packet.to.dst_port = backend.port;
+    packet.toward = policy::backend_ifindex(frontend, &packet.to)?;
+    Some(())
+}
+
+/// Writes both halves into `packet.pair`, but for what depends on the source port.
+#[inline(always)]
+fn draft<A: Address>(packet: &mut Packet<A>, object: &Object) {
+    let dns = packet.protocol != TCP && packet.tuple.dst_port == DNS_PORT;
+    let state = State {
+        occupancy: occupancy::LIVE,
+        flags: packet.tcp() as u8 | if dns { flag::DNS } else { 0 },
+        phase: phase::OPENING,
+        version: 0,
+    };
+    let expires = packet.now.wrapping_add(lifecycle::timeout(state, object));
+    let last_hop = packet.last_hop();
+    for flow in [&mut packet.pair.request.flow, &mut packet.pair.reply.flow] {
+        flow.state = state;
+        flow.hop = last_hop;
+        flow.stamp = 0;
+        flow.expires = expires;
+        flow.ingress = 0;
+        flow.ack = 0;
+        flow.object = packet.object;
+        flow.mtu = 0;
+    }
+    let (request, reply) = (&mut packet.pair.request.flow, &mut packet.pair.reply.flow);
+    request.key = packet.tuple;
+    request.ingress = packet.ingress;
+    reply.to = packet.tuple.reversed();
+    reply.state.flags |= flag::REPLY;
+    if packet.protocol == TCP {
+        reply.ack = packet.segment.seq.wrapping_add(1);
+    }
+}
+
+separate! {
+    /// The reply half goes first: a request is never forwarded before its reply can return.
+    [sn_insert4, sn_insert6]
+    pub fn insert<A>(packet: &mut Packet<A>) -> Verdict {
+        let Some(settings) = maps::settings() else { return Verdict::AGAIN };
+        if !reclaim::make_room(packet, settings) {
+            return Verdict::drop(Reason::TableFull);
+        }
+        let table = table::current::<A>(settings);
+        if !snat::claim_port(packet, table) {
+            return Verdict::drop(Reason::SnatExhausted);
+        }
+        packet.pair.request.flow.to = packet.to;
+        match pair::complete(&mut packet.pair, table) {
+            LINKED => {}
+            EXISTS => return Verdict::AGAIN,
+            _ => return Verdict::drop(Reason::TableFull),
+        }
+        pair::count::<A>(packet.object, 1);
+        pair::release(&packet.pair);
+        if let Some(counters) = maps::counters(packet.object) {
+            counters.flows_total += 1;
+        }
+        packet.needs_route = true;
+        Verdict::FORWARD
+    }
+}

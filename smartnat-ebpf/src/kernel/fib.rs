@@ -1,0 +1,102 @@
+//! Asks the kernel's routing and neighbour tables.
+
+use core::ffi::c_void;
+
+use aya_ebpf::bindings::{
+    BPF_FIB_LKUP_RET_FWD_DISABLED, BPF_FIB_LKUP_RET_NO_NEIGH, BPF_FIB_LKUP_RET_NOT_FWDED,
+    BPF_FIB_LKUP_RET_SUCCESS, BPF_FIB_LKUP_RET_UNREACHABLE, BPF_FIB_LKUP_RET_UNSUPP_LWT,
+    BPF_FIB_LOOKUP_OUTPUT, bpf_fib_lookup,
+};
+use aya_ebpf::helpers::generated as bpf;
+use smartnat_common::address::Address;
+
+use crate::packet::Packet;
+
+const AF_INET: u8 = 2;
+const AF_INET6: u8 = 10;
+
+/// Either hook's context.
+#[derive(Clone, Copy)]
+pub struct Context(*mut c_void);
+
+pub enum Route {
+    Resolved {
+        ifindex: u32,
+        mac: [u8; 6],
+        mtu: u16,
+    },
+    /// Only the kernel can take it from here: no neighbour yet, an encapsulating route, or
+    /// forwarding is off and the helper will not look.
+    Unresolved {
+        ifindex: u32,
+    },
+    Absent,
+    /// A blackhole or a prohibition.
+    Forbidden,
+}
+
+/// `bpf_fib_lookup` without its unions.
+#[repr(C)]
+struct Query {
+    family: u8,
+    protocol: u8,
+    src_port: u16,
+    dst_port: u16,
+    /// In: a length to check, without which the MTU is not reported. Out: the MTU.
+    mtu: u16,
+    ifindex: u32,
+    tos: u32,
+    src: [u32; 4],
+    dst: [u32; 4],
+    vlan: u32,
+    src_mac: [u8; 6],
+    dst_mac: [u8; 6],
+}
+
+const _: () = assert!(size_of::<Query>() == size_of::<bpf_fib_lookup>());
+
+impl Context {
+    #[inline(always)]
+    pub(super) const fn new(context: *mut c_void) -> Self {
+        Self(context)
+    }
+}
+
+/// Routes the translated packet, either `out` of this interface or as if it had come in on it.
+#[inline(always)]
+pub fn lookup<A: Address>(context: Context, packet: &Packet<A>, ifindex: u32, out: bool) -> Route {
+    let mut query = Query {
+        family: if A::V6 { AF_INET6 } else { AF_INET },
+        protocol: packet.protocol,
+        src_port: packet.to.src_port.to_be(),
+        dst_port: packet.to.dst_port.to_be(),
+        mtu: 1,
+        ifindex,
+        tos: 0,
+        src: core::array::from_fn(|i| packet.to.src.word(i)),
+        dst: core::array::from_fn(|i| packet.to.dst.word(i)),
+        vlan: 0,
+        src_mac: [0; 6],
+        dst_mac: [0; 6],
+    };
+    let flags = if out { BPF_FIB_LOOKUP_OUTPUT } else { 0 };
+    let size = size_of::<Query>() as i32;
+    // SAFETY: `Query` has the helper's layout, and the context is this program's.
+    let result = unsafe { bpf::bpf_fib_lookup(context.0, (&raw mut query).cast(), size, flags) };
+    match result as u32 {
+        BPF_FIB_LKUP_RET_SUCCESS => Route::Resolved {
+            ifindex: query.ifindex,
+            mac: query.dst_mac,
+            // An MTU of 65,536 does not fit the field.
+            mtu: if query.mtu <= 1 { u16::MAX } else { query.mtu },
+        },
+        BPF_FIB_LKUP_RET_NO_NEIGH => Route::Unresolved {
+            ifindex: query.ifindex,
+        },
+        BPF_FIB_LKUP_RET_FWD_DISABLED | BPF_FIB_LKUP_RET_UNSUPP_LWT if out => {
+            Route::Unresolved { ifindex }
+        }
+        BPF_FIB_LKUP_RET_NOT_FWDED | BPF_FIB_LKUP_RET_UNREACHABLE => Route::Absent,
+        _ => Route::Forbidden,
+    }
+}

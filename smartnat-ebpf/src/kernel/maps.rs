@@ -1,0 +1,241 @@
+//! Every map but the flow tables. The loader sets the sizes that are given as 1 here.
+//!
+//! Per-CPU values are handed out as `&mut`: a program is not interrupted by another that uses the
+//! same entry, and each is asked for in one place at a time.
+
+use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
+use aya_ebpf::btf_maps::lpm_trie::Key;
+use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray};
+use aya_ebpf::macros::btf_map;
+use smartnat_common::address::{Address, Ip4, Ip6};
+use smartnat_common::counters::{Counters, Usage};
+use smartnat_common::flow::Hop;
+use smartnat_common::node::{Device, MAX_DEVICES, MAX_SNAT_ADDRESSES, Settings};
+use smartnat_common::policy::{
+    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, Source,
+};
+
+use super::shared::Shared;
+use crate::packet::Packet;
+use crate::tc::answer::Budget;
+use crate::tc::fragment::{Datagram, DatagramKey, Early, EarlyKey};
+use crate::tc::workspace::Workspace;
+
+type Sparse<K, V, const N: usize = 1> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
+
+const NEIGHBOUR_BITS: u32 = 12;
+
+#[btf_map(name = "sn_settings")]
+static SETTINGS: Array<Settings, 1> = Array::new();
+#[btf_map(name = "sn_frontends")]
+static FRONTENDS: Sparse<FrontendKey, Frontend> = HashMap::new();
+#[btf_map(name = "sn_sources")]
+static SOURCES: LpmTrie<Source, u32, 1> = LpmTrie::new();
+#[btf_map(name = "sn_backends")]
+static BACKENDS: Sparse<BackendKey, Backend> = HashMap::new();
+#[btf_map(name = "sn_members")]
+static MEMBERS: Sparse<MemberKey, u32> = HashMap::new();
+#[btf_map(name = "sn_objects")]
+static OBJECTS: Array<Object, 1> = Array::new();
+/// For the agent and for people. No program reads it.
+#[btf_map(name = "sn_names")]
+static NAMES: Sparse<u32, Name> = HashMap::new();
+#[btf_map(name = "sn_counters")]
+static COUNTERS: PerCpuArray<Counters, 1> = PerCpuArray::new();
+#[btf_map(name = "sn_usage")]
+static USAGE: Array<Usage, 1> = Array::new();
+/// The flows in the IPv4 table and in the IPv6 one.
+#[btf_map(name = "sn_fill")]
+static FILL: Array<u32, 2> = Array::new();
+#[btf_map(name = "sn_devices")]
+static DEVICES: Array<Device, { MAX_DEVICES as usize }> = Array::new();
+#[btf_map(name = "sn_ifindexes")]
+static IFINDEXES: Sparse<u32, u32, { MAX_DEVICES as usize }> = HashMap::new();
+/// The node's own addresses, each with the interface that holds it.
+#[btf_map(name = "sn_addresses")]
+static ADDRESSES: Sparse<Ip6, u32, 65_536> = HashMap::new();
+#[btf_map(name = "sn_snat")]
+static SNAT: Array<Ip6, { 2 * MAX_SNAT_ADDRESSES as usize }> = Array::new();
+#[btf_map(name = "sn_datagrams")]
+static DATAGRAMS: LruHashMap<DatagramKey, Datagram, 16_384> = LruHashMap::new();
+/// Where the last identification for fragments is kept.
+#[btf_map(name = "sn_fragment_id")]
+static FRAGMENT_ID: Array<u32, 1> = Array::new();
+
+// These are not pinned: nothing in them needs to outlive a program.
+#[btf_map(name = "sn_early")]
+static EARLY: LruHashMap<EarlyKey, Early, 1> = LruHashMap::new();
+#[btf_map(name = "sn_confirmed")]
+static CONFIRMED: Array<u32, { 1 << NEIGHBOUR_BITS }> = Array::new();
+#[btf_map(name = "sn_packet4")]
+static PACKET4: PerCpuArray<Packet<Ip4>, 2> = PerCpuArray::new();
+#[btf_map(name = "sn_packet6")]
+static PACKET6: PerCpuArray<Packet<Ip6>, 2> = PerCpuArray::new();
+#[btf_map(name = "sn_workspace")]
+static WORKSPACE: PerCpuArray<Workspace, 1> = PerCpuArray::new();
+#[btf_map(name = "sn_budget")]
+static BUDGET: PerCpuArray<Budget, 1> = PerCpuArray::new();
+
+#[inline(always)]
+fn own<T>(value: Option<*mut T>) -> Option<&'static mut T> {
+    // SAFETY: it is a per-CPU value; see the top of this file.
+    value.map(|value| unsafe { &mut *value })
+}
+
+#[inline(always)]
+fn copy<T: Copy>(value: Option<*const T>) -> Option<T> {
+    // SAFETY: the kernel keeps a value that it has looked up until the program ends.
+    value.map(|value| unsafe { *value })
+}
+
+#[inline(always)]
+fn shared(value: Option<*mut u32>) -> Option<Shared<u32>> {
+    // SAFETY: each caller passes a `u32` in an array's value.
+    value.map(|value| unsafe { Shared::new(value) })
+}
+
+#[inline(always)]
+fn scratch<A: Address>(index: u32) -> Option<&'static mut Packet<A>> {
+    own(if A::V6 {
+        PACKET6.get_ptr_mut(index).map(|packet| packet.cast())
+    } else {
+        PACKET4.get_ptr_mut(index).map(|packet| packet.cast())
+    })
+}
+
+#[inline(always)]
+pub fn packet<A: Address>() -> Option<&'static mut Packet<A>> {
+    scratch(0)
+}
+
+/// Chores have their own, since older kernels let packets interrupt them.
+#[inline(always)]
+pub fn chore_memory<A: Address>() -> Option<&'static mut Packet<A>> {
+    scratch(1)
+}
+
+#[inline(always)]
+pub fn workspace() -> Option<&'static mut Workspace> {
+    own(WORKSPACE.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn budget() -> Option<&'static mut Budget> {
+    own(BUDGET.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn counters(object: u16) -> Option<&'static mut Counters> {
+    own(COUNTERS.get_ptr_mut(object.into()))
+}
+
+#[inline(always)]
+pub fn settings() -> Option<&'static Settings> {
+    SETTINGS.get(0)
+}
+
+#[inline(always)]
+pub fn frontend(key: &FrontendKey) -> Option<Frontend> {
+    copy(FRONTENDS.get_ptr(key))
+}
+
+#[inline(always)]
+pub fn source(source: Source) -> Option<u32> {
+    SOURCES.get(&Key::new(Source::ALL_BITS, source)).copied()
+}
+
+#[inline(always)]
+pub fn backend(key: &BackendKey) -> Option<Backend> {
+    copy(BACKENDS.get_ptr(key))
+}
+
+#[inline(always)]
+pub fn member(key: &MemberKey) -> Option<u32> {
+    copy(MEMBERS.get_ptr(key))
+}
+
+#[inline(always)]
+pub fn object(id: u16) -> Option<&'static Object> {
+    OBJECTS.get(id.into())
+}
+
+#[inline(always)]
+pub fn open_flows(object: u16) -> Option<Shared<u32>> {
+    shared(USAGE.get_ptr_mut(object.into()).map(|usage| usage.cast()))
+}
+
+#[inline(always)]
+pub fn closed_flows(object: u16) -> Option<Shared<u32>> {
+    let field = |usage: *mut Usage| usage.wrapping_byte_add(core::mem::offset_of!(Usage, closed));
+    shared(
+        USAGE
+            .get_ptr_mut(object.into())
+            .map(|usage| field(usage).cast()),
+    )
+}
+
+#[inline(always)]
+pub fn fill<A: Address>() -> Option<Shared<u32>> {
+    shared(FILL.get_ptr_mut(A::V6.into()))
+}
+
+#[inline(always)]
+pub fn device(index: u16) -> Option<&'static Device> {
+    DEVICES.get(index.into())
+}
+
+#[inline(always)]
+pub fn device_index(ifindex: u32) -> Option<u16> {
+    copy(IFINDEXES.get_ptr(ifindex)).map(|index| index as u16)
+}
+
+/// The interface that holds this address, if it is the node's.
+#[inline(always)]
+pub fn holder<A: Address>(address: &A) -> Option<u32> {
+    copy(ADDRESSES.get_ptr(address.widen()))
+}
+
+#[inline(always)]
+pub fn snat_address<A: Address>(index: u32) -> Option<A> {
+    SNAT.get(u32::from(A::V6) * MAX_SNAT_ADDRESSES + index)
+        .map(A::narrow)
+}
+
+/// When this neighbour, or one that hashes alike, last got a packet through the kernel.
+#[inline(always)]
+pub fn confirmed(hop: Hop) -> Option<Shared<u32>> {
+    let hash = bytemuck::cast::<_, u64>(hop).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    shared(CONFIRMED.get_ptr_mut((hash >> (64 - NEIGHBOUR_BITS)) as u32))
+}
+
+#[inline(always)]
+pub fn fragment_id() -> Option<Shared<u32>> {
+    shared(FRAGMENT_ID.get_ptr_mut(0))
+}
+
+#[inline(always)]
+pub fn datagram(key: &DatagramKey) -> Option<Datagram> {
+    copy(DATAGRAMS.get_ptr(key))
+}
+
+#[inline(always)]
+pub fn set_datagram(key: &DatagramKey, datagram: &Datagram) -> bool {
+    DATAGRAMS.insert(key, datagram, 0).is_ok()
+}
+
+#[inline(always)]
+pub fn early(key: &EarlyKey) -> Option<&'static Early> {
+    // SAFETY: as in `copy`. A flood can reuse the entry meanwhile, so its reader checks its key.
+    EARLY.get_ptr(key).map(|early| unsafe { &*early })
+}
+
+/// Fails if the key is taken.
+#[inline(always)]
+pub fn add_early(key: &EarlyKey, early: &Early) -> bool {
+    EARLY.insert(key, early, BPF_NOEXIST.into()).is_ok()
+}
+
+#[inline(always)]
+pub fn remove_early(key: &EarlyKey) -> bool {
+    EARLY.remove(key).is_ok()
+}

@@ -1,0 +1,167 @@
+//! One place in a flow table. Other CPUs may change it at any time.
+
+use aya_ebpf::Global;
+use aya_ebpf::bindings::BPF_F_MMAPABLE;
+use aya_ebpf::btf_maps::Array;
+use aya_ebpf::macros::btf_map;
+use bytemuck::cast;
+use smartnat_common::address::{Address, Ip4};
+use smartnat_common::flow::{Flow, Hop, State, Tuple, WideFlow};
+
+use super::shared::Shared;
+
+/// The first slot of the table in use, and of the one that a resize fills.
+pub const MAIN: u32 = 0;
+pub const NEXT: u32 = 1 << 31;
+/// Not a slot.
+pub const NONE: u32 = u32::MAX;
+
+/// Only a mappable array starts its values on a cache line.
+type Table<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
+
+#[btf_map(name = "sn_flows4")]
+static FLOWS4: Table<Flow<Ip4>> = Table::new();
+#[btf_map(name = "sn_flows6")]
+static FLOWS6: Table<WideFlow> = Table::new();
+#[btf_map(name = "sn_flows4_next")]
+static FLOWS4_NEXT: Table<Flow<Ip4>> = Table::new();
+#[btf_map(name = "sn_flows6_next")]
+static FLOWS6_NEXT: Table<WideFlow> = Table::new();
+
+// How many homes each table has. The loader sets them, so the verifier removes the code for a
+// table that has none.
+#[unsafe(no_mangle)]
+static HOMES4: Global<u32> = Global::new(0);
+#[unsafe(no_mangle)]
+static HOMES6: Global<u32> = Global::new(0);
+#[unsafe(no_mangle)]
+static HOMES4_NEXT: Global<u32> = Global::new(0);
+#[unsafe(no_mangle)]
+static HOMES6_NEXT: Global<u32> = Global::new(0);
+
+#[inline(always)]
+pub fn homes<A: Address>(table: u32) -> u32 {
+    match (A::V6, table == MAIN) {
+        (false, true) => HOMES4.load(),
+        (false, false) => HOMES4_NEXT.load(),
+        (true, true) => HOMES6.load(),
+        (true, false) => HOMES6_NEXT.load(),
+    }
+}
+
+#[inline(always)]
+pub fn is_resizing<A: Address>() -> bool {
+    homes::<A>(NEXT) != 0
+}
+
+#[derive(Clone, Copy)]
+pub struct Slot<A>(*mut Flow<A>);
+
+macro_rules! word {
+    ($slot:expr, $field:ident as $ty:ty) => {
+        // SAFETY: a slot points at a whole map value, and this field is as wide and as aligned.
+        unsafe { Shared::new((&raw mut (*$slot.0).$field).cast::<$ty>()) }
+    };
+}
+
+macro_rules! fields {
+    ($($field:ident $set:ident: $ty:ty as $word:ty,)*) => {$(
+        #[inline(always)]
+        pub fn $field(self) -> $ty {
+            cast(word!(self, $field as $word).get())
+        }
+
+        #[inline(always)]
+        pub fn $set(self, value: $ty) {
+            word!(self, $field as $word).set(cast(value));
+        }
+    )*};
+}
+
+impl<A: Address> Slot<A> {
+    #[inline(always)]
+    pub fn at(index: u32) -> Option<Self> {
+        let next = is_resizing::<A>() && index & NEXT != 0;
+        let pointer = match (A::V6, next) {
+            (false, false) => FLOWS4.get_ptr_mut(index)?.cast(),
+            (false, true) => FLOWS4_NEXT.get_ptr_mut(index ^ NEXT)?.cast(),
+            (true, false) => FLOWS6.get_ptr_mut(index)?.cast(),
+            (true, true) => FLOWS6_NEXT.get_ptr_mut(index ^ NEXT)?.cast(),
+        };
+        Some(Self(pointer))
+    }
+
+    fields! {
+        hop set_hop: Hop as u64,
+        state set_state: State as u32,
+        stamp set_stamp: u32 as u32,
+        expires set_expires: u32 as u32,
+        ingress set_ingress: u32 as u32,
+        ack set_ack: u32 as u32,
+        object set_object: u16 as u16,
+        mtu set_mtu: u16 as u16,
+    }
+
+    #[inline(always)]
+    pub fn residents(self) -> Shared<u64> {
+        word!(self, residents as u64)
+    }
+
+    #[inline(always)]
+    pub fn swap_state(self, old: State, new: State) -> bool {
+        word!(self, state as u32).swap(cast(old), cast(new))
+    }
+
+    /// Turns `HELD` into `LIVE`, whatever else has changed in the state meanwhile.
+    #[inline(always)]
+    pub fn release(self) {
+        let one = State {
+            occupancy: 1,
+            ..State::default()
+        };
+        word!(self, state as u32).add(cast::<_, u32>(one).wrapping_neg());
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> Tuple<A> {
+        Self::read(word_pointer(self.0, core::mem::offset_of!(Flow<A>, key)))
+    }
+
+    #[inline(always)]
+    pub fn to(self) -> Tuple<A> {
+        Self::read(word_pointer(self.0, core::mem::offset_of!(Flow<A>, to)))
+    }
+
+    /// Only for a slot that this CPU has claimed.
+    #[inline(always)]
+    pub fn set_tuples(self, key: &Tuple<A>, to: &Tuple<A>) {
+        // SAFETY: a slot points at a whole map value.
+        unsafe {
+            (*self.0).key = *key;
+            (*self.0).to = *to;
+        }
+        barrier();
+    }
+
+    #[inline(always)]
+    fn read(words: *const u32) -> Tuple<A> {
+        let mut tuple: Tuple<A> = bytemuck::Zeroable::zeroed();
+        let copy: &mut [u32] = bytemuck::cast_slice_mut(core::slice::from_mut(&mut tuple));
+        for (index, word) in copy.iter_mut().enumerate() {
+            // SAFETY: `words` starts a tuple of this size inside a map value.
+            *word = unsafe { words.add(index).read_volatile() };
+        }
+        tuple
+    }
+}
+
+#[inline(always)]
+fn word_pointer<T>(base: *mut T, offset: usize) -> *const u32 {
+    base.wrapping_byte_add(offset).cast()
+}
+
+/// Keeps the compiler from moving memory accesses across it.
+#[inline(always)]
+fn barrier() {
+    core::hint::black_box(());
+}

@@ -1,0 +1,113 @@
+//! Finds a direction's next hop, and keeps it in the flow.
+
+use smartnat_common::address::Address;
+use smartnat_common::clock;
+use smartnat_common::counters::Reason;
+use smartnat_common::flow::{Hop, flag};
+use smartnat_common::node::Device;
+
+use crate::kernel::fib::{self, Context, Route};
+use crate::kernel::maps;
+use crate::kernel::slot::Slot;
+use crate::packet::Packet;
+use crate::verdict::Verdict;
+
+/// How often a neighbour that is in use gets a packet through the kernel.
+const CONFIRM_EVERY: u32 = clock::ticks(core::time::Duration::from_secs(15));
+
+#[inline(never)]
+pub fn resolve<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) -> Verdict {
+    match choose(context, packet, in_xdp) {
+        Some(()) => Verdict::FORWARD,
+        None => Verdict::drop(Reason::NoRoute),
+    }
+}
+
+#[inline(always)]
+fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) -> Option<()> {
+    if use_device(packet, packet.toward)?.flags & Device::LOOPBACK != 0 {
+        packet.hop.mac = [0; 6];
+        remember(packet, false);
+        return Some(());
+    }
+    let mut route = fib::lookup(context, packet, packet.toward, true);
+    if matches!(route, Route::Absent) && packet.from_pod {
+        // Trusting the neighbour that sent the request would let a pod pose as an allowed source,
+        // so that is done only on the interface that holds the public address.
+        if maps::holder(&packet.to.src) == Some(packet.toward) {
+            packet.hop.mac = packet.pair.reply.flow.hop.mac;
+            remember(packet, false);
+            return Some(());
+        }
+        route = fib::lookup(context, packet, packet.ingress, false);
+    }
+    match route {
+        Route::Absent | Route::Forbidden => return None,
+        Route::Resolved { ifindex, mac, mtu } => {
+            use_device(packet, ifindex)?;
+            packet.hop.mac = mac;
+            packet.mtu = mtu.min(packet.mtu);
+            packet.via_kernel = is_due_for_confirmation(packet, in_xdp);
+            if !(packet.via_kernel && in_xdp) {
+                remember(packet, true);
+            }
+        }
+        Route::Unresolved { ifindex } => {
+            if use_device(packet, ifindex)?.flags & Device::BARE == 0 {
+                packet.via_kernel = true;
+            } else {
+                remember(packet, true);
+            }
+        }
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn use_device<A: Address>(packet: &mut Packet<A>, ifindex: u32) -> Option<&'static Device> {
+    let index = maps::device_index(ifindex)?;
+    let device = maps::device(index)?;
+    packet.hop.device = index;
+    packet.mtu = device.mtu;
+    Some(device)
+}
+
+/// The kernel probes only the neighbours that it sends to, and would never notice that one which
+/// only redirected packets use has died or changed its MAC.
+#[inline(always)]
+fn is_due_for_confirmation<A: Address>(packet: &Packet<A>, in_xdp: bool) -> bool {
+    let Some(last) = maps::confirmed(packet.hop) else {
+        return false;
+    };
+    let first_use = last.get() == 0;
+    let due = packet.now.wrapping_sub(last.get()) > CONFIRM_EVERY;
+    if first_use || (due && !in_xdp) {
+        last.set(packet.now);
+    }
+    due && !first_use
+}
+
+/// The stamp goes last: with it, the fast path trusts the rest.
+#[inline(always)]
+fn remember<A: Address>(packet: &Packet<A>, routed: bool) {
+    let own = packet.own();
+    let Some(slot) = Slot::<A>::at(own.at) else {
+        return;
+    };
+    let state = slot.state();
+    if packet.related || state.version != own.flow.state.version {
+        return;
+    }
+    if packet.from_pod && state.has(flag::ROUTED) != routed {
+        let mut changed = state;
+        changed.flags ^= flag::ROUTED;
+        if !slot.swap_state(state, changed) {
+            return;
+        }
+    }
+    let hop: Hop = packet.hop;
+    slot.set_hop(hop);
+    slot.set_mtu(packet.mtu);
+    slot.set_ingress(packet.ingress);
+    slot.set_stamp(packet.stamp);
+}

@@ -1,0 +1,106 @@
+//! Rewrites a packet in TC and sends it on.
+
+use smartnat_common::address::Address;
+use smartnat_common::counters::Reason;
+use smartnat_common::node::Device;
+use smartnat_common::{UDP, checksum};
+
+use super::DISCARD;
+use crate::kernel::function::separate;
+use crate::kernel::skb::Skb;
+use crate::kernel::{helpers, maps};
+use crate::packet::Packet;
+use crate::parse::{self, ETHERNET, Wire};
+use crate::verdict::{self, Verdict};
+
+/// The length of the largest IP packet that this one will be on the wire.
+#[inline(always)]
+pub fn segment_length<A: Address>(skb: Skb, packet: &Packet<A>) -> u32 {
+    if packet.segments > 1 {
+        packet.layout.headers + skb.gso_size()
+    } else {
+        packet.length
+    }
+}
+
+/// Gives a TCP or UDP packet, or a fragment of one, the addresses and ports in `packet.to`.
+#[inline(always)]
+pub fn translate<A: Address>(skb: Skb, packet: &Packet<A>) -> Option<()> {
+    let addresses = translate_addresses(skb, packet)?;
+    if packet.layout.fragment_offset != 0 {
+        return Some(());
+    }
+    let (from, to) = (packet.tuple.wire_ports(), packet.to.wire_ports());
+    let at = packet.layout.transport;
+    let (sum_at, udp) = (
+        at + parse::checksum_at(packet.protocol),
+        packet.protocol == UDP,
+    );
+    skb.store(at, &to)?;
+    skb.mend_checksum(sum_at, addresses, true, udp)?;
+    skb.mend_checksum(sum_at, checksum::change(from.into(), to.into()), false, udp)
+}
+
+/// Rewrites the IP header, and returns the change in the pseudo-header.
+#[inline(always)]
+pub fn translate_addresses<A: Address>(skb: Skb, packet: &Packet<A>) -> Option<u64> {
+    let to = &packet.to;
+    let change = checksum::change(packet.tuple.address_sum(), to.address_sum());
+    let layout = &packet.layout;
+    let at = layout.network + 4;
+    if A::V6 {
+        let [hops] = skb.words(at)?;
+        skb.store_summed(at, &parse::age_ipv6(hops))?;
+        skb.store_summed(at + 4, &[to.src, to.dst])?;
+        if layout.fragment_id_at != 0 {
+            skb.store_summed(layout.fragment_id_at, &layout.fragment_id)?;
+        }
+    } else {
+        let [old_id, hops] = skb.words(at)?;
+        let id = old_id & !0xffff | layout.fragment_id & 0xffff;
+        let hops = parse::age_ipv4(hops, change + checksum::change(old_id.into(), id.into()));
+        skb.store(at, &[id, hops, to.src.word(0), to.dst.word(0)])?;
+    }
+    Some(change)
+}
+
+separate! {
+    /// Counts a translated packet, and returns the action that sends it to `packet.hop`.
+    [sn_send4, sn_send6]
+    pub fn send<A>([skb], packet: &mut Packet<A>) -> u32 {
+        let Some(action) = maps::device(packet.hop.device).and_then(|to| emit(skb, packet, to)) else {
+            verdict::count_drop(packet, Verdict::drop(Reason::NoRoute));
+            return DISCARD;
+        };
+        let repeated = (packet.segments - 1) * packet.layout.headers;
+        verdict::count_forward(packet, packet.length + repeated, false);
+        action
+    }
+}
+
+/// Frames the packet for `device`, and returns the action that sends it there.
+#[inline(always)]
+pub fn emit<A: Address>(skb: Skb, packet: &Packet<A>, device: &Device) -> Option<u32> {
+    if device.ifindex == 0 {
+        return None;
+    }
+    if skb.vlan_present() != 0 {
+        skb.pop_vlan()?;
+    }
+    // The kernel takes the link-layer header off for a device that has none.
+    if device.flags & Device::BARE != 0 {
+        return Some(helpers::redirect(device.ifindex).cast_unsigned());
+    }
+    if packet.layout.network == 0 {
+        skb.prepend(ETHERNET)?;
+        skb.store(12, &parse::ether_type::<A>())?;
+    }
+    // IPv4 takes a packet from its own address for a forgery, unless it comes with a route.
+    if packet.via_kernel || (!A::V6 && device.flags & Device::LOOPBACK != 0) {
+        // The kernel refuses to route a frame that was addressed to a group.
+        skb.store(0, &0_u16)?;
+        return Some(helpers::redirect_via_kernel(device.ifindex).cast_unsigned());
+    }
+    skb.store(0, &parse::macs(packet.hop.mac, device.mac))?;
+    Some(helpers::redirect(device.ifindex).cast_unsigned())
+}

@@ -1,0 +1,206 @@
+//! Finds the transport header behind options, extension headers and fragmentation.
+
+use smartnat_common::address::Address;
+use smartnat_common::{TCP, UDP};
+
+use crate::kernel::function::separate;
+use crate::kernel::skb::Skb;
+use crate::packet::Packet;
+use crate::parse::{self, DONT_FRAGMENT, FRAGMENT_OFFSET, MORE_FRAGMENTS, Wire};
+
+/// What [`read`] found.
+pub mod kind {
+    /// Nothing that a frontend or a flow could own.
+    pub const FOREIGN: u32 = 0;
+    /// TCP or UDP, with its ports.
+    pub const WHOLE: u32 = 1;
+    /// The first has its ports.
+    pub const FRAGMENT: u32 = 2;
+    pub const ICMP: u32 = 3;
+    /// A chain of headers whose end cannot be seen (RFC 7112).
+    pub const OPAQUE: u32 = 4;
+    /// There is another header.
+    pub(super) const MORE: u32 = 5;
+}
+
+const HOP_BY_HOP: u8 = 0;
+const ROUTING: u8 = 43;
+pub const FRAGMENT_HEADER: u8 = 44;
+const DESTINATION: u8 = 60;
+/// As many as a 1,500-byte packet can hold.
+const MAX_EXTENSIONS: u32 = 184;
+
+const END_OF_OPTIONS: u8 = 0;
+const NO_OPERATION: u8 = 1;
+const LOOSE_SOURCE_ROUTE: u8 = 131;
+const STRICT_SOURCE_ROUTE: u8 = 137;
+
+separate! {
+    [sn_headers4, sn_headers6]
+    pub fn read<A>([skb], packet: &mut Packet<A>) -> u32 {
+        let network = packet.layout.network;
+        let Some(mut ip) = parse::ip::<A>(&skb, network) else { return kind::FOREIGN };
+        if ip.dst.is_loopback() {
+            return kind::FOREIGN;
+        }
+        let present = skb.len() - network;
+        if skb.gso_size() != 0 {
+            // A merged packet can be longer than the field can say.
+            ip.length = present;
+        }
+        ip.record(packet);
+        let layout = &mut packet.layout;
+        layout.transport = network + ip.header;
+        layout.fragment_id = ip.id.to_be().into();
+        layout.fragment_offset = (ip.fragment & FRAGMENT_OFFSET) * 8;
+        layout.more_fragments = ip.fragment & MORE_FRAGMENTS != 0;
+        layout.may_split = ip.fragment & DONT_FRAGMENT == 0;
+        let is_fragment = ip.fragment & (FRAGMENT_OFFSET | MORE_FRAGMENTS) != 0;
+        layout.fragment_id_at = if is_fragment { network + 4 } else { 0 };
+
+        if !A::V6 && ip.header > 20 {
+            ip.sum += u64::from(options(skb, packet));
+        }
+        packet.malformed |= !ip.is_intact() || ip.length > present || ip.length < ip.header;
+        if A::V6 && !matches!(ip.next, TCP | UDP) {
+            let found = extensions(skb, packet);
+            if found != kind::WHOLE {
+                return found;
+            }
+        }
+        transport(skb, packet)
+    }
+}
+
+#[inline(always)]
+fn transport<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
+    let layout = &packet.layout;
+    let (at, before) = (layout.transport, layout.transport - layout.network);
+    let is_fragment = layout.fragment_id_at != 0;
+    let carried = matches!(packet.protocol, TCP | UDP);
+    if layout.fragment_offset != 0 {
+        return if carried || A::V6 {
+            kind::FRAGMENT
+        } else {
+            kind::FOREIGN
+        };
+    }
+    if !carried {
+        let icmp = packet.protocol == super::icmp_protocol::<A>() && !is_fragment;
+        return if icmp { kind::ICMP } else { kind::FOREIGN };
+    }
+
+    let room = packet.length.saturating_sub(before);
+    let size = skb.gso_size();
+    match parse::transport(&skb, packet, at, room, !is_fragment && size == 0) {
+        Some(header) => {
+            packet.layout.headers = before + header;
+            if size != 0 {
+                // The kernel's own count is zero for packets from virtual machines.
+                packet.segments = (room - header).div_ceil(size).max(1);
+            }
+        }
+        None => {
+            let Some([ports]) = skb.words(at) else {
+                return if is_fragment {
+                    kind::OPAQUE
+                } else {
+                    kind::FOREIGN
+                };
+            };
+            (packet.tuple.src_port, packet.tuple.dst_port) = parse::halves(ports);
+            packet.segment.flags = 0;
+            packet.malformed = true;
+        }
+    }
+    if is_fragment {
+        kind::FRAGMENT
+    } else {
+        kind::WHOLE
+    }
+}
+
+separate! {
+    /// Returns the sum of the IPv4 options. A source route would carry the packet past the pod, so
+    /// it counts as malformed.
+    [sn_options4, sn_options6]
+    fn options<A>([skb], packet: &mut Packet<A>) -> u32 {
+        let start = packet.layout.network + 20;
+        let mut words = [0_u32; 10];
+        let len = packet.layout.transport - start;
+        packet.malformed |= skb.load_into(start, bytemuck::cast_slice_mut(&mut words), len).is_none();
+        packet.cursor = start;
+        for _ in 0..40 {
+            if option(skb, packet) == 0 {
+                break;
+            }
+        }
+        smartnat_common::checksum::fold(parse::sum(&words)).into()
+    }
+}
+
+separate! {
+    /// Steps over the option at `packet.cursor`. Returns zero after the last.
+    [sn_option4, sn_option6]
+    fn option<A>([skb], packet: &mut Packet<A>) -> u32 {
+        let end = packet.layout.transport;
+        if packet.cursor >= end {
+            return 0;
+        }
+        match skb.load::<[u8; 2]>(packet.cursor) {
+            None | Some([END_OF_OPTIONS, _]) => return 0,
+            Some([NO_OPERATION, _]) => packet.cursor += 1,
+            Some([LOOSE_SOURCE_ROUTE | STRICT_SOURCE_ROUTE, _] | [_, 0 | 1]) => packet.cursor = end + 1,
+            Some([_, len]) => packet.cursor += u32::from(len),
+        }
+        packet.malformed |= packet.cursor > end;
+        1
+    }
+}
+
+separate! {
+    /// Walks IPv6 extension headers. `WHOLE` means that it got to their end.
+    [sn_extensions4, sn_extensions6]
+    fn extensions<A>([skb], packet: &mut Packet<A>) -> u32 {
+        for _ in 0..MAX_EXTENSIONS {
+            let found = extension(skb, packet);
+            if found != kind::MORE {
+                return found;
+            }
+        }
+        kind::OPAQUE
+    }
+}
+
+separate! {
+    [sn_extension4, sn_extension6]
+    fn extension<A>([skb], packet: &mut Packet<A>) -> u32 {
+        let header = packet.protocol;
+        let layout = &mut packet.layout;
+        let known = matches!(header, HOP_BY_HOP | ROUTING | FRAGMENT_HEADER | DESTINATION);
+        if !known || layout.fragment_offset != 0 {
+            return kind::WHOLE;
+        }
+        let is_fragment = layout.fragment_id_at != 0;
+        let Some([first, second]) = skb.words(layout.transport) else {
+            return if is_fragment { kind::OPAQUE } else { kind::FOREIGN };
+        };
+        let [next, len, _, segments_left] = first.to_ne_bytes();
+        packet.protocol = next;
+        if header != FRAGMENT_HEADER {
+            packet.malformed |= header == ROUTING && segments_left != 0;
+            layout.transport += (u32::from(len) + 1) * 8;
+            return kind::MORE;
+        }
+        if is_fragment {
+            return kind::OPAQUE;
+        }
+        let position = parse::halves(first).1;
+        layout.fragment_id = second;
+        layout.fragment_id_at = layout.transport + 4;
+        layout.fragment_offset = position & !7;
+        layout.more_fragments = position & 1 != 0;
+        layout.transport += 8;
+        kind::MORE
+    }
+}

@@ -1,0 +1,112 @@
+//! The fast path: whole, plain TCP and UDP packets on Ethernet.
+//!
+//! Whatever it cannot finish goes on to TC unchanged. TC decides again and finds the same flow.
+
+use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
+use smartnat_common::address::{Address, Ip4, Ip6};
+use smartnat_common::node::Device;
+use smartnat_common::{TCP, UDP, checksum};
+
+use crate::flows::{self, established};
+use crate::kernel::frame::Frame;
+use crate::kernel::{helpers, maps};
+use crate::packet::Packet;
+use crate::parse::{self, ETHER_IPV4, ETHER_IPV6, ETHERNET, Wire};
+use crate::route;
+use crate::verdict::{self, Verdict};
+
+#[inline(always)]
+pub fn run(frame: &Frame) -> u32 {
+    let action = match frame.half(12) {
+        Some(ETHER_IPV4) => forward::<Ip4>(frame),
+        Some(ETHER_IPV6) => forward::<Ip6>(frame),
+        _ => None,
+    };
+    action.unwrap_or(XDP_PASS)
+}
+
+#[inline(always)]
+fn forward<A: Address>(frame: &Frame) -> Option<u32> {
+    let header = parse::fixed_header::<A>();
+    let ip = parse::ip::<A>(frame, ETHERNET)?;
+    let plain = ip.header == header && ip.fragment & !parse::DONT_FRAGMENT == 0;
+    let sound = ip.is_intact() && ip.length + ETHERNET <= frame.len();
+    if !(plain && sound && matches!(ip.next, TCP | UDP) && ip.ttl > 1) {
+        return None;
+    }
+    let packet = maps::packet::<A>()?;
+    let settings = maps::settings()?;
+    ip.record(packet);
+    let room = ip.length.checked_sub(header)?;
+    parse::transport(frame, packet, ETHERNET + header, room, true)?;
+    packet.begin(settings, frame.ifindex(), frame.words(0)?);
+
+    let mut verdict = established::follow(packet, settings);
+    if verdict != Verdict::FORWARD {
+        if !is_addressed_here(packet) {
+            return None;
+        }
+        verdict = flows::decide(packet, verdict.into());
+        if verdict == Verdict::FORWARD && packet.needs_route {
+            verdict = route::resolve(frame.context(), packet, true);
+        }
+        if verdict.is_drop() && !verdict.wants_answer() {
+            verdict::count_drop(packet, verdict);
+            return Some(XDP_DROP);
+        }
+        if verdict != Verdict::FORWARD || packet.via_kernel {
+            return None;
+        }
+    }
+
+    let device = maps::device(packet.hop.device)?;
+    if device.flags & Device::XDP == 0 || packet.length > packet.mtu.into() {
+        return None;
+    }
+    rewrite(frame, packet, device)?;
+    verdict::count_forward(packet, packet.length, true);
+    if device.ifindex == packet.ingress {
+        return Some(XDP_TX);
+    }
+    Some(helpers::redirect(device.ifindex) as u32)
+}
+
+/// A frame for another MAC may be for a macvlan device, or for nobody. TC can tell.
+#[inline(always)]
+fn is_addressed_here<A: Address>(packet: &Packet<A>) -> bool {
+    let device = maps::device_index(packet.ingress).and_then(maps::device);
+    device.is_some_and(|device| {
+        let [first, second, _] = parse::macs(device.mac, [0; 6]);
+        first == packet.macs[0] && second as u16 == packet.macs[1] as u16
+    })
+}
+
+/// Changes nothing unless it can change everything: the last field is read and written first.
+#[inline(always)]
+fn rewrite<A: Address>(frame: &Frame, packet: &Packet<A>, device: &Device) -> Option<()> {
+    let (from, to) = (&packet.tuple, &packet.to);
+    let transport = ETHERNET + parse::fixed_header::<A>();
+    let addresses = checksum::change(from.address_sum(), to.address_sum());
+    let all = addresses + checksum::change(from.wire_ports().into(), to.wire_ports().into());
+    if packet.protocol == TCP {
+        frame.update_half(transport + parse::checksum_at(TCP), |sum| {
+            checksum::update(sum, all)
+        })?;
+    } else {
+        let at = transport + parse::checksum_at(UDP);
+        frame.update_half(at, |sum| checksum::update_udp(sum, all))?;
+    }
+    frame.store(transport, [to.wire_ports()])?;
+
+    let at = ETHERNET + parse::addresses_at::<A>();
+    let [hops] = frame.words(at - 4)?;
+    if A::V6 {
+        frame.store(at + 16, core::array::from_fn::<_, 4, _>(|i| to.dst.word(i)))?;
+        frame.store(at, core::array::from_fn::<_, 4, _>(|i| to.src.word(i)))?;
+        frame.store(at - 4, [parse::age_ipv6(hops)])?;
+    } else {
+        let hops = parse::age_ipv4(hops, addresses);
+        frame.store(at - 4, [hops, to.src.word(0), to.dst.word(0)])?;
+    }
+    frame.store(0, parse::macs(packet.hop.mac, device.mac))
+}
