@@ -121,9 +121,7 @@ impl Netns {
     /// IPv6 starts on a device a moment after its carrier does, and until then loses packets.
     pub fn wait_for_link(&self, device: &str) {
         eventually(&format!("{device} is up"), || {
-            let shown = self.ip(&format!(
-                "address show dev {device}"
-            ));
+            let shown = self.ip(&format!("address show dev {device}"));
             let ready = shown.contains("inet6 fe80:") && !shown.contains("tentative");
             if ready { Ok(()) } else { Err(shown) }
         });

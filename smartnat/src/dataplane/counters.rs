@@ -1,0 +1,57 @@
+//! Reads an object's counters, and starts them afresh.
+
+use anyhow::Result;
+use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues};
+use smartnat_common::counters::{self as kernel, Reason, Usage};
+
+use super::object::pinned;
+use super::pins::Pins;
+use super::report::Counters;
+
+pub struct CounterMaps {
+    counters: PerCpuArray<MapData, kernel::Counters>,
+    usage: Array<MapData, Usage>,
+    cpus: usize,
+}
+
+impl CounterMaps {
+    pub fn open(pins: &Pins) -> Result<Self> {
+        Ok(Self {
+            counters: pinned(&pins.map("sn_counters"))?,
+            usage: pinned(&pins.map("sn_usage"))?,
+            cpus: aya::util::nr_cpus().map_err(|(_, error)| error)?,
+        })
+    }
+
+    pub fn read(&self, id: u16) -> Result<Counters> {
+        let usage = self.usage.get(&id.into(), 0)?;
+        let mut total = Counters {
+            flows_active: usage.flows.saturating_sub(usage.closed).into(),
+            ..Counters::default()
+        };
+        for cpu in self.counters.get(&id.into(), 0)?.iter() {
+            total.packets_in += cpu.packets_in;
+            total.packets_out += cpu.packets_out;
+            total.bytes_in += cpu.bytes_in;
+            total.bytes_out += cpu.bytes_out;
+            total.flows_total += cpu.flows_total;
+            total.packets_xdp += cpu.packets_xdp;
+            for &reason in Reason::ALL {
+                if let dropped @ 1.. = cpu.dropped.of(reason) {
+                    *total.dropped.entry(reason.name()).or_default() += dropped;
+                }
+            }
+        }
+        total.packets_tc = (total.packets_in + total.packets_out).saturating_sub(total.packets_xdp);
+        Ok(total)
+    }
+
+    pub fn has_flows(&self, id: u16) -> Result<bool> {
+        Ok(self.usage.get(&id.into(), 0)?.flows != 0)
+    }
+
+    pub fn reset(&mut self, id: u16) -> Result<()> {
+        let zeros = PerCpuValues::try_from(vec![kernel::Counters::default(); self.cpus])?;
+        Ok(self.counters.set(id.into(), zeros, 0)?)
+    }
+}

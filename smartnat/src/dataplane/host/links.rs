@@ -1,0 +1,107 @@
+//! The node's network interfaces.
+
+use std::collections::BTreeMap;
+
+use futures::TryStreamExt;
+use rtnetlink::packet_route::link::{
+    InfoKind, InfoPortKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage,
+};
+use rtnetlink::{Error, Handle};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    pub name: String,
+    pub kind: Kind,
+    /// `None` if its packets have no Ethernet header.
+    pub mac: Option<[u8; 6]>,
+    pub mtu: u32,
+    /// IPv4 routes go with a link that goes down, and no event says so.
+    pub is_running: bool,
+    /// It belongs to a bridge or a bond, which is where its packets are judged.
+    pub is_port: bool,
+    pub has_vlans: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Nic,
+    Veth,
+    Loopback,
+    Other(String),
+}
+
+pub async fn list(netlink: &Handle) -> Result<BTreeMap<u32, Link>, Error> {
+    let messages: Vec<_> = netlink.link().get().execute().try_collect().await?;
+    let mut links: BTreeMap<_, _> = messages
+        .iter()
+        .map(|message| (message.header.index, read(message)))
+        .collect();
+    for parent in messages.iter().filter_map(vlan_parent) {
+        links.entry(parent).and_modify(|link| link.has_vlans = true);
+    }
+    Ok(links)
+}
+
+fn read(message: &LinkMessage) -> Link {
+    let layer = message.header.link_layer_type;
+    let mut link = Link {
+        name: String::new(),
+        kind: if layer == LinkLayerType::Loopback {
+            Kind::Loopback
+        } else {
+            Kind::Nic
+        },
+        mac: None,
+        mtu: 0,
+        is_running: message
+            .header
+            .flags
+            .contains(LinkFlags::Up | LinkFlags::LowerUp),
+        is_port: false,
+        has_vlans: false,
+    };
+    for attribute in &message.attributes {
+        match attribute {
+            LinkAttribute::IfName(name) => link.name.clone_from(name),
+            LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
+            LinkAttribute::Controller(_) => link.is_port = true,
+            LinkAttribute::Address(mac)
+                if matches!(layer, LinkLayerType::Ether | LinkLayerType::Loopback) =>
+            {
+                link.mac = mac.as_slice().try_into().ok();
+            }
+            _ => {}
+        }
+    }
+    for info in infos(message) {
+        match info {
+            LinkInfo::Kind(InfoKind::Veth) => link.kind = Kind::Veth,
+            LinkInfo::Kind(kind) => link.kind = Kind::Other(kind.to_string()),
+            // A VRF only selects a routing table.
+            LinkInfo::PortKind(InfoPortKind::Vrf) => link.is_port = false,
+            _ => {}
+        }
+    }
+    link
+}
+
+fn vlan_parent(message: &LinkMessage) -> Option<u32> {
+    infos(message).find(|info| matches!(info, LinkInfo::Kind(InfoKind::Vlan)))?;
+    message
+        .attributes
+        .iter()
+        .find_map(|attribute| match attribute {
+            LinkAttribute::Link(parent) => Some(*parent),
+            _ => None,
+        })
+}
+
+fn infos(message: &LinkMessage) -> impl Iterator<Item = &LinkInfo> {
+    message
+        .attributes
+        .iter()
+        .flat_map(|attribute| match attribute {
+            LinkAttribute::LinkInfo(infos) => infos.as_slice(),
+            _ => &[],
+        })
+}

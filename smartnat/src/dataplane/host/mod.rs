@@ -1,0 +1,199 @@
+//! Follows the node's links, addresses, routes and neighbours through netlink.
+
+mod addresses;
+mod links;
+mod neighbours;
+mod routes;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::ops::RangeInclusive;
+
+use anyhow::{Context, Result};
+use futures::channel::mpsc::UnboundedReceiver;
+use futures::{FutureExt, StreamExt};
+use rtnetlink::packet_core::{NetlinkMessage, NetlinkPayload};
+use rtnetlink::packet_route::{AddressFamily, RouteNetlinkMessage as Message};
+use rtnetlink::sys::SocketAddr;
+use rtnetlink::{Handle, MulticastGroup};
+
+pub use self::addresses::Address;
+pub use self::links::{Kind, Link};
+use self::neighbours::Neighbours;
+pub use self::routes::{Route, Routes};
+
+const GROUPS: [MulticastGroup; 8] = [
+    MulticastGroup::Link,
+    MulticastGroup::Neigh,
+    MulticastGroup::Ipv4Ifaddr,
+    MulticastGroup::Ipv6Ifaddr,
+    MulticastGroup::Ipv4Route,
+    MulticastGroup::Ipv6Route,
+    MulticastGroup::Ipv4Rule,
+    MulticastGroup::Ipv6Rule,
+];
+
+const PORT_RANGE: &str = "/proc/sys/net/ipv4/ip_local_port_range";
+
+/// What events have made stale.
+#[derive(Debug, Default)]
+pub struct Changes {
+    /// Links or addresses.
+    pub links: bool,
+    /// The routes to backends.
+    pub routes: bool,
+    /// The next hops that flows have stored.
+    pub hops: bool,
+    pub deleted: BTreeSet<u32>,
+    /// Events were lost, so anything may have happened.
+    pub lost: bool,
+}
+
+pub struct Host {
+    pub links: BTreeMap<u32, Link>,
+    /// All but loopback and link-local ones.
+    pub addresses: Vec<Address>,
+    pub routes: Routes,
+    pub ephemeral_ports: RangeInclusive<u16>,
+    neighbours: Neighbours,
+    netlink: Handle,
+    events: UnboundedReceiver<(NetlinkMessage<Message>, SocketAddr)>,
+}
+
+impl Changes {
+    pub fn everything() -> Self {
+        Self {
+            links: true,
+            routes: true,
+            hops: true,
+            ..Self::default()
+        }
+    }
+}
+
+impl Host {
+    pub async fn watch() -> Result<Self> {
+        // Events come on a socket of their own, so that an overrun loses no answer to a request.
+        let (listener, _, events) =
+            rtnetlink::new_multicast_connection(&GROUPS).context("cannot open netlink")?;
+        let (connection, netlink, _) = rtnetlink::new_connection()?;
+        tokio::spawn(listener);
+        tokio::spawn(connection);
+        let mut host = Self {
+            links: BTreeMap::new(),
+            addresses: Vec::new(),
+            routes: Routes::new(netlink.clone()),
+            ephemeral_ports: ephemeral_ports()
+                .with_context(|| format!("cannot read {PORT_RANGE}"))?,
+            neighbours: Neighbours::default(),
+            netlink,
+            events,
+        };
+        host.reload(true).await?;
+        Ok(host)
+    }
+
+    /// Reads the links and addresses again, or `everything`. Returns whether they have changed.
+    pub async fn reload(&mut self, everything: bool) -> Result<bool> {
+        let links = links::list(&self.netlink)
+            .await
+            .context("cannot list the links")?;
+        let addresses = addresses::list(&self.netlink, &links).await;
+        let addresses = addresses.context("cannot list the addresses")?;
+        if everything {
+            self.neighbours
+                .reload(&self.netlink)
+                .await
+                .context("cannot list the neighbours")?;
+            self.routes
+                .reload_groups()
+                .await
+                .context("cannot list the routes")?;
+        }
+        let changed = links != self.links || addresses != self.addresses;
+        (self.links, self.addresses) = (links, addresses);
+        Ok(changed)
+    }
+
+    /// Waits for an event that matters, and adds it and those behind it to `changes`. Returns false
+    /// if there will be no more. It loses nothing when it is cancelled.
+    pub async fn next_changes(&mut self, changes: &mut Changes) -> bool {
+        let mut matters = false;
+        loop {
+            let event = match self.events.next().now_or_never() {
+                Some(event) => event,
+                None if matters => return true,
+                None => self.events.next().await,
+            };
+            let Some((message, _)) = event else {
+                return false;
+            };
+            matters |= self.note(message.payload, changes);
+        }
+    }
+
+    /// The sysctl that keeps the programs from looking up routes through this interface, if any.
+    pub fn forwarding_off(&self, ifindex: u32) -> Option<&'static str> {
+        let name = &self.links.get(&ifindex)?.name;
+        let is_off = |family: &str| {
+            fs::read_to_string(format!("/proc/sys/net/{family}/conf/{name}/forwarding"))
+                .is_ok_and(|value| value.trim() == "0")
+        };
+        let mut held = self
+            .addresses
+            .iter()
+            .filter(|address| address.ifindex == ifindex);
+        held.find_map(|address| match address.ip.is_ipv4() {
+            true => is_off("ipv4").then_some("net.ipv4.ip_forward"),
+            false => is_off("ipv6").then_some("net.ipv6.conf.all.forwarding"),
+        })
+    }
+
+    fn note(&mut self, event: NetlinkPayload<Message>, changes: &mut Changes) -> bool {
+        let message = match event {
+            NetlinkPayload::InnerMessage(message) => message,
+            NetlinkPayload::Overrun(_) => {
+                changes.lost = true;
+                changes.links = true;
+                return true;
+            }
+            _ => return false,
+        };
+        match message {
+            // A bridge reports a port that leaves it in the same way.
+            Message::DelLink(link) if link.header.interface_family != AddressFamily::Bridge => {
+                changes.deleted.insert(link.header.index);
+                changes.links = true;
+            }
+            Message::NewLink(_)
+            | Message::DelLink(_)
+            | Message::NewAddress(_)
+            | Message::DelAddress(_) => {
+                changes.links = true;
+            }
+            Message::NewRoute(route) | Message::DelRoute(route) => {
+                changes.links |= self.routes.join_group(&route);
+                changes.routes |= self.routes.forget_within(&route);
+                changes.hops = true;
+            }
+            Message::NewRule(_) | Message::DelRule(_) => {
+                self.routes.forget_all();
+                changes.routes = true;
+                changes.hops = true;
+            }
+            Message::NewNeighbour(entry) if self.neighbours.update(&entry) => changes.hops = true,
+            Message::DelNeighbour(entry) if self.neighbours.remove(&entry) => changes.hops = true,
+            _ => return false,
+        }
+        true
+    }
+}
+
+fn ephemeral_ports() -> Result<RangeInclusive<u16>> {
+    let text = fs::read_to_string(PORT_RANGE)?;
+    let (first, last) = text
+        .trim()
+        .split_once(char::is_whitespace)
+        .context("it holds no range")?;
+    Ok(first.parse()?..=last.trim().parse()?)
+}

@@ -1,0 +1,123 @@
+//! The flags of `smartnat run` that concern the dataplane.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use clap::{ValueEnum, value_parser};
+use regex::Regex;
+
+/// Three slots for each must leave the top bit of a slot's number free.
+const MOST_FLOWS: i64 = 1 << 26;
+const MOST_ENTRIES: i64 = 1 << 24;
+
+#[derive(clap::Args, Clone, Debug)]
+#[group(id = "dataplane")]
+#[command(next_help_heading = "Dataplane")]
+pub struct Options {
+    /// Which hook forwards
+    #[arg(
+        long,
+        env = "SMARTNAT_MODE",
+        default_value = "auto",
+        ignore_case = true
+    )]
+    pub mode: Mode,
+
+    /// Serve the addresses of the interfaces whose names match [default: all]
+    #[arg(long, env = "SMARTNAT_INTERFACES", value_name = "REGEX")]
+    pub interfaces: Option<Regex>,
+
+    /// The most flows for each address family. A change keeps the flows that there are
+    #[arg(
+        long,
+        env = "SMARTNAT_MAX_FLOWS",
+        value_name = "N",
+        default_value_t = 262_144
+    )]
+    #[arg(value_parser = value_parser!(u32).range(64..=MOST_FLOWS))]
+    pub max_flows: u32,
+
+    /// The most IPv6 flows, if that should differ from --max-flows
+    #[arg(long, env = "SMARTNAT_MAX_FLOWS_V6", value_name = "N")]
+    #[arg(value_parser = value_parser!(u32).range(64..=MOST_FLOWS))]
+    pub max_flows_v6: Option<u32>,
+
+    /// The most pairs of an address and a port, over all objects
+    #[arg(
+        long,
+        env = "SMARTNAT_MAX_FRONTENDS",
+        value_name = "N",
+        default_value_t = 65_536
+    )]
+    #[arg(value_parser = value_parser!(u32).range(1..=MOST_ENTRIES))]
+    pub max_frontends: u32,
+
+    /// The most pairs of a pod and a port, over all distinct sets of backends
+    #[arg(
+        long,
+        env = "SMARTNAT_MAX_BACKENDS",
+        value_name = "N",
+        default_value_t = 131_072
+    )]
+    #[arg(value_parser = value_parser!(u32).range(1..=MOST_ENTRIES))]
+    pub max_backends: u32,
+
+    /// The most prefixes, over all distinct lists of allowed sources
+    #[arg(
+        long,
+        env = "SMARTNAT_MAX_PREFIXES",
+        value_name = "N",
+        default_value_t = 262_144
+    )]
+    #[arg(value_parser = value_parser!(u32).range(1..=MOST_ENTRIES))]
+    pub max_prefixes: u32,
+
+    /// The source addresses that pods see [default: that of the route to each pod]
+    #[arg(
+        long,
+        env = "SMARTNAT_SNAT_ADDRESSES",
+        value_name = "IP,...",
+        value_delimiter = ','
+    )]
+    #[arg(value_parser = |text: &str| text.trim().parse::<IpAddr>())]
+    pub snat_addresses: Vec<IpAddr>,
+
+    /// The source ports that pods see [default: all from 1024 but the ephemeral and NodePort ones]
+    #[arg(
+        long,
+        env = "SMARTNAT_SNAT_PORTS",
+        value_name = "FIRST-LAST,...",
+        value_delimiter = ','
+    )]
+    #[arg(value_parser = port_range)]
+    pub snat_ports: Vec<RangeInclusive<u16>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Mode {
+    /// Native XDP on NICs whose driver has it, and TC elsewhere
+    Auto,
+    /// Native XDP on NICs and veth devices, or fail
+    Xdp,
+    /// TC everywhere
+    Tc,
+}
+
+impl Options {
+    pub fn serves(&self, interface: &str) -> bool {
+        (self.interfaces.as_ref()).is_none_or(|pattern| pattern.is_match(interface))
+    }
+
+    /// IPv4, then IPv6.
+    pub fn flow_limits(&self) -> [u32; 2] {
+        [self.max_flows, self.max_flows_v6.unwrap_or(self.max_flows)]
+    }
+}
+
+fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first @ 1..), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("write ports from 1 to 65535, the lower first, such as 61000-65535".to_owned()),
+    }
+}

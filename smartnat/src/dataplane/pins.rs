@@ -1,0 +1,115 @@
+//! The folder on a BPF file system that keeps maps and links while no agent runs.
+//!
+//! ```text
+//! v1/maps/NAME       v1/programs/NAME       v1/links/{xdp,tcx,clsact}-IFINDEX
+//! ```
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use smartnat_common::LAYOUT;
+
+pub const MAPS: &str = "maps";
+pub const PROGRAMS: &str = "programs";
+pub const LINKS: &str = "links";
+
+/// Holding one keeps every other smartnat process out of the folder.
+pub struct Pins {
+    root: PathBuf,
+    _lock: File,
+}
+
+impl Pins {
+    /// Makes the folder if need be, and refuses one that this version cannot read.
+    pub fn open(root: &Path) -> Result<Self> {
+        let shown = root.display();
+        require_bpffs(root)?;
+        fs::create_dir_all(root).with_context(|| {
+            format!(
+                "cannot create {shown}; run as root, and use no dot in a name on a BPF file system"
+            )
+        })?;
+        let pins = Self::lock(root)?;
+        if let Some(newer) = pins.layouts()?.into_iter().find(|&layout| layout > LAYOUT) {
+            bail!(
+                "{shown} holds layout {newer}, from a newer smartnat, and this one knows layout \
+                 {LAYOUT}. Forwarding goes on. Run the newer one, or its `smartnat cleanup`, which \
+                 ends every connection"
+            );
+        }
+        for folder in [MAPS, PROGRAMS, LINKS] {
+            fs::create_dir_all(pins.folder(folder))?;
+        }
+        Ok(pins)
+    }
+
+    pub fn lock(root: &Path) -> Result<Self> {
+        let shown = root.display();
+        require_bpffs(root)?;
+        let lock = File::open(root).with_context(|| format!("cannot open {shown}; run as root"))?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                bail!(
+                    "another smartnat agent is using {shown}; stop it first, or use another --pin-dir"
+                )
+            }
+            Err(TryLockError::Error(error)) => {
+                return Err(error).context(format!("cannot lock {shown}"));
+            }
+        }
+        Ok(Self {
+            root: root.to_owned(),
+            _lock: lock,
+        })
+    }
+
+    pub fn layouts(&self) -> Result<Vec<u32>> {
+        let version = |name: String| name.strip_prefix('v')?.parse().ok();
+        Ok(names(&self.root)?.into_iter().filter_map(version).collect())
+    }
+
+    pub fn layout(&self, layout: u32) -> PathBuf {
+        self.root.join(format!("v{layout}"))
+    }
+
+    pub fn folder(&self, name: &str) -> PathBuf {
+        self.layout(LAYOUT).join(name)
+    }
+
+    pub fn map(&self, name: &str) -> PathBuf {
+        self.folder(MAPS).join(name)
+    }
+}
+
+/// What a folder holds; nothing, if it does not exist.
+pub fn names(folder: &Path) -> io::Result<Vec<String>> {
+    match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect(),
+    }
+}
+
+pub fn remove(pin: &Path) -> Result<()> {
+    match fs::remove_file(pin) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.with_context(|| format!("cannot remove {}", pin.display())),
+    }
+}
+
+fn require_bpffs(root: &Path) -> Result<()> {
+    let absolute = std::path::absolute(root)?;
+    let nearest = absolute.ancestors().find_map(|folder| statfs(folder).ok());
+    ensure!(
+        nearest.is_some_and(|found| found.filesystem_type() == BPF_FS_MAGIC),
+        "{} is not on a BPF file system; run `mount -t bpf bpf /sys/fs/bpf` (in a pod, mount the \
+         host's), or point --pin-dir into one",
+        root.display()
+    );
+    Ok(())
+}

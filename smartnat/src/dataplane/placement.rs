@@ -1,0 +1,46 @@
+//! Decides which hook an interface should get.
+
+use super::host::{Kind, Link};
+use super::options::Mode;
+
+/// Why this interface should not run XDP, if it should not.
+pub fn xdp_objection(mode: Mode, link: &Link) -> Option<String> {
+    let reason = match (mode, &link.kind) {
+        (Mode::Tc, _) => "--mode is tc",
+        (_, Kind::Loopback) => "loopback has no native XDP",
+        (_, Kind::Other(kind)) => return Some(format!("XDP is not used on {kind} devices")),
+        _ if link.mac.is_none() => "XDP needs an Ethernet device",
+        _ if link.has_vlans => "XDP cannot see the VLAN tags that a NIC strips",
+        (Mode::Auto, Kind::Veth) => "XDP on veth needs its peer prepared; --mode xdp uses it",
+        _ => return None,
+    };
+    Some(reason.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn xdp_runs_only_where_it_is_native_and_safe() {
+        let link = |kind: Kind, has_vlans: bool| Link {
+            name: "eth0".to_owned(),
+            kind,
+            mac: Some([2; 6]),
+            mtu: 1500,
+            is_running: true,
+            is_port: false,
+            has_vlans,
+        };
+        let runs = |link: Link| {
+            [Mode::Auto, Mode::Xdp, Mode::Tc].map(|mode| xdp_objection(mode, &link).is_none())
+        };
+        assert_eq!(runs(link(Kind::Nic, false)), [true, true, false]);
+        assert_eq!(runs(link(Kind::Veth, false)), [false, true, false]);
+        assert_eq!(runs(link(Kind::Nic, true)), [false; 3]);
+        assert_eq!(
+            runs(link(Kind::Other("vxlan".to_owned()), false)),
+            [false; 3]
+        );
+    }
+}

@@ -1,0 +1,295 @@
+//! What the maps hold, and the ordered writes that take them to what is wanted.
+//!
+//! Every prefix of those writes is safe. Sets and objects come first, then each frontend switches
+//! in one write, then epochs make open flows notice. Only [`Installed::collect`] removes what a
+//! frontend has referred to.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use smartnat_common::policy::{Frontend, FrontendKey, NODE_OBJECT, Object};
+
+use super::admit::{Limits, sets};
+use super::lower::{Wanted, WantedObject};
+use super::tables::{BackendSet, Set, SourceSet, Tables, Write};
+use crate::compile::plan::ObjectRef;
+
+pub struct Installed {
+    frontends: HashMap<FrontendKey, Frontend>,
+    sources: Sets<SourceSet>,
+    backends: Sets<BackendSet>,
+    ids: BTreeMap<ObjectRef, u16>,
+    records: BTreeMap<u16, Object>,
+    epoch: u32,
+    /// Another agent or a failed sync may have switched a frontend and not raised its epoch.
+    suspect: bool,
+    has_garbage: bool,
+}
+
+/// Sets are found by content, so a half-written one is merely one that nobody wants.
+struct Sets<S> {
+    by_id: BTreeMap<u32, Arc<S>>,
+    by_content: HashMap<Arc<S>, u32>,
+    last_id: u32,
+}
+
+impl<S: Set> Sets<S> {
+    fn adopt(sets: BTreeMap<u32, S>) -> Self {
+        let by_id: BTreeMap<_, _> = sets
+            .into_iter()
+            .map(|(id, set)| (id, Arc::new(set)))
+            .collect();
+        Self {
+            by_content: by_id.iter().map(|(id, set)| (set.clone(), *id)).collect(),
+            last_id: by_id.keys().last().copied().unwrap_or(0),
+            by_id,
+        }
+    }
+
+    fn ensure(&mut self, set: &S, writes: &mut Vec<Write>) -> u32 {
+        if let Some(id) = self.by_content.get(set) {
+            return *id;
+        }
+        while self.last_id == 0 || self.by_id.contains_key(&self.last_id) {
+            self.last_id = self.last_id.wrapping_add(1);
+        }
+        let (id, set) = (self.last_id, Arc::new(set.clone()));
+        set.write(id, true, writes);
+        self.by_content.insert(set.clone(), id);
+        self.by_id.insert(id, set);
+        id
+    }
+
+    fn collect(&mut self, used: &HashSet<u32>, writes: &mut Vec<Write>) {
+        for (id, set) in self.by_id.extract_if(.., |id, _| !used.contains(id)) {
+            set.write(id, false, writes);
+        }
+        self.by_content.retain(|_, id| used.contains(id));
+    }
+
+    fn size_of(&self, ids: &HashSet<u32>) -> usize {
+        ids.iter()
+            .filter_map(|id| self.by_id.get(id))
+            .map(|set| set.size())
+            .sum()
+    }
+
+    /// The entries that there would be with these sets added.
+    fn size_with<'a>(&self, sets: impl IntoIterator<Item = &'a S>) -> usize
+    where
+        S: 'a,
+    {
+        let new = sets
+            .into_iter()
+            .filter(|set| !self.by_content.contains_key(*set));
+        self.by_id
+            .values()
+            .map(|set| set.size())
+            .chain(new.map(Set::size))
+            .sum()
+    }
+}
+
+impl Installed {
+    pub fn adopt(tables: Tables) -> Self {
+        Self {
+            frontends: tables.frontends.into_iter().collect(),
+            sources: Sets::adopt(tables.sources),
+            backends: Sets::adopt(tables.backends),
+            ids: tables
+                .names
+                .into_iter()
+                .map(|(id, name)| (name, id))
+                .collect(),
+            epoch: tables
+                .objects
+                .values()
+                .map(|record| record.epoch)
+                .max()
+                .unwrap_or(0),
+            records: tables.objects,
+            suspect: true,
+            has_garbage: true,
+        }
+    }
+
+    pub fn epoch(&self) -> u32 {
+        self.epoch
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = (&ObjectRef, u16)> {
+        self.ids.iter().map(|(name, id)| (name, *id))
+    }
+
+    pub fn knows(&self, name: &ObjectRef) -> bool {
+        self.ids.contains_key(name)
+    }
+
+    /// Whether garbage may be in the way. The maps are twice as large as the limits.
+    pub fn is_crowded(&self, limits: &Limits, wanted: &Wanted) -> bool {
+        let new_objects = wanted
+            .objects
+            .keys()
+            .filter(|name| !self.knows(name))
+            .count();
+        self.has_garbage
+            && (self.ids.len() + new_objects > limits.objects
+                || self.sources.size_with(&wanted.sources) > 2 * limits.prefixes
+                || self.backends.size_with(&wanted.backends) > 2 * limits.backends)
+    }
+
+    /// Whether the object serves nothing now, and how many more entries it would need.
+    pub fn growth(
+        &self,
+        name: &ObjectRef,
+        object: &WantedObject,
+        wanted: &Wanted,
+    ) -> (bool, usize) {
+        let id = self.ids.get(name);
+        let present = object
+            .frontends
+            .iter()
+            .filter_map(|(key, _)| self.frontends.get(key));
+        let serving: Vec<_> = present
+            .filter(|frontend| {
+                Some(&frontend.object) == id && frontend.flags & Frontend::WITHDRAWN == 0
+            })
+            .collect();
+        if serving.is_empty() {
+            return (true, 0);
+        }
+        let (lists, pools) = sets(object);
+        let prefixes: usize = lists.iter().map(|&set| wanted.sources[set].size()).sum();
+        let backends: usize = pools.iter().map(|&set| wanted.backends[set].size()).sum();
+        let had_prefixes = self
+            .sources
+            .size_of(&serving.iter().map(|frontend| frontend.sources).collect());
+        let had_backends = self
+            .backends
+            .size_of(&serving.iter().map(|frontend| frontend.backends).collect());
+        let more = (object.frontends.len() - serving.len())
+            + prefixes.saturating_sub(had_prefixes)
+            + backends.saturating_sub(had_backends);
+        (false, more)
+    }
+
+    /// Takes on `wanted`, and returns the writes that make the maps agree.
+    pub fn update(&mut self, wanted: &Wanted) -> Vec<Write> {
+        let mut writes = Vec::new();
+        let mut changed: BTreeSet<u16> = BTreeSet::new();
+        if std::mem::take(&mut self.suspect) {
+            changed.extend(self.records.keys());
+        }
+        let frontends = self.prepare(wanted, &mut changed, &mut writes);
+
+        let gone = self
+            .frontends
+            .iter()
+            .filter(|(key, _)| !frontends.contains_key(key));
+        let removals = gone.map(|(key, _)| (*key, None));
+        let differing = frontends
+            .iter()
+            .filter(|(key, new)| self.frontends.get(key) != Some(new));
+        for (key, new) in removals.chain(differing.map(|(key, new)| (*key, Some(*new)))) {
+            changed.extend(self.frontends.get(&key).map(|old| old.object));
+            writes.push(Write::Frontend(key, new));
+        }
+        self.frontends = frontends;
+
+        self.has_garbage |= !writes.is_empty();
+        if !changed.is_empty() {
+            self.epoch += 1;
+        }
+        for id in changed {
+            let record = self.records.entry(id).or_default();
+            record.epoch = self.epoch;
+            writes.push(Write::Object(id, *record));
+        }
+        writes
+    }
+
+    /// Frees what no frontend refers to. An object's id stays while a flow may.
+    pub fn collect(&mut self, mut has_flows: impl FnMut(u16) -> bool) -> Vec<Write> {
+        let mut writes = Vec::new();
+        if !std::mem::take(&mut self.has_garbage) {
+            return writes;
+        }
+        let used =
+            |id: fn(&Frontend) -> u32| self.frontends.values().map(id).collect::<HashSet<_>>();
+        self.sources
+            .collect(&used(|frontend| frontend.sources), &mut writes);
+        self.backends
+            .collect(&used(|frontend| frontend.backends), &mut writes);
+        let objects = used(|frontend| frontend.object.into());
+        self.ids.retain(|_, id| {
+            if objects.contains(&(*id).into()) {
+                return true;
+            }
+            let lingers = has_flows(*id);
+            self.has_garbage |= lingers;
+            if !lingers {
+                self.records.remove(id);
+                writes.push(Write::Name(*id, None));
+            }
+            lingers
+        });
+        writes
+    }
+
+    /// Writes all that the wanted frontends refer to, and returns them.
+    fn prepare(
+        &mut self,
+        wanted: &Wanted,
+        changed: &mut BTreeSet<u16>,
+        writes: &mut Vec<Write>,
+    ) -> HashMap<FrontendKey, Frontend> {
+        let mut frontends = HashMap::with_capacity(self.frontends.len());
+        let mut source_ids = vec![None; wanted.sources.len()];
+        let mut backend_ids = vec![None; wanted.backends.len()];
+        let mut last_id = NODE_OBJECT;
+        for (name, object) in &wanted.objects {
+            let id = self.ids.get(name).copied().unwrap_or_else(|| {
+                last_id += 1;
+                while self.records.contains_key(&last_id) {
+                    last_id += 1;
+                }
+                self.ids.insert(name.clone(), last_id);
+                self.records.insert(last_id, object.record);
+                writes.push(Write::ResetCounters(last_id));
+                writes.push(Write::Object(last_id, object.record));
+                writes.push(Write::Name(last_id, Some(name.clone())));
+                last_id
+            });
+            let record = self.records.entry(id).or_default();
+            let updated = Object {
+                epoch: record.epoch,
+                ..object.record
+            };
+            if std::mem::replace(record, updated) != updated {
+                changed.insert(id);
+            }
+            for (key, frontend) in &object.frontends {
+                let sources = frontend.sources.map_or(0, |set| {
+                    *source_ids[set]
+                        .get_or_insert_with(|| self.sources.ensure(&wanted.sources[set], writes))
+                });
+                let backends = frontend.backends.map_or(0, |set| {
+                    *backend_ids[set]
+                        .get_or_insert_with(|| self.backends.ensure(&wanted.backends[set], writes))
+                });
+                let value = Frontend {
+                    object: id,
+                    flags: frontend.flags,
+                    sources,
+                    backends,
+                    active: frontend
+                        .backends
+                        .map_or(0, |set| wanted.backends[set].active.len() as u32),
+                    reserved: [0; 2],
+                };
+                frontends.insert(*key, value);
+            }
+        }
+        frontends
+    }
+}

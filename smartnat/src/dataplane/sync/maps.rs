@@ -1,0 +1,131 @@
+//! Reads and writes the pinned policy maps.
+
+use anyhow::{Context, Result};
+use aya::Pod;
+use aya::maps::lpm_trie::Key;
+use aya::maps::{Array, HashMap, LpmTrie, MapData};
+use bytemuck::Zeroable;
+use smartnat_common::policy::{
+    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, Source,
+};
+
+use super::tables::{Tables, Write};
+use crate::compile::plan::ObjectRef;
+use crate::dataplane::counters::CounterMaps;
+use crate::dataplane::object::pinned;
+use crate::dataplane::pins::Pins;
+
+pub struct PolicyMaps {
+    frontends: HashMap<MapData, FrontendKey, Frontend>,
+    sources: LpmTrie<MapData, Source, u32>,
+    backends: HashMap<MapData, BackendKey, Backend>,
+    members: HashMap<MapData, MemberKey, u32>,
+    names: HashMap<MapData, u32, Name>,
+    objects: Array<MapData, Object>,
+    pub counters: CounterMaps,
+}
+
+impl PolicyMaps {
+    pub fn open(pins: &Pins) -> Result<Self> {
+        Ok(Self {
+            frontends: pinned(&pins.map("sn_frontends"))?,
+            sources: pinned(&pins.map("sn_sources"))?,
+            backends: pinned(&pins.map("sn_backends"))?,
+            members: pinned(&pins.map("sn_members"))?,
+            names: pinned(&pins.map("sn_names"))?,
+            objects: pinned(&pins.map("sn_objects"))?,
+            counters: CounterMaps::open(pins)?,
+        })
+    }
+
+    pub fn read(&self) -> Result<Tables> {
+        let mut tables = Tables {
+            frontends: self.frontends.iter().collect::<Result<_, _>>()?,
+            ..Tables::default()
+        };
+        for key in self.sources.keys() {
+            let key = key?;
+            let prefix = (
+                key.data().address,
+                key.prefix_len().saturating_sub(Source::SET_BITS) as u8,
+            );
+            tables
+                .sources
+                .entry(key.data().set)
+                .or_default()
+                .insert(prefix);
+        }
+        for entry in self.backends.iter() {
+            let (key, backend) = entry?;
+            tables
+                .backends
+                .entry(key.set)
+                .or_default()
+                .active
+                .insert(key.index, backend);
+        }
+        for entry in self.members.iter() {
+            let (key, ifindex) = entry?;
+            let set = tables.backends.entry(key.set).or_default();
+            set.members.insert((key.address, key.port), ifindex);
+        }
+        for entry in self.names.iter() {
+            let (id, name) = entry?;
+            tables.names.insert(id as u16, decode(&name));
+            tables.objects.insert(id as u16, self.objects.get(&id, 0)?);
+        }
+        Ok(tables)
+    }
+
+    pub fn write(&mut self, write: &Write) -> Result<()> {
+        match write {
+            Write::Frontend(key, value) => put(&mut self.frontends, key, *value),
+            Write::Backend(key, value) => put(&mut self.backends, key, *value),
+            Write::Member(key, value) => put(&mut self.members, key, *value),
+            Write::Name(id, name) => {
+                let name = name.as_ref().map(encode).transpose()?;
+                put(&mut self.names, &u32::from(*id), name)
+            }
+            &Write::Source(set, (address, bits), add) => {
+                let key = Key::new(Source::SET_BITS + u32::from(bits), Source { set, address });
+                Ok(match add {
+                    true => self.sources.insert(&key, Source::ALLOW, 0),
+                    false => self.sources.remove(&key),
+                }?)
+            }
+            Write::Object(id, record) => Ok(self.objects.set(u32::from(*id), record, 0)?),
+            Write::ResetCounters(id) => self.counters.reset(*id),
+        }
+    }
+}
+
+fn put<K: Pod, V: Pod>(map: &mut HashMap<MapData, K, V>, key: &K, value: Option<V>) -> Result<()> {
+    Ok(match value {
+        Some(value) => map.insert(key, value, 0),
+        None => map.remove(key),
+    }?)
+}
+
+fn encode(object: &ObjectRef) -> Result<Name> {
+    let (text, mut name) = (object.to_string(), Name::zeroed());
+    let room = name
+        .name
+        .get_mut(..text.len())
+        .with_context(|| format!("the name {text} is too long"))?;
+    room.copy_from_slice(text.as_bytes());
+    Ok(name)
+}
+
+fn decode(name: &Name) -> ObjectRef {
+    let text = String::from_utf8_lossy(&name.name);
+    let mut parts = text
+        .trim_end_matches('\0')
+        .splitn(3, '/')
+        .map(str::to_owned);
+    let mut next = || parts.next().unwrap_or_default();
+    ObjectRef {
+        kind: next(),
+        namespace: next(),
+        name: next(),
+    }
+}

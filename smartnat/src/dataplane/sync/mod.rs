@@ -1,0 +1,125 @@
+//! Makes the policy maps hold a plan.
+//!
+//! `lower`, `admit` and `installed` decide and do no I/O. `maps` carries out their writes.
+
+mod admit;
+mod installed;
+mod lower;
+mod maps;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap};
+use std::net::IpAddr;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use self::admit::Limits;
+use self::installed::Installed;
+pub use self::lower::backend_addresses;
+use self::maps::PolicyMaps;
+use self::tables::Write;
+use super::host::Route;
+use super::object::OBJECT_IDS;
+use super::options::Options;
+use super::pins::Pins;
+use super::report::{Counters, Fault};
+use crate::compile::plan::{ObjectRef, Plan};
+
+/// How long a set stays after the last frontend has left it, for packets that had read that frontend.
+const GRACE: Duration = Duration::from_millis(100);
+
+pub struct Policy {
+    maps: PolicyMaps,
+    limits: Limits,
+    /// `None` after a failed write, until the maps have been read again.
+    installed: Option<Installed>,
+    epoch: u32,
+    last_change: Instant,
+}
+
+impl Policy {
+    pub fn open(pins: &Pins, options: &Options) -> Result<Self> {
+        let maps = PolicyMaps::open(pins)?;
+        let installed = Installed::adopt(maps.read()?);
+        Ok(Self {
+            maps,
+            limits: Limits {
+                objects: OBJECT_IDS as usize - 1,
+                frontends: options.max_frontends as usize,
+                backends: options.max_backends as usize,
+                prefixes: options.max_prefixes as usize,
+            },
+            epoch: installed.epoch(),
+            installed: Some(installed),
+            last_change: Instant::now(),
+        })
+    }
+
+    /// Returns the objects that carry no traffic.
+    pub fn apply(
+        &mut self,
+        plan: &Plan,
+        routes: &HashMap<IpAddr, Option<Route>>,
+    ) -> Result<BTreeMap<ObjectRef, Fault>> {
+        let mut wanted = lower::lower(plan, routes);
+        let installed = self.take()?;
+        let crowded = installed.is_crowded(&self.limits, &wanted);
+        self.installed = Some(installed);
+        if crowded {
+            thread::sleep(GRACE.saturating_sub(self.last_change.elapsed()));
+            self.collect_garbage()?;
+        }
+        let mut installed = self.take()?;
+        admit::admit(&mut wanted, &installed, &self.limits);
+        let writes = installed.update(&wanted);
+        let outcome = self.commit(installed, &writes);
+        if !writes.is_empty() {
+            self.last_change = Instant::now();
+        }
+        outcome.map(|()| wanted.faults)
+    }
+
+    /// Frees the sets that no frontend uses, and the ids of objects that are gone with their flows.
+    pub fn collect_garbage(&mut self) -> Result<()> {
+        if self.last_change.elapsed() < GRACE {
+            return Ok(());
+        }
+        let mut installed = self.take()?;
+        let writes = installed.collect(|id| self.maps.counters.has_flows(id).unwrap_or(true));
+        self.commit(installed, &writes)
+    }
+
+    /// The newest epoch that any object has.
+    pub fn epoch(&self) -> u32 {
+        self.epoch
+    }
+
+    pub fn counters(&mut self) -> Result<BTreeMap<ObjectRef, Counters>> {
+        let installed = self.take()?;
+        let objects = self.installed.insert(installed).objects();
+        objects
+            .map(|(object, id)| Ok((object.clone(), self.maps.counters.read(id)?)))
+            .collect()
+    }
+
+    fn take(&mut self) -> Result<Installed> {
+        self.installed
+            .take()
+            .map_or_else(|| self.maps.read().map(Installed::adopt), Ok)
+    }
+
+    fn commit(&mut self, installed: Installed, writes: &[Write]) -> Result<()> {
+        for write in writes {
+            self.maps
+                .write(write)
+                .with_context(|| format!("cannot write to {}", write.map()))?;
+        }
+        self.epoch = installed.epoch();
+        self.installed = Some(installed);
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! The policy maps as plain data, and one change to them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use smartnat_common::address::Ip6;
+use smartnat_common::policy::{Backend, BackendKey, Frontend, FrontendKey, MemberKey, Object};
+
+use crate::compile::plan::ObjectRef;
+
+/// An address, and how many of its 128 bits count.
+pub type Prefix = (Ip6, u8);
+
+pub type SourceSet = BTreeSet<Prefix>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct BackendSet {
+    /// By index, from zero.
+    pub active: BTreeMap<u32, Backend>,
+    /// Each with the interface that routes to it.
+    pub members: BTreeMap<(Ip6, u16), u32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Tables {
+    pub frontends: BTreeMap<FrontendKey, Frontend>,
+    pub sources: BTreeMap<u32, SourceSet>,
+    pub backends: BTreeMap<u32, BackendSet>,
+    pub names: BTreeMap<u16, ObjectRef>,
+    /// The records of the objects in `names`.
+    pub objects: BTreeMap<u16, Object>,
+}
+
+/// `None` and `false` remove.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Write {
+    Frontend(FrontendKey, Option<Frontend>),
+    Source(u32, Prefix, bool),
+    Backend(BackendKey, Option<Backend>),
+    Member(MemberKey, Option<u32>),
+    Name(u16, Option<ObjectRef>),
+    Object(u16, Object),
+    ResetCounters(u16),
+}
+
+impl Write {
+    pub fn map(&self) -> &'static str {
+        match self {
+            Self::Frontend(..) => "sn_frontends",
+            Self::Source(..) => "sn_sources",
+            Self::Backend(..) => "sn_backends",
+            Self::Member(..) => "sn_members",
+            Self::Name(..) => "sn_names",
+            Self::Object(..) => "sn_objects",
+            Self::ResetCounters(_) => "sn_counters",
+        }
+    }
+}
+
+/// What frontends refer to by id.
+pub trait Set: Clone + Eq + std::hash::Hash {
+    /// How much of a limit it takes.
+    fn size(&self) -> usize;
+    /// Adds its entries, or removes them.
+    fn write(&self, id: u32, add: bool, writes: &mut Vec<Write>);
+}
+
+impl Set for SourceSet {
+    fn size(&self) -> usize {
+        self.len()
+    }
+
+    fn write(&self, id: u32, add: bool, writes: &mut Vec<Write>) {
+        writes.extend(self.iter().map(|prefix| Write::Source(id, *prefix, add)));
+    }
+}
+
+impl Set for BackendSet {
+    fn size(&self) -> usize {
+        self.members.len().max(self.active.len())
+    }
+
+    fn write(&self, set: u32, add: bool, writes: &mut Vec<Write>) {
+        for (&(address, port), &ifindex) in &self.members {
+            let key = MemberKey {
+                set,
+                address,
+                port,
+                reserved: 0,
+            };
+            writes.push(Write::Member(key, add.then_some(ifindex)));
+        }
+        for (&index, &backend) in &self.active {
+            writes.push(Write::Backend(
+                BackendKey { set, index },
+                add.then_some(backend),
+            ));
+        }
+    }
+}
