@@ -11,8 +11,9 @@ use crate::setup::bpf::Toolchain;
 use crate::shell::{Run, cargo, command, root, say, target_dir};
 
 pub const DATAPLANE: &str = "smartnat-ebpf";
+pub const BENCH: &str = "smartnat-bench-ebpf";
 /// Every package that builds only for BPF.
-pub const PACKAGES: [&str; 1] = [DATAPLANE];
+pub const PACKAGES: [&str; 2] = [DATAPLANE, BENCH];
 
 const COMMITTED: &str = "smartnat/src/dataplane/smartnat.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";

@@ -8,13 +8,16 @@ mod setup;
 mod shell;
 mod test;
 
+use std::env;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Parser;
 
+use crate::host::Built;
 use crate::setup::bpf::Toolchain;
+use crate::setup::packages;
 use crate::shell::{Run, as_root, check_root, command};
 
 /// Builds, checks and measures smartnat. Each task installs what it needs.
@@ -33,6 +36,8 @@ enum Task {
     Test(test::Args),
     /// Build the agent and run its demo
     Demo(Forwarded),
+    /// Measure the agent against nftables; --help lists the cases
+    Bench(Forwarded),
 }
 
 #[derive(clap::Args)]
@@ -57,6 +62,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Lint => lint::run()?,
         Task::Test(args) => return test::run(&args),
         Task::Demo(forwarded) => demo(&forwarded.arguments)?,
+        Task::Bench(forwarded) => bench(&forwarded.arguments)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -66,4 +72,15 @@ fn demo(arguments: &[OsString]) -> Result<()> {
     demo.arg("demo").args(arguments);
     check_root()?;
     as_root(demo).run()
+}
+
+fn bench(arguments: &[OsString]) -> Result<()> {
+    packages::ensure(packages::LAB)?;
+    let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
+    let built = Built::by("--release --bin smartnat --bin smartnat-bench")?;
+    let mut bench = command(built.program("smartnat-bench")?);
+    bench.current_dir(env::current_dir()?);
+    bench.arg("--wire").arg(wire).args(arguments);
+    check_root()?;
+    as_root(bench).run()
 }

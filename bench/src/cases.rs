@@ -1,0 +1,143 @@
+//! What is compared with what.
+
+use smartnat_tests::Mode;
+
+use crate::contender::Contender;
+use crate::site::{Family, Site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Load {
+    /// Established flows, with bursts of requests and of replies in turn.
+    Steady,
+    /// One request for each flow, into an empty table.
+    Opening,
+    /// Requests from sources that are not listed.
+    Denied,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub contender: Contender,
+    pub load: Load,
+    pub family: Family,
+    pub flows: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Case {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub ours: Entry,
+    pub peer: Entry,
+    /// The least `peer / ours` that smartnat aims for.
+    pub target: f64,
+}
+
+const MANY: Entry = Entry {
+    contender: Contender::Smartnat {
+        mode: Mode::Xdp,
+        max_flows: None,
+    },
+    load: Load::Steady,
+    family: Family::V4,
+    flows: 100_000,
+};
+const FEW: Entry = Entry { flows: 8, ..MANY };
+const TC: Contender = Contender::Smartnat {
+    mode: Mode::Tc,
+    max_flows: None,
+};
+const LARGE: Contender = Contender::Smartnat {
+    mode: Mode::Xdp,
+    max_flows: Some(1 << 20),
+};
+
+pub const CASES: [Case; 8] = [
+    against_nftables("xdp-hot", "8 flows", FEW, 6.0),
+    Case {
+        name: "xdp-limit",
+        about: "8 flows, against a bare XDP redirect",
+        ours: FEW,
+        peer: Entry {
+            contender: Contender::Bare,
+            ..FEW
+        },
+        target: 0.75,
+    },
+    against_nftables("xdp-100k", "100,000 flows", MANY, 3.5),
+    against_nftables(
+        "xdp-100k-v6",
+        "100,000 IPv6 flows",
+        Entry {
+            family: Family::V6,
+            ..MANY
+        },
+        3.0,
+    ),
+    against_nftables(
+        "xdp-new",
+        "every packet opens a flow",
+        Entry {
+            load: Load::Opening,
+            ..MANY
+        },
+        3.0,
+    ),
+    against_nftables(
+        "xdp-denied",
+        "sources outside 10,000 prefixes",
+        Entry {
+            load: Load::Denied,
+            ..MANY
+        },
+        2.0,
+    ),
+    Case {
+        name: "xdp-1m",
+        about: "1,000,000 flows, against smartnat with 100,000",
+        ours: Entry {
+            contender: LARGE,
+            flows: 1_000_000,
+            ..MANY
+        },
+        peer: MANY,
+        target: 0.7,
+    },
+    against_nftables(
+        "tc-100k",
+        "100,000 flows in TC mode",
+        Entry {
+            contender: TC,
+            ..MANY
+        },
+        1.5,
+    ),
+];
+
+const fn against_nftables(
+    name: &'static str,
+    about: &'static str,
+    ours: Entry,
+    target: f64,
+) -> Case {
+    let peer = Entry {
+        contender: Contender::Nftables,
+        ..ours
+    };
+    Case {
+        name,
+        about,
+        ours,
+        peer,
+        target,
+    }
+}
+
+impl Entry {
+    pub fn site(&self) -> Site {
+        Site {
+            family: self.family,
+            denying: self.load == Load::Denied,
+        }
+    }
+}
