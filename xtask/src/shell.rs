@@ -97,9 +97,11 @@ pub fn check_root() -> Result<()> {
 
 /// The same command, through sudo unless this is root already.
 pub fn as_root(inner: Command) -> Command {
-    if is_root() {
-        return inner;
-    }
+    if is_root() { inner } else { with_sudo(&inner) }
+}
+
+/// sudo clears the environment, so what matters of it goes through `env`.
+fn with_sudo(inner: &Command) -> Command {
     let mut sudo = command("sudo");
     sudo.current_dir(inner.get_current_dir().unwrap_or(root()))
         .arg("env");
@@ -156,5 +158,26 @@ impl Run for Command {
             .ok()
             .filter(|output| output.status.success())?;
         Some(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_keeps_its_folder_environment_and_arguments_through_sudo() {
+        let mut inner = command("sh");
+        inner.current_dir("/").env("WORDS", "a b=c");
+        inner.args(["-c", r#"echo "$PWD|$WORDS|$0""#, "d e"]);
+
+        let sudo = with_sudo(&inner);
+        let mut line = sudo.get_args();
+        let mut as_sudo_would = Command::new(line.next().unwrap());
+        as_sudo_would
+            .args(line)
+            .env_clear()
+            .current_dir(sudo.get_current_dir().unwrap());
+        assert_eq!(as_sudo_would.read().unwrap(), "/|a b=c|d e\n");
     }
 }

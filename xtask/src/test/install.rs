@@ -41,7 +41,7 @@ pub fn run() -> Result<()> {
         .arg("--root")
         .arg(folder.path())
         .arg("--target-dir")
-        .arg(target_dir()?.join("install"))
+        .arg(target_dir()?)
         .env("PATH", path)
         .run()?;
 
