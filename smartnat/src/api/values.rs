@@ -52,7 +52,8 @@ pub fn prefix(text: &str) -> Result<IpNet, String> {
 }
 
 pub fn port(text: &str) -> Result<u16, String> {
-    match text.parse() {
+    // Some JSON writers give every number a fraction, and kubectl accepts that.
+    match text.strip_suffix(".0").unwrap_or(text).parse() {
         Ok(0) | Err(_) => Err("is not a port; write a number from 1 to 65535".into()),
         Ok(_) if text.starts_with('0') => {
             Err("starts with a zero, which kubectl reads as octal; remove the zero".into())

@@ -103,10 +103,13 @@ fn collect(
         return items.try_for_each(|item| collect(file, item, implied, objects));
     }
     check_separators(node)?;
-    let text = |name| node.get(name).and_then(Node::text);
+    let text = |name| {
+        node.get(name)
+            .and_then(Node::text)
+            .filter(|it| !it.is_empty())
+    };
     let Some((version, kind)) = text("apiVersion").zip(text("kind")).or(implied) else {
-        let message = "this is not a Kubernetes object; give it an apiVersion and a kind";
-        return Err(Error::new(node.line, message));
+        return Err(Error::new(node.line, why_untyped(node)));
     };
     if let Some(item_kind) = kind.strip_suffix("List")
         && (item_kind.is_empty() || KINDS.contains(&(version, item_kind)))
@@ -124,6 +127,24 @@ fn collect(
         objects.push(read_object(file, node, kind)?);
     }
     Ok(())
+}
+
+fn why_untyped(node: &Node) -> &'static str {
+    let start = node.text().or_else(|| Some(node.fields().next()?.0));
+    let has = |name| {
+        node.get(name)
+            .and_then(Node::text)
+            .is_some_and(|it| !it.is_empty())
+    };
+    if start.is_some_and(|text| text.starts_with("//") || text.starts_with("/*")) {
+        "a comment cannot start with a slash; start it with #"
+    } else if has("apiVersion") {
+        "kind: is missing or empty; give the object's kind, such as Mapping"
+    } else if has("kind") {
+        "apiVersion: is missing or empty; give the API group and version of this kind"
+    } else {
+        "this is not a Kubernetes object; give it an apiVersion and a kind"
+    }
 }
 
 /// Two objects that run together would hide one of them.
@@ -149,9 +170,11 @@ fn recognize(node: &Node, version: &str, kind: &str) -> Result<Option<&'static s
             Err(Error::new(node.line_of(field), message))
         };
         let is_near = resembles(version, &[known_version]).is_some();
+        // Of these API versions, only the core one has other kinds.
+        let is_only_kind = known_version != service::API_VERSION;
         match (version == known_version, kind == known_kind) {
             (true, true) => return Ok(Some(known_kind)),
-            (true, false) if is_ours || resembles(kind, &[known_kind]).is_some() => {
+            (true, false) if is_only_kind || resembles(kind, &[known_kind]).is_some() => {
                 return wrong("kind", kind, known_kind);
             }
             (false, true) if is_ours || is_near || !version.contains('/') => {

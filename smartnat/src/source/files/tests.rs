@@ -43,7 +43,7 @@ fn ordinary_spellings_mean_the_same() {
         "apiVersion: v1\nkind: List\nitems:\n- {}",
         indented(MAPPING)
     );
-    let spellings: [(&str, Vec<u8>); 14] = [
+    let spellings: [(&str, Vec<u8>); _] = [
         ("CRLF", MAPPING.replace('\n', "\r\n").into()),
         ("BOM", format!("\u{feff}{MAPPING}").into()),
         ("UTF-16", utf16),
@@ -53,6 +53,7 @@ fn ordinary_spellings_mean_the_same() {
         ("JSON array", format!("[{json}]").into()),
         ("List", list.into()),
         ("quoted", MAPPING.replace("80", "' 80 '").into()),
+        ("fraction", MAPPING.replace("80", "80.0").into()),
         ("upper case", MAPPING.replace("tcp", "TCP").into()),
         ("copy", format!("{MAPPING}---\n{MAPPING}").into()),
         (
@@ -121,6 +122,9 @@ fn a_file_whose_objects_are_unclear_is_refused() {
         (MAPPING.repeat(2), "12: apiVersion is given twice; put a line with ---"),
         ("apiVersion: v1\nkind: service\n".into(), "2: kind: \"service\" is not known; write Service"),
         ("apiVersion: v1\nkind: List\nitem: []\n".into(), "1: this List has no items"),
+        ("apiVersion: discovery.k8s.io/v1\nkind: Slice\n".into(), "2: kind: \"Slice\" is not known"),
+        ("apiVersion: v1\nkind: ''\n".into(), "1: kind: is missing or empty"),
+        ("// note\n{}\n".into(), "1: a comment cannot start with a slash"),
         ("hello\n".into(), "1: this is not a Kubernetes object"),
         ("a: &a [*a]\n".into(), "1: this alias is inside its own anchor"),
         (format!("{}{}", "[".repeat(100), "]".repeat(100)), "1: nested more than 64 levels"),

@@ -58,7 +58,11 @@ pub fn documents(
     for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) = event.map_err(|error| {
             let (what, column) = (error.info(), error.marker().col() + 1);
-            let message = format!("not valid YAML or JSON at column {column}: {what}");
+            let remedy = match what.contains("tab") {
+                true => "; indent with spaces",
+                false => "",
+            };
+            let message = format!("not valid YAML or JSON at column {column}: {what}{remedy}");
             Error::new(error.marker().line(), message)
         })?;
         let line = span.start.line();
