@@ -1,10 +1,13 @@
 //! A NAT gateway for Kubernetes that forwards in XDP and TC.
 
+mod agent;
 mod api;
 mod cli;
 mod compile;
 mod dataplane;
 mod source;
+mod state;
+mod status;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;

@@ -2,6 +2,8 @@
 
 mod crds;
 mod output;
+mod run;
+mod status;
 mod validate;
 
 use std::path::PathBuf;
@@ -35,8 +37,12 @@ pub struct Global {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run the agent, from a cluster or from files
+    Run(Box<crate::agent::Options>),
     /// Check manifests offline
     Validate(validate::Args),
+    /// Show the running agent's objects
+    Status(status::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
 }
@@ -44,7 +50,9 @@ enum Command {
 impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
+            Command::Run(options) => run::run(&options, &self.global),
             Command::Validate(args) => validate::run(&args),
+            Command::Status(args) => status::run(&args, &self.global),
             Command::Crds(args) => crds::run(&args),
         }
     }

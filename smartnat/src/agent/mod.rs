@@ -1,0 +1,38 @@
+//! The long-running process: joins a source, the compiler, the dataplane and status.
+
+mod cluster;
+mod files;
+mod health;
+mod local;
+mod options;
+pub mod socket;
+
+use std::path::Path;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::info;
+
+pub use self::options::{Options, Role};
+
+/// Runs until SIGTERM or SIGINT. Forwarding goes on after it returns.
+pub async fn run(options: &Options, pin_dir: &Path, state_dir: &Path) -> anyhow::Result<()> {
+    let stop = stop_signal().context("cannot handle signals")?;
+    match &options.config {
+        Some(path) => files::run(options, path, pin_dir, state_dir, stop).await,
+        None => cluster::run(options, pin_dir, state_dir, stop).await,
+    }
+}
+
+/// The handlers are installed by this call, so a signal during start-up waits for its end.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(Box::pin(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("stopping; what is programmed keeps forwarding until `smartnat cleanup`");
+    }))
+}

@@ -1,0 +1,99 @@
+//! The flags of `smartnat run`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::{Args, ValueEnum};
+use ipnet::IpNet;
+
+use crate::api::values;
+use crate::compile::node::PortRange;
+use crate::dataplane;
+
+/// SSH, BGP, etcd, the API server, the node's Kubernetes daemons, then VXLAN, Geneve and WireGuard.
+const PROTECTED_PORTS: &str = "22/tcp,179/tcp,2379-2380/tcp,6443/tcp,10250-10259/tcp,\
+    4789/udp,6081/udp,8472/udp,51820-51821/udp,51871/udp";
+
+#[derive(Args, Debug)]
+#[group(skip)]
+pub struct Options {
+    /// Read objects from this file or folder, and reload it on change
+    #[arg(long, env = "SMARTNAT_CONFIG", value_name = "PATH")]
+    pub config: Option<PathBuf>,
+
+    /// Read objects from this cluster [default: $KUBECONFIG, ~/.kube/config, or the pod's account]
+    #[arg(long, env = "SMARTNAT_KUBECONFIG", value_name = "FILE")]
+    #[arg(conflicts_with = "config")]
+    pub kubeconfig: Option<PathBuf>,
+
+    /// What this process does in a cluster
+    #[arg(long, env = "SMARTNAT_ROLE", default_value = "all")]
+    pub role: Role,
+
+    /// This node's name in status and Leases; unique in the cluster [default: the host name]
+    #[arg(long, env = "SMARTNAT_NODE_NAME", value_name = "NAME")]
+    pub node_name: Option<String>,
+
+    /// The namespace of the Leases; the same for all [default: the pod's, or the kubeconfig's]
+    #[arg(long, env = "SMARTNAT_NAMESPACE", value_parser = values::name)]
+    pub namespace: Option<String>,
+
+    /// Where to serve /healthz, /readyz and /healthcheck
+    #[arg(long, env = "SMARTNAT_LISTEN", value_name = "IP:PORT")]
+    #[arg(default_value = "127.0.0.1:8080")]
+    pub listen: SocketAddr,
+
+    /// Refuse backends outside these prefixes [default: allow any]
+    #[arg(long, env = "SMARTNAT_BACKEND_CIDRS", value_name = "PREFIX,...")]
+    #[arg(value_delimiter = ',', value_parser = |text: &str| values::prefix(text.trim()))]
+    pub backend_cidrs: Vec<IpNet>,
+
+    /// Ports that cannot be mapped on an interface's primary address
+    #[arg(
+        long,
+        env = "SMARTNAT_PROTECTED_PORTS",
+        value_name = "PORT[-PORT][/PROTO],..."
+    )]
+    #[arg(value_delimiter = ',', default_value = PROTECTED_PORTS)]
+    pub protected_ports: Vec<PortRange>,
+
+    /// How often counters in status are refreshed
+    #[arg(long, env = "SMARTNAT_STATUS_INTERVAL", value_name = "DURATION")]
+    #[arg(default_value = "30s", value_parser = values::duration)]
+    pub status_interval: Duration,
+
+    /// The most writes of counters per second; conditions are not limited
+    #[arg(long, env = "SMARTNAT_STATUS_QPS", value_name = "N")]
+    #[arg(default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    pub status_qps: u32,
+
+    /// How long a silent leader stays leader; a silent node counts as live three times as long
+    #[arg(long, env = "SMARTNAT_LEASE_DURATION", value_name = "DURATION")]
+    #[arg(default_value = "15s", value_parser = values::duration)]
+    pub lease_duration: Duration,
+
+    #[command(flatten, next_help_heading = "Dataplane")]
+    pub dataplane: dataplane::Options,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Role {
+    /// Both of the others
+    All,
+    /// Forward packets, and write this node's entry in each status
+    Agent,
+    /// Write conditions and Events when elected; needs no privilege
+    Controller,
+}
+
+impl Options {
+    pub fn node_name(&self) -> anyhow::Result<String> {
+        if let Some(name) = &self.node_name {
+            return Ok(name.clone());
+        }
+        let host = nix::unistd::gethostname().context("no host name; give --node-name")?;
+        Ok(host.to_string_lossy().to_lowercase())
+    }
+}

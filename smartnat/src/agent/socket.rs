@@ -1,0 +1,167 @@
+//! The socket on which commands reach the running agent.
+//!
+//! It is a file in the state folder, so it works from any network namespace. A client sends one
+//! line, and reads one JSON document.
+
+use std::fs::{self, Permissions};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::{mpsc, oneshot};
+use tracing::{debug, warn};
+
+use crate::api::meta::Key;
+use crate::api::status::{Condition, NodeStatus};
+use crate::dataplane::Dataplane;
+use crate::state::{self, StateDir};
+use crate::status::view::{CounterMap, View};
+
+const STATUS: &str = "status\n";
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A request for the status, with the counters of that moment.
+pub struct Query {
+    pub counters: CounterMap,
+    pub reply: Reply,
+}
+
+pub struct Reply(oneshot::Sender<anyhow::Result<Vec<u8>>>);
+
+/// A Kubernetes `List`, and what is wrong outside any one Mapping.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct List<Items = Vec<Value>> {
+    api_version: String,
+    kind: String,
+    pub items: Items,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Failure {
+    error: String,
+}
+
+/// Serializes as a sequence without holding all of it at once.
+struct Lazily<F>(F);
+
+pub fn ask_status(state_dir: &Path) -> anyhow::Result<List> {
+    let path = state::socket_path(state_dir);
+    let shown = path.display();
+    let mut stream =
+        std::os::unix::net::UnixStream::connect(&path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => anyhow!(
+                "no agent is listening on {shown}; start `smartnat run`, or give its --state-dir"
+            ),
+            ErrorKind::PermissionDenied => anyhow!("not allowed to open {shown}; run this as root"),
+            _ => anyhow!("cannot open {shown}: {error}"),
+        })?;
+    let mut answer = Vec::new();
+    (stream.set_read_timeout(Some(TIMEOUT)))
+        .and_then(|()| stream.write_all(STATUS.as_bytes()))
+        .and_then(|()| stream.read_to_end(&mut answer))
+        .context("the agent did not answer")?;
+    if let Ok(Failure { error }) = serde_json::from_slice(&answer) {
+        bail!("{error}");
+    }
+    serde_json::from_slice(&answer).context("cannot understand the agent's answer")
+}
+
+pub(super) fn serve(
+    state_dir: &StateDir,
+    dataplane: Dataplane,
+) -> anyhow::Result<mpsc::Receiver<Query>> {
+    let path = state_dir.free_socket_path()?;
+    let context = || format!("cannot listen on {}", path.display());
+    let listener = UnixListener::bind(&path).with_context(context)?;
+    fs::set_permissions(&path, Permissions::from_mode(0o600)).with_context(context)?;
+    let (sender, receiver) = mpsc::channel(1);
+    tokio::spawn(async move {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let answer = answer(stream, dataplane.clone(), sender.clone());
+                    tokio::spawn(async move {
+                        if let Ok(Err(error)) = tokio::time::timeout(TIMEOUT, answer).await {
+                            debug!("a command went away: {error}");
+                        }
+                    });
+                }
+                Err(error) => {
+                    warn!("cannot accept a command: {error}");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+            }
+        }
+    });
+    Ok(receiver)
+}
+
+async fn answer(
+    mut stream: UnixStream,
+    dataplane: Dataplane,
+    queries: mpsc::Sender<Query>,
+) -> std::io::Result<()> {
+    let mut request = String::new();
+    let mut reader = BufReader::new((&mut stream).take(1024));
+    reader.read_line(&mut request).await?;
+    let status = async {
+        if request != STATUS {
+            bail!("the agent does not know this request; use the same version of smartnat");
+        }
+        let counters = dataplane.counters().await?;
+        let (sender, receiver) = oneshot::channel();
+        let reply = Reply(sender);
+        let stopping = "the agent is stopping";
+        (queries.send(Query { counters, reply }).await.ok()).context(stopping)?;
+        receiver.await.ok().context(stopping)?
+    };
+    let answer = status.await.or_else(|error| {
+        let error = format!("{error:#}");
+        serde_json::to_vec(&Failure { error })
+    });
+    stream.write_all(&answer?).await
+}
+
+impl Reply {
+    /// `earlier` gives the nodes' entries and the condition that an object had so far.
+    pub fn send<'a>(
+        self,
+        view: &View,
+        mut warnings: Vec<String>,
+        earlier: impl Fn(&Key) -> (&'a [NodeStatus], Option<&'a Condition>),
+    ) {
+        warnings.extend(view.local().and_then(|local| local.error.clone()));
+        let objects = || {
+            view.outcomes().keys().filter_map(|key| {
+                let (entries, ready) = earlier(key);
+                Some(view.to_json(key, &view.describe(key, entries, ready)?.status))
+            })
+        };
+        let list = List {
+            api_version: "v1".into(),
+            kind: "List".into(),
+            items: Lazily(objects),
+            warnings,
+        };
+        let _ = self.0.send(serde_json::to_vec(&list).map_err(Into::into));
+    }
+
+    pub fn refuse(self, why: &'static str) {
+        let _ = self.0.send(Err(anyhow!(why)));
+    }
+}
+
+impl<F: Fn() -> I, I: Iterator<Item = Value>> Serialize for Lazily<F> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0())
+    }
+}

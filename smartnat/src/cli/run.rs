@@ -1,0 +1,25 @@
+//! `smartnat run`.
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use super::Global;
+use crate::agent::{self, Options, Role};
+
+pub fn run(options: &Options, global: &Global) -> anyhow::Result<ExitCode> {
+    if options.config.is_some() && options.role == Role::Controller {
+        eprintln!("error: --role controller has nothing to do with --config; leave out one");
+        return Ok(ExitCode::from(2));
+    }
+    // The loop runs on this thread, and the workers only decode and send. More of them would
+    // cost memory on large hosts and gain nothing.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
+    let result = runtime.block_on(agent::run(options, &global.pin_dir, &global.state_dir));
+    runtime.shutdown_background();
+    result.map(|()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,145 @@
+//! `smartnat status`.
+
+use std::collections::BTreeSet;
+use std::process::ExitCode;
+
+use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
+use serde::Deserialize;
+
+use super::Global;
+use super::output::{Format, Output, print, print_json};
+use crate::agent::socket::{self, List};
+use crate::api::status::{Reason, Status};
+
+const WIDTH: u16 = 80;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Deserialize)]
+struct Object {
+    metadata: Metadata,
+    status: Status,
+}
+
+#[derive(Deserialize)]
+struct Metadata {
+    namespace: String,
+    name: String,
+}
+
+pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
+    let list = socket::ask_status(&global.state_dir)?;
+    match args.output.format {
+        Format::Text => print(&text(&list)?)?,
+        Format::Json => print_json(&list)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn text(list: &List) -> anyhow::Result<String> {
+    let objects = list.items.iter().map(Object::deserialize);
+    let objects = objects.collect::<Result<Vec<_>, _>>()?;
+    let mut sections = vec![match objects.is_empty() {
+        true => "No Mappings.".into(),
+        false => overview(&objects),
+    }];
+    sections.push(notes(interfaces(&objects)));
+    sections.push(notes(objects.iter().flat_map(Object::notes)));
+    let warnings = list.warnings.iter();
+    sections.push(notes(warnings.map(|it| ("warning".into(), it.clone()))));
+    sections.retain(|section| !section.is_empty());
+    Ok(sections.join("\n\n") + "\n")
+}
+
+fn overview(objects: &[Object]) -> String {
+    let mut table = plain_table();
+    table.set_header(["NAME", "ADDRESS", "PORTS", "READY", "PODS", "FLOWS", "PKTS"]);
+    for object in objects {
+        let (summary, counters) = (&object.status.overview.summary, &object.status.counters);
+        let ready = object.status.conditions.first();
+        table.add_row([
+            object.name(),
+            summary.addresses.clone(),
+            summary.ports.replace(',', ",\n"),
+            ready.map_or("-", |ready| &ready.status).to_owned(),
+            summary.backends.to_string(),
+            abbreviate(counters.flows_active),
+            abbreviate(counters.packets_in.saturating_add(counters.packets_out)),
+        ]);
+    }
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, if index < 6 { 2 } else { 0 }));
+        if index >= 2 {
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
+        if index >= 4 {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+fn interfaces(objects: &[Object]) -> BTreeSet<(String, String)> {
+    let nodes = objects.iter().flat_map(|object| &object.status.nodes);
+    let lines = nodes.flat_map(|node| {
+        node.interfaces.iter().map(|interface| {
+            let mode = match interface.reason.as_str() {
+                "" => interface.mode.clone(),
+                reason => format!("{} ({reason})", interface.mode),
+            };
+            (format!("{} {}", node.name, interface.name), mode)
+        })
+    });
+    lines.collect()
+}
+
+/// Subjects on the left, and wrapped text on the right.
+fn notes(notes: impl IntoIterator<Item = (String, String)>) -> String {
+    let mut table = plain_table();
+    table.add_rows(notes.into_iter().map(<[String; 2]>::from));
+    for (column, padding) in table.column_iter_mut().zip([2, 0]) {
+        column.set_padding((0, padding));
+    }
+    table.trim_fmt()
+}
+
+fn plain_table() -> Table {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(WIDTH);
+    table
+}
+
+/// At most five characters.
+fn abbreviate(mut count: u64) -> String {
+    let mut unit = "";
+    for larger in ["k", "M", "G", "T", "P", "E"] {
+        if count >= 10_000 {
+            (count, unit) = (count / 1000, larger);
+        }
+    }
+    format!("{count}{unit}")
+}
+
+impl Object {
+    fn name(&self) -> String {
+        format!("{}/{}", self.metadata.namespace, self.metadata.name)
+    }
+
+    fn notes(&self) -> impl Iterator<Item = (String, String)> {
+        let problems = self.status.conditions.iter();
+        let problems = problems
+            .filter(|ready| ready.reason != Reason::Programmed.to_string())
+            .map(|ready| format!("{}: {}", ready.reason, ready.message));
+        let dropped = self.status.counters.dropped.iter();
+        let dropped: Vec<_> = dropped.map(|(why, n)| format!("{n} {why}")).collect();
+        let dropped = (!dropped.is_empty()).then(|| format!("dropped {}", dropped.join(", ")));
+        problems.chain(dropped).map(|note| (self.name(), note))
+    }
+}

@@ -1,0 +1,184 @@
+//! Objects from an API server.
+
+pub mod stored;
+pub mod trimmed;
+pub mod watch;
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Context;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use tokio::time::Instant;
+
+use self::stored::Stored;
+use self::watch::{Change, Event};
+use crate::api::endpoint_slice::{Endpoint, EndpointSlice, Health};
+use crate::api::mapping::Mapping;
+use crate::api::meta::Key;
+use crate::api::service::Service;
+use crate::compile::node::Node;
+use crate::status::node_lease;
+use crate::status::view::View;
+
+/// An endpoint moves between slices in two writes, in either order. One that leaves a slice keeps
+/// its flows this long, and gets no new ones.
+const LINGER: Duration = Duration::from_millis(400);
+
+/// Brings changes from the watches into a [`View`].
+#[derive(Default)]
+pub struct Cluster {
+    pub stored: HashMap<Key, Box<Stored>>,
+    listed: Listed,
+    /// Made-up slices that hold the lingering endpoints, and when each ends.
+    lingering: VecDeque<(Instant, Key)>,
+    lingered: u64,
+}
+
+#[derive(Default)]
+struct Listed {
+    mappings: bool,
+    services: bool,
+    slices: bool,
+    leases: bool,
+}
+
+/// Does not contact the server, so that an agent can start while it is down.
+pub async fn client(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
+    let config = match kubeconfig {
+        Some(path) => {
+            let context = || format!("cannot use --kubeconfig {}", path.display());
+            let file = Kubeconfig::read_from(path).with_context(context)?;
+            let options = KubeConfigOptions::default();
+            let config = Config::from_custom_kubeconfig(file, &options).await;
+            config.with_context(context)?
+        }
+        None => Config::infer().await.map_err(|error| {
+            anyhow::anyhow!(
+                "found no cluster; give --kubeconfig FILE, or --config PATH to run from files \
+                 ({error})"
+            )
+        })?,
+    };
+    Client::try_from(config).context("cannot set up the Kubernetes client")
+}
+
+impl Cluster {
+    /// Until then, the absence of an object means nothing.
+    pub fn has_listed_objects(&self) -> bool {
+        self.listed.mappings && self.listed.services && self.listed.slices
+    }
+
+    pub fn has_listed_nodes(&self) -> bool {
+        self.listed.leases
+    }
+
+    pub fn apply(&mut self, change: Change, view: &mut View) {
+        match change {
+            Change::Mapping(Event::Set(key, object)) => {
+                self.set_mapping(view, key, object.map(|boxed| *boxed));
+            }
+            Change::Service(Event::Set(key, service)) => set_service(view, key, service),
+            Change::Slice(Event::Set(key, slice)) => self.set_slice(view, key, slice),
+            Change::Lease(Event::Set(key, node)) => set_node(view, &key.name, node.flatten()),
+            Change::Mapping(Event::Listed(keys)) => {
+                self.listed.mappings = true;
+                for key in missing(view.snapshot().mappings.keys(), &keys) {
+                    self.set_mapping(view, key, None);
+                }
+            }
+            Change::Service(Event::Listed(keys)) => {
+                self.listed.services = true;
+                for key in missing(view.snapshot().service_keys(), &keys) {
+                    set_service(view, key, None);
+                }
+            }
+            Change::Slice(Event::Listed(keys)) => {
+                self.listed.slices = true;
+                for key in missing(view.snapshot().slice_keys(), &keys) {
+                    view.edit(|snapshot| snapshot.set_slice(key, None));
+                }
+            }
+            Change::Lease(Event::Listed(keys)) => {
+                self.listed.leases = true;
+                let mut gone: HashSet<_> = (view.snapshot().nodes.keys())
+                    .map(|node| node_lease::name(node))
+                    .collect();
+                for key in keys {
+                    gone.remove(&*key.name);
+                }
+                for lease in gone {
+                    set_node(view, &lease, None);
+                }
+            }
+        }
+    }
+
+    /// When [`Self::end_lingering`] next has something to do.
+    pub fn next_expiry(&self) -> Option<Instant> {
+        self.lingering.front().map(|(end, _)| *end)
+    }
+
+    pub fn end_lingering(&mut self, view: &mut View) {
+        let now = Instant::now();
+        while let Some((_, key)) = self.lingering.pop_front_if(|(end, _)| *end <= now) {
+            view.edit(|snapshot| snapshot.set_slice(key, None));
+        }
+    }
+
+    fn set_mapping(&mut self, view: &mut View, key: Key, object: Option<(Mapping, Stored)>) {
+        let (mapping, stored) = object.unzip();
+        match stored {
+            Some(stored) => self.stored.insert(key.clone(), Box::new(stored)),
+            None => self.stored.remove(&key),
+        };
+        view.set_mapping(key, mapping);
+    }
+
+    fn set_slice(&mut self, view: &mut View, key: Key, slice: Option<EndpointSlice>) {
+        let old = view.snapshot().slice(&key);
+        if let Some(left) = old.and_then(|old| departed(old, slice.as_ref())) {
+            self.lingered += 1;
+            // No real name has a slash.
+            let key = key.sibling(format!("lingering/{}", self.lingered).into());
+            (self.lingering).push_back((Instant::now() + LINGER, key.clone()));
+            view.edit(|snapshot| snapshot.set_slice(key, Some(left)));
+        }
+        view.edit(|snapshot| snapshot.set_slice(key, slice));
+    }
+}
+
+fn set_service(view: &mut View, key: Key, service: Option<Service>) {
+    view.edit(|snapshot| snapshot.set_service(key, service));
+}
+
+fn set_node(view: &mut View, lease: &str, node: Option<Node>) {
+    // A node knows itself better than its Lease does.
+    if let Some(name) = node_lease::node(lease).filter(|name| !view.is_local(name)) {
+        view.set_node(name, node);
+    }
+}
+
+fn missing<'a>(known: impl Iterator<Item = &'a Key>, listed: &HashSet<Key>) -> Vec<Key> {
+    known.filter(|key| !listed.contains(key)).cloned().collect()
+}
+
+/// The endpoints of `old` that `new` lacks, as a slice in which none is ready.
+fn departed(old: &EndpointSlice, new: Option<&EndpointSlice>) -> Option<EndpointSlice> {
+    let staying = new.iter().flat_map(|new| &new.endpoints);
+    let staying: HashSet<_> = staying.map(|endpoint| endpoint.address).collect();
+    let endpoints: Box<[_]> = (old.endpoints.iter())
+        .filter(|endpoint| !staying.contains(&endpoint.address))
+        .map(|endpoint| Endpoint {
+            address: endpoint.address,
+            health: Health::NotReady,
+        })
+        .collect();
+    (!endpoints.is_empty()).then(|| EndpointSlice {
+        service: old.service.clone(),
+        ports: old.ports.clone(),
+        endpoints,
+    })
+}

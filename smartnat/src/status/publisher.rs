@@ -1,0 +1,218 @@
+//! Schedules status writes: conditions at once, counters within a rate and the stalest first.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use kube::Client;
+use tokio::time::{Instant, error::Elapsed, sleep_until, timeout};
+use tracing::warn;
+
+use super::update::Update;
+use super::view::View;
+use super::write::Writer;
+use super::{REQUEST_TIMEOUT, explain};
+use crate::api::meta::Key;
+use crate::source::kubernetes::stored::Stored;
+
+const MAX_IN_FLIGHT: usize = 8;
+/// Counters leave the other slots to conditions.
+const MAX_IN_FLIGHT_FOR_COUNTERS: usize = 4;
+const RETRY: Duration = Duration::from_secs(2);
+/// For all objects, after a failure that is not about one of them.
+const PAUSE: Duration = Duration::from_secs(1);
+
+type Store = HashMap<Key, Box<Stored>>;
+
+pub struct Publisher {
+    client: Client,
+    is_leader: bool,
+    /// The time that one write of counters uses up.
+    pace: Duration,
+    urgent: Queue,
+    paced: Queue,
+    next_paced: Instant,
+    paused_until: Instant,
+    retries: VecDeque<(Instant, Key)>,
+    in_flight: HashSet<Key>,
+    writes: FuturesUnordered<BoxFuture<'static, Done>>,
+}
+
+pub struct Done {
+    key: Key,
+    based_on: String,
+    result: Result<kube::Result<String>, Elapsed>,
+}
+
+/// First in, first out, and each key at most once.
+#[derive(Default)]
+struct Queue {
+    order: VecDeque<Key>,
+    members: HashSet<Key>,
+}
+
+impl Publisher {
+    pub fn new(client: Client, writes_per_second: u32) -> Self {
+        Self {
+            client,
+            is_leader: false,
+            pace: Duration::from_secs(1) / writes_per_second.max(1),
+            urgent: Queue::default(),
+            paced: Queue::default(),
+            next_paced: Instant::now(),
+            paused_until: Instant::now(),
+            retries: VecDeque::new(),
+            in_flight: HashSet::new(),
+            writes: FuturesUnordered::new(),
+        }
+    }
+
+    /// Starts the writes that are due. Each is decided only now, from the newest state.
+    pub fn pump(&mut self, view: &mut View, store: &Store, is_leader: bool) {
+        if is_leader && !self.is_leader {
+            view.touch_all();
+        }
+        self.is_leader = is_leader;
+        let now = Instant::now();
+        for key in view.take_changed() {
+            self.urgent.push(key);
+        }
+        while let Some((_, key)) = self.retries.pop_front_if(|(due, _)| *due <= now) {
+            self.urgent.push(key);
+        }
+        if now < self.paused_until {
+            return;
+        }
+        while self.in_flight.len() < MAX_IN_FLIGHT
+            && let Some(key) = self.urgent.pop()
+        {
+            match self.decide(view, store, &key) {
+                Some((stored, update)) if update.is_urgent => self.send(view, key, stored, update),
+                Some(_) => self.paced.push(key),
+                None => {}
+            }
+        }
+        while self.in_flight.len() < MAX_IN_FLIGHT_FOR_COUNTERS
+            && self.next_paced <= now
+            && let Some(key) = self.paced.pop()
+        {
+            if let Some((stored, update)) = self.decide(view, store, &key) {
+                self.next_paced = now + self.pace * update.writes.len() as u32;
+                self.send(view, key, stored, update);
+            }
+        }
+    }
+
+    /// Returns when a write has ended, or when `pump` has more to do. Safe to cancel.
+    pub async fn wait(&mut self) -> Option<Done> {
+        let has_room = |limit| self.in_flight.len() < limit;
+        let due = [
+            self.retries.front().map(|(due, _)| *due),
+            (!self.urgent.is_empty() && has_room(MAX_IN_FLIGHT)).then_some(self.paused_until),
+            (!self.paced.is_empty() && has_room(MAX_IN_FLIGHT_FOR_COUNTERS))
+                .then(|| self.next_paced.max(self.paused_until)),
+        ];
+        let due = due.into_iter().flatten().min();
+        tokio::select! {
+            Some(done) = self.writes.next() => Some(done),
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => None,
+            else => std::future::pending().await,
+        }
+    }
+
+    pub fn finish(&mut self, done: Done, store: &mut Store) {
+        let Done {
+            key,
+            based_on,
+            result,
+        } = done;
+        self.in_flight.remove(&key);
+        let (error, concerns_all) = match result {
+            Ok(Ok(version)) if version != based_on => return self.outdate(key, &based_on, store),
+            Ok(Ok(_)) => ("the write changed nothing; update the CRD".into(), false),
+            Ok(Err(kube::Error::Api(status))) => match status.code {
+                409 => return self.outdate(key, &based_on, store),
+                // The watch is about to report the deletion.
+                404 => return self.retries.push_back((Instant::now() + RETRY, key)),
+                code => (status.message, matches!(code, 401 | 403 | 429 | 502..)),
+            },
+            Ok(Err(error)) => (explain(&error), true),
+            Err(_) => ("the API server did not answer in time".into(), true),
+        };
+        let now = Instant::now();
+        if now >= self.paused_until {
+            warn!("cannot write the status of Mapping {key}, and will retry: {error}");
+        }
+        if concerns_all {
+            self.paused_until = now + PAUSE;
+        }
+        self.retries.push_back((now + RETRY, key));
+    }
+
+    /// The server has moved on. The next decision waits until the watch has too.
+    fn outdate(&mut self, key: Key, based_on: &str, store: &mut Store) {
+        match store.get_mut(&key) {
+            Some(stored) if *stored.resource_version == *based_on => stored.is_outdated = true,
+            _ => self.urgent.push(key),
+        }
+    }
+
+    fn decide<'a>(
+        &self,
+        view: &mut View,
+        store: &'a Store,
+        key: &Key,
+    ) -> Option<(&'a Stored, Update)> {
+        let stored = store.get(key)?;
+        if stored.is_outdated || self.in_flight.contains(key) {
+            return None;
+        }
+        let description = view.describe(key, &stored.nodes, stored.ready.as_ref())?;
+        if description.is_pending {
+            view.await_dataplane(key.clone());
+            return None;
+        }
+        let update = Update::new(view, stored, description.status, self.is_leader);
+        (!update.writes.is_empty()).then_some((stored, update))
+    }
+
+    fn send(&mut self, view: &View, key: Key, stored: &Stored, update: Update) {
+        self.in_flight.insert(key.clone());
+        let based_on = stored.resource_version.to_string();
+        let writer = Writer {
+            client: self.client.clone(),
+            node_name: view.node_name.clone(),
+            key,
+            uid: stored.uid.to_string(),
+        };
+        let write = async move {
+            let result = timeout(REQUEST_TIMEOUT, writer.send(based_on.clone(), update)).await;
+            Done {
+                key: writer.key,
+                based_on,
+                result,
+            }
+        };
+        self.writes.push(write.boxed());
+    }
+}
+
+impl Queue {
+    fn push(&mut self, key: Key) {
+        if self.members.insert(key.clone()) {
+            self.order.push_back(key);
+        }
+    }
+
+    fn pop(&mut self) -> Option<Key> {
+        let key = self.order.pop_front()?;
+        self.members.remove(&key);
+        Some(key)
+    }
+
+    fn is_empty(&self) -> bool {
+        self.order.is_empty()
+    }
+}
