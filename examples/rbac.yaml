@@ -1,0 +1,89 @@
+# The accounts smartnat-agent, for --role agent, and smartnat-controller, for --role controller
+# and --role all.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: smartnat
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: smartnat-agent, namespace: smartnat}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: smartnat}
+rules:
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [mappings]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [mappings/status]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: smartnat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat}
+subjects:
+- {kind: ServiceAccount, name: smartnat-agent, namespace: smartnat}
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: smartnat, namespace: smartnat}
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: smartnat, namespace: smartnat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat}
+subjects:
+- {kind: ServiceAccount, name: smartnat-agent, namespace: smartnat}
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: smartnat-controller}
+rules:
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+# Only to remove the Go SmartNat's finalizer. Leave it out in a cluster that never ran it.
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [mappings]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: smartnat-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat-controller}
+subjects:
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: smartnat-controller, namespace: smartnat}
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: smartnat-controller, namespace: smartnat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat-controller}
+subjects:
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
