@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::setup::bpf::Toolchain;
-use crate::shell::{Run, cargo, command, root, say, target_dir};
+use crate::shell::{Run, cargo, root, say, target_dir};
 
 pub const DATAPLANE: &str = "smartnat-ebpf";
 pub const BENCH: &str = "smartnat-bench-ebpf";
@@ -44,7 +44,7 @@ pub fn build(toolchain: &Toolchain, package: &str) -> Result<PathBuf> {
     cargo_for_bpf(toolchain, "build", package)?.run()?;
     let linked = target_dir()?.join(format!("bpf/{TARGET}/ebpf/{package}"));
     let object = linked.with_extension("o");
-    let mut strip = command(&toolchain.objcopy);
+    let mut strip = toolchain.objcopy();
     strip.arg("--strip-debug").arg(&linked).arg(&object).run()?;
     Ok(object)
 }

@@ -4,6 +4,7 @@ use std::env::consts::ARCH;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
@@ -17,24 +18,33 @@ const LLVM: &str = "22";
 
 pub struct Toolchain {
     pub linker: PathBuf,
-    pub objcopy: PathBuf,
     pub rust_src: PathBuf,
+    sysroot: PathBuf,
+    host_libraries: PathBuf,
 }
 
 impl Toolchain {
     pub fn ensure() -> Result<Self> {
         let print = |what| command("rustc").args(["--print", what]).read();
-        let libraries = PathBuf::from(print("target-libdir")?.trim());
-        let rust_src = Path::new(print("sysroot")?.trim()).join("lib/rustlib/src/rust");
+        let host_libraries = PathBuf::from(print("target-libdir")?.trim());
+        let sysroot = PathBuf::from(print("sysroot")?.trim());
+        let rust_src = sysroot.join("lib/rustlib/src/rust");
         if !rust_src.join("library/core").exists() {
             install_rust_src(&rust_src).context("install Rust's rust-src component")?;
         }
         Ok(Self {
             linker: linker().with_context(|| format!("put bpf-linker {LINKER} on PATH"))?,
-            // rustc's own copy, so that the bytes do not depend on the system's LLVM.
-            objcopy: libraries.with_file_name("bin/rust-objcopy"),
             rust_src,
+            sysroot,
+            host_libraries,
         })
+    }
+
+    /// rustc's own copy, so that the bytes do not depend on the system's LLVM.
+    pub fn objcopy(&self) -> Command {
+        let mut objcopy = command(self.host_libraries.with_file_name("bin/rust-objcopy"));
+        objcopy.env("LD_LIBRARY_PATH", self.sysroot.join("lib"));
+        objcopy
     }
 }
 
