@@ -48,7 +48,7 @@ fn text(list: &List) -> anyhow::Result<String> {
         false => overview(&objects),
     }];
     sections.push(notes(interfaces(&objects)));
-    sections.push(notes(objects.iter().flat_map(Object::notes)));
+    sections.extend(objects.iter().map(Object::notes));
     let warnings = list.warnings.iter();
     sections.push(notes(warnings.map(|it| ("warning".into(), it.clone()))));
     sections.retain(|section| !section.is_empty());
@@ -132,7 +132,8 @@ impl Object {
         format!("{}/{}", self.metadata.namespace, self.metadata.name)
     }
 
-    fn notes(&self) -> impl Iterator<Item = (String, String)> {
+    /// What is wrong with it, under its name. Empty when nothing is.
+    fn notes(&self) -> String {
         let problems = self.status.conditions.iter();
         let problems = problems
             .filter(|ready| ready.reason != Reason::Programmed.to_string())
@@ -140,6 +141,12 @@ impl Object {
         let dropped = self.status.counters.dropped.iter();
         let dropped: Vec<_> = dropped.map(|(why, n)| format!("{n} {why}")).collect();
         let dropped = (!dropped.is_empty()).then(|| format!("dropped {}", dropped.join(", ")));
-        problems.chain(dropped).map(|note| (self.name(), note))
+        let mut table = plain_table();
+        table.add_rows(problems.chain(dropped).map(|note| [note]));
+        let Some(column) = table.column_mut(0) else {
+            return String::new();
+        };
+        column.set_padding((2, 0));
+        format!("{}\n{}", self.name(), table.trim_fmt())
     }
 }

@@ -3,6 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
+use std::time::Instant;
+
+use tracing::debug;
 
 use crate::api::mapping::Mapping;
 use crate::api::meta::Key;
@@ -142,6 +145,7 @@ impl View {
         if !mem::take(&mut self.is_stale) {
             return;
         }
+        let started = Instant::now();
         let addresses = self.local.iter().flat_map(|it| it.addresses.keys());
         let mut new = compile(&self.snapshot, &addresses.copied().collect());
         if self.has_compiled && new.plan == self.compiled.plan {
@@ -149,6 +153,7 @@ impl View {
         } else {
             apply(new.plan.clone());
         }
+        debug!(mappings = new.outcomes.len(), took = ?started.elapsed(), "compiled");
         (self.changed).extend(differing(&self.compiled.outcomes, &new.outcomes).cloned());
         self.compiled = new;
         self.has_compiled = true;
