@@ -1,3 +1,5 @@
 //! Every integration test, in one binary so that it is linked once.
 
+mod cli;
+mod cluster;
 mod lab;

@@ -1,0 +1,71 @@
+//! The agent against a real API server.
+
+mod api;
+mod backends;
+mod conflicts;
+mod nodes;
+mod outage;
+mod traffic;
+
+use serde_json::Value;
+use smartnat_tests::{Agent, Cluster, Lab, eventually};
+
+const RBAC: &str = include_str!("../../../../examples/rbac.yaml");
+
+/// With the CRDs, and the accounts of the example.
+fn start() -> Cluster {
+    let cluster = Cluster::start();
+    cluster.install_crds();
+    cluster.apply(RBAC);
+    cluster
+}
+
+/// Gives an agent no more rights than the example grants its role.
+fn join(agent: Agent, cluster: &Cluster, name: &str, role: &str) -> Agent {
+    let account = match role {
+        "agent" => "smartnat-agent",
+        _ => "smartnat-controller",
+    };
+    agent
+        .cluster(cluster)
+        .flag("--kubeconfig", cluster.kubeconfig_of("smartnat", account))
+        .flag("--node-name", name)
+        .flag("--role", role)
+        .flag("--status-interval", "1s")
+        .flag("--lease-duration", "4s")
+}
+
+fn start_agent(lab: &Lab, cluster: &Cluster) -> Agent {
+    join(lab.agent(), cluster, "nat-1", "all").start()
+}
+
+/// `name` may be followed by `-n NAMESPACE`.
+#[track_caller]
+fn wait_for_status(cluster: &Cluster, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    eventually(&format!("Mapping {name} has the expected status"), || {
+        let status = cluster.get(&format!("mapping {name}"))["status"].take();
+        if holds(&status) {
+            Ok(status)
+        } else {
+            Err(status.to_string())
+        }
+    })
+}
+
+/// Waits for this reason at the current generation, and returns the status.
+#[track_caller]
+fn wait_for_reason(cluster: &Cluster, name: &str, reason: &str) -> Value {
+    let generation = cluster.get(&format!("mapping {name}"))["metadata"]["generation"].take();
+    wait_for_status(cluster, name, |status| {
+        let ready = &status["conditions"][0];
+        ready["reason"] == reason && ready["observedGeneration"] == generation
+    })
+}
+
+#[track_caller]
+fn wait_for_log(agent: &Agent, text: &str) {
+    eventually(&format!("the agent logs {text}"), || {
+        let log = agent.log();
+        log.contains(text).then_some(()).ok_or(log)
+    });
+}
