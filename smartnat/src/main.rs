@@ -5,6 +5,7 @@ mod api;
 mod cli;
 mod compile;
 mod dataplane;
+mod demo;
 mod source;
 mod state;
 mod status;

@@ -1,6 +1,8 @@
 //! The command line. One file per command.
 
+mod cleanup;
 mod crds;
+mod demo;
 mod output;
 mod run;
 mod status;
@@ -45,6 +47,10 @@ enum Command {
     Status(status::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
+    /// Run smartnat on this kernel, between throwaway network namespaces
+    Demo(demo::Args),
+    /// Detach from every interface and remove all state, which ends every connection
+    Cleanup(cleanup::Args),
 }
 
 impl Cli {
@@ -54,6 +60,8 @@ impl Cli {
             Command::Validate(args) => validate::run(&args),
             Command::Status(args) => status::run(&args, &self.global),
             Command::Crds(args) => crds::run(&args),
+            Command::Demo(args) => demo::run(&args),
+            Command::Cleanup(args) => cleanup::run(&args, &self.global),
         }
     }
 }

@@ -27,7 +27,7 @@ use anyhow::{Context, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::cleanup::cleanup;
-pub use self::options::Options;
+pub use self::options::{Mode, Options};
 use self::report::{Counters, NodeState};
 use self::worker::Worker;
 use crate::compile::plan::{ObjectRef, Plan};

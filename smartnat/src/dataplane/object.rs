@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
 use aya::maps::{Map, MapData, MapError, MapInfo};
@@ -10,8 +11,6 @@ use aya::programs::{Program, ProgramError, SchedClassifier, Xdp};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use smartnat_common::flow::OVERHANG;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 use tokio::task::JoinSet;
 use tracing::Level;
 
@@ -50,6 +49,7 @@ const TEND: &str = "sn_tend";
 /// `SMARTNAT_LOG=smartnat_ebpf=debug` turns on the programs' own log.
 const LOG_TARGET: &str = "smartnat_ebpf";
 const LOG_DEBUG: u8 = 4;
+const LOG_INTERVAL: Duration = Duration::from_millis(50);
 
 const PRIVILEGE: &str =
     "smartnat needs root, or the capabilities BPF, NET_ADMIN and PERFMON, and Linux 6.1 or later";
@@ -114,11 +114,7 @@ impl Object {
     pub fn load(mut self, pins: &Pins) -> Result<Programs> {
         let mut log = JoinSet::new();
         if logs() {
-            let logger = EbpfLogger::init(&mut self.0)?;
-            log.spawn(relay_log(AsyncFd::with_interest(
-                logger,
-                Interest::READABLE,
-            )?));
+            log.spawn(relay_log(EbpfLogger::init(&mut self.0)?));
         }
         for name in [XDP, TC, TC_BARE, TEND] {
             let program = self.0.program_mut(name).context(name)?;
@@ -176,10 +172,10 @@ fn logs() -> bool {
     tracing::enabled!(target: LOG_TARGET, Level::DEBUG)
 }
 
-async fn relay_log<T: log::Log>(mut logger: AsyncFd<EbpfLogger<T>>) {
-    while let Ok(mut ready) = logger.readable_mut().await {
-        ready.get_inner_mut().flush();
-        ready.clear_ready();
+async fn relay_log<T: log::Log>(mut logger: EbpfLogger<T>) {
+    loop {
+        logger.flush();
+        tokio::time::sleep(LOG_INTERVAL).await;
     }
 }
 

@@ -1,0 +1,48 @@
+//! `smartnat demo`
+
+use std::process::ExitCode;
+
+use serde_json::json;
+
+use super::output::{Format, Output, print, print_json};
+use crate::dataplane::Mode;
+use crate::demo::{self, Event};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which hook forwards
+    #[arg(long, env = "SMARTNAT_MODE", default_value = "xdp", ignore_case = true)]
+    mode: Mode,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let as_text = matches!(args.output.format, Format::Text);
+    let (mut checks, mut passed) = (Vec::new(), true);
+    let status = demo::run(args.mode, &mut |event| {
+        let text = match event {
+            Event::Text(text) => format!("{text}\n"),
+            Event::Check { what, saw, ok } => {
+                passed &= ok;
+                checks.push(json!({"check": what, "saw": saw, "passed": ok}));
+                format!(
+                    "  {:<6} {what:<28} {saw}\n",
+                    if ok { "ok" } else { "FAILED" }
+                )
+            }
+        };
+        if as_text { print(&text) } else { Ok(()) }
+    })?;
+    match (as_text, passed) {
+        (false, _) => print_json(&json!({"passed": passed, "checks": checks, "status": status}))?,
+        (true, true) => print("\nThe demo passed, and its namespaces are gone.\n")?,
+        (true, false) => print("\nThe demo failed. SMARTNAT_LOG=debug shows the agent's log.\n")?,
+    }
+    Ok(if passed {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
