@@ -121,7 +121,7 @@ fn apply(tables: &mut Tables, write: &Write) {
     match write.clone() {
         Write::Frontend(key, value) => put(&mut tables.frontends, key, value),
         Write::Source(set, prefix, true) => {
-            drop(tables.sources.entry(set).or_default().insert(prefix))
+            tables.sources.entry(set).or_default().insert(prefix);
         }
         Write::Source(set, prefix, false) => {
             assert!(tables.sources.get_mut(&set).unwrap().remove(&prefix))
