@@ -72,7 +72,7 @@ pub async fn run(
                 election = Some(Election::join(leases.clone(), &name, duration));
             }
             let is_leader = election.as_ref().is_some_and(|it| *it.is_leader.borrow());
-            publisher.pump(&mut view, &cluster.stored, is_leader);
+            publisher.pump(&mut view, &mut cluster.stored, is_leader);
         }
         health.update(&view);
         if let Some(reply) = reply.take() {
@@ -102,9 +102,7 @@ pub async fn run(
             () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {
                 cluster.end_lingering(&mut view);
             }
-            done = publisher.wait() => if let Some(done) = done {
-                publisher.finish(done, &mut cluster.stored);
-            },
+            () = publisher.wait() => {}
             Some(()) = elected => {}
         }
     };

@@ -1,12 +1,11 @@
 //! Schedules status writes: conditions at once, counters within a rate and the stalest first.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::panic::resume_unwind;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
 use kube::Client;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, error::Elapsed, sleep_until, timeout};
 use tracing::warn;
 
@@ -37,10 +36,12 @@ pub struct Publisher {
     paused_until: Instant,
     retries: VecDeque<(Instant, Key)>,
     in_flight: HashSet<Key>,
-    writes: FuturesUnordered<BoxFuture<'static, Done>>,
+    /// Tasks of their own, so that they go on while the loop compiles.
+    writes: JoinSet<Done>,
+    done: Option<Result<Done, JoinError>>,
 }
 
-pub struct Done {
+struct Done {
     key: Key,
     based_on: String,
     result: Result<kube::Result<String>, Elapsed>,
@@ -65,12 +66,18 @@ impl Publisher {
             paused_until: Instant::now(),
             retries: VecDeque::new(),
             in_flight: HashSet::new(),
-            writes: FuturesUnordered::new(),
+            writes: JoinSet::new(),
+            done: None,
         }
     }
 
     /// Starts the writes that are due. Each is decided only now, from the newest state.
-    pub fn pump(&mut self, view: &mut View, store: &Store, is_leader: bool) {
+    pub fn pump(&mut self, view: &mut View, store: &mut Store, is_leader: bool) {
+        while let Some(done) = self.done.take().or_else(|| self.writes.try_join_next()) {
+            // No write is ever aborted, so an error is a panic.
+            let done = done.unwrap_or_else(|error| resume_unwind(error.into_panic()));
+            self.finish(done, store);
+        }
         if is_leader && !self.is_leader {
             view.touch_all();
         }
@@ -105,8 +112,8 @@ impl Publisher {
         }
     }
 
-    /// Returns when a write has ended, or when `pump` has more to do. Safe to cancel.
-    pub async fn wait(&mut self) -> Option<Done> {
+    /// Returns when `pump` has more to do. Safe to cancel.
+    pub async fn wait(&mut self) {
         let has_room = |limit| self.in_flight.len() < limit;
         let due = [
             self.retries.front().map(|(due, _)| *due),
@@ -116,13 +123,13 @@ impl Publisher {
         ];
         let due = due.into_iter().flatten().min();
         tokio::select! {
-            Some(done) = self.writes.next() => Some(done),
-            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => None,
+            Some(done) = self.writes.join_next() => self.done = Some(done),
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             else => std::future::pending().await,
         }
     }
 
-    pub fn finish(&mut self, done: Done, store: &mut Store) {
+    fn finish(&mut self, done: Done, store: &mut Store) {
         let Done {
             key,
             based_on,
@@ -195,7 +202,7 @@ impl Publisher {
                 result,
             }
         };
-        self.writes.push(write.boxed());
+        self.writes.spawn(write);
     }
 }
 
