@@ -6,7 +6,8 @@
 //! A step that fails to build the lab panics with the cause. Only traffic returns a `Result`,
 //! because a test may expect it to fail.
 //!
-//! ```ignore
+//! ```no_run
+//! # use smartnat_tests::*;
 //! let lab = Lab::new(Mode::Xdp);
 //! let _servers = lab.serve(80);
 //! let config = Config::new(&App::new("web").port(Protocol::Tcp, 8000, 80).yaml());

@@ -135,9 +135,7 @@ impl Run for Command {
     }
 
     fn read(&mut self) -> Result<String> {
-        let words = [self.get_program()]
-            .into_iter()
-            .chain(self.get_args().take(6));
+        let words = [self.get_program()].into_iter().chain(self.get_args());
         let line = words
             .map(OsStr::to_string_lossy)
             .collect::<Vec<_>>()
