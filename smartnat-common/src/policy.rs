@@ -98,5 +98,6 @@ pub struct Object {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Name {
-    pub name: [u8; 384],
+    /// Signed, which the build marks as text for bpftool.
+    pub name: [i8; 384],
 }

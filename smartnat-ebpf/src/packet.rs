@@ -115,7 +115,7 @@ impl<A: Address> Packet<A> {
 
         // A packet from another neighbour misses the stamp, and its sender cannot tell by how much.
         let keyed = |i: usize| u64::from(macs[i].wrapping_add(settings.secret[i]));
-        let link = keyed(0) * keyed(1) ^ keyed(2) * u64::from(settings.secret[3]);
+        let link = (keyed(0) * keyed(1)) ^ (keyed(2) * u64::from(settings.secret[3]));
         self.stamp = (settings.epoch)
             .wrapping_add(self.now >> RECHECK_SHIFT)
             .wrapping_add((link >> 24) as u32);

@@ -3,17 +3,27 @@
 use smartnat_common::address::Address;
 use smartnat_common::clock;
 use smartnat_common::counters::Reason;
-use smartnat_common::flow::{Hop, flag};
+use smartnat_common::flow::flag;
 use smartnat_common::node::Device;
 
 use crate::kernel::fib::{self, Context, Route};
 use crate::kernel::maps;
 use crate::kernel::slot::Slot;
 use crate::packet::Packet;
+use crate::parse;
 use crate::verdict::Verdict;
 
 /// How often a neighbour that is in use gets a packet through the kernel.
 const CONFIRM_EVERY: u32 = clock::ticks(core::time::Duration::from_secs(15));
+
+/// Whether a frame's destination is this interface's MAC, or its bridge's.
+#[inline(always)]
+pub fn is_addressed_to(ifindex: u32, macs: [u32; 3]) -> bool {
+    maps::device_of(ifindex).is_some_and(|device| {
+        let [first, second, _] = parse::macs(device.mac, [0; 6]);
+        first == macs[0] && second as u16 == macs[1] as u16
+    })
+}
 
 #[inline(never)]
 pub fn resolve<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) -> Verdict {
@@ -25,21 +35,35 @@ pub fn resolve<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: boo
 
 #[inline(always)]
 fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) -> Option<()> {
-    if use_device(packet, packet.toward)?.flags & Device::LOOPBACK != 0 {
+    let device = use_device(packet, packet.toward)?;
+    if device.flags & Device::LOOPBACK != 0 {
         packet.hop.mac = [0; 6];
         remember(packet, false);
         return Some(());
     }
-    let mut route = fib::lookup(context, packet, packet.toward, true);
-    if matches!(route, Route::Absent) && packet.from_pod {
+    let mut route = fib::lookup(context, packet, device.ifindex, true);
+    // IPv6 takes the interface as a wish, and may answer with a route through another.
+    let astray = match route {
+        Route::Resolved { ifindex, .. } | Route::Unresolved { ifindex } => {
+            ifindex != device.ifindex
+        }
+        Route::Absent => true,
+        Route::Forbidden => false,
+    };
+    if astray && packet.from_pod {
         // Trusting the neighbour that sent the request would let a pod pose as an allowed source,
         // so that is done only on the interface that holds the public address.
-        if maps::holder(&packet.to.src) == Some(packet.toward) {
+        if maps::holder(&packet.to.src) == Some(device.ifindex) {
             packet.hop.mac = packet.pair.reply.flow.hop.mac;
             remember(packet, false);
             return Some(());
         }
-        route = fib::lookup(context, packet, packet.ingress, false);
+        route = fib::lookup(
+            context,
+            packet,
+            maps::device_of(packet.ingress)?.ifindex,
+            false,
+        );
     }
     match route {
         Route::Absent | Route::Forbidden => return None,
@@ -105,8 +129,7 @@ fn remember<A: Address>(packet: &Packet<A>, routed: bool) {
             return;
         }
     }
-    let hop: Hop = packet.hop;
-    slot.set_hop(hop);
+    slot.set_hop(packet.hop);
     slot.set_mtu(packet.mtu);
     slot.set_ingress(packet.ingress);
     slot.set_stamp(packet.stamp);

@@ -43,7 +43,8 @@ fn forward<A: Address>(frame: &Frame) -> Option<u32> {
 
     let mut verdict = established::follow(packet, settings);
     if verdict != Verdict::FORWARD {
-        if !is_addressed_here(packet) {
+        // A frame for another MAC may be for a macvlan device, or for nobody. TC can tell.
+        if !route::is_addressed_to(packet.ingress, packet.macs) {
             return None;
         }
         verdict = flows::decide(packet, verdict.into());
@@ -69,16 +70,6 @@ fn forward<A: Address>(frame: &Frame) -> Option<u32> {
         return Some(XDP_TX);
     }
     Some(helpers::redirect(device.ifindex) as u32)
-}
-
-/// A frame for another MAC may be for a macvlan device, or for nobody. TC can tell.
-#[inline(always)]
-fn is_addressed_here<A: Address>(packet: &Packet<A>) -> bool {
-    let device = maps::device_index(packet.ingress).and_then(maps::device);
-    device.is_some_and(|device| {
-        let [first, second, _] = parse::macs(device.mac, [0; 6]);
-        first == packet.macs[0] && second as u16 == packet.macs[1] as u16
-    })
 }
 
 /// Changes nothing unless it can change everything: the last field is read and written first.

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::btf;
 use crate::setup::bpf::Toolchain;
 use crate::shell::{Run, cargo, root, say, target_dir};
 
@@ -46,6 +47,9 @@ pub fn build(toolchain: &Toolchain, package: &str) -> Result<PathBuf> {
     let object = linked.with_extension("o");
     let mut strip = toolchain.objcopy();
     strip.arg("--strip-debug").arg(&linked).arg(&object).run()?;
+    let mut bytes = fs::read(&object)?;
+    btf::mark_characters(&mut bytes)?;
+    fs::write(&object, bytes)?;
     Ok(object)
 }
 

@@ -1,5 +1,6 @@
 //! `cargo xtask`: builds, checks and measures smartnat.
 
+mod btf;
 mod crds;
 mod ebpf;
 mod host;

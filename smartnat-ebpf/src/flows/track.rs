@@ -94,12 +94,12 @@ fn end<A: Address>(packet: &mut Packet<A>, verdict: Verdict) -> Verdict {
 /// The node's own stack reports a pod that it cannot reach, and does so over loopback.
 #[inline(always)]
 fn comes_from_backend<A: Address>(packet: &Packet<A>) -> bool {
-    let device = |ifindex: u32| maps::device_index(ifindex).and_then(maps::device);
-    let Some(actual) = device(packet.ingress) else {
+    let Some(actual) = maps::device_of(packet.ingress) else {
         return false;
     };
     (packet.related && actual.flags & Device::LOOPBACK != 0)
-        || device(packet.pair.backend_ifindex).is_some_and(|route| route.group == actual.group)
+        || maps::device_of(packet.pair.backend_ifindex)
+            .is_some_and(|route| route.group == actual.group)
 }
 
 /// Makes replies take the way that requests now come.

@@ -189,6 +189,12 @@ pub fn device_index(ifindex: u32) -> Option<u16> {
     copy(IFINDEXES.get_ptr(ifindex)).map(|index| index as u16)
 }
 
+/// A bridge's port gives the bridge.
+#[inline(always)]
+pub fn device_of(ifindex: u32) -> Option<&'static Device> {
+    device(device_index(ifindex)?)
+}
+
 /// The interface that holds this address, if it is the node's.
 #[inline(always)]
 pub fn holder<A: Address>(address: &A) -> Option<u32> {

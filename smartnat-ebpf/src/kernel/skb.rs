@@ -127,7 +127,8 @@ impl Skb {
     /// the data. For `udp`, an absent checksum stays absent.
     #[inline(always)]
     pub fn mend_checksum(self, at: u32, change: u64, pseudo: bool, udp: bool) -> Option<()> {
-        let flags = u32::from(pseudo) * BPF_F_PSEUDO_HDR | u32::from(udp) * BPF_F_MARK_MANGLED_0;
+        let flags =
+            (u32::from(pseudo) * BPF_F_PSEUDO_HDR) | (u32::from(udp) * BPF_F_MARK_MANGLED_0);
         let change = checksum::fold(change).into();
         call!(self, bpf_l4_csum_replace(at, 0, change, flags.into()))
     }

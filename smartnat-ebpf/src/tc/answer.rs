@@ -65,11 +65,7 @@ fn respond<A: Address>(skb: Skb, packet: &mut Packet<A>, verdict: Verdict) -> Op
 
     packet.hop = packet.last_hop();
     packet.via_kernel = false;
-    forward::emit(
-        skb,
-        packet,
-        maps::device(maps::device_index(packet.ingress)?)?,
-    )
+    forward::emit(skb, packet, maps::device_of(packet.ingress)?)
 }
 
 /// As a host without the connection would answer (RFC 9293, 3.10.7.1).

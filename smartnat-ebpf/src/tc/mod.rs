@@ -38,7 +38,12 @@ const MAX_PRIORITY_TAGS: u32 = 4;
 /// `network` is where the IP header starts on this kind of device.
 #[inline(always)]
 pub fn run(skb: Skb, network: u32) -> i32 {
-    if skb.pkt_type() == PACKET_OTHERHOST {
+    // On a bridge's port, a frame for the bridge is marked as another host's.
+    let is_for_us = || {
+        skb.words(0)
+            .is_some_and(|macs| route::is_addressed_to(skb.ifindex(), macs))
+    };
+    if skb.pkt_type() == PACKET_OTHERHOST && !is_for_us() {
         return NEXT.cast_signed();
     }
     if skb.vlan_present() != 0

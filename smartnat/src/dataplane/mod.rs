@@ -8,6 +8,7 @@ mod devices;
 mod hooks;
 mod host;
 mod install;
+mod interfaces;
 mod object;
 mod options;
 mod pins;

@@ -8,6 +8,7 @@ pub fn xdp_objection(mode: Mode, link: &Link) -> Option<String> {
     let reason = match (mode, &link.kind) {
         (Mode::Tc, _) => "--mode is tc",
         (_, Kind::Loopback) => "loopback has no native XDP",
+        (_, Kind::Bridge { .. }) => "XDP is not used on bridge devices",
         (_, Kind::Other(kind)) => return Some(format!("XDP is not used on {kind} devices")),
         _ if link.mac.is_none() => "XDP needs an Ethernet device",
         _ if link.has_vlans => "XDP cannot see the VLAN tags that a NIC strips",
@@ -29,7 +30,7 @@ mod tests {
             mac: Some([2; 6]),
             mtu: 1500,
             is_running: true,
-            is_port: false,
+            controller: None,
             has_vlans,
         };
         let runs = |link: Link| {

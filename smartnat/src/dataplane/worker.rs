@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{error, warn};
 
 use super::CountersRequest;
-use super::devices::{self, Devices};
 use super::host::{Changes, Host};
 use super::install::install;
+use super::interfaces::{self, Interfaces};
 use super::object::Programs;
 use super::options::Options;
 use super::pins::Pins;
@@ -34,7 +34,7 @@ pub struct Worker {
     host: Host,
     programs: Programs,
     settings: SettingsMap,
-    devices: Devices,
+    interfaces: Interfaces,
     policy: Policy,
     sweeper: Sweeper,
     plan: Option<Arc<Plan>>,
@@ -51,11 +51,11 @@ impl Worker {
         let host = Host::watch().await?;
         let snat = Snat::new(&options, &host.ephemeral_ports)?;
         let pins = Pins::open(pin_dir)?;
-        let swap = |programs: &mut Programs| devices::swap_programs(&pins, &host, programs);
+        let swap = |programs: &mut Programs| interfaces::swap_programs(&pins, &host, programs);
         let (programs, mut settings) = install(&pins, &options, swap)?;
         snat.write(&pins, &mut settings)?;
         let mut worker = Self {
-            devices: Devices::open(&pins)?,
+            interfaces: Interfaces::open(&pins)?,
             policy: Policy::open(&pins, &options)?,
             sweeper: Sweeper::new(&pins)?,
             options,
@@ -71,7 +71,7 @@ impl Worker {
             _pins: pins,
         };
         worker.catch_up().await?;
-        worker.devices.require_xdp(worker.options.mode)?;
+        worker.interfaces.require_xdp(worker.options.mode)?;
         worker.warn_of_unused_pattern();
         Ok(worker)
     }
@@ -136,7 +136,7 @@ impl Worker {
         NodeState {
             addresses,
             ephemeral_ports: self.host.ephemeral_ports.clone(),
-            interfaces: self.devices.interfaces.clone(),
+            interfaces: self.interfaces.described.clone(),
             programmed: self.programmed.clone(),
             error: self.failure.as_ref().map(|(message, _)| message.clone()),
         }
@@ -169,7 +169,7 @@ impl Worker {
             self.pending.hops = true;
         }
         let (lost, deleted) = (self.pending.lost, std::mem::take(&mut self.pending.deleted));
-        self.devices
+        self.interfaces
             .forget(|ifindex| lost || deleted.contains(&ifindex));
         self.pending.lost = false;
 
@@ -182,13 +182,15 @@ impl Worker {
         let holders = foreign
             .chain(local)
             .map(|(address, ifindex)| (Ip6::from(address), ifindex));
-        self.devices.write_addresses(&holders.collect())?;
+        self.interfaces
+            .devices
+            .write_addresses(&holders.collect())?;
         self.attach(self.programmed.is_some())
     }
 
     fn attach(&mut self, complete: bool) -> Result<()> {
         self.pending.links = true;
-        self.devices
+        self.interfaces
             .sync(&self.host, &self.options, &mut self.programs, complete)?;
         self.pending.links = false;
         Ok(())
@@ -210,11 +212,12 @@ impl Worker {
             .keys()
             .filter(|&&ifindex| groups.contains(&routes.group(ifindex)));
         // Replies must find a program before a request is sent.
-        let attached =
-            match self.devices.add_toward_pods(toward_pods.copied()) || self.programmed.is_none() {
-                true => self.attach(true),
-                false => Ok(()),
-            };
+        let attached = match self.interfaces.add_toward_pods(toward_pods.copied())
+            || self.programmed.is_none()
+        {
+            true => self.attach(true),
+            false => Ok(()),
+        };
         let faults = self.policy.apply(&plan, self.host.routes.known())?;
         let objects = plan.objects.len().max(1) as u32;
         self.settings

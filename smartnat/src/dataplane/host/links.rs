@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use futures::TryStreamExt;
 use rtnetlink::packet_route::link::{
-    InfoKind, InfoPortKind, LinkAttribute, LinkFlags, LinkInfo, LinkLayerType, LinkMessage,
+    InfoBridge, InfoData, InfoKind, InfoPortKind, LinkAttribute, LinkFlags, LinkInfo,
+    LinkLayerType, LinkMessage,
 };
 use rtnetlink::{Error, Handle};
 
@@ -17,8 +18,8 @@ pub struct Link {
     pub mtu: u32,
     /// IPv4 routes go with a link that goes down, and no event says so.
     pub is_running: bool,
-    /// It belongs to a bridge or a bond, which is where its packets are judged.
-    pub is_port: bool,
+    /// The bridge or bond that it is a port of, and that its packets go to.
+    pub controller: Option<u32>,
     pub has_vlans: bool,
 }
 
@@ -27,6 +28,7 @@ pub enum Kind {
     Nic,
     Veth,
     Loopback,
+    Bridge { filters_vlans: bool },
     Other(String),
 }
 
@@ -57,14 +59,14 @@ fn read(message: &LinkMessage) -> Link {
             .header
             .flags
             .contains(LinkFlags::Up | LinkFlags::LowerUp),
-        is_port: false,
+        controller: None,
         has_vlans: false,
     };
     for attribute in &message.attributes {
         match attribute {
             LinkAttribute::IfName(name) => link.name.clone_from(name),
             LinkAttribute::Mtu(mtu) => link.mtu = *mtu,
-            LinkAttribute::Controller(_) => link.is_port = true,
+            LinkAttribute::Controller(index) => link.controller = Some(*index),
             LinkAttribute::Address(mac)
                 if matches!(layer, LinkLayerType::Ether | LinkLayerType::Loopback) =>
             {
@@ -77,8 +79,13 @@ fn read(message: &LinkMessage) -> Link {
         match info {
             LinkInfo::Kind(InfoKind::Veth) => link.kind = Kind::Veth,
             LinkInfo::Kind(kind) => link.kind = Kind::Other(kind.to_string()),
+            // It follows the kind.
+            LinkInfo::Data(InfoData::Bridge(settings)) => {
+                let filters_vlans = settings.contains(&InfoBridge::VlanFiltering(true));
+                link.kind = Kind::Bridge { filters_vlans };
+            }
             // A VRF only selects a routing table.
-            LinkInfo::PortKind(InfoPortKind::Vrf) => link.is_port = false,
+            LinkInfo::PortKind(InfoPortKind::Vrf) => link.controller = None,
             _ => {}
         }
     }

@@ -132,6 +132,16 @@ impl Host {
         }
     }
 
+    /// The bridge that this is a port of, if every frame on the port for its MAC would reach it.
+    pub fn bridge_of(&self, ifindex: u32) -> Option<u32> {
+        let bridge = self.links.get(&ifindex)?.controller?;
+        (self.links.get(&bridge)?.kind
+            == Kind::Bridge {
+                filters_vlans: false,
+            })
+        .then_some(bridge)
+    }
+
     /// The sysctl that keeps the programs from looking up routes through this interface, if any.
     pub fn forwarding_off(&self, ifindex: u32) -> Option<&'static str> {
         let name = &self.links.get(&ifindex)?.name;

@@ -112,12 +112,12 @@ fn encode(object: &ObjectRef) -> Result<Name> {
         .name
         .get_mut(..text.len())
         .with_context(|| format!("the name {text} is too long"))?;
-    room.copy_from_slice(text.as_bytes());
+    room.copy_from_slice(bytemuck::cast_slice(text.as_bytes()));
     Ok(name)
 }
 
 fn decode(name: &Name) -> ObjectRef {
-    let text = String::from_utf8_lossy(&name.name);
+    let text = String::from_utf8_lossy(bytemuck::bytes_of(name));
     let mut parts = text
         .trim_end_matches('\0')
         .splitn(3, '/')
