@@ -8,7 +8,7 @@ use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray};
 use smartnat_common::address::{Address, Ip4};
 use smartnat_common::counters::Counters;
 use smartnat_common::flow::{Flow, PLACES, WideFlow, flag, occupancy};
-use smartnat_common::policy::Name;
+use smartnat_common::policy::{Name, Object};
 
 use crate::Agent;
 
@@ -23,8 +23,9 @@ impl Maps {
     #[track_caller]
     pub fn counters(&self, mapping: &str) -> Counters {
         let names: HashMap<_, u32, Name> = self.open("sn_names");
-        let is_it =
-            |name: &Name| String::from_utf8_lossy(&name.name).contains(&format!("/{mapping}\0"));
+        let is_it = |name: &Name| {
+            String::from_utf8_lossy(bytemuck::bytes_of(name)).contains(&format!("/{mapping}\0"))
+        };
         let found = names.iter().flatten().find(|(_, name)| is_it(name));
         let (id, _) = found.unwrap_or_else(|| panic!("the maps have no object named {mapping}"));
         let counters: PerCpuArray<_, Counters> = self.open("sn_counters");
@@ -37,6 +38,18 @@ impl Maps {
                 .for_each(|(sum, part)| *sum += part);
         }
         total
+    }
+
+    /// Rises with each sync that changes a frontend of the first few objects.
+    pub fn epoch(&self) -> u32 {
+        let objects: Array<_, Object> = self.open("sn_objects");
+        objects
+            .iter()
+            .take(16)
+            .flatten()
+            .map(|object| object.epoch)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The flows of both families, as the programs count them.
@@ -99,12 +112,12 @@ fn whole_pairs<A: Address + std::fmt::Debug>(slots: &[Flow<A>]) -> u32 {
     );
     for flow in &used {
         let twin = by_key.get(&key(flow, flow.to.reversed()));
-        let is_twin = |twin: &&&Flow<A>| {
+        let is_twin = |twin: &Flow<A>| {
             twin.to.reversed().same(&flow.key)
                 && twin.state.has(flag::REPLY) != flow.state.has(flag::REPLY)
         };
         assert!(
-            flow.state.occupancy == occupancy::LIVE && twin.is_some_and(|twin| is_twin(&twin)),
+            flow.state.occupancy == occupancy::LIVE && twin.is_some_and(|twin| is_twin(twin)),
             "half a pair: {flow:?}"
         );
     }

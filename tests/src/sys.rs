@@ -1,10 +1,12 @@
-//! The two things that must happen outside ordinary Rust: before `main`, and before `exec`.
+//! What must happen outside ordinary Rust: before `main`, before `exec`, and in an ioctl.
 #![allow(
     unsafe_code,
-    reason = "a constructor and a pre_exec hook have no safe form"
+    reason = "a constructor, a pre_exec hook and an ioctl have no safe form"
 )]
 
-use std::os::fd::OwnedFd;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
@@ -39,6 +41,23 @@ pub fn confine(command: &mut Command, netns: Arc<OwnedFd>) {
     };
     // SAFETY: the hook makes two system calls, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(hook) };
+}
+
+/// Makes a TUN device in this thread's namespace, which lasts as long as the file.
+pub fn open_tun(name: &str) -> io::Result<File> {
+    use nix::libc::{IFF_NO_PI, IFF_TUN, IFNAMSIZ, TUNSETIFF, ifreq, ioctl};
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .open("/dev/net/tun")?;
+    let mut request = [0; size_of::<ifreq>()];
+    request[..name.len()].copy_from_slice(name.as_bytes());
+    request[IFNAMSIZ..][..2].copy_from_slice(&((IFF_TUN | IFF_NO_PI) as u16).to_ne_bytes());
+    // SAFETY: the request is as large as the `struct ifreq` that the kernel reads and writes.
+    match unsafe { ioctl(file.as_raw_fd(), TUNSETIFF, request.as_mut_ptr()) } {
+        0 => Ok(file),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 // A mount namespace belongs to a thread, and the test harness owns `main`. Only code that runs

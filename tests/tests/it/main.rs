@@ -1,6 +1,10 @@
 //! Every integration test, in one binary so that it is linked once.
 
+mod access;
 mod cli;
 mod cluster;
+mod flows;
 mod lab;
+mod node;
 mod packets;
+mod sizes;

@@ -1,4 +1,4 @@
-//! The API server, kubectl and etcd.
+//! The API server, kube-proxy, kubectl and etcd.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +11,7 @@ use crate::shell::{Run, cache, command, say, which};
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.5.21";
-const PROGRAMS: [&str; 3] = ["kube-apiserver", "kubectl", "etcd"];
+const PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-proxy", "kubectl", "etcd"];
 
 pub fn ensure() -> Result<()> {
     packages::ensure(&[("openssl", &["openssl"])])?;

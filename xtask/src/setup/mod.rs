@@ -14,7 +14,9 @@ use crate::shell::{Step, say};
 pub fn everything() -> Result<()> {
     let steps: [Step; 5] = [
         ("the eBPF toolchain", || bpf::Toolchain::ensure().map(drop)),
-        ("the network tools", || packages::ensure(packages::LAB)),
+        ("the network tools", || {
+            packages::ensure(&[packages::LAB, packages::NEIGHBOURS].concat())
+        }),
         ("shellcheck", || packages::ensure(packages::LINT)),
         ("Kubernetes and etcd", kubernetes::ensure),
         ("QEMU and Linux 6.1", || kernel::ensure().map(drop)),

@@ -15,6 +15,8 @@ pub const LAB: &[Program] = &[
     ("nft", &["nftables"]),
     ("bpftool", &["bpftool", "linux-tools-generic"]),
 ];
+/// What some tests run beside the agent.
+pub const NEIGHBOURS: &[Program] = &[("keepalived", &["keepalived"])];
 pub const LINT: &[Program] = &[("shellcheck", &["shellcheck"])];
 
 pub fn ensure(programs: &[Program]) -> Result<()> {

@@ -140,7 +140,7 @@ impl Session<'_> {
 fn prepare(suite: Suite) -> Result<()> {
     if suite != Suite::Unit {
         check_root()?;
-        packages::ensure(packages::LAB)?;
+        packages::ensure(&[packages::LAB, packages::NEIGHBOURS].concat())?;
     }
     if suite == Suite::Cluster {
         kubernetes::ensure()?;

@@ -10,24 +10,17 @@ mod malformed;
 mod translation;
 
 use smartnat_tests::tcp::{ACK, SYN};
-use smartnat_tests::{Addresses, App, FAMILIES, Fate, Packet, Protocol, Rig, Side, V4, V6};
+use smartnat_tests::{Addresses, App, Fate, Gateway, Packet, Protocol, Rig, Side};
 
-const PUBLIC: u16 = 8000;
-const POD: u16 = 80;
+const PUBLIC: u16 = Gateway::PUBLIC;
+const POD: u16 = Gateway::POD;
 
-/// The Mapping `web`, for the allowed prefixes, with pod 0 behind it.
 fn web() -> App {
-    let app = App::new("web")
-        .ports(PUBLIC, POD)
-        .pods([V4.pods[0], V6.pods[0]]);
-    app.allow([V4.allowed_prefix, V6.allowed_prefix])
+    Gateway::web(&[0])
 }
 
-/// Each family with each protocol.
 fn kinds() -> impl Iterator<Item = (Addresses, Protocol)> {
-    FAMILIES
-        .into_iter()
-        .flat_map(|family| Protocol::ALL.map(|protocol| (family, protocol)))
+    Gateway::kinds()
 }
 
 fn first(family: Addresses, protocol: Protocol, port: u16) -> Packet {

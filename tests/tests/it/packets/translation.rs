@@ -199,6 +199,7 @@ fn bpftool_shows_the_maps_with_named_fields() {
                 .iter()
                 .any(|entry| entry["key"]["prefix_len"] == 32 + 96 + 24)
         );
+        assert_eq!(dump("sn_names")[0]["value"]["name"], "Mapping/default/web");
         let flows = dump("sn_flows4");
         let request = flows
             .iter()
