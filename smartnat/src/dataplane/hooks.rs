@@ -91,6 +91,7 @@ impl Hooks {
     pub fn detach(&self, kind: Attachment, ifindex: u32, name: Option<&str>) -> Result<()> {
         let pin = self.pin(kind, ifindex);
         if kind != Attachment::Clsact {
+            pins::remove(&draft(&pin))?;
             // The last descriptor detaches before it closes; the last pin, only some time later.
             let link = PinnedLink::from_pin(&pin);
             pins::remove(&pin)?;
@@ -128,15 +129,31 @@ fn attach_xdp(programs: &mut Programs, pin: &Path, ifindex: u32) -> Result<()> {
     Ok(())
 }
 
+/// A link cannot change its place. Where another program has got ahead of it, a new link goes
+/// first, and takes over the pin only once it is pinned itself.
 fn attach_tcx(program: &mut SchedClassifier, pin: &Path, name: &str) -> Result<()> {
-    if let Some(id) = adopt(pin).and_then(|link| program.attach_to_link(link).ok()) {
+    let draft = draft(pin);
+    pins::remove(&draft)?;
+    let link = adopt(pin).filter(|_| runs_first(pin, name) == Some(true));
+    if let Some(id) = link.and_then(|link| program.attach_to_link(link).ok()) {
         return Ok(program.take_link(id).map(drop)?);
     }
-    pins::remove(pin)?;
     let first = TcAttachOptions::TcxOrder(LinkOrder::first());
     let id = program.attach_with_options(name, TcAttachType::Ingress, first)?;
-    FdLink::try_from(program.take_link(id)?)?.pin(pin)?;
-    Ok(())
+    FdLink::try_from(program.take_link(id)?)?.pin(&draft)?;
+    Ok(fs::rename(draft, pin)?)
+}
+
+fn runs_first(pin: &Path, name: &str) -> Option<bool> {
+    let ours = adopt::<FdLink>(pin)?.info().ok()?.program_id();
+    let (_, programs) = SchedClassifier::query_tcx(name, TcAttachType::Ingress).ok()?;
+    Some(programs.first()?.id() == ours)
+}
+
+fn draft(pin: &Path) -> PathBuf {
+    let mut draft = pin.as_os_str().to_owned();
+    draft.push("-draft");
+    draft.into()
 }
 
 fn attach_clsact(program: &mut SchedClassifier, marker: &Path, name: &str) -> Result<()> {
