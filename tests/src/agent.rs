@@ -47,6 +47,8 @@ fn without_settings(mut command: Command) -> Command {
 pub struct Agent {
     /// What follows `smartnat run` at the next start.
     pub args: Vec<OsString>,
+    /// The binary of the next start.
+    pub binary: PathBuf,
     process: Option<Process>,
     env: Vec<(OsString, OsString)>,
     listen: SocketAddr,
@@ -60,6 +62,7 @@ impl Agent {
     pub fn new(netns: &Netns) -> Self {
         Self {
             args: Vec::new(),
+            binary: binary(),
             process: None,
             env: Vec::new(),
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
@@ -193,7 +196,7 @@ impl Agent {
 
     /// A subcommand in the agent's namespace, with its folders and environment.
     pub fn command(&self, subcommand: &str) -> Command {
-        let mut command = without_settings(self.netns.command(binary()));
+        let mut command = without_settings(self.netns.command(&self.binary));
         command.arg(subcommand).envs(self.env.iter().cloned());
         command.arg("--pin-dir").arg(self.pin_dir());
         command.arg("--state-dir").arg(self.state_dir());

@@ -30,6 +30,7 @@ mod rig;
 mod sys;
 mod tap;
 mod topology;
+mod traffic;
 mod tunnel;
 mod wait;
 
@@ -47,5 +48,6 @@ pub use process::{Process, Run};
 pub use rig::{Fate, Rig, Side};
 pub use tap::Tap;
 pub use topology::{Addresses, FAMILIES, Lab, Mode, V4, V6};
+pub use traffic::{Tally, Traffic, Tripwire};
 pub use tunnel::Tunnel;
 pub use wait::{eventually, eventually_eq, scaled};

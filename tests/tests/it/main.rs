@@ -7,4 +7,5 @@ mod flows;
 mod lab;
 mod node;
 mod packets;
+mod restart;
 mod sizes;

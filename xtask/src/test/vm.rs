@@ -10,7 +10,11 @@ use super::{Session, Suite, list};
 use crate::setup::{kernel, packages};
 use crate::shell::{command, which};
 
-const DEFAULT_FILTERS: [&str; 2] = ["packets::", "restart::streams_survive_a_killed_agent"];
+const DEFAULT_FILTERS: [&str; 3] = [
+    "packets::",
+    "restart::streams_survive_a_killed_agent",
+    "restart::cleanup::",
+];
 const MODULES: [&str; 7] = [
     "veth",
     "sch_ingress",
