@@ -7,6 +7,7 @@ mod capacity;
 mod errors;
 mod lifecycle;
 mod malformed;
+mod model;
 mod translation;
 
 use smartnat_tests::tcp::{ACK, SYN};
