@@ -64,7 +64,7 @@ pub const V6: Addresses = Addresses {
 pub const FAMILIES: [Addresses; 2] = [V4, V6];
 
 /// The agent's `--mode`. Only `Xdp` changes the veths' offloads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {
     Auto,
     Xdp,

@@ -18,7 +18,7 @@ use clap::Parser;
 
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::packages;
+use crate::setup::{kubernetes, packages};
 use crate::shell::{Run, as_root, check_root, command};
 
 /// Builds, checks and measures smartnat. Each task installs what it needs.
@@ -39,6 +39,8 @@ enum Task {
     Demo(Forwarded),
     /// Measure the agent against nftables; --help lists the cases
     Bench(Forwarded),
+    /// Run traffic under edits, pod churn and restarts; --help lists the options
+    Soak(Forwarded),
 }
 
 #[derive(clap::Args)]
@@ -64,6 +66,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Test(args) => return test::run(&args),
         Task::Demo(forwarded) => demo(&forwarded.arguments)?,
         Task::Bench(forwarded) => bench(&forwarded.arguments)?,
+        Task::Soak(forwarded) => soak(&forwarded.arguments)?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -84,4 +87,14 @@ fn bench(arguments: &[OsString]) -> Result<()> {
     bench.arg("--wire").arg(wire).args(arguments);
     check_root()?;
     as_root(bench).run()
+}
+
+fn soak(arguments: &[OsString]) -> Result<()> {
+    packages::ensure(packages::LAB)?;
+    kubernetes::ensure()?;
+    let built = Built::by("--release --bin smartnat --bin smartnat-soak")?;
+    let mut soak = command(built.program("smartnat-soak")?);
+    soak.args(arguments);
+    check_root()?;
+    as_root(soak).run()
 }

@@ -6,6 +6,7 @@ mod conflicts;
 mod kube_proxy;
 mod nodes;
 mod outage;
+mod soak;
 mod traffic;
 
 use serde_json::Value;

@@ -1,0 +1,19 @@
+//! `cargo xtask soak`, in brief.
+
+use std::time::Duration;
+
+use smartnat_tests::{Mode, Soak};
+
+#[test]
+#[ignore = "needs root and Kubernetes; run cargo xtask test"]
+fn half_a_minute_of_upheaval_harms_nothing() {
+    let soak = Soak {
+        duration: Duration::from_secs(30),
+        streams: 200,
+        seed: 1,
+        mode: Mode::Tc,
+    };
+    let figures = soak.run();
+    println!("{figures}");
+    assert_eq!(figures.failures(), [""; 0]);
+}
