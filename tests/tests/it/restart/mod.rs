@@ -1,6 +1,7 @@
 //! What outlives the agent: connections, counters, and the programs' places on their hooks.
 
 mod cleanup;
+mod controls;
 mod hooks;
 mod layout;
 mod million;
