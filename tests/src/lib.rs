@@ -52,4 +52,4 @@ pub use tap::Tap;
 pub use topology::{Addresses, FAMILIES, Lab, Mode, V4, V6};
 pub use traffic::{Tally, Traffic, Tripwire};
 pub use tunnel::Tunnel;
-pub use wait::{eventually, eventually_eq, scaled};
+pub use wait::{eventually, eventually_eq, is_slow, scaled};

@@ -16,6 +16,11 @@ pub fn scaled(timeout: Duration) -> Duration {
     timeout * factor
 }
 
+/// Whether a test should do less, because the machine is emulated.
+pub fn is_slow() -> bool {
+    scaled(PATIENCE) > PATIENCE
+}
+
 /// Calls `attempt` until it succeeds. Panics with the last error when it never does.
 #[track_caller]
 pub fn eventually<T, E: Debug>(what: &str, mut attempt: impl FnMut() -> Result<T, E>) -> T {

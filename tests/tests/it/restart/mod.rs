@@ -17,15 +17,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use smartnat_common::counters::Reason;
-use smartnat_tests::{Agent, Config, Lab, Maps, Mode, Tally, Traffic, scaled};
+use smartnat_tests::{Agent, Config, Lab, Maps, Mode, Tally, Traffic, is_slow, scaled};
 
 const MODES: [Mode; 2] = [Mode::Xdp, Mode::Tc];
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn streams_survive_a_killed_agent() {
-    let is_emulated = scaled(Duration::from_secs(1)) > Duration::from_secs(1);
-    let streams = if is_emulated { 40 } else { 1000 };
+    let streams = if is_slow() { 40 } else { 1000 };
     for mode in MODES {
         let mut site = Site::start(mode, streams);
         let maps = Maps::of(&site.agent);

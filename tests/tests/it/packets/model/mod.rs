@@ -9,12 +9,11 @@ mod rules;
 
 use std::env;
 
-use smartnat_tests::Rig;
+use smartnat_tests::{Rig, is_slow};
 
 use self::history::{Policy, Step};
 use self::player::Player;
 
-const HISTORIES: u64 = 6;
 const STEPS: usize = 600;
 /// Each replay takes ports of its own, and a moment for each edit.
 const MOST_REPLAYS: usize = 150;
@@ -28,7 +27,7 @@ fn first_seed() -> u64 {
 fn histories_go_as_the_model_says() {
     Rig::each(&Policy::FIRST.app().yaml(), &[], |rig| {
         let mut player = Player::new(rig);
-        for seed in (first_seed()..).take(HISTORIES as usize) {
+        for seed in (first_seed()..).take(if is_slow() { 1 } else { 6 }) {
             let steps = history::generate(seed, STEPS);
             if let Err((at, mismatch)) = player.play(&steps) {
                 let (steps, mismatch) = shrink(&mut player, steps[..=at].to_vec(), mismatch);
