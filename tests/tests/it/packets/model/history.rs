@@ -38,7 +38,11 @@ pub enum Step {
     /// The pod's packet, from another address or by another interface.
     Forged(Socket, Forgery),
     Edit(Policy),
-    Restart,
+    /// With an edit while no agent runs, and perhaps another size for the flow tables.
+    Restart {
+        policy: Policy,
+        resizes: bool,
+    },
 }
 
 /// One client's socket. TCP and UDP use the same port number.
@@ -104,17 +108,16 @@ pub fn generate(seed: u64, length: usize) -> Vec<Step> {
                 steps.push(Step::Forged(socket, random.choice(forgeries).unwrap()));
             }
             _ => {
-                if random.bool() {
-                    policy.listed = [(); 6].map(|()| random.bool());
-                } else {
-                    let states = [Endpoint::Ready, Endpoint::Terminating, Endpoint::Gone];
-                    policy.pods = [(); 2].map(|()| random.choice(states).unwrap());
-                }
+                policy = policy.edited(&mut random);
                 steps.push(Step::Edit(policy));
             }
         }
     }
-    steps.insert(random.usize(length / 4..length), Step::Restart);
+    let restart = Step::Restart {
+        policy: Policy::FIRST.edited(&mut random),
+        resizes: seed.is_multiple_of(2),
+    };
+    steps.insert(random.usize(length / 4..length * 3 / 4), restart);
     steps
 }
 
@@ -169,6 +172,16 @@ impl Policy {
 
     pub fn pods_that_are(&self, state: Endpoint) -> impl Iterator<Item = usize> {
         (0..2).filter(move |&pod| self.pods[pod] == state)
+    }
+
+    fn edited(mut self, random: &mut Rng) -> Self {
+        if random.bool() {
+            self.listed = [(); 6].map(|()| random.bool());
+        } else {
+            let states = [Endpoint::Ready, Endpoint::Terminating, Endpoint::Gone];
+            self.pods = [(); 2].map(|()| random.choice(states).unwrap());
+        }
+        self
     }
 
     fn prefixes(&self) -> impl Iterator<Item = IpNet> {

@@ -62,11 +62,13 @@ fn generate(seed: u64) -> (Ip, Ip) {
     let headers = sound.0.len() - payload.len();
     for _ in 0..random.u8(..4) {
         let at = random.usize(..headers.min(ip.0.len()));
-        match random.u8(..8) {
+        match random.u8(..9) {
             // The kernel runs no test on less than an IP header.
             0 => ip.0.truncate(random.usize(fixed..=ip.0.len())),
             1 => ip.0.extend([0; 5]),
             2 | 3 => ip.0[at] = random.choice([0, 1, 6, 17, 43, 44, 60, 255]).unwrap(),
+            // The TTL.
+            4 => ip.0[if sound.is_ipv4() { 8 } else { 7 }] = random.u8(..3),
             _ => ip.0[at] ^= 1 << random.u8(..8),
         }
     }

@@ -92,15 +92,28 @@ impl<'a> Player<'a> {
                 self.judge(socket, side, &reply, reply.ip(), &[Outcome::Passed])?;
             }
             Step::Edit(policy) => {
-                // A flow that is allowed again before anything has noticed may or may not go on.
-                for socket in self.model.revoked() {
-                    self.step(Step::Pod(socket, Segment::Data))?;
-                }
+                self.end_revoked()?;
                 self.publish(policy);
             }
-            Step::Restart => self.rig.restart(),
+            Step::Restart { policy, resizes } => {
+                self.end_revoked()?;
+                self.rig.agent.kill();
+                self.model.policy = policy;
+                self.rig.config.replace(&policy.app().yaml());
+                if resizes {
+                    let flows = 4096 + self.edits;
+                    self.rig.agent.set_flag("--max-flows", flows.to_string());
+                }
+                self.rig.restart();
+            }
         }
         Ok(())
+    }
+
+    /// A flow that is allowed again before anything has noticed may or may not go on.
+    fn end_revoked(&mut self) -> Result<(), String> {
+        let mut revoked = self.model.revoked().into_iter();
+        revoked.try_for_each(|socket| self.step(Step::Pod(socket, Segment::Data)))
     }
 
     /// A Mapping with a new name, in the same file, shows when the edit is in the maps.
