@@ -61,7 +61,7 @@ pub fn compile(snapshot: &Snapshot, local: &BTreeSet<IpAddr>) -> Compiled {
     let outcomes = outcomes.collect();
     let objects = objects.into_iter().collect();
     Compiled {
-        plan: Arc::new(Plan { objects }),
+        plan: Arc::new(Plan { objects, ..Plan::default() }),
         outcomes,
     }
 }
@@ -121,6 +121,8 @@ fn lower(mapping: &Mapping, outcome: &Outcome, local: &BTreeSet<IpAddr>) -> Opti
             Ok(spec) => Frontend::Serve {
                 sources: spec.sources.clone(),
                 backends: grant.backends.clone(),
+                affinity: false,
+                preserve_client_ip: false,
             },
             Err(_) => Frontend::Withdrawn,
         };

@@ -3,15 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 
-/// The objects with a frontend on this node. No two of them share a [`Listener`].
+/// The objects with a frontend on this node. No two of their [`Listener`]s overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     pub objects: BTreeMap<ObjectRef, ObjectPlan>,
+    /// Addresses of this node whose TCP and UDP ports are dropped unless a frontend has them.
+    pub dedicated: BTreeSet<IpAddr>,
+    /// Destinations inside the cluster, which `egress` leaves alone. So it does the node's own.
+    pub internal: Arc<BTreeSet<IpNet>>,
 }
 
 /// Names an object; displays as `kind/namespace/name`.
@@ -26,6 +31,19 @@ pub struct ObjectRef {
 pub struct ObjectPlan {
     pub frontends: BTreeMap<Listener, Frontend>,
     pub timeouts: Timeouts,
+    pub limits: Limits,
+    /// Pods whose own flows leave from an address of this object's frontends, each with that
+    /// address. A flow from a port behind one of them leaves from its public port. No pod is in
+    /// two objects.
+    pub egress: BTreeMap<IpAddr, IpAddr>,
+}
+
+/// Each holds on this node, for all of an object's frontends together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Limits {
+    pub max_flows: Option<NonZeroU32>,
+    pub new_flows_per_second: Option<NonZeroU32>,
+    pub new_flows_per_second_per_source: Option<NonZeroU32>,
 }
 
 /// The public side of a frontend.
@@ -34,6 +52,9 @@ pub struct Listener {
     pub address: IpAddr,
     pub protocol: Protocol,
     pub port: u16,
+    /// `port`, unless this is a range. Later ports keep their offset from the backends' ports, and
+    /// that never takes one past 65535.
+    pub last_port: u16,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +70,10 @@ pub enum Frontend {
     Serve {
         sources: Sources,
         backends: Arc<Backends>,
+        /// The client's address alone picks the pod, so that all its flows to any port reach one.
+        affinity: bool,
+        /// No source NAT.
+        preserve_client_ip: bool,
     },
 }
 
@@ -57,6 +82,8 @@ pub enum Sources {
     Everyone,
     /// Prefixes of either family, with host bits cleared. An empty set admits nobody.
     Only(Arc<BTreeSet<IpNet>>),
+    /// The longest prefix that holds a source says whether it is admitted. With none, it is not.
+    Rules(Arc<BTreeMap<IpNet, bool>>),
 }
 
 /// The pods behind one frontend, all of the listener's address family.
@@ -98,6 +125,10 @@ impl fmt::Display for Protocol {
 impl fmt::Display for Listener {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let socket = SocketAddr::new(self.address, self.port);
-        write!(f, "{}://{socket}", self.protocol)
+        write!(f, "{}://{socket}", self.protocol)?;
+        if self.last_port != self.port {
+            write!(f, "-{}", self.last_port)?;
+        }
+        Ok(())
     }
 }

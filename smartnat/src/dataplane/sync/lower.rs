@@ -73,13 +73,14 @@ pub fn lower(plan: &Plan, routes: &Routes) -> Wanted {
     for (name, object) in &plan.objects {
         let mut frontends = Vec::new();
         for (listener, frontend) in &object.frontends {
-            let Frontend::Serve { sources, backends } = frontend else {
+            let Frontend::Serve { sources, backends, .. } = frontend else {
                 frontends.push((key(listener), WantedFrontend::WITHDRAWN));
                 continue;
             };
             let is_ipv4 = listener.address.is_ipv4();
             let (flags, sources) = match sources {
                 Sources::Everyone => (policy::Frontend::OPEN, None),
+                Sources::Rules(_) => (0, None),
                 Sources::Only(list) => {
                     let position = lists
                         .entry((Arc::as_ptr(list), is_ipv4))

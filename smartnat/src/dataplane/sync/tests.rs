@@ -49,6 +49,7 @@ fn listener(port: u16) -> Listener {
         address: Ipv4Addr::new(203, 0, 113, 10).into(),
         protocol: Protocol::Tcp,
         port,
+        last_port: port,
     }
 }
 
@@ -64,6 +65,8 @@ fn serve(clients: impl IntoIterator<Item = u8>, pods: impl IntoIterator<Item = u
             active: pods.into_iter().map(pod).collect(),
             draining: BTreeSet::new(),
         }),
+        affinity: false,
+        preserve_client_ip: false,
     }
 }
 
@@ -76,7 +79,7 @@ fn plan(frontends: impl IntoIterator<Item = (u16, u16, Frontend)>) -> Plan {
             .frontends
             .insert(listener(port), frontend);
     }
-    Plan { objects }
+    Plan { objects, ..Plan::default() }
 }
 
 fn random_plan(rng: &mut Rng) -> Plan {
@@ -188,9 +191,10 @@ fn in_plan(plan: &Plan) -> BTreeMap<FrontendKey, Behaviour> {
         for (listener, frontend) in &planned.frontends {
             let service = match frontend {
                 Frontend::Withdrawn => None,
-                Frontend::Serve { sources, backends } => {
+                Frontend::Serve { sources, backends, .. } => {
                     let admits = |n: &u8| match sources {
                         Sources::Everyone => true,
+                        Sources::Rules(_) => false,
                         Sources::Only(list) => list.iter().any(|net| net.contains(&client(*n))),
                     };
                     Some((
