@@ -186,6 +186,7 @@ impl GrantedPort {
             address: self.address,
             protocol: self.protocol,
             port: self.port,
+            last_port: self.port,
         }
     }
 }

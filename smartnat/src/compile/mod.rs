@@ -61,7 +61,10 @@ pub fn compile(snapshot: &Snapshot, local: &BTreeSet<IpAddr>) -> Compiled {
     let outcomes = outcomes.collect();
     let objects = objects.into_iter().collect();
     Compiled {
-        plan: Arc::new(Plan { objects, ..Plan::default() }),
+        plan: Arc::new(Plan {
+            objects,
+            ..Plan::default()
+        }),
         outcomes,
     }
 }

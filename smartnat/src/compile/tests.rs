@@ -82,6 +82,7 @@ fn frontend<'a>(compiled: &'a Compiled, name: &str, port: u16) -> &'a Frontend {
         address: V4.parse().unwrap(),
         protocol: Protocol::Tcp,
         port,
+        last_port: port,
     };
     &compiled.plan.objects[&object_ref(&key(name))].frontends[&listener]
 }
@@ -138,6 +139,8 @@ fn says_why_a_port_has_no_backend() {
         let empty = Frontend::Serve {
             sources: Sources::Everyone,
             backends: Arc::default(),
+            affinity: false,
+            preserve_client_ip: false,
         };
         assert_eq!(frontends.collect::<Vec<_>>(), [&empty]);
     }

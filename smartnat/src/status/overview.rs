@@ -65,7 +65,7 @@ fn summary(spec: &Spec, backends: usize) -> Summary {
             });
             (!is_open).then(|| list_briefly(prefixes.iter(), 1))
         }
-        Sources::Everyone => None,
+        Sources::Everyone | Sources::Rules(_) => None,
     };
     Summary {
         addresses: list_briefly(spec.addresses.iter(), 1),
