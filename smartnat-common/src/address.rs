@@ -27,6 +27,7 @@ pub trait Address: Pod {
     fn widen(&self) -> Ip6;
     fn narrow(wide: &Ip6) -> Self;
     fn is_loopback(&self) -> bool;
+    fn is_link_local(&self) -> bool;
     /// Whether a host can send from this address.
     fn is_unicast(&self) -> bool;
 
@@ -68,6 +69,11 @@ impl Address for Ip4 {
     }
 
     #[inline(always)]
+    fn is_link_local(&self) -> bool {
+        self.octets[0] == 169 && self.octets[1] == 254
+    }
+
+    #[inline(always)]
     fn is_unicast(&self) -> bool {
         !matches!(self.octets[0], 0 | 127 | 224..=239) && self.word(0) != u32::MAX
     }
@@ -96,6 +102,11 @@ impl Address for Ip6 {
     #[inline(always)]
     fn is_loopback(&self) -> bool {
         self.word(0) | self.word(1) | self.word(2) == 0 && self.word(3) == 1_u32.to_be()
+    }
+
+    #[inline(always)]
+    fn is_link_local(&self) -> bool {
+        self.octets[0] == 0xfe && self.octets[1] & 0xc0 == 0x80
     }
 
     /// `::/64` holds the unspecified, loopback and IPv4-mapped addresses.

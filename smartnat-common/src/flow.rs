@@ -103,8 +103,10 @@ pub mod flag {
     pub const REPLY: u8 = 1 << 1;
     /// UDP to port 53, which has a timeout of its own.
     pub const DNS: u8 = 1 << 2;
+    /// A pod opened the flow, so it has the part that the phases and flags here give the client.
+    pub const EGRESS: u8 = 1 << 3;
     /// On a reply half: `hop` comes from a route, not from the request's link-layer source.
-    pub const ROUTED: u8 = 1 << 3;
+    pub const ROUTED: u8 = 1 << 4;
     // The request half keeps these for both sides.
     pub const CLIENT_FIN: u8 = 1 << 4;
     pub const POD_FIN: u8 = 1 << 5;

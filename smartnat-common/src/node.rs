@@ -26,7 +26,9 @@ pub struct Settings {
     /// How many ports `snat_ranges` holds.
     pub snat_ports: u32,
     pub snat_ranges: [PortRange; MAX_PORT_RANGES],
-    pub reserved: [u32; 10],
+    /// What some object uses. Without it, no packet pays for the lookups that it takes.
+    pub features: u32,
+    pub reserved: [u32; 9],
 }
 
 #[repr(C)]
@@ -37,6 +39,12 @@ pub struct PortRange {
 }
 
 impl Settings {
+    /// `sn_ranges` has entries.
+    pub const RANGES: u32 = 1;
+    pub const EGRESS: u32 = 1 << 1;
+    /// Pods send packets of flows to addresses that are not the node's.
+    pub const TRANSIT: u32 = 1 << 2;
+
     /// The source port at `index`, which is below `snat_ports`.
     #[inline(always)]
     pub fn snat_port(&self, mut index: u32) -> u16 {

@@ -8,7 +8,9 @@ use crate::address::{Address, Ip4, Ip6};
 use crate::counters::{Counters, Usage};
 use crate::flow::{Flow, Hop, State, Tuple, WideFlow};
 use crate::node::{Chore, Device, Settings};
-use crate::policy::{Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, Source};
+use crate::policy::{
+    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, RangeKey, Source,
+};
 
 // SAFETY: its fields are `Pod`, and the sizes below leave no room for padding.
 unsafe impl<A: Address> Zeroable for Tuple<A> {}
@@ -40,6 +42,7 @@ map_bytes! {
     Flow<Ip6> = 112,
     WideFlow = 128,
     FrontendKey = 20,
+    RangeKey = 20,
     Frontend = 24,
     Source = 20,
     BackendKey = 8,

@@ -19,6 +19,50 @@ pub struct FrontendKey {
     pub family: u8,
 }
 
+/// The data of a key in the `sn_ranges` trie, which holds the frontends of more than one port.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct RangeKey {
+    pub address: Ip6,
+    pub family: u8,
+    pub protocol: u8,
+    /// High byte first, as a trie needs it.
+    pub port: [u8; 2],
+}
+
+impl FrontendKey {
+    /// Added to `family`: the address and port are a pod's, which a packet comes from.
+    pub const BY_SOURCE: u8 = 128;
+}
+
+impl RangeKey {
+    pub const BITS_BEFORE_PORT: u32 = 144;
+    pub const ALL_BITS: u32 = Self::BITS_BEFORE_PORT + u16::BITS;
+}
+
+impl From<FrontendKey> for RangeKey {
+    #[inline(always)]
+    fn from(key: FrontendKey) -> Self {
+        Self {
+            address: key.address,
+            family: key.family,
+            protocol: key.protocol,
+            port: key.port.to_be_bytes(),
+        }
+    }
+}
+
+impl From<RangeKey> for FrontendKey {
+    fn from(key: RangeKey) -> Self {
+        Self {
+            address: key.address,
+            family: key.family,
+            protocol: key.protocol,
+            port: u16::from_be_bytes(key.port),
+        }
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Frontend {
@@ -30,13 +74,29 @@ pub struct Frontend {
     pub backends: u32,
     /// How many of that set take new flows.
     pub active: u32,
-    pub reserved: [u32; 2],
+    /// The port that goes to the backends' own. Later ones keep their offset from it.
+    pub first_port: u16,
+    pub reserved: [u16; 3],
 }
 
 impl Frontend {
     /// Every source is allowed.
     pub const OPEN: u16 = 1;
     pub const WITHDRAWN: u16 = 1 << 1;
+    /// It stands for all ports of a dedicated address that no other has.
+    pub const UNMAPPED: u16 = 1 << 2;
+    pub const AFFINITY: u16 = 1 << 3;
+    pub const PRESERVE_CLIENT: u16 = 1 << 4;
+
+    #[inline(always)]
+    pub const fn has(&self, flags: u16) -> bool {
+        self.flags & flags != 0
+    }
+
+    #[inline(always)]
+    pub const fn offset(&self, port: u16) -> u16 {
+        port.wrapping_sub(self.first_port)
+    }
 }
 
 /// The data of a key in the `sn_sources` trie. The prefix length counts `set` too.
@@ -50,7 +110,7 @@ pub struct Source {
 impl Source {
     pub const SET_BITS: u32 = 32;
     pub const ALL_BITS: u32 = Self::SET_BITS + 128;
-    /// The value of a prefix that admits. The longest match decides.
+    /// The value of a prefix that admits; zero denies. The longest match decides.
     pub const ALLOW: u32 = 1;
 }
 
@@ -91,7 +151,12 @@ pub struct Object {
     pub tcp_timeout: u32,
     pub udp_timeout: u32,
     pub dns_timeout: u32,
-    pub reserved: [u32; 4],
+    /// Zero is no limit, in these three.
+    pub max_flows: u32,
+    /// Nanoseconds for each new flow: of the whole object, and of one source.
+    pub flow_interval: u32,
+    pub source_interval: u32,
+    pub reserved: u32,
 }
 
 /// `kind/namespace/name`, padded with zeros.

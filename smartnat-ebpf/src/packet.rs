@@ -40,7 +40,9 @@ pub struct Packet<A> {
     pub hop: Hop,
     pub mtu: u16,
     pub object: u16,
-    pub from_pod: bool,
+    pub is_reply: bool,
+    /// A pod opened its flow.
+    pub is_egress: bool,
     /// `hop` is not known yet: look for a route through the interface `toward`.
     pub needs_route: bool,
     /// The kernel finds the neighbour, and `hop.mac` means nothing.
@@ -48,12 +50,25 @@ pub struct Packet<A> {
     pub toward: u32,
 
     // For the slow paths.
+    pub source_port: SourcePort,
     pub layout: Layout,
     pub pair: Pair<A>,
     pub other: Pair<A>,
     pub victim: Victim<A>,
     /// The slot or port that a search tries next.
     pub cursor: u32,
+}
+
+/// Where a new flow's source port comes from. Not an enum, since map memory may hold any bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct SourcePort(u32);
+
+impl SourcePort {
+    pub const DRAWN: Self = Self(0);
+    /// It is the client's own, and no other will do.
+    pub const FIXED: Self = Self(1);
+    /// It is the public port of the pod's, unless another flow to the same far end has that.
+    pub const MAPPED: Self = Self(2);
 }
 
 /// Where the headers are. Only TC needs it.
@@ -131,6 +146,11 @@ impl<A: Address> Packet<A> {
         }
     }
 
+    #[inline(always)]
+    pub fn is_from_pod(&self) -> bool {
+        self.is_reply != self.is_egress
+    }
+
     /// The way back to the neighbour that this packet came from.
     #[inline(always)]
     pub fn last_hop(&self) -> Hop {
@@ -141,7 +161,7 @@ impl<A: Address> Packet<A> {
     /// The half of `pair` that this packet travels.
     #[inline(always)]
     pub fn own(&self) -> &Half<A> {
-        if self.from_pod {
+        if self.is_reply {
             &self.pair.reply
         } else {
             &self.pair.request

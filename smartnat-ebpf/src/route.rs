@@ -36,7 +36,9 @@ pub fn resolve<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: boo
 #[inline(always)]
 fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) -> Option<()> {
     let device = use_device(packet, packet.toward)?;
-    if device.flags & Device::LOOPBACK != 0 {
+    // A public address on loopback says nothing about the way out.
+    let leaves = packet.is_egress && packet.is_from_pod();
+    if device.flags & Device::LOOPBACK != 0 && !leaves {
         packet.hop.mac = [0; 6];
         remember(packet, false);
         return Some(());
@@ -50,10 +52,10 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
         Route::Absent => true,
         Route::Forbidden => false,
     };
-    if astray && packet.from_pod {
+    if astray && packet.is_from_pod() {
         // Trusting the neighbour that sent the request would let a pod pose as an allowed source,
         // so that is done only on the interface that holds the public address.
-        if maps::holder(&packet.to.src) == Some(device.ifindex) {
+        if !leaves && maps::holder(&packet.to.src) == Some(device.ifindex) {
             packet.hop.mac = packet.pair.reply.flow.hop.mac;
             remember(packet, false);
             return Some(());
@@ -122,7 +124,7 @@ fn remember<A: Address>(packet: &Packet<A>, routed: bool) {
     if packet.related || state.version != own.flow.state.version {
         return;
     }
-    if packet.from_pod && state.has(flag::ROUTED) != routed {
+    if packet.is_reply && state.has(flag::ROUTED) != routed {
         let mut changed = state;
         changed.flags ^= flag::ROUTED;
         if !slot.swap_state(state, changed) {

@@ -84,7 +84,7 @@ pub fn count_forward<A: Address>(packet: &Packet<A>, bytes: u32, by_xdp: bool) {
         return;
     };
     let packets = u64::from(packet.segments);
-    if packet.from_pod {
+    if packet.is_from_pod() {
         counters.packets_out += packets;
         counters.bytes_out += u64::from(bytes);
     } else {

@@ -67,6 +67,7 @@ pub fn follow<A: Address>(packet: &mut Packet<A>, settings: &Settings) -> Verdic
         slot.set_ack(packet.segment.ack);
     }
     packet.object = id;
-    packet.from_pod = state.has(flag::REPLY);
+    packet.is_reply = state.has(flag::REPLY);
+    packet.is_egress = state.has(flag::EGRESS);
     Verdict::FORWARD
 }

@@ -1,9 +1,12 @@
 //! Flows: finding, following, opening and ending them. Nothing here knows the hook.
 
+pub mod backend;
+mod egress;
 pub mod established;
+mod limits;
 mod open;
 mod pair;
-mod policy;
+pub mod policy;
 mod reclaim;
 mod snat;
 mod table;
@@ -11,6 +14,7 @@ pub mod tend;
 mod track;
 
 use smartnat_common::counters::Reason;
+use smartnat_common::node::Settings;
 
 use crate::kernel::function::separate;
 use crate::packet::Packet;
@@ -36,6 +40,9 @@ separate! {
                 }
                 packet.stamp = base;
                 verdict = open::admit(packet);
+                if verdict == Verdict::PASS && policy::uses(Settings::EGRESS) {
+                    verdict = egress::admit(packet);
+                }
                 if verdict == Verdict::FORWARD {
                     verdict = open::insert(packet);
                 }

@@ -3,13 +3,14 @@
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::flow::{State, flag, occupancy, phase};
-use smartnat_common::policy::{BackendKey, Frontend, Object};
-use smartnat_common::{TCP, hash, lifecycle};
+use smartnat_common::policy::{Frontend, Object};
+use smartnat_common::{TCP, lifecycle};
 
 use super::table::{self, EXISTS, LINKED};
-use super::{pair, policy, reclaim, snat};
+use super::{backend, egress, limits, pair, policy, reclaim, snat};
 use crate::kernel::function::separate;
 use crate::kernel::maps;
+use crate::kernel::slot::NONE;
 use crate::packet::Packet;
 use crate::verdict::Verdict;
 
@@ -23,7 +24,8 @@ separate! {
             return Verdict::PASS;
         };
         packet.object = frontend.object;
-        packet.from_pod = false;
+        packet.is_reply = false;
+        packet.is_egress = false;
         if let Some(reason) = policy::objection(&frontend, &packet.tuple.src) {
             return Verdict::drop(reason);
         }
@@ -36,7 +38,7 @@ separate! {
         if packet.ttl <= 1 {
             return Verdict::refuse(Reason::TtlExpired);
         }
-        if choose_backend(packet, &frontend).is_none() {
+        if backend::choose(packet, &frontend).is_none() {
             return Verdict::refuse(Reason::NoBackend);
         }
 
@@ -56,31 +58,15 @@ fn same(a: &Frontend, b: &Frontend) -> bool {
     a.object == b.object && a.flags == b.flags && a.sources == b.sources && a.backends == b.backends
 }
 
-/// Fills `packet.to`, but for its source port, and `packet.toward`.
-#[inline(always)]
-fn choose_backend<A: Address>(packet: &mut Packet<A>, frontend: &Frontend) -> Option<()> {
-    if frontend.active == 0 {
-        return None;
-    }
-    let client = hash::client(&packet.tuple.src, packet.tuple.src_port);
-    let backend = maps::backend(&BackendKey {
-        set: frontend.backends,
-        index: hash::scale(client, frontend.active),
-    })?;
-    packet.to.src = A::narrow(&backend.source);
-    packet.to.dst = A::narrow(&backend.address);
-    packet.to.dst_port = backend.port;
-    packet.toward = policy::backend_ifindex(frontend, &packet.to)?;
-    Some(())
-}
-
 /// Writes both halves into `packet.pair`, but for what depends on the source port.
 #[inline(always)]
-fn draft<A: Address>(packet: &mut Packet<A>, object: &Object) {
+pub fn draft<A: Address>(packet: &mut Packet<A>, object: &Object) {
     let dns = packet.protocol != TCP && packet.tuple.dst_port == DNS_PORT;
     let state = State {
         occupancy: occupancy::LIVE,
-        flags: packet.tcp() as u8 | if dns { flag::DNS } else { 0 },
+        flags: packet.tcp() as u8
+            | if dns { flag::DNS } else { 0 }
+            | if packet.is_egress { flag::EGRESS } else { 0 },
         phase: phase::OPENING,
         version: 0,
     };
@@ -111,12 +97,24 @@ separate! {
     [sn_insert4, sn_insert6]
     pub fn insert<A>(packet: &mut Packet<A>) -> Verdict {
         let Some(settings) = maps::settings() else { return Verdict::AGAIN };
+        let Some(object) = maps::object(packet.object) else { return Verdict::AGAIN };
+        if egress::is_answered_already(packet) {
+            packet.pair.request.at = NONE;
+            packet.needs_route = true;
+            return Verdict::FORWARD;
+        }
+        if let Some(reason) = limits::objection(packet, object) {
+            return Verdict::drop(reason);
+        }
         if !reclaim::make_room(packet, settings) {
             return Verdict::drop(Reason::TableFull);
         }
         let table = table::current::<A>(settings);
         if !snat::claim_port(packet, table) {
-            return Verdict::drop(Reason::SnatExhausted);
+            // With a port that is not drawn, another CPU may just have opened this very flow.
+            let tcp = packet.tcp();
+            let raced = table::locate(&mut packet.tuple, tcp) != NONE;
+            return if raced { Verdict::AGAIN } else { Verdict::drop(Reason::SnatExhausted) };
         }
         packet.pair.request.flow.to = packet.to;
         match pair::complete(&mut packet.pair, table) {

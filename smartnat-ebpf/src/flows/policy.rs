@@ -2,48 +2,75 @@
 
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
-use smartnat_common::flow::Tuple;
+use smartnat_common::flow::{Tuple, flag};
+use smartnat_common::node::Settings;
 use smartnat_common::policy::{Frontend, FrontendKey, MemberKey, Source};
 use smartnat_common::{TCP, UDP};
 
+use super::egress;
 use crate::kernel::function::separate;
 use crate::kernel::maps;
 use crate::packet::Pair;
 use crate::verdict::Verdict;
 
+/// The frontend that a request is sent to.
 #[inline(always)]
 pub fn frontend<A: Address>(request: &Tuple<A>, tcp: u32) -> Option<Frontend> {
-    maps::frontend(&FrontendKey {
-        address: request.dst.widen(),
-        port: request.dst_port,
+    lookup(&request.dst, request.dst_port, tcp, 0)
+}
+
+/// The egress frontend of the pod that sends this.
+#[inline(always)]
+pub fn by_source<A: Address>(request: &Tuple<A>, tcp: u32) -> Option<Frontend> {
+    lookup(&request.src, request.src_port, tcp, FrontendKey::BY_SOURCE)
+        .filter(|frontend| !frontend.has(Frontend::WITHDRAWN))
+}
+
+#[inline(always)]
+fn lookup<A: Address>(address: &A, port: u16, tcp: u32, side: u8) -> Option<Frontend> {
+    let key = FrontendKey {
+        address: address.widen(),
+        port,
         protocol: if tcp != 0 { TCP } else { UDP },
-        family: if A::V6 { 6 } else { 4 },
-    })
+        family: side | if A::V6 { 6 } else { 4 },
+    };
+    maps::frontend(&key).or_else(|| uses(Settings::RANGES).then(|| maps::range(key.into()))?)
+}
+
+/// Whether any object of the node has this feature.
+#[inline(always)]
+pub fn uses(feature: u32) -> bool {
+    maps::settings().is_some_and(|settings| settings.features & feature != 0)
 }
 
 /// Why this frontend turns the client away, if it does.
 #[inline(always)]
 pub fn objection<A: Address>(frontend: &Frontend, client: &A) -> Option<Reason> {
-    if frontend.flags & Frontend::WITHDRAWN != 0 {
+    if frontend.has(Frontend::WITHDRAWN) {
         return Some(Reason::Withdrawn);
     }
-    let listed = || {
-        maps::source(Source {
-            set: frontend.sources,
-            address: client.widen(),
-        })
-    };
-    let allowed = frontend.flags & Frontend::OPEN != 0 || listed() == Some(Source::ALLOW);
-    (!allowed).then_some(Reason::SourceDenied)
+    if frontend.has(Frontend::UNMAPPED) {
+        return Some(Reason::UnmappedPort);
+    }
+    (!frontend.has(Frontend::OPEN) && !is_listed(frontend, client)).then_some(Reason::SourceDenied)
 }
 
-/// The interface that routes to a flow's backend, if the backend is in the frontend's set.
 #[inline(always)]
-pub fn backend_ifindex<A: Address>(frontend: &Frontend, to: &Tuple<A>) -> Option<u32> {
+pub fn is_listed<A: Address>(frontend: &Frontend, address: &A) -> bool {
+    let source = Source {
+        set: frontend.sources,
+        address: address.widen(),
+    };
+    maps::source(source) == Some(Source::ALLOW)
+}
+
+/// The interface that routes to a pod, if the pod is in the frontend's set.
+#[inline(always)]
+pub fn member<A: Address>(frontend: &Frontend, pod: &A, port: u16) -> Option<u32> {
     maps::member(&MemberKey {
         set: frontend.backends,
-        address: to.dst.widen(),
-        port: to.dst_port,
+        address: pod.widen(),
+        port,
         reserved: 0,
     })
 }
@@ -53,6 +80,9 @@ separate! {
     [sn_review4, sn_review6]
     pub fn review<A>(pair: &mut Pair<A>) -> Verdict {
         let flow = &pair.request.flow;
+        if flow.state.has(flag::EGRESS) {
+            return egress::review(pair);
+        }
         let frontend = match frontend(&flow.key, pair.request.tcp()) {
             Some(frontend) if frontend.object == flow.object => frontend,
             _ => return Verdict::drop(Reason::NoFlow),
@@ -60,7 +90,8 @@ separate! {
         if let Some(reason) = objection(&frontend, &flow.key.src) {
             return Verdict::drop(reason);
         }
-        let Some(ifindex) = backend_ifindex(&frontend, &flow.to) else {
+        let port = flow.to.dst_port.wrapping_sub(frontend.offset(flow.key.dst_port));
+        let Some(ifindex) = member(&frontend, &flow.to.dst, port) else {
             return Verdict::drop(Reason::NoBackend);
         };
         pair.backend_ifindex = ifindex;

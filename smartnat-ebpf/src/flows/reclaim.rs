@@ -36,9 +36,24 @@ pub fn make_room<A: Address>(packet: &mut Packet<A>, settings: &Settings) -> boo
     if fill < most - most / 16 || (fill < most && !exceeds_share::<A>(packet.object, settings)) {
         return true;
     }
+    start_anywhere(packet, settings);
+    (0..STRETCHES).any(|_| scan(packet, rank::UNCONFIRMED) != 0)
+}
+
+/// Sweeps one stretch, so that an object's limit recovers while no agent sweeps. Returns whether the
+/// object has a flow less.
+#[inline(always)]
+pub fn expire_one<A: Address>(packet: &mut Packet<A>) -> bool {
+    maps::settings().is_some_and(|settings| {
+        start_anywhere(packet, settings);
+        scan(packet, rank::EXPIRED) != 0 && packet.other.request.flow.object == packet.object
+    })
+}
+
+#[inline(always)]
+fn start_anywhere<A: Address>(packet: &mut Packet<A>, settings: &Settings) {
     let table = table::current::<A>(settings);
     packet.cursor = table | hash::scale(helpers::random(), slot::homes::<A>(table));
-    (0..STRETCHES).any(|_| scan(packet) != 0)
 }
 
 #[inline(always)]
@@ -51,7 +66,7 @@ fn exceeds_share<A: Address>(object: u16, settings: &Settings) -> bool {
 separate! {
     /// Looks at the next stretch of slots. Returns zero if it freed none.
     [sn_scan4, sn_scan6]
-    fn scan<A>(packet: &mut Packet<A>) -> u32 {
+    fn scan<A>(packet: &mut Packet<A>, will_do: u32) -> u32 {
         packet.victim.rank = rank::NEEDED;
         for _ in 0..STRETCH {
             packet.cursor += 1;
@@ -59,7 +74,7 @@ separate! {
                 break;
             }
         }
-        if packet.victim.rank == rank::NEEDED { 0 } else { evict(packet) }
+        if packet.victim.rank < will_do { 0 } else { evict(packet) }
     }
 }
 

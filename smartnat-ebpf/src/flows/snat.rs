@@ -5,12 +5,13 @@
 use smartnat_common::address::Address;
 use smartnat_common::hash;
 
+use super::egress;
 use super::reclaim::{self, rank};
 use super::table::{self, LINKED};
 use crate::kernel::function::separate;
 use crate::kernel::slot::{self, NONE};
 use crate::kernel::{helpers, maps};
-use crate::packet::Packet;
+use crate::packet::{Packet, SourcePort};
 
 /// Random draws. With nine ports in ten taken, all of them fail for one flow in 10^11.
 const DRAWS: u32 = 256;
@@ -25,7 +26,13 @@ const BEFORE_UNCONFIRMED: u32 = 128;
 #[inline(always)]
 pub fn claim_port<A: Address>(packet: &mut Packet<A>, table: u32) -> bool {
     packet.victim.rank = rank::NEEDED;
-    (0..DRAWS).any(|draw| try_port(packet, table, draw) != 0)
+    let given = matches!(packet.source_port, SourcePort::FIXED | SourcePort::MAPPED);
+    if given && claim_given(packet, table) != 0 {
+        return true;
+    }
+    packet.victim.rank = rank::NEEDED;
+    packet.source_port != SourcePort::FIXED
+        && (0..DRAWS).any(|draw| try_port(packet, table, draw) != 0)
 }
 
 separate! {
@@ -42,24 +49,42 @@ separate! {
             return 0;
         }
 
-        let tcp = packet.tcp();
-        let key = &mut packet.pair.reply.flow.key;
-        *key = packet.to.reversed();
-        // Linking looks in its own table only.
-        let elsewhere = slot::is_resizing::<A>() && table::locate(key, tcp) != NONE;
-        if !elsewhere && table::link(&mut packet.pair.reply, table) == LINKED {
-            return 1;
-        }
-        let at = table::locate(&mut packet.pair.reply.flow.key, tcp);
-        reclaim::consider(packet, at);
-        0
+        claim(packet, table).into()
     }
+}
+
+separate! {
+    /// Claims the port in `packet.to`, if need be from a flow that has ended.
+    [sn_claim_given4, sn_claim_given6]
+    fn claim_given<A>(packet: &mut Packet<A>, table: u32) -> u32 {
+        let freed = |packet: &mut Packet<A>| packet.victim.rank >= rank::CLOSED && reclaim::evict(packet) != 0;
+        (claim(packet, table) || (freed(packet) && claim(packet, table))).into()
+    }
+}
+
+/// If another flow has the port, that is considered as a victim.
+#[inline(always)]
+fn claim<A: Address>(packet: &mut Packet<A>, table: u32) -> bool {
+    let tcp = packet.tcp();
+    let key = &mut packet.pair.reply.flow.key;
+    *key = packet.to.reversed();
+    // Linking looks in its own table only.
+    let elsewhere = slot::is_resizing::<A>() && table::locate(key, tcp) != NONE;
+    if !elsewhere && table::link(&mut packet.pair.reply, table) == LINKED {
+        return true;
+    }
+    let at = table::locate(&mut packet.pair.reply.flow.key, tcp);
+    reclaim::consider(packet, at);
+    false
 }
 
 #[inline(always)]
 fn draw_source<A: Address>(packet: &mut Packet<A>, draw: u32) -> Option<()> {
     let settings = maps::settings()?;
     packet.to.src_port = settings.snat_port(hash::scale(helpers::random(), settings.snat_ports));
+    if packet.is_egress {
+        return (!egress::would_shadow(packet)).then_some(());
+    }
     let addresses = settings.snat_addresses[usize::from(A::V6)];
     if addresses != 0 {
         let choice = if draw < PAIRED_DRAWS {

@@ -21,9 +21,10 @@ separate! {
         match pair::load(&mut packet.pair, tcp) {
             pair::ABSENT => return Verdict::UNKNOWN,
             pair::IN_FLUX => return Verdict::AGAIN,
-            side => packet.from_pod = side == pair::BY_REPLY,
+            side => packet.is_reply = side == pair::BY_REPLY,
         }
         packet.object = packet.pair.request.flow.object;
+        packet.is_egress = packet.pair.request.flow.state.has(flag::EGRESS);
         let verdict = check(packet);
         if verdict != Verdict::FORWARD {
             return verdict;
@@ -50,7 +51,7 @@ separate! {
     fn check<A>(packet: &mut Packet<A>) -> Verdict {
         let reopens = packet.pair.request.flow.state.phase == phase::CLOSED
             && packet.segment.opens()
-            && !(packet.from_pod || packet.malformed);
+            && !(packet.is_reply || packet.malformed);
         if reopens || packet.pair.has_expired(packet.now) {
             return end(packet, Verdict::UNKNOWN);
         }
@@ -67,15 +68,16 @@ separate! {
         let review = policy::review(&mut packet.pair);
         if review != Verdict::FORWARD {
             // A client's packet is judged as the first of a flow, which UDP to a new pod is.
-            let judged_anew = !packet.from_pod && !packet.related;
+            let judged_anew = !packet.is_reply && !packet.related;
             return end(packet, if judged_anew { Verdict::UNKNOWN } else { review });
         }
-        if packet.from_pod {
-            packet.toward = packet.pair.request.flow.ingress;
-            return if comes_from_backend(packet) { Verdict::FORWARD } else { Verdict::PASS };
+        if packet.is_from_pod() {
+            let request = &packet.pair.request.flow;
+            packet.toward = if packet.is_egress { maps::holder(&request.to.src).unwrap_or(0) } else { request.ingress };
+            return if comes_from_pod(packet) { Verdict::FORWARD } else { Verdict::PASS };
         }
         packet.toward = packet.pair.backend_ifindex;
-        if !packet.related && !packet.malformed {
+        if !(packet.related || packet.malformed || packet.is_egress) {
             follow_client(packet);
         }
         Verdict::FORWARD
@@ -93,7 +95,7 @@ fn end<A: Address>(packet: &mut Packet<A>, verdict: Verdict) -> Verdict {
 
 /// The node's own stack reports a pod that it cannot reach, and does so over loopback.
 #[inline(always)]
-fn comes_from_backend<A: Address>(packet: &Packet<A>) -> bool {
+pub fn comes_from_pod<A: Address>(packet: &Packet<A>) -> bool {
     let Some(actual) = maps::device_of(packet.ingress) else {
         return false;
     };
@@ -133,7 +135,7 @@ separate! {
             pod_ack: old_reply.flow.ack,
         };
         let mut after = before;
-        after.advance(packet.from_pod, packet.segment);
+        after.advance(packet.is_reply, packet.segment);
 
         let (Some(request), Some(reply)) = (same(old_request), same(old_reply)) else { return 0 };
         let Some(object) = maps::object(packet.object) else { return 0 };

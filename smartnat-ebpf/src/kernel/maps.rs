@@ -12,10 +12,11 @@ use smartnat_common::counters::{Counters, Usage};
 use smartnat_common::flow::Hop;
 use smartnat_common::node::{Device, MAX_DEVICES, MAX_SNAT_ADDRESSES, Settings};
 use smartnat_common::policy::{
-    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, Source,
+    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, RangeKey, Source,
 };
 
 use super::shared::Shared;
+use crate::flows::backend::{Affinity, ClientKey};
 use crate::packet::Packet;
 use crate::tc::answer::Budget;
 use crate::tc::fragment::{Datagram, DatagramKey, Early, EarlyKey};
@@ -29,6 +30,8 @@ const NEIGHBOUR_BITS: u32 = 12;
 static SETTINGS: Array<Settings, 1> = Array::new();
 #[btf_map(name = "sn_frontends")]
 static FRONTENDS: Sparse<FrontendKey, Frontend> = HashMap::new();
+#[btf_map(name = "sn_ranges")]
+static RANGES: LpmTrie<RangeKey, Frontend, 1> = LpmTrie::new();
 #[btf_map(name = "sn_sources")]
 static SOURCES: LpmTrie<Source, u32, 1> = LpmTrie::new();
 #[btf_map(name = "sn_backends")]
@@ -56,6 +59,8 @@ static IFINDEXES: Sparse<u32, u32, { MAX_DEVICES as usize }> = HashMap::new();
 static ADDRESSES: Sparse<Ip6, u32, 65_536> = HashMap::new();
 #[btf_map(name = "sn_snat")]
 static SNAT: Array<Ip6, { 2 * MAX_SNAT_ADDRESSES as usize }> = Array::new();
+#[btf_map(name = "sn_affinity")]
+static AFFINITY: LruHashMap<ClientKey, Affinity, 65_536> = LruHashMap::new();
 #[btf_map(name = "sn_datagrams")]
 static DATAGRAMS: LruHashMap<DatagramKey, Datagram, 16_384> = LruHashMap::new();
 /// Where the last identification for fragments is kept.
@@ -65,6 +70,11 @@ static FRAGMENT_ID: Array<u32, 1> = Array::new();
 // These are not pinned: nothing in them needs to outlive a program.
 #[btf_map(name = "sn_early")]
 static EARLY: LruHashMap<EarlyKey, Early, 1> = LruHashMap::new();
+/// The times, in nanoseconds, until which each object and each source has paid for its flows.
+#[btf_map(name = "sn_object_rates")]
+static OBJECT_RATES: Array<u64, 1> = Array::new();
+#[btf_map(name = "sn_source_rates")]
+static SOURCE_RATES: LruHashMap<ClientKey, u64, 65_536> = LruHashMap::new();
 #[btf_map(name = "sn_confirmed")]
 static CONFIRMED: Array<u32, { 1 << NEIGHBOUR_BITS }> = Array::new();
 #[btf_map(name = "sn_packet4")]
@@ -89,8 +99,8 @@ fn copy<T: Copy>(value: Option<*const T>) -> Option<T> {
 }
 
 #[inline(always)]
-fn shared(value: Option<*mut u32>) -> Option<Shared<u32>> {
-    // SAFETY: each caller passes a `u32` in an array's value.
+fn shared<T: Copy>(value: Option<*mut T>) -> Option<Shared<T>> {
+    // SAFETY: each caller passes an integer in an array's value.
     value.map(|value| unsafe { Shared::new(value) })
 }
 
@@ -137,6 +147,38 @@ pub fn settings() -> Option<&'static Settings> {
 #[inline(always)]
 pub fn frontend(key: &FrontendKey) -> Option<Frontend> {
     copy(FRONTENDS.get_ptr(key))
+}
+
+#[inline(always)]
+pub fn range(key: RangeKey) -> Option<Frontend> {
+    RANGES.get(&Key::new(RangeKey::ALL_BITS, key)).copied()
+}
+
+#[inline(always)]
+pub fn affinity(key: &ClientKey) -> Option<Affinity> {
+    copy(AFFINITY.get_ptr(key))
+}
+
+#[inline(always)]
+pub fn set_affinity(key: &ClientKey, affinity: &Affinity) {
+    // Without it, the hash still keeps the client to its pod until the pods change.
+    let _ = AFFINITY.insert(key, affinity, 0);
+}
+
+#[inline(always)]
+pub fn object_rate(object: u16) -> Option<Shared<u64>> {
+    shared(OBJECT_RATES.get_ptr_mut(object.into()))
+}
+
+#[inline(always)]
+pub fn source_rate(key: &ClientKey) -> Option<u64> {
+    copy(SOURCE_RATES.get_ptr(key))
+}
+
+#[inline(always)]
+pub fn set_source_rate(key: &ClientKey, paid_until: u64) {
+    // An LRU map makes room, so this fails only in a race that costs the source nothing.
+    let _ = SOURCE_RATES.insert(key, paid_until, 0);
 }
 
 #[inline(always)]

@@ -8,9 +8,11 @@ use core::time::Duration;
 use smartnat_common::address::{Address, Ip6};
 use smartnat_common::clock;
 use smartnat_common::counters::Reason;
+use smartnat_common::node::Settings;
 
 use super::DISCARD;
 use super::workspace::MAX_PACKET;
+use crate::flows::policy;
 use crate::kernel::function::separate;
 use crate::kernel::maps;
 use crate::packet::Packet;
@@ -65,7 +67,7 @@ separate! {
     /// `AGAIN` if the fragment has ports now, and can be judged like any packet.
     [sn_frag_identify4, sn_frag_identify6]
     pub fn identify<A>([skb], packet: &mut Packet<A>) -> Verdict {
-        if maps::holder(&packet.tuple.dst).is_none() {
+        if maps::holder(&packet.tuple.dst).is_none() && !policy::uses(Settings::TRANSIT) {
             return Verdict::PASS;
         }
         if packet.layout.fragment_offset == 0 {

@@ -12,7 +12,9 @@ use anyhow::{Result, bail, ensure};
 use aya::Pod;
 use aya::maps::{Array, HashMap, LpmTrie, MapData};
 use smartnat_common::flow::{OVERHANG, SLOTS_PER_FLOW};
-use smartnat_common::policy::{Backend, BackendKey, Frontend, FrontendKey, MemberKey, Source};
+use smartnat_common::policy::{
+    Backend, BackendKey, Frontend, FrontendKey, MemberKey, RangeKey, Source,
+};
 use tracing::info;
 
 use super::object::{Binding, FLOWS, NEXT_FLOWS, Object, Programs, pinned, pinned_entries};
@@ -29,7 +31,7 @@ const MAX_PASSES: u32 = 100;
 type Copier = fn(&Path, &Path) -> Result<()>;
 
 /// The maps that only the agent writes. They hold the old entries and the new during a change.
-fn policy_maps(options: &Options) -> [(&'static str, u32, Copier); 4] {
+fn policy_maps(options: &Options) -> [(&'static str, u32, Copier); 5] {
     [
         (
             "sn_frontends",
@@ -46,7 +48,16 @@ fn policy_maps(options: &Options) -> [(&'static str, u32, Copier); 4] {
             2 * options.max_backends,
             copy_hash::<MemberKey, u32>,
         ),
-        ("sn_sources", 2 * options.max_prefixes, copy_sources),
+        (
+            "sn_sources",
+            2 * options.max_prefixes,
+            copy_trie::<Source, u32>,
+        ),
+        (
+            "sn_ranges",
+            2 * options.max_frontends,
+            copy_trie::<RangeKey, Frontend>,
+        ),
     ]
 }
 
@@ -165,9 +176,8 @@ fn copy_hash<K: Pod, V: Pod>(from: &Path, to: &Path) -> Result<()> {
     })
 }
 
-fn copy_sources(from: &Path, to: &Path) -> Result<()> {
-    type Trie = LpmTrie<MapData, Source, u32>;
-    let (from, mut to): (Trie, Trie) = (pinned(from)?, pinned(to)?);
+fn copy_trie<K: Pod, V: Pod>(from: &Path, to: &Path) -> Result<()> {
+    let (from, mut to): (LpmTrie<_, K, V>, LpmTrie<_, K, V>) = (pinned(from)?, pinned(to)?);
     from.iter().try_for_each(|entry| {
         let (key, value) = entry?;
         Ok(to.insert(&key, value, 0)?)

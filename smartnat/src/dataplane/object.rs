@@ -30,13 +30,14 @@ const HOMES: [&str; 2] = ["HOMES4", "HOMES6"];
 const NEXT_HOMES: [&str; 2] = ["HOMES4_NEXT", "HOMES6_NEXT"];
 
 const PER_OBJECT: [&str; 4] = ["sn_objects", "sn_names", "sn_counters", "sn_usage"];
-const FIXED: [&str; 8] = [
+const FIXED: [&str; 9] = [
     "sn_settings",
     "sn_fill",
     "sn_devices",
     "sn_ifindexes",
     "sn_addresses",
     "sn_snat",
+    "sn_affinity",
     "sn_datagrams",
     "sn_fragment_id",
 ];
@@ -83,6 +84,7 @@ impl Object {
         // The programs read no kernel structures, and parsing the kernel's types takes long.
         loader.btf(None).verifier_log_level(VerifierLogLevel::DEBUG);
         loader.override_global(aya_log::LEVEL, &log_level, true);
+        loader.map_max_entries("sn_object_rates", OBJECT_IDS);
         loader.map_max_entries("sn_early", EARLY_FRAGMENTS);
         for family in 0..2 {
             loader.override_global(HOMES[family], &main[family], true);

@@ -74,3 +74,12 @@ pub struct Counters {
     /// Only the reasons that have occurred.
     pub dropped: BTreeMap<&'static str, u64>,
 }
+
+/// Stands for the node where drops belong to no object, such as those on a dedicated address.
+pub fn node_object() -> ObjectRef {
+    ObjectRef {
+        kind: "Node".to_owned(),
+        namespace: String::new(),
+        name: String::new(),
+    }
+}

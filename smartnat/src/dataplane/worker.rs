@@ -20,7 +20,7 @@ use super::options::Options;
 use super::pins::Pins;
 use super::report::{LocalAddress, NodeState, Programmed};
 use super::settings::{SettingsMap, Snat};
-use super::sync::{Policy, backend_addresses};
+use super::sync::{Policy, backend_addresses, features};
 use super::tend::Sweeper;
 use crate::compile::plan::Plan;
 
@@ -218,10 +218,13 @@ impl Worker {
             true => self.attach(true),
             false => Ok(()),
         };
+        let features = features(&plan);
+        self.settings
+            .update(|settings| settings.features |= features)?;
         let faults = self.policy.apply(&plan, self.host.routes.known())?;
         let objects = plan.objects.len().max(1) as u32;
         self.settings
-            .update(|settings| settings.objects = objects)?;
+            .update(|settings| (settings.objects, settings.features) = (objects, features))?;
         self.programmed = Some(Programmed { plan, faults });
         self.pending.routes = false;
         attached

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use indexmap::IndexSet;
+use smartnat_common::policy::Frontend;
 
 use super::installed::Installed;
 use super::lower::{Wanted, WantedFrontend, WantedObject};
@@ -126,8 +127,8 @@ fn withdraw(
     if usize::from(is_new) <= *ids && object.frontends.len() <= *frontends {
         *ids -= usize::from(is_new);
         *frontends -= object.frontends.len();
-        for (_, frontend) in &mut object.frontends {
-            *frontend = WantedFrontend::WITHDRAWN;
+        for frontend in object.frontends.values_mut() {
+            *frontend = WantedFrontend::only(Frontend::WITHDRAWN);
         }
         wanted.objects.insert(name.clone(), object);
     }
@@ -135,7 +136,7 @@ fn withdraw(
 
 /// The positions of an object's source sets, and of its backend sets.
 pub fn sets(object: &WantedObject) -> (HashSet<usize>, HashSet<usize>) {
-    let frontends = || object.frontends.iter().map(|(_, frontend)| frontend);
+    let frontends = || object.frontends.values();
     (
         frontends()
             .filter_map(|frontend| frontend.sources)

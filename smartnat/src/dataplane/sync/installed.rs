@@ -7,15 +7,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use smartnat_common::policy::{Frontend, FrontendKey, NODE_OBJECT, Object};
+use smartnat_common::policy::{Frontend, NODE_OBJECT, Object};
 
 use super::admit::{Limits, sets};
 use super::lower::{Wanted, WantedObject};
+use super::place::Place;
 use super::tables::{BackendSet, Set, SourceSet, Tables, Write};
 use crate::compile::plan::ObjectRef;
 
 pub struct Installed {
-    frontends: HashMap<FrontendKey, Frontend>,
+    frontends: HashMap<Place, Frontend>,
     sources: Sets<SourceSet>,
     backends: Sets<BackendSet>,
     ids: BTreeMap<ObjectRef, u16>,
@@ -148,8 +149,8 @@ impl Installed {
         let id = self.ids.get(name);
         let present = object
             .frontends
-            .iter()
-            .filter_map(|(key, _)| self.frontends.get(key));
+            .keys()
+            .filter_map(|key| self.frontends.get(key));
         let serving: Vec<_> = present
             .filter(|frontend| {
                 Some(&frontend.object) == id && frontend.flags & Frontend::WITHDRAWN == 0
@@ -190,8 +191,13 @@ impl Installed {
         let differing = frontends
             .iter()
             .filter(|(key, new)| self.frontends.get(key) != Some(new));
-        for (key, new) in removals.chain(differing.map(|(key, new)| (*key, Some(*new)))) {
-            changed.extend(self.frontends.get(&key).map(|old| old.object));
+        // Removals go last: a range that changes is made of other blocks, and must not lapse.
+        for (key, new) in differing
+            .map(|(key, new)| (*key, Some(*new)))
+            .chain(removals)
+        {
+            let owners = self.frontends.get(&key).into_iter().chain(&new);
+            changed.extend(owners.map(|frontend| frontend.object));
             writes.push(Write::Frontend(key, new));
         }
         self.frontends = frontends;
@@ -242,7 +248,7 @@ impl Installed {
         wanted: &Wanted,
         changed: &mut BTreeSet<u16>,
         writes: &mut Vec<Write>,
-    ) -> HashMap<FrontendKey, Frontend> {
+    ) -> HashMap<Place, Frontend> {
         let mut frontends = HashMap::with_capacity(self.frontends.len());
         let mut source_ids = vec![None; wanted.sources.len()];
         let mut backend_ids = vec![None; wanted.backends.len()];
@@ -285,7 +291,8 @@ impl Installed {
                     active: frontend
                         .backends
                         .map_or(0, |set| wanted.backends[set].active.len() as u32),
-                    reserved: [0; 2],
+                    first_port: frontend.first_port,
+                    reserved: [0; 3],
                 };
                 frontends.insert(*key, value);
             }

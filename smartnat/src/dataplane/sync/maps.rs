@@ -6,9 +6,10 @@ use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, MapData};
 use bytemuck::Zeroable;
 use smartnat_common::policy::{
-    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, Source,
+    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, RangeKey, Source,
 };
 
+use super::place::Place;
 use super::tables::{Tables, Write};
 use crate::compile::plan::ObjectRef;
 use crate::dataplane::counters::CounterMaps;
@@ -17,6 +18,7 @@ use crate::dataplane::pins::Pins;
 
 pub struct PolicyMaps {
     frontends: HashMap<MapData, FrontendKey, Frontend>,
+    ranges: LpmTrie<MapData, RangeKey, Frontend>,
     sources: LpmTrie<MapData, Source, u32>,
     backends: HashMap<MapData, BackendKey, Backend>,
     members: HashMap<MapData, MemberKey, u32>,
@@ -29,6 +31,7 @@ impl PolicyMaps {
     pub fn open(pins: &Pins) -> Result<Self> {
         Ok(Self {
             frontends: pinned(&pins.map("sn_frontends"))?,
+            ranges: pinned(&pins.map("sn_ranges"))?,
             sources: pinned(&pins.map("sn_sources"))?,
             backends: pinned(&pins.map("sn_backends"))?,
             members: pinned(&pins.map("sn_members"))?,
@@ -39,21 +42,33 @@ impl PolicyMaps {
     }
 
     pub fn read(&self) -> Result<Tables> {
-        let mut tables = Tables {
-            frontends: self.frontends.iter().collect::<Result<_, _>>()?,
-            ..Tables::default()
-        };
-        for key in self.sources.keys() {
-            let key = key?;
-            let prefix = (
-                key.data().address,
-                key.prefix_len().saturating_sub(Source::SET_BITS) as u8,
+        let mut tables = Tables::default();
+        for entry in self.frontends.iter() {
+            let (key, frontend) = entry?;
+            tables.frontends.insert(
+                Place {
+                    key,
+                    port_bits: Place::ONE_PORT,
+                },
+                frontend,
             );
-            tables
-                .sources
-                .entry(key.data().set)
-                .or_default()
-                .insert(prefix);
+        }
+        for entry in self.ranges.iter() {
+            let (key, frontend) = entry?;
+            let port_bits = key.prefix_len().saturating_sub(RangeKey::BITS_BEFORE_PORT);
+            tables.frontends.insert(
+                Place {
+                    key: key.data().into(),
+                    port_bits,
+                },
+                frontend,
+            );
+        }
+        for entry in self.sources.iter() {
+            let (key, action) = entry?;
+            let bits = key.prefix_len().saturating_sub(Source::SET_BITS) as u8;
+            let set = tables.sources.entry(key.data().set).or_default();
+            set.insert((key.data().address, bits), action == Source::ALLOW);
         }
         for entry in self.backends.iter() {
             let (key, backend) = entry?;
@@ -79,19 +94,33 @@ impl PolicyMaps {
 
     pub fn write(&mut self, write: &Write) -> Result<()> {
         match write {
-            Write::Frontend(key, value) => put(&mut self.frontends, key, *value),
+            Write::Frontend(
+                Place {
+                    key,
+                    port_bits: Place::ONE_PORT,
+                },
+                value,
+            ) => put(&mut self.frontends, key, *value),
+            &Write::Frontend(Place { key, port_bits }, value) => put_prefix(
+                &mut self.ranges,
+                RangeKey::BITS_BEFORE_PORT + port_bits,
+                key.into(),
+                value,
+            ),
             Write::Backend(key, value) => put(&mut self.backends, key, *value),
             Write::Member(key, value) => put(&mut self.members, key, *value),
             Write::Name(id, name) => {
                 let name = name.as_ref().map(encode).transpose()?;
                 put(&mut self.names, &u32::from(*id), name)
             }
-            &Write::Source(set, (address, bits), add) => {
-                let key = Key::new(Source::SET_BITS + u32::from(bits), Source { set, address });
-                Ok(match add {
-                    true => self.sources.insert(&key, Source::ALLOW, 0),
-                    false => self.sources.remove(&key),
-                }?)
+            &Write::Source(set, (address, bits), admits) => {
+                let action = admits.map(|admits| if admits { Source::ALLOW } else { 0 });
+                put_prefix(
+                    &mut self.sources,
+                    Source::SET_BITS + u32::from(bits),
+                    Source { set, address },
+                    action,
+                )
             }
             Write::Object(id, record) => Ok(self.objects.set(u32::from(*id), record, 0)?),
             Write::ResetCounters(id) => self.counters.reset(*id),
@@ -103,6 +132,19 @@ fn put<K: Pod, V: Pod>(map: &mut HashMap<MapData, K, V>, key: &K, value: Option<
     Ok(match value {
         Some(value) => map.insert(key, value, 0),
         None => map.remove(key),
+    }?)
+}
+
+fn put_prefix<K: Pod, V: Pod>(
+    trie: &mut LpmTrie<MapData, K, V>,
+    bits: u32,
+    data: K,
+    value: Option<V>,
+) -> Result<()> {
+    let key = Key::new(bits, data);
+    Ok(match value {
+        Some(value) => trie.insert(&key, value, 0),
+        None => trie.remove(&key),
     }?)
 }
 

@@ -6,6 +6,7 @@ mod admit;
 mod installed;
 mod lower;
 mod maps;
+mod place;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -19,7 +20,7 @@ use anyhow::{Context, Result};
 
 use self::admit::Limits;
 use self::installed::Installed;
-pub use self::lower::backend_addresses;
+pub use self::lower::{backend_addresses, features};
 use self::maps::PolicyMaps;
 use self::tables::Write;
 use super::host::Route;

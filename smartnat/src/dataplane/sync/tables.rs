@@ -1,16 +1,18 @@
 //! The policy maps as plain data, and one change to them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use smartnat_common::address::Ip6;
-use smartnat_common::policy::{Backend, BackendKey, Frontend, FrontendKey, MemberKey, Object};
+use smartnat_common::policy::{Backend, BackendKey, Frontend, MemberKey, Object};
 
+use super::place::Place;
 use crate::compile::plan::ObjectRef;
 
 /// An address, and how many of its 128 bits count.
 pub type Prefix = (Ip6, u8);
 
-pub type SourceSet = BTreeSet<Prefix>;
+/// Each prefix with whether it admits.
+pub type SourceSet = BTreeMap<Prefix, bool>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BackendSet {
@@ -22,7 +24,7 @@ pub struct BackendSet {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tables {
-    pub frontends: BTreeMap<FrontendKey, Frontend>,
+    pub frontends: BTreeMap<Place, Frontend>,
     pub sources: BTreeMap<u32, SourceSet>,
     pub backends: BTreeMap<u32, BackendSet>,
     pub names: BTreeMap<u16, ObjectRef>,
@@ -30,11 +32,11 @@ pub struct Tables {
     pub objects: BTreeMap<u16, Object>,
 }
 
-/// `None` and `false` remove.
+/// `None` removes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
-    Frontend(FrontendKey, Option<Frontend>),
-    Source(u32, Prefix, bool),
+    Frontend(Place, Option<Frontend>),
+    Source(u32, Prefix, Option<bool>),
     Backend(BackendKey, Option<Backend>),
     Member(MemberKey, Option<u32>),
     Name(u16, Option<ObjectRef>),
@@ -45,6 +47,7 @@ pub enum Write {
 impl Write {
     pub fn map(&self) -> &'static str {
         match self {
+            Self::Frontend(place, _) if place.port_bits < Place::ONE_PORT => "sn_ranges",
             Self::Frontend(..) => "sn_frontends",
             Self::Source(..) => "sn_sources",
             Self::Backend(..) => "sn_backends",
@@ -70,7 +73,10 @@ impl Set for SourceSet {
     }
 
     fn write(&self, id: u32, add: bool, writes: &mut Vec<Write>) {
-        writes.extend(self.iter().map(|prefix| Write::Source(id, *prefix, add)));
+        writes.extend(
+            self.iter()
+                .map(|(prefix, admits)| Write::Source(id, *prefix, add.then_some(*admits))),
+        );
     }
 }
 

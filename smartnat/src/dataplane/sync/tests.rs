@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use ipnet::IpNet;
-use smartnat_common::policy::{self, FrontendKey};
+use smartnat_common::policy;
 
 use super::admit::{Limits, admit};
 use super::installed::Installed;
-use super::lower::{key, lower};
+use super::lower::lower;
+use super::place::{Place, Side};
 use super::tables::{Tables, Write};
 use crate::compile::plan::{
     Backends, Frontend, Listener, ObjectPlan, ObjectRef, Plan, Protocol, Sources,
@@ -79,7 +80,10 @@ fn plan(frontends: impl IntoIterator<Item = (u16, u16, Frontend)>) -> Plan {
             .frontends
             .insert(listener(port), frontend);
     }
-    Plan { objects, ..Plan::default() }
+    Plan {
+        objects,
+        ..Plan::default()
+    }
 }
 
 fn random_plan(rng: &mut Rng) -> Plan {
@@ -91,6 +95,11 @@ fn random_plan(rng: &mut Rng) -> Plan {
             (0 | 1, _) => continue,
             (2, _) => frontend = Frontend::Withdrawn,
             (3, Frontend::Serve { sources, .. }) => *sources = Sources::Everyone,
+            (4, Frontend::Serve { sources, .. }) => {
+                *sources = Sources::Rules(Arc::new(
+                    (0..3).map(|n| (client(n).into(), rng.bool())).collect(),
+                ));
+            }
             _ => {}
         }
         frontends.push((rng.u16(..4), port, frontend));
@@ -123,11 +132,8 @@ fn apply(tables: &mut Tables, write: &Write) {
     }
     match write.clone() {
         Write::Frontend(key, value) => put(&mut tables.frontends, key, value),
-        Write::Source(set, prefix, true) => {
-            tables.sources.entry(set).or_default().insert(prefix);
-        }
-        Write::Source(set, prefix, false) => {
-            assert!(tables.sources.get_mut(&set).unwrap().remove(&prefix))
+        Write::Source(set, prefix, value) => {
+            put(tables.sources.entry(set).or_default(), prefix, value)
         }
         Write::Backend(key, value) => put(
             &mut tables.backends.entry(key.set).or_default().active,
@@ -156,14 +162,14 @@ fn adopt(tables: &Tables) -> Installed {
 }
 
 /// Follows the maps as the program does, and panics on a reference to nothing.
-fn in_maps(tables: &Tables) -> BTreeMap<FrontendKey, Behaviour> {
+fn in_maps(tables: &Tables) -> BTreeMap<Place, Behaviour> {
     let behaviour = |frontend: &policy::Frontend| {
         assert!(tables.objects[&frontend.object].tcp_timeout > 0);
         let listed = |n: &u8| {
             tables
                 .sources
                 .get(&frontend.sources)
-                .is_some_and(|set| set.contains(&(client(*n).into(), 128)))
+                .is_some_and(|set| set.get(&(client(*n).into(), 128)) == Some(&true))
         };
         let clients = (0..8).filter(|n| frontend.flags & policy::Frontend::OPEN != 0 || listed(n));
         let pods = (0..frontend.active).map(|index| {
@@ -185,16 +191,18 @@ fn in_maps(tables: &Tables) -> BTreeMap<FrontendKey, Behaviour> {
         .collect()
 }
 
-fn in_plan(plan: &Plan) -> BTreeMap<FrontendKey, Behaviour> {
+fn in_plan(plan: &Plan) -> BTreeMap<Place, Behaviour> {
     let mut all = BTreeMap::new();
     for (object, planned) in &plan.objects {
         for (listener, frontend) in &planned.frontends {
             let service = match frontend {
                 Frontend::Withdrawn => None,
-                Frontend::Serve { sources, backends, .. } => {
+                Frontend::Serve {
+                    sources, backends, ..
+                } => {
                     let admits = |n: &u8| match sources {
                         Sources::Everyone => true,
-                        Sources::Rules(_) => false,
+                        Sources::Rules(rules) => rules.get(&client(*n).into()) == Some(&true),
                         Sources::Only(list) => list.iter().any(|net| net.contains(&client(*n))),
                     };
                     Some((
@@ -203,7 +211,15 @@ fn in_plan(plan: &Plan) -> BTreeMap<FrontendKey, Behaviour> {
                     ))
                 }
             };
-            all.insert(key(listener), (object.name.clone(), service));
+            let ports = listener.port..=listener.last_port;
+            for place in Place::cover(
+                Side::Destination,
+                listener.address,
+                listener.protocol,
+                ports,
+            ) {
+                all.insert(place, (object.name.clone(), service.clone()));
+            }
         }
     }
     all
