@@ -4,6 +4,7 @@ mod agent;
 mod api;
 mod cli;
 mod compile;
+mod convert;
 mod dataplane;
 mod demo;
 mod source;

@@ -1,6 +1,7 @@
 //! The command line. One file per command.
 
 mod cleanup;
+mod convert;
 mod crds;
 mod demo;
 mod output;
@@ -47,6 +48,8 @@ enum Command {
     Status(status::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
+    /// Rewrite Tuna, ngrok and ingress-nginx manifests as smartnat's
+    Convert(convert::Args),
     /// Run smartnat on this kernel, between throwaway network namespaces
     Demo(demo::Args),
     /// Detach from every interface and remove all state, which ends every connection
@@ -60,6 +63,7 @@ impl Cli {
             Command::Validate(args) => validate::run(&args),
             Command::Status(args) => status::run(&args, &self.global),
             Command::Crds(args) => crds::run(&args),
+            Command::Convert(args) => convert::run(&args),
             Command::Demo(args) => demo::run(&args),
             Command::Cleanup(args) => cleanup::run(&args, &self.global),
         }

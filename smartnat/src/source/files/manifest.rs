@@ -44,6 +44,10 @@ pub enum Body {
 
 /// Fails when it is not clear which objects the file holds.
 pub fn read(path: &Path) -> Result<Vec<Object>, Finding> {
+    parse(path.display().to_string().into(), &read_bytes(path)?)
+}
+
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, Finding> {
     let whole_file = |message| Finding::about_file(path, message);
     let limit = MAX_FILE_MIB << 20;
     let mut bytes = Vec::new();
@@ -55,7 +59,7 @@ pub fn read(path: &Path) -> Result<Vec<Object>, Finding> {
             "is larger than {MAX_FILE_MIB} MiB; split it into several files"
         )));
     }
-    parse(path.display().to_string().into(), &bytes)
+    Ok(bytes)
 }
 
 pub fn parse(file: Arc<str>, bytes: &[u8]) -> Result<Vec<Object>, Finding> {
@@ -73,7 +77,7 @@ pub fn parse(file: Arc<str>, bytes: &[u8]) -> Result<Vec<Object>, Finding> {
 }
 
 /// Bytes that are not text can be harmless in a comment, and fail the check of any field.
-fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
         String::from_utf16_lossy(&units)
@@ -129,7 +133,7 @@ fn collect(
     Ok(())
 }
 
-fn why_untyped(node: &Node) -> &'static str {
+pub fn why_untyped(node: &Node) -> &'static str {
     let start = node.text().or_else(|| Some(node.fields().next()?.0));
     let has = |name| {
         node.get(name)
@@ -148,7 +152,7 @@ fn why_untyped(node: &Node) -> &'static str {
 }
 
 /// Two objects that run together would hide one of them.
-fn check_separators(node: &Node) -> Result<(), Error> {
+pub fn check_separators(node: &Node) -> Result<(), Error> {
     let mut seen = HashSet::new();
     for (key, line, _) in node.fields() {
         if ["apiVersion", "kind", "metadata", "items"].contains(&key) && !seen.insert(key) {

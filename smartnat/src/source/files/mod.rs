@@ -1,9 +1,9 @@
 //! Objects from YAML and JSON files.
 
-mod listing;
-mod manifest;
+pub mod listing;
+pub mod manifest;
 pub mod watch;
-mod yaml;
+pub mod yaml;
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;

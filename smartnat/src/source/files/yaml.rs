@@ -13,7 +13,7 @@ const MAX_DEPTH: usize = 64;
 const MAX_VALUES: usize = 4_000_000;
 
 /// An alias shares the node of its anchor, so a tree is small until `to_json` expands it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Node {
     pub line: usize,
     content: Content,
@@ -21,7 +21,7 @@ pub struct Node {
     depth: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Content {
     Null,
     /// Numbers and booleans stay text: the field that reads one knows its type.

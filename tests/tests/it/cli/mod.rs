@@ -1,5 +1,6 @@
 //! The commands, and the agent's handling of files.
 
+mod convert;
 mod offline;
 mod reload;
 mod run;

@@ -1,0 +1,55 @@
+//! `smartnat convert`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::bail;
+use serde_json::json;
+
+use super::output::{Format, Output, print, print_json};
+use crate::convert::{Options, Severity, convert};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files or folders, converted together; - is standard input
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<PathBuf>,
+
+    #[command(flatten)]
+    options: Options,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let paths = args.paths.iter().map(|path| match path.to_str() {
+        Some("-") => "/dev/stdin".into(),
+        _ => path.clone(),
+    });
+    let (resources, notes) = convert(&paths.collect::<Vec<_>>(), &args.options);
+    for (finding, severity) in &notes {
+        // Nobody reading the notes is no reason to withhold the resources.
+        let _ = writeln!(io::stderr(), "{severity}: {finding}");
+    }
+    let failed = notes.iter().any(|(_, it)| *it == Severity::Error);
+    if resources.is_empty() {
+        bail!(match failed {
+            true => "nothing was converted; correct the errors above",
+            false =>
+                "nothing to convert; give Tuna's TCPEndpoints or TCP Tunnels, ngrok's IPPolicies, \
+                 TCPEdges or tcp:// AgentEndpoints, or ingress-nginx's tcp or udp ConfigMap",
+        });
+    }
+    match args.output.format {
+        Format::Text => {
+            let documents = resources.iter().map(serde_saphyr::to_string);
+            print(&documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))?;
+        }
+        Format::Json => {
+            print_json(&json!({"apiVersion": "v1", "kind": "List", "items": resources}))?;
+        }
+    }
+    Ok(ExitCode::from(u8::from(failed)))
+}
