@@ -16,7 +16,7 @@ pub const DEFAULT_UDP: Duration = Duration::from_secs(5 * 60);
 pub const DEFAULT_DNS: Duration = Duration::from_secs(10);
 
 /// Covers the longest gap between two retransmissions.
-const TRANSITORY: u32 = ticks(Duration::from_secs(120));
+pub const TRANSITORY: u32 = ticks(Duration::from_secs(120));
 const AFTER_RESET: u32 = ticks(Duration::from_secs(10));
 
 /// How far a client's first ACK may run ahead of the pod's SYN: data that TCP Fast Open sent.

@@ -77,6 +77,10 @@ impl Device {
     /// Its packets have no Ethernet header.
     pub const BARE: u32 = 1 << 1;
     pub const LOOPBACK: u32 = 1 << 2;
+    /// An IP tunnel, which takes its far end from the packet's route.
+    pub const NEEDS_ROUTE: u32 = 1 << 3;
+    /// Pods may be on it, and smartnat runs before whatever keeps them from forging addresses.
+    pub const CHECKS_SOURCE: u32 = 1 << 4;
 }
 
 /// Work on a stretch of a flow table, which the agent hands to the `sn_tend` program.

@@ -6,6 +6,7 @@ use smartnat_common::counters::Reason;
 use smartnat_common::flow::flag;
 use smartnat_common::node::Device;
 
+use crate::flows;
 use crate::kernel::fib::{self, Context, Route};
 use crate::kernel::maps;
 use crate::kernel::slot::Slot;
@@ -27,10 +28,40 @@ pub fn is_addressed_to(ifindex: u32, macs: [u32; 3]) -> bool {
 
 #[inline(never)]
 pub fn resolve<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) -> Verdict {
+    if !(packet.is_reply || packet.is_egress || packet.related) {
+        if is_forged(context, packet) {
+            return Verdict::drop(Reason::SourceDenied);
+        }
+        flows::follow_client(packet);
+    }
     match choose(context, packet, in_xdp) {
         Some(()) => Verdict::FORWARD,
         None => Verdict::drop(Reason::NoRoute),
     }
+}
+
+/// Whether a request comes from among the pods with a source that is not there. Its flow never gets
+/// a stamp, so each such packet ends here.
+#[inline(always)]
+fn is_forged<A: Address>(context: Context, packet: &Packet<A>) -> bool {
+    let Some(device) = maps::device_of(packet.ingress) else {
+        return true;
+    };
+    if device.flags & Device::CHECKS_SOURCE == 0
+        || maps::holder(&packet.tuple.dst) == Some(device.ifindex)
+    {
+        return false;
+    }
+    let back = fib::lookup(
+        context,
+        &packet.tuple.reversed(),
+        packet.protocol,
+        device.ifindex,
+        true,
+    );
+    back.ifindex()
+        .and_then(maps::device_of)
+        .is_none_or(|way| way.group != device.group)
 }
 
 #[inline(always)]
@@ -43,15 +74,8 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
         remember(packet, false);
         return Some(());
     }
-    let mut route = fib::lookup(context, packet, device.ifindex, true);
-    // IPv6 takes the interface as a wish, and may answer with a route through another.
-    let astray = match route {
-        Route::Resolved { ifindex, .. } | Route::Unresolved { ifindex } => {
-            ifindex != device.ifindex
-        }
-        Route::Absent => true,
-        Route::Forbidden => false,
-    };
+    let mut route = fib::lookup(context, &packet.to, packet.protocol, device.ifindex, true);
+    let astray = route.ifindex() != Some(device.ifindex) && !matches!(route, Route::Forbidden);
     if astray && packet.is_from_pod() {
         // Trusting the neighbour that sent the request would let a pod pose as an allowed source,
         // so that is done only on the interface that holds the public address.
@@ -60,12 +84,8 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
             remember(packet, false);
             return Some(());
         }
-        route = fib::lookup(
-            context,
-            packet,
-            maps::device_of(packet.ingress)?.ifindex,
-            false,
-        );
+        let ingress = maps::device_of(packet.ingress)?.ifindex;
+        route = fib::lookup(context, &packet.to, packet.protocol, ingress, false);
     }
     match route {
         Route::Absent | Route::Forbidden => return None,
@@ -130,9 +150,17 @@ fn remember<A: Address>(packet: &Packet<A>, routed: bool) {
         if !slot.swap_state(state, changed) {
             return;
         }
+        // The MAC is still the lost route's. The next request brings the right one.
+        if !routed && let Some(request) = Slot::<A>::at(packet.pair.request.at) {
+            request.set_stamp(0);
+        }
     }
     slot.set_hop(packet.hop);
     slot.set_mtu(packet.mtu);
     slot.set_ingress(packet.ingress);
     slot.set_stamp(packet.stamp);
+    if slot.state().version != state.version {
+        // Those writes went to the slot's next flow.
+        slot.set_stamp(0);
+    }
 }

@@ -98,6 +98,11 @@ impl Lab {
     pub const POD_NAMES: [&str; 2] = ["a", "b"];
 
     pub fn new(mode: Mode) -> Self {
+        Self::joined_by(mode, Self::link)
+    }
+
+    /// `link` makes a device of this name in the node, and [`Lab::PEER`] in the far namespace.
+    pub fn joined_by(mode: Mode, link: impl Fn(&Self, &str, &Netns)) -> Self {
         let lab = Self {
             mode,
             client: Netns::new(),
@@ -105,9 +110,9 @@ impl Lab {
             pods: [Netns::new(), Netns::new()],
         };
         lab.node.forward();
-        lab.link(Self::OUTSIDE, &lab.client);
+        link(&lab, Self::OUTSIDE, &lab.client);
         for (device, pod) in Self::INSIDE.into_iter().zip(&lab.pods) {
-            lab.link(device, pod);
+            link(&lab, device, pod);
         }
         for family in FAMILIES {
             lab.address_outside(family);

@@ -8,7 +8,6 @@ use smartnat_common::TCP;
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::flow::{Tuple, flag};
-use smartnat_common::policy::Frontend;
 
 use super::{backend, open, policy, table, track};
 use crate::kernel::function::separate;
@@ -44,7 +43,8 @@ separate! {
             return verdict;
         }
         packet.to = packet.pair.request.flow.to;
-        packet.toward = maps::holder(&packet.to.src).unwrap_or(0);
+        let Some(holder) = maps::holder(&packet.to.src) else { return Verdict::PASS };
+        packet.toward = holder;
         packet.source_port = if packet.to.src_port == 0 { SourcePort::DRAWN } else { SourcePort::MAPPED };
         open::draft(packet, object);
         Verdict::FORWARD
@@ -125,11 +125,4 @@ pub fn is_answered_already<A: Address>(packet: &mut Packet<A>) -> bool {
     inbound.is_some_and(|slot| {
         !slot.state().has(flag::REPLY) && slot.to().dst.difference(&packet.tuple.src) == 0
     })
-}
-
-/// Whether a drawn port would take packets that are meant for some object's frontend.
-#[inline(always)]
-pub fn would_shadow<A: Address>(packet: &Packet<A>) -> bool {
-    policy::frontend(&packet.to.reversed(), packet.tcp())
-        .is_some_and(|frontend| !frontend.has(Frontend::UNMAPPED))
 }

@@ -16,6 +16,7 @@ mod track;
 use smartnat_common::counters::Reason;
 use smartnat_common::node::Settings;
 
+pub use self::track::follow_client;
 use crate::kernel::function::separate;
 use crate::packet::Packet;
 use crate::verdict::Verdict;

@@ -23,6 +23,10 @@ separate! {
         let Some(frontend) = policy::frontend(&packet.tuple, packet.tcp()) else {
             return Verdict::PASS;
         };
+        // The frontends of an address that has left the node stay for a while.
+        if maps::holder(&packet.tuple.dst).is_none() {
+            return Verdict::PASS;
+        }
         packet.object = frontend.object;
         packet.is_reply = false;
         packet.is_egress = false;

@@ -1,10 +1,12 @@
 //! Gives up flows that matter less than a new one, when slots or ports run out.
 //!
-//! An established flow is never one of them. None of this needs the agent.
+//! A flow that is open both ways is never one of them. None of this needs the agent.
 
 use smartnat_common::address::Address;
-use smartnat_common::flow::{flag, phase};
+use smartnat_common::flow::{State, flag, phase};
+use smartnat_common::lifecycle::TRANSITORY;
 use smartnat_common::node::Settings;
+use smartnat_common::policy::Object;
 use smartnat_common::{clock, hash};
 
 use super::{pair, table};
@@ -89,10 +91,11 @@ separate! {
         }
         let tcp = (state.flags & flag::TCP).into();
         let mut rank = living_rank(packet, state.phase, slot.object());
-        if clock::remaining(slot.expires(), packet.now) < 0 {
+        let expired = clock::remaining(slot.expires(), packet.now) < 0;
+        if expired || (rank == rank::NEEDED && is_quiet(packet, state, slot.object(), slot.expires())) {
             packet.other.request.flow.key = slot.key();
-            if is_loaded(pair::load(&mut packet.other, tcp)) && packet.other.has_expired(packet.now) {
-                rank = rank::EXPIRED;
+            if is_loaded(pair::load(&mut packet.other, tcp)) {
+                rank = loaded_rank(packet);
             }
         }
         let victim = &mut packet.victim;
@@ -116,11 +119,37 @@ separate! {
         if !is_loaded(pair::load(&mut packet.other, packet.victim.tcp)) {
             return 0;
         }
-        let flow = &packet.other.request.flow;
-        let spare = packet.other.has_expired(packet.now)
-            || living_rank(packet, flow.state.phase, flow.object) != rank::NEEDED;
-        if spare { pair::remove(&mut packet.other) } else { 0 }
+        if loaded_rank(packet) == rank::NEEDED { 0 } else { pair::remove(&mut packet.other) }
     }
+}
+
+separate! {
+    /// The rank of the flow in `packet.other`.
+    [sn_rank4, sn_rank6]
+    fn loaded_rank<A>(packet: &mut Packet<A>) -> u32 {
+        let (request, reply) = (&packet.other.request.flow, &packet.other.reply.flow);
+        // A side that has sent a FIN may give up on the other without a word.
+        let abandoned = request.state.has(flag::CLIENT_FIN | flag::POD_FIN)
+            && is_quiet(packet, request.state, request.object, request.expires)
+            && is_quiet(packet, request.state, request.object, reply.expires);
+        if packet.other.has_expired(packet.now) {
+            rank::EXPIRED
+        } else if abandoned {
+            rank::UNCONFIRMED
+        } else {
+            living_rank(packet, request.state.phase, request.object)
+        }
+    }
+}
+
+/// Whether an established TCP half has been idle for longer than a closing connection would be.
+#[inline(always)]
+fn is_quiet<A: Address>(packet: &Packet<A>, state: State, object: u16, expires: u32) -> bool {
+    let idle =
+        |object: &Object| clock::remaining(packet.now.wrapping_add(object.tcp_timeout), expires);
+    state.has(flag::TCP)
+        && state.phase == phase::ESTABLISHED
+        && maps::object(object).is_some_and(|object| idle(object) > TRANSITORY.cast_signed())
 }
 
 /// A flood on one object costs no other object within its share a flow.

@@ -4,8 +4,9 @@
 
 use smartnat_common::address::Address;
 use smartnat_common::hash;
+use smartnat_common::policy::Frontend;
 
-use super::egress;
+use super::policy;
 use super::reclaim::{self, rank};
 use super::table::{self, LINKED};
 use crate::kernel::function::separate;
@@ -82,11 +83,8 @@ fn claim<A: Address>(packet: &mut Packet<A>, table: u32) -> bool {
 fn draw_source<A: Address>(packet: &mut Packet<A>, draw: u32) -> Option<()> {
     let settings = maps::settings()?;
     packet.to.src_port = settings.snat_port(hash::scale(helpers::random(), settings.snat_ports));
-    if packet.is_egress {
-        return (!egress::would_shadow(packet)).then_some(());
-    }
     let addresses = settings.snat_addresses[usize::from(A::V6)];
-    if addresses != 0 {
+    if addresses != 0 && !packet.is_egress {
         let choice = if draw < PAIRED_DRAWS {
             hash::client(&packet.tuple.src, 0)
         } else {
@@ -94,5 +92,9 @@ fn draw_source<A: Address>(packet: &mut Packet<A>, draw: u32) -> Option<()> {
         };
         packet.to.src = maps::snat_address(hash::scale(choice, addresses))?;
     }
-    Some(())
+    // Answers that outlive the flow would otherwise go to the object that has this port.
+    let mapped = policy::frontend(&packet.to.reversed(), packet.tcp());
+    mapped
+        .is_none_or(|frontend| frontend.has(Frontend::UNMAPPED))
+        .then_some(())
 }

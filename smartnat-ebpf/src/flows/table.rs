@@ -177,8 +177,8 @@ separate! {
         slot.set_object(flow.object);
         slot.set_mtu(flow.mtu);
         slot.set_tuples(&flow.key, &flow.to);
-        slot.set_state(flow.state);
-        1
+        // A swap, unlike a store, lets no CPU see the state before the rest.
+        slot.swap_state(claimed, flow.state).into()
     }
 }
 

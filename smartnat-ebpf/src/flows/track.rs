@@ -71,15 +71,15 @@ separate! {
             let judged_anew = !packet.is_reply && !packet.related;
             return end(packet, if judged_anew { Verdict::UNKNOWN } else { review });
         }
+        // While its address is away from the node, a flow rests. The host would reset it.
+        let request = &packet.pair.request.flow;
+        let public = if packet.is_egress { request.to.src } else { request.key.dst };
+        let Some(holder) = maps::holder(&public) else { return Verdict::drop(Reason::NoRoute) };
         if packet.is_from_pod() {
-            let request = &packet.pair.request.flow;
-            packet.toward = if packet.is_egress { maps::holder(&request.to.src).unwrap_or(0) } else { request.ingress };
+            packet.toward = if packet.is_egress { holder } else { request.ingress };
             return if comes_from_pod(packet) { Verdict::FORWARD } else { Verdict::PASS };
         }
         packet.toward = packet.pair.backend_ifindex;
-        if !(packet.related || packet.malformed || packet.is_egress) {
-            follow_client(packet);
-        }
         Verdict::FORWARD
     }
 }
@@ -106,7 +106,7 @@ pub fn comes_from_pod<A: Address>(packet: &Packet<A>) -> bool {
 
 /// Makes replies take the way that requests now come.
 #[inline(always)]
-fn follow_client<A: Address>(packet: &Packet<A>) {
+pub fn follow_client<A: Address>(packet: &Packet<A>) {
     let (Some(request), Some(reply)) = (same(&packet.pair.request), same(&packet.pair.reply))
     else {
         return;

@@ -9,8 +9,7 @@ use aya_ebpf::bindings::{
 };
 use aya_ebpf::helpers::generated as bpf;
 use smartnat_common::address::Address;
-
-use crate::packet::Packet;
+use smartnat_common::flow::Tuple;
 
 const AF_INET: u8 = 2;
 const AF_INET6: u8 = 10;
@@ -55,6 +54,17 @@ struct Query {
 
 const _: () = assert!(size_of::<Query>() == size_of::<bpf_fib_lookup>());
 
+impl Route {
+    /// IPv6 takes the interface of a lookup as a wish, and may answer with another.
+    #[inline(always)]
+    pub const fn ifindex(&self) -> Option<u32> {
+        match self {
+            Self::Resolved { ifindex, .. } | Self::Unresolved { ifindex } => Some(*ifindex),
+            Self::Absent | Self::Forbidden => None,
+        }
+    }
+}
+
 impl Context {
     #[inline(always)]
     pub(super) const fn new(context: *mut c_void) -> Self {
@@ -62,19 +72,25 @@ impl Context {
     }
 }
 
-/// Routes the translated packet, either `out` of this interface or as if it had come in on it.
+/// Routes a packet, either `out` of this interface or as if it had come in on it.
 #[inline(always)]
-pub fn lookup<A: Address>(context: Context, packet: &Packet<A>, ifindex: u32, out: bool) -> Route {
+pub fn lookup<A: Address>(
+    context: Context,
+    tuple: &Tuple<A>,
+    protocol: u8,
+    ifindex: u32,
+    out: bool,
+) -> Route {
     let mut query = Query {
         family: if A::V6 { AF_INET6 } else { AF_INET },
-        protocol: packet.protocol,
-        src_port: packet.to.src_port.to_be(),
-        dst_port: packet.to.dst_port.to_be(),
+        protocol,
+        src_port: tuple.src_port.to_be(),
+        dst_port: tuple.dst_port.to_be(),
         mtu: 1,
         ifindex,
         tos: 0,
-        src: core::array::from_fn(|i| packet.to.src.word(i)),
-        dst: core::array::from_fn(|i| packet.to.dst.word(i)),
+        src: core::array::from_fn(|i| tuple.src.word(i)),
+        dst: core::array::from_fn(|i| tuple.dst.word(i)),
         vlan: 0,
         src_mac: [0; 6],
         dst_mac: [0; 6],

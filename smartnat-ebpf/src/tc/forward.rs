@@ -88,7 +88,7 @@ pub fn emit<A: Address>(skb: Skb, packet: &Packet<A>, device: &Device) -> Option
         skb.pop_vlan()?;
     }
     // The kernel takes the link-layer header off for a device that has none.
-    if device.flags & Device::BARE != 0 {
+    if device.flags & (Device::BARE | Device::NEEDS_ROUTE) == Device::BARE {
         return Some(helpers::redirect(device.ifindex).cast_unsigned());
     }
     if packet.layout.network == 0 {
@@ -96,7 +96,12 @@ pub fn emit<A: Address>(skb: Skb, packet: &Packet<A>, device: &Device) -> Option
         skb.store(12, &parse::ether_type::<A>())?;
     }
     // IPv4 takes a packet from its own address for a forgery, unless it comes with a route.
-    if packet.via_kernel || (!A::V6 && device.flags & Device::LOOPBACK != 0) {
+    let routed = if A::V6 {
+        Device::NEEDS_ROUTE
+    } else {
+        Device::NEEDS_ROUTE | Device::LOOPBACK
+    };
+    if packet.via_kernel || device.flags & routed != 0 {
         // The kernel refuses to route a frame that was addressed to a group.
         skb.store(0, &0_u16)?;
         return Some(helpers::redirect_via_kernel(device.ifindex).cast_unsigned());

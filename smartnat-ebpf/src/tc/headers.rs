@@ -85,6 +85,10 @@ fn transport<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
             kind::FOREIGN
         };
     }
+    // What lies past the IP length is the link's padding, and the host will not read it.
+    if is_fragment && before + 8 > packet.length {
+        return kind::OPAQUE;
+    }
     if !carried {
         let icmp = packet.protocol == super::icmp_protocol::<A>() && !is_fragment;
         return if icmp { kind::ICMP } else { kind::FOREIGN };

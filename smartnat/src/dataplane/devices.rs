@@ -58,6 +58,15 @@ impl Devices {
                 (Device::XDP, runs_xdp(ifindex)),
                 (Device::BARE, link.mac.is_none()),
                 (Device::LOOPBACK, link.kind == Kind::Loopback),
+                (
+                    Device::NEEDS_ROUTE,
+                    link.mac.is_none() && !link.kind.is_one_of(&["tun", "wireguard"]),
+                ),
+                (
+                    Device::CHECKS_SOURCE,
+                    matches!(link.kind, Kind::Veth | Kind::Bridge { .. })
+                        || link.kind.is_one_of(&["netkit"]),
+                ),
             ];
             let device = Device {
                 ifindex,

@@ -134,7 +134,7 @@ fn attach_xdp(programs: &mut Programs, pin: &Path, ifindex: u32) -> Result<()> {
 fn attach_tcx(program: &mut SchedClassifier, pin: &Path, name: &str) -> Result<()> {
     let draft = draft(pin);
     pins::remove(&draft)?;
-    let link = adopt(pin).filter(|_| runs_first(pin, name) == Some(true));
+    let link = adopt(pin).filter(|_| runs_first(pin, name) != Some(false));
     if let Some(id) = link.and_then(|link| program.attach_to_link(link).ok()) {
         return Ok(program.take_link(id).map(drop)?);
     }

@@ -76,7 +76,11 @@ pub fn install(
         if finish_resize(pins, &programs, &mut settings)? {
             continue;
         }
-        settings.update(|settings| settings.resizing = 0)?;
+        if settings.is_resizing() {
+            // A program that was just swapped out would take the old table for the current one.
+            thread::sleep(SETTLE);
+            settings.update(|settings| settings.resizing = 0)?;
+        }
         if !begin_resize(pins, options, &mut settings)? {
             return Ok((programs, settings));
         }
@@ -189,9 +193,9 @@ fn begin_resize(pins: &Pins, options: &Options, settings: &mut SettingsMap) -> R
     let mut begun = false;
     for (family, wanted) in options.flow_limits().into_iter().enumerate() {
         let present = pinned_entries(&pins.map(FLOWS[family]))?.map_or(wanted, capacity);
+        refuse_to_lose_flows(pins, options)?;
         settings.update(|settings| settings.max_flows[family] = wanted.min(present))?;
         if present != wanted {
-            refuse_to_lose_flows(pins, options)?;
             info!(
                 "resizing {} from {present} flows to {wanted}",
                 FLOWS[family]

@@ -65,6 +65,11 @@ impl Interfaces {
         self.attached.retain(|&(_, ifindex)| !was_deleted(ifindex));
     }
 
+    /// Makes the next sync put each TC program in its place again.
+    pub fn doubt_tc(&mut self) {
+        self.attached.retain(|&(kind, _)| kind == Attachment::Xdp);
+    }
+
     /// One interface's failure stops no other. Until `complete`, the interfaces that route to pods
     /// are not known, and those of the last agent stay attached.
     pub fn sync(

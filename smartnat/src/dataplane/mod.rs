@@ -9,6 +9,7 @@ mod hooks;
 mod host;
 mod install;
 mod interfaces;
+mod lingering;
 mod object;
 mod options;
 mod pins;
@@ -58,7 +59,7 @@ impl Dataplane {
             .build()?;
         let work = async move {
             match Worker::start(options, &pin_dir).await {
-                Ok(worker) => {
+                Ok(mut worker) => {
                     let (publisher, state) = watch::channel(worker.state());
                     if started.send(Ok(state)).is_ok() {
                         worker.run(plan_changes, pending, publisher).await;

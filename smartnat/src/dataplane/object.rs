@@ -21,8 +21,11 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("smartnat.bpf.o");
 
 /// Object ids on one node, with the node's own. Each costs 176 bytes on every CPU.
 pub const OBJECT_IDS: u32 = 16_384;
-/// Fragments that may wait for their first: eleven datagrams of the largest size.
-const EARLY_FRAGMENTS: u32 = 512;
+/// Fragments that may wait for their first: eleven datagrams of the largest size, and the entries
+/// that an LRU map sets aside for each CPU.
+fn early_fragments() -> u32 {
+    512 + 128 * aya::util::nr_cpus().unwrap_or(1).min(28) as u32
+}
 
 pub const FLOWS: [&str; 2] = ["sn_flows4", "sn_flows6"];
 pub const NEXT_FLOWS: [&str; 2] = ["sn_flows4_next", "sn_flows6_next"];
@@ -85,7 +88,7 @@ impl Object {
         loader.btf(None).verifier_log_level(VerifierLogLevel::DEBUG);
         loader.override_global(aya_log::LEVEL, &log_level, true);
         loader.map_max_entries("sn_object_rates", OBJECT_IDS);
-        loader.map_max_entries("sn_early", EARLY_FRAGMENTS);
+        loader.map_max_entries("sn_early", early_fragments());
         for family in 0..2 {
             loader.override_global(HOMES[family], &main[family], true);
             loader.override_global(NEXT_HOMES[family], &next[family], true);

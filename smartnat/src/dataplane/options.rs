@@ -82,7 +82,7 @@ pub struct Options {
     #[arg(value_parser = |text: &str| text.trim().parse::<IpAddr>())]
     pub snat_addresses: Vec<IpAddr>,
 
-    /// The source ports that pods see [default: all from 1024 but the ephemeral and NodePort ones]
+    /// The source ports that pods see [default: all from 11000 but the ephemeral and NodePort ones]
     #[arg(
         long,
         env = "SMARTNAT_SNAT_PORTS",

@@ -1,6 +1,6 @@
 //! What the dataplane tells the rest of the agent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -12,6 +12,8 @@ use crate::compile::plan::{ObjectRef, Plan};
 pub struct NodeState {
     /// The addresses on interfaces that match `--interfaces`: those that this node can serve.
     pub addresses: BTreeMap<IpAddr, LocalAddress>,
+    /// Addresses that have just left. A plan keeps their frontends, in case they come back.
+    pub lingering: BTreeSet<IpAddr>,
     /// Where the host's own connections take their source ports from.
     pub ephemeral_ports: RangeInclusive<u16>,
     /// The interfaces that smartnat is attached to, by name.

@@ -14,7 +14,8 @@ use super::pins::Pins;
 
 type Ports = RangeInclusive<u16>;
 
-const UNPRIVILEGED: Ports = 1024..=65_535;
+/// Hosts listen on lower ones, and would get a pod's answers that outlive their flow.
+const UNUSED: Ports = 11_000..=65_535;
 const NODE_PORTS: Ports = 30_000..=32_767;
 
 pub struct SettingsMap {
@@ -43,6 +44,10 @@ impl SettingsMap {
             self.value = value;
         }
         Ok(())
+    }
+
+    pub fn is_resizing(&self) -> bool {
+        self.value.resizing != 0
     }
 
     /// Makes every flow check its source, backend and next hop at its next packet.
@@ -128,7 +133,7 @@ impl Snat {
 }
 
 fn default_ports(ephemeral: &Ports) -> Vec<Ports> {
-    let free = UNPRIVILEGED.filter(|port| !ephemeral.contains(port) && !NODE_PORTS.contains(port));
+    let free = UNUSED.filter(|port| !ephemeral.contains(port) && !NODE_PORTS.contains(port));
     merged(free.map(|port| port..=port).collect())
 }
 
@@ -154,11 +159,11 @@ mod tests {
     fn default_ports_avoid_the_hosts_own_and_node_ports() {
         assert_eq!(
             default_ports(&(32_768..=60_999)),
-            [1024..=29_999, 61_000..=65_535]
+            [11_000..=29_999, 61_000..=65_535]
         );
         assert_eq!(
-            default_ports(&(10_000..=20_000)),
-            [1024..=9999, 20_001..=29_999, 32_768..=65_535]
+            default_ports(&(12_000..=20_000)),
+            [11_000..=11_999, 20_001..=29_999, 32_768..=65_535]
         );
         assert_eq!(default_ports(&(1024..=65_535)), []);
     }

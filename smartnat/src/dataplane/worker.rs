@@ -15,6 +15,7 @@ use super::CountersRequest;
 use super::host::{Changes, Host};
 use super::install::install;
 use super::interfaces::{self, Interfaces};
+use super::lingering::Lingering;
 use super::object::Programs;
 use super::options::Options;
 use super::pins::Pins;
@@ -26,6 +27,8 @@ use crate::compile::plan::Plan;
 
 /// Each invalidation sends every flow through the slow path once.
 const INVALIDATION_GAP: Duration = Duration::from_millis(300);
+/// No event tells that somebody has removed a TC filter, or put a program ahead of ours.
+const INSPECTION: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Worker {
@@ -42,6 +45,8 @@ pub struct Worker {
     /// What is left to do. It is cleared only once it has been done.
     pending: Changes,
     may_invalidate: Instant,
+    next_inspection: Instant,
+    lingering: Lingering,
     failure: Option<(String, Instant)>,
     _pins: Pins,
 }
@@ -67,6 +72,8 @@ impl Worker {
             programmed: None,
             pending: Changes::everything(),
             may_invalidate: Instant::now(),
+            next_inspection: Instant::now() + INSPECTION,
+            lingering: Lingering::default(),
             failure: None,
             _pins: pins,
         };
@@ -85,7 +92,6 @@ impl Worker {
         loop {
             let due = self.next_attempt();
             tokio::select! {
-                biased;
                 changed = plans.changed() => {
                     if changed.is_err() {
                         return;
@@ -107,6 +113,11 @@ impl Worker {
                     continue;
                 }
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+                () = sleep_until(self.next_inspection) => {
+                    self.next_inspection = Instant::now() + INSPECTION;
+                    self.interfaces.doubt_tc();
+                    self.pending.links = true;
+                }
                 alive = self.host.next_changes(&mut self.pending) => {
                     if !alive {
                         return error!("the kernel has closed the netlink socket");
@@ -121,7 +132,7 @@ impl Worker {
         }
     }
 
-    pub fn state(&self) -> NodeState {
+    pub fn state(&mut self) -> NodeState {
         let mut addresses = BTreeMap::new();
         for address in &self.host.addresses {
             let link = self.host.links.get(&address.ifindex);
@@ -133,7 +144,9 @@ impl Worker {
                 local.primary |= address.primary;
             }
         }
+        let held = addresses.keys().copied().collect();
         NodeState {
+            lingering: self.lingering.update(held, Instant::now().into_std()),
             addresses,
             ephemeral_ports: self.host.ephemeral_ports.clone(),
             interfaces: self.interfaces.described.clone(),

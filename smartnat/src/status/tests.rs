@@ -32,6 +32,7 @@ fn report(view: &mut View, programmed: Option<Programmed>, error: Option<&str>) 
         primary: false,
     };
     let state = NodeState {
+        lingering: Default::default(),
         addresses: [(address, local)].into(),
         ephemeral_ports: 32768..=60999,
         interfaces: Vec::new(),

@@ -132,6 +132,10 @@ impl View {
             }
             _ => self.touch_all(),
         }
+        self.is_stale |= self
+            .local
+            .as_ref()
+            .is_some_and(|old| old.lingering != state.lingering);
         self.local = Some(state);
     }
 
@@ -146,7 +150,10 @@ impl View {
             return;
         }
         let started = Instant::now();
-        let addresses = self.local.iter().flat_map(|it| it.addresses.keys());
+        let addresses = self
+            .local
+            .iter()
+            .flat_map(|it| it.addresses.keys().chain(&it.lingering));
         let mut new = compile(&self.snapshot, &addresses.copied().collect());
         if self.has_compiled && new.plan == self.compiled.plan {
             new.plan = self.compiled.plan.clone();

@@ -9,3 +9,4 @@ mod node;
 mod packets;
 mod restart;
 mod sizes;
+mod vm_only;

@@ -156,6 +156,9 @@ struct Test {
 
 impl Test {
     fn suite(&self) -> Suite {
+        if self.name.starts_with("vm_only::") {
+            return Suite::Vm;
+        }
         match (self.privileged, self.name.contains("cluster")) {
             (false, _) => Suite::Unit,
             (true, false) => Suite::Network,

@@ -10,12 +10,18 @@ use super::{Session, Suite, list};
 use crate::setup::{kernel, packages};
 use crate::shell::{command, which};
 
-const DEFAULT_FILTERS: [&str; 3] = [
+const DEFAULT_FILTERS: [&str; 4] = [
+    "vm_only::",
     "packets::",
     "restart::streams_survive_a_killed_agent",
     "restart::cleanup::",
 ];
-const MODULES: [&str; 7] = [
+const MODULES: [&str; 12] = [
+    "virtio_pci",
+    "virtio_net",
+    "ipip",
+    "8021q",
+    "bonding",
     "veth",
     "sch_ingress",
     "cls_bpf",
@@ -61,7 +67,7 @@ pub fn run(session: &mut Session) -> Result<()> {
     for name in packages::LAB
         .iter()
         .map(|(name, _)| *name)
-        .chain(["busybox"])
+        .chain(["busybox", "tc"])
     {
         image.program(
             name,
@@ -92,7 +98,8 @@ fn test_script<'a>(arguments: impl Iterator<Item = &'a String>) -> String {
     )
 }
 
-/// Emulation needs no privilege and works inside other VMs. The machine has no network device.
+/// Emulation needs no privilege and works inside other VMs. The machine's four NICs are wired
+/// in pairs, and to nothing else.
 fn qemu(kernel: &Path, initramfs: &Path) -> Command {
     let mut qemu = command("timeout");
     qemu.args(["--foreground", DEADLINE, "qemu-system-x86_64"]);
@@ -107,6 +114,13 @@ fn qemu(kernel: &Path, initramfs: &Path) -> Command {
         "-no-reboot",
     ]);
     qemu.args(["-nic", "none", "-display", "none", "-serial", "stdio"]);
+    for nic in 0..4 {
+        qemu.args(["-netdev", &format!("hubport,id=nic{nic},hubid={}", nic / 2)]);
+        qemu.args([
+            "-device",
+            &format!("virtio-net-pci,netdev=nic{nic},romfile=,host_mtu=9000"),
+        ]);
+    }
     qemu.arg("-kernel")
         .arg(kernel)
         .arg("-initrd")

@@ -25,11 +25,20 @@ pub struct Link {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
-    Nic,
+    /// With its driver's name, if that can be found.
+    Nic(String),
     Veth,
     Loopback,
-    Bridge { filters_vlans: bool },
+    Bridge {
+        filters_vlans: bool,
+    },
     Other(String),
+}
+
+impl Kind {
+    pub fn is_one_of(&self, names: &[&str]) -> bool {
+        matches!(self, Self::Other(name) if names.contains(&name.as_str()))
+    }
 }
 
 pub async fn list(netlink: &Handle) -> Result<BTreeMap<u32, Link>, Error> {
@@ -51,7 +60,7 @@ fn read(message: &LinkMessage) -> Link {
         kind: if layer == LinkLayerType::Loopback {
             Kind::Loopback
         } else {
-            Kind::Nic
+            Kind::Nic(driver(message).unwrap_or_default())
         },
         mac: None,
         mtu: 0,
@@ -90,6 +99,20 @@ fn read(message: &LinkMessage) -> Link {
         }
     }
     link
+}
+
+/// Through the bus, since `/sys/class/net` may show another namespace.
+fn driver(message: &LinkMessage) -> Option<String> {
+    let (mut bus, mut device) = (None, None);
+    for attribute in &message.attributes {
+        match attribute {
+            LinkAttribute::ParentDevBusName(name) => bus = Some(name),
+            LinkAttribute::ParentDevName(name) => device = Some(name),
+            _ => {}
+        }
+    }
+    let path = std::fs::read_link(format!("/sys/bus/{}/devices/{}/driver", bus?, device?)).ok()?;
+    Some(path.file_name()?.to_string_lossy().into_owned())
 }
 
 fn vlan_parent(message: &LinkMessage) -> Option<u32> {

@@ -8,7 +8,6 @@ use smartnat_common::policy::Frontend;
 use super::installed::Installed;
 use super::lower::{Wanted, WantedFrontend, WantedObject};
 use super::tables::Set;
-use crate::compile::plan::ObjectRef;
 use crate::dataplane::report::Fault;
 
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +46,8 @@ impl<'a, S: Set> Pool<'a, S> {
     }
 }
 
-/// An object that does not fit gets a fault. It keeps its ports as withdrawn, where those fit.
+/// An object that does not fit gets a fault. Its ports are withdrawn, so that they do not fall to
+/// the host: those that it has always, and new ones if they fit.
 pub fn admit(wanted: &mut Wanted, installed: &Installed, limits: &Limits) {
     let mut sources = Pool::new(&wanted.sources, limits.prefixes);
     let mut backends = Pool::new(&wanted.backends, limits.backends);
@@ -93,6 +93,12 @@ pub fn admit(wanted: &mut Wanted, installed: &Installed, limits: &Limits) {
                     limits.objects
                 ),
             };
+            let had = object
+                .frontends
+                .keys()
+                .filter(|place| installed.has(place))
+                .count();
+            frontends = frontends.saturating_sub(had);
             refused.push((name.clone(), message));
             continue;
         }
@@ -103,34 +109,28 @@ pub fn admit(wanted: &mut Wanted, installed: &Installed, limits: &Limits) {
     }
 
     for (name, message) in refused {
-        withdraw(
-            wanted,
-            &name,
-            !installed.knows(&name),
-            &mut ids,
-            &mut frontends,
-        );
-        wanted.faults.insert(name, Fault::CapacityExceeded(message));
-    }
-}
-
-fn withdraw(
-    wanted: &mut Wanted,
-    name: &ObjectRef,
-    is_new: bool,
-    ids: &mut usize,
-    frontends: &mut usize,
-) {
-    let Some(mut object) = wanted.objects.remove(name) else {
-        return;
-    };
-    if usize::from(is_new) <= *ids && object.frontends.len() <= *frontends {
-        *ids -= usize::from(is_new);
-        *frontends -= object.frontends.len();
-        for frontend in object.frontends.values_mut() {
-            *frontend = WantedFrontend::only(Frontend::WITHDRAWN);
+        if let Some(mut object) = wanted.objects.remove(&name) {
+            let id = usize::from(!installed.knows(&name));
+            let new = object
+                .frontends
+                .keys()
+                .filter(|place| !installed.has(place))
+                .count();
+            match frontends.checked_sub(new) {
+                Some(left) => frontends = left,
+                None => object.frontends.retain(|place, _| installed.has(place)),
+            }
+            if id <= ids && !object.frontends.is_empty() {
+                ids -= id;
+                let withdrawn = WantedFrontend::only(Frontend::WITHDRAWN);
+                object
+                    .frontends
+                    .values_mut()
+                    .for_each(|frontend| *frontend = withdrawn);
+                wanted.objects.insert(name.clone(), object);
+            }
         }
-        wanted.objects.insert(name.clone(), object);
+        wanted.faults.insert(name, Fault::CapacityExceeded(message));
     }
 }
 

@@ -126,6 +126,10 @@ impl Installed {
         self.ids.contains_key(name)
     }
 
+    pub fn has(&self, place: &Place) -> bool {
+        self.frontends.contains_key(place)
+    }
+
     /// Whether garbage may be in the way. The maps are twice as large as the limits.
     pub fn is_crowded(&self, limits: &Limits, wanted: &Wanted) -> bool {
         let new_objects = wanted

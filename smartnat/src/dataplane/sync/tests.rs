@@ -341,6 +341,12 @@ fn an_object_that_outgrows_a_limit_is_withdrawn_alone() {
             "{faults:?}"
         );
         let mut serving = in_maps(&tables);
+        assert!(
+            in_plan(&small)
+                .keys()
+                .all(|place| serving.contains_key(place)),
+            "a port fell to the host"
+        );
         serving.retain(|_, (_, service)| service.is_some());
         assert_eq!(serving, in_plan(&plan([neighbour.clone()])));
     }

@@ -28,7 +28,8 @@ fn wait_for_reason(gateway: &Gateway, reason: &str) {
 fn an_address_is_served_while_the_node_holds_it() {
     Gateway::each(&Gateway::web(&[0]), |gateway| {
         let lab = &gateway.lab;
-        exercise(&lab.client);
+        let streams =
+            FAMILIES.map(|family| lab.from(family.allowed).tcp(Gateway::at(family)).unwrap());
         lab.node.ip(&format!(
             "address del {}/24 dev ext0\naddress del {}/64 dev ext0",
             V4.public, V6.public
@@ -48,6 +49,9 @@ fn an_address_is_served_while_the_node_holds_it() {
         lab.node.add_address(Lab::OUTSIDE, V6.public, 64);
         wait_for_addresses(&gateway.agent, 2);
         lab.client.ip("neigh flush all");
+        streams
+            .iter()
+            .for_each(|stream| stream.echo(b"the address is back").unwrap());
         exercise(&lab.client);
     });
 }

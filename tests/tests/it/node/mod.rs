@@ -9,7 +9,7 @@ use smartnat_tests::{Client, FAMILIES, Gateway, Netns};
 
 /// Moves a megabyte and a few datagrams through `web` in both families, and names the pod.
 #[track_caller]
-fn exercise(from: &Netns) -> String {
+pub fn exercise(from: &Netns) -> String {
     let pods = FAMILIES.map(|family| {
         let client = Client::new(from, family.allowed);
         let datagrams = client.udp(Gateway::at(family)).unwrap();
@@ -24,7 +24,7 @@ fn exercise(from: &Netns) -> String {
 }
 
 /// The mode and the reason that `web`'s status gives for an interface.
-fn hook_of(gateway: &Gateway, interface: &str) -> (String, String) {
+pub fn hook_of(gateway: &Gateway, interface: &str) -> (String, String) {
     let status = gateway.agent.status_of("web");
     let mut interfaces = status["nodes"][0]["interfaces"]
         .as_array()

@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use smartnat_common::counters::Reason::SourceDenied;
+use smartnat_tests::tcp::ACK;
 use smartnat_tests::{App, Fate, Ip, Packet, Protocol, Rig, Side, V4, V6};
 
 use super::{Flow, POD, PUBLIC, first, kinds, web};
@@ -80,7 +81,7 @@ fn only_listed_sources_get_in_however_they_dress() {
                     packet.ip().padded(),
                     deep,
                     packet.with_ttl(1).ip(),
-                    packet.segment(0x10, 1, 1).ip(),
+                    packet.segment(ACK, 1, 1).ip(),
                 ];
                 disguises.extend(
                     packet
@@ -112,6 +113,10 @@ fn only_listed_sources_get_in_however_they_dress() {
                 rig.run(Side::Client, &hidden.fragments(8, 99)[0]),
                 Fate::Dropped
             );
+            // The same, with link padding that reads like the end of the chain.
+            let mut padded = hidden.fragments(8, 98).remove(0);
+            padded.0.extend([59, 0, 1, 4, 0, 0, 0, 0]);
+            assert_eq!(rig.run(Side::Client, &padded), Fate::Dropped);
             assert_eq!(rig.maps().flows(), flows);
 
             replies_come_only_from_the_pod(rig);
@@ -130,16 +135,15 @@ fn replies_come_only_from_the_pod(rig: &Rig) {
         assert_eq!(rig.run(Side::Client, &reply.ip()), Fate::Passed);
         flow.assert_alive(rig);
 
-        // A pod that poses as an allowed client never sees the answer: that goes by the routes.
-        let posing = first(family, protocol, 40_002);
-        let Fate::Sent(side, inside) = rig.run(Side::Pod(1), &posing.ip()) else {
-            panic!()
-        };
-        let (src, dst) = inside.endpoints();
-        let answer = Packet::first(protocol, dst, src);
-        assert!(matches!(
-            rig.run(side, &answer.ip()),
-            Fate::Sent(Side::Client, _)
-        ));
+        // A pod cannot pose as an allowed client, in a new flow or in the client's own.
+        for posing in [first(family, protocol, 40_002), flow.outside.clone()] {
+            for _ in 0..2 {
+                assert_eq!(
+                    rig.run_counted("web", Side::Pod(1), &posing.ip()),
+                    (Fate::Dropped, vec![SourceDenied])
+                );
+            }
+        }
+        flow.reply(rig, ACK, 5001, 1001);
     }
 }

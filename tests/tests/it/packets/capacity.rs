@@ -196,3 +196,28 @@ fn racing_first_packets_make_one_flow() {
         },
     );
 }
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_half_closed_flow_gives_way_only_once_it_is_quiet() {
+    let idle_for = |timeout: &str| {
+        web()
+            .spec("timeouts", serde_json::json!({"tcp": timeout}))
+            .yaml()
+    };
+    Rig::each(&idle_for("1h"), &[("--snat-ports", "61000-61001")], |rig| {
+        let [open, half_closed] =
+            [1, 2].map(|port| Flow::open(rig, &first(V4, Protocol::Tcp, port)));
+        half_closed.reply(rig, FIN | ACK, 5001, 1001);
+        assert!(try_open(rig, &first(V4, Protocol::Tcp, 3)).is_none());
+        // Idleness is measured back from the deadline, so a longer timeout ages both flows.
+        rig.config.replace(&idle_for("2h"));
+        rig.restart();
+        assert_eq!(
+            Flow::open(rig, &first(V4, Protocol::Tcp, 3)).inside.src,
+            half_closed.inside.src
+        );
+        assert!(try_open(rig, &first(V4, Protocol::Tcp, 4)).is_none());
+        open.assert_alive(rig);
+    });
+}

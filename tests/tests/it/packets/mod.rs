@@ -5,6 +5,7 @@
 mod access;
 mod capacity;
 mod errors;
+mod features;
 mod lifecycle;
 mod malformed;
 mod model;
