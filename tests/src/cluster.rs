@@ -86,6 +86,11 @@ impl Cluster {
         self.files.join("admin.kubeconfig")
     }
 
+    /// The API server makes its own certificate, and appends the issuer to it.
+    pub(crate) fn certificate(&self) -> PathBuf {
+        self.files.join("apiserver.crt")
+    }
+
     /// A kubeconfig with only the rights of an existing ServiceAccount.
     pub fn kubeconfig_of(&self, namespace: &str, account: &str) -> PathBuf {
         let token = self.kubectl(&format!("create token {account} --namespace {namespace}"));
@@ -169,8 +174,7 @@ impl Cluster {
             }],
             "clusters": [{"name": "lab", "cluster": {
                 "server": format!("https://{API}:6443"),
-                // The API server makes its own certificate, and appends the issuer to it.
-                "certificate-authority": self.files.join("apiserver.crt"),
+                "certificate-authority": self.certificate(),
             }}],
             "users": [{"name": "lab", "user": {"token": token}}],
         });
@@ -216,6 +220,8 @@ fn spawn_api_server(netns: &Netns, files: &Folder) -> Process {
         "--cert-dir=.",
         "--token-auth-file=tokens.csv",
         "--authorization-mode=RBAC",
+        "--allow-privileged",
+        "--kubelet-preferred-address-types=InternalIP",
         "--service-cluster-ip-range=10.96.0.0/16,fd00:96::/112",
         "--service-account-issuer=https://kubernetes.default.svc",
         "--service-account-key-file=accounts.key",

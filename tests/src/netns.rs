@@ -44,6 +44,11 @@ impl Netns {
         netns
     }
 
+    /// One that something else made, such as a pod's.
+    pub(crate) fn open(path: &std::path::Path) -> std::io::Result<Self> {
+        Ok(Self(Arc::new(File::open(path)?.into())))
+    }
+
     /// Runs `work` inside. Sockets that it opens stay inside, whichever thread uses them.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
         on_own_thread(|| {

@@ -46,8 +46,11 @@ pub fn cache() -> PathBuf {
 /// The user's `PATH` first, so that the user's own tools win.
 pub fn search_path() -> OsString {
     let mut path = env::var_os("PATH").unwrap_or_default();
-    path.push(":/usr/sbin:/sbin:");
-    path.push(cache().join("kubernetes/bin"));
+    path.push(":/usr/sbin:/sbin");
+    for tools in ["kubernetes/bin", "containers/bin", "helm/bin"] {
+        path.push(":");
+        path.push(cache().join(tools));
+    }
     path
 }
 

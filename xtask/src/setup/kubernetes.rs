@@ -1,4 +1,4 @@
-//! The API server, kube-proxy, kubectl and etcd.
+//! The programs of Kubernetes, and etcd.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +11,15 @@ use crate::shell::{Run, cache, command, say, which};
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.5.21";
-const PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-proxy", "kubectl", "etcd"];
+const PROGRAMS: [&str; 7] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kube-proxy",
+    "kubelet",
+    "kubectl",
+    "etcd",
+];
 
 pub fn ensure() -> Result<()> {
     packages::ensure(&[("openssl", &["openssl"])])?;

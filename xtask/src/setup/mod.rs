@@ -3,6 +3,7 @@
 pub mod bpf;
 mod download;
 pub mod kernel;
+pub mod kubelet;
 pub mod kubernetes;
 pub mod packages;
 
@@ -12,13 +13,14 @@ use crate::shell::{Step, say};
 
 /// Goes on after a failure, since most tasks need only some of the tools.
 pub fn everything() -> Result<()> {
-    let steps: [Step; 5] = [
+    let steps: [Step; _] = [
         ("the eBPF toolchain", || bpf::Toolchain::ensure().map(drop)),
         ("the network tools", || {
             packages::ensure(&[packages::LAB, packages::NEIGHBOURS].concat())
         }),
         ("shellcheck", || packages::ensure(packages::LINT)),
         ("Kubernetes and etcd", kubernetes::ensure),
+        ("containerd and Helm", kubelet::ensure),
         ("QEMU and Linux 6.1", || kernel::ensure().map(drop)),
     ];
     let mut missing = Vec::new();

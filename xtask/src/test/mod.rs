@@ -14,7 +14,7 @@ use self::tally::Tally;
 use crate::ebpf;
 use crate::host::{Built, Executable};
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubernetes, packages};
+use crate::setup::{kubelet, kubernetes, packages};
 use crate::shell::{Run, as_root, cargo, check_root, command, say};
 
 #[derive(clap::Args)]
@@ -144,6 +144,7 @@ fn prepare(suite: Suite) -> Result<()> {
     }
     if suite == Suite::Cluster {
         kubernetes::ensure()?;
+        kubelet::ensure()?;
     }
     Ok(())
 }

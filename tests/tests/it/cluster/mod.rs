@@ -3,6 +3,7 @@
 mod api;
 mod backends;
 mod conflicts;
+mod install;
 mod kube_proxy;
 mod nodes;
 mod outage;
