@@ -75,6 +75,47 @@ spec:
                     rule: isCIDR(self.trim()) || isIP(self.trim())
                 maxItems: 10000
                 type: array
+              egress:
+                description: >-
+                  What the pods start through the NAT node leaves from the Mapping's address. The
+                  default is the agent's --egress.
+                type: boolean
+              ipPolicies:
+                description: >-
+                  IPPolicies of this namespace. A client must pass allowedSources and every one
+                  of them. One that is missing admits nobody.
+                items:
+                  description: The name of an IPPolicy.
+                  maxLength: 253
+                  type: string
+                  x-kubernetes-validations:
+                  - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                    rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                maxItems: 16
+                type: array
+              limits:
+                description: Each holds on one node, for all ports together.
+                properties:
+                  maxFlows:
+                    description: The most flows that are open at once.
+                    type: integer
+                    x-kubernetes-validations:
+                    - messageExpression: "'%d is not in range; write a number from 1 to 1000000000'.format([self])"
+                      rule: self >= 1 && self <= 1000000000
+                  newFlowsPerSecond:
+                    description: The most new flows a second.
+                    type: integer
+                    x-kubernetes-validations:
+                    - messageExpression: "'%d is not in range; write a number from 1 to 1000000000'.format([self])"
+                      rule: self >= 1 && self <= 1000000000
+                  newFlowsPerSecondPerSource:
+                    description: The most new flows a second from one client.
+                    type: integer
+                    x-kubernetes-validations:
+                    - messageExpression: "'%d is not in range; write a number from 1 to 1000000000'.format([self])"
+                      rule: self >= 1 && self <= 1000000000
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               mode:
                 description: Always service, which is the default.
                 maxLength: 64
@@ -85,10 +126,20 @@ spec:
               ports:
                 description: The ports to publish on every address.
                 items:
-                  description: One external port.
+                  description: One external port, or a range.
                   properties:
+                    endPort:
+                      description: >-
+                        The last port of a range. Later ports keep their offset from the first one's
+                        target.
+                      type: integer
+                      x-kubernetes-validations:
+                      - messageExpression: "'%d is not a port; write a number from 1 to 65535'.format([self])"
+                        rule: self >= 1 && self <= 65535
                     port:
-                      description: The port that clients connect to.
+                      description: >-
+                        The port that clients connect to. Without it, one is allocated from the
+                        address's AddressPool.
                       type: integer
                       x-kubernetes-validations:
                       - messageExpression: "'%d is not a port; write a number from 1 to 65535'.format([self])"
@@ -106,16 +157,24 @@ spec:
                       x-kubernetes-validations:
                       - messageExpression: "'%d is not a port; write a number from 1 to 65535'.format([self])"
                         rule: self >= 1 && self <= 65535
-                  required:
-                  - port
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
+                  x-kubernetes-validations:
+                  - message: has no port; give port, or only servicePort to have one allocated
+                    rule: has(self.port) || has(self.servicePort)
+                  - message: endPort needs a port that is not above it; give the range's first port
+                    rule: "!has(self.endPort) || (has(self.port) && self.endPort >= self.port)"
                 maxItems: 1024
                 type: array
                 x-kubernetes-list-type: atomic
                 x-kubernetes-validations:
                 - message: is empty; list at least one port
                   rule: size(self) > 0
+              preserveClientIP:
+                description: >-
+                  Pods see the client's address, so their replies must route back through the NAT
+                  node. The default is the agent's --preserve-client-ip.
+                type: boolean
               serviceName:
                 description: The Service, in the Mapping's namespace, whose endpoints get the traffic.
                 maxLength: 64
@@ -159,9 +218,7 @@ spec:
             description: What smartnat made of the spec.
             properties:
               conditions:
-                description: >-
-                  Ready is true when a node that holds an address forwards this generation to a
-                  backend.
+                description: Ready is true when this generation of the spec is in effect.
                 items:
                   properties:
                     lastTransitionTime:
@@ -174,7 +231,7 @@ spec:
                       description: The generation of the spec that this is about.
                       type: integer
                     reason:
-                      description: Programmed, or what is wrong in one word.
+                      description: The state, or what is wrong, in one word.
                       type: string
                     status:
                       description: True or False.
@@ -337,6 +394,14 @@ spec:
                     address:
                       description: The external address.
                       type: string
+                    allocated:
+                      description: The port has a PortReservation.
+                      type: boolean
+                    endPort:
+                      description: The last port of a range.
+                      maximum: 65535
+                      minimum: 0
+                      type: integer
                     port:
                       description: The external port.
                       maximum: 65535
@@ -374,7 +439,9 @@ spec:
                     description: The first ports, and how many more there are.
                     type: string
                   sources:
-                    description: The first allowed prefix and how many more there are, or OPEN for everyone.
+                    description: >-
+                      The first policy or allowed prefix and how many more there are, or OPEN for
+                      everyone.
                     type: string
                 type: object
             type: object

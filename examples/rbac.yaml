@@ -18,16 +18,16 @@ kind: ClusterRole
 metadata: {name: smartnat}
 rules:
 - apiGroups: [""]
-  resources: [services]
+  resources: [namespaces, nodes, services]
   verbs: [list, watch]
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch]
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [mappings]
+  resources: [addresspools, ippolicies, mappings, portreservations, tcpendpoints, tunnels]
   verbs: [list, watch]
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [mappings/status]
+  resources: [mappings/status, tunnels/status]
   verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -61,6 +61,19 @@ rules:
 - apiGroups: [events.k8s.io]
   resources: [events]
   verbs: [create]
+- apiGroups: [""]
+  resources: [services/status]
+  verbs: [patch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [addresspools/status, ippolicies/status, portreservations/status, tcpendpoints/status]
+  verbs: [patch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [portreservations]
+  verbs: [create, patch, delete]
+# To be sure that an owner is gone before its reservation is released.
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [mappings, tcpendpoints, tunnels]
+  verbs: [get]
 # Only to remove the Go SmartNat's finalizer. Leave it out in a cluster that never ran it.
 - apiGroups: [smartnat.aureacentral.com]
   resources: [mappings]

@@ -20,6 +20,7 @@ use crate::state::StateDir;
 use crate::status::election::Election;
 use crate::status::node_lease::{self, MAX_NODE_NAME};
 use crate::status::publisher::Publisher;
+use crate::status::reserver::Reserver;
 use crate::status::view::View;
 
 /// Changes that are already waiting are compiled together. None is ever waited for.
@@ -41,7 +42,7 @@ pub async fn run(
     let state_dir = (options.role != Role::Controller).then(|| StateDir::open(state_dir));
     let state_dir = state_dir.transpose()?;
     let health = Health::serve(options.listen).await?;
-    let mut view = View::new(name.clone(), Snapshot::new(options.backend_cidrs.clone()));
+    let mut view = View::new(name.clone(), Snapshot::new(options.settings()));
     let mut local = None;
     if let Some(state_dir) = state_dir {
         let started = Local::start(options, pin_dir, state_dir, health.address, &mut view).await?;
@@ -61,6 +62,7 @@ pub async fn run(
     let mut batch = Vec::new();
     let mut cluster = Cluster::default();
     let mut publisher = Publisher::new(client.clone(), options.status_qps);
+    let mut reserver = Reserver::new(client.clone());
     let mut election: Option<Election> = None;
     let mut reply = None;
     let result = loop {
@@ -72,6 +74,7 @@ pub async fn run(
                 election = Some(Election::join(leases.clone(), &name, duration));
             }
             let is_leader = election.as_ref().is_some_and(|it| *it.is_leader.borrow());
+            reserver.pump(&view, &cluster.stored, is_leader);
             publisher.pump(&mut view, &mut cluster.stored, is_leader);
         }
         health.update(&view);
@@ -103,10 +106,11 @@ pub async fn run(
                 cluster.end_lingering(&mut view);
             }
             () = publisher.wait() => {}
+            () = reserver.wait() => {}
             Some(()) = elected => {}
         }
     };
-    drop(publisher);
+    drop((publisher, reserver));
     if let Some(election) = election {
         election.resign().await;
     }
@@ -131,7 +135,7 @@ fn answer(reply: Reply, view: &View, cluster: &Cluster) {
              it started; see its log",
         );
     }
-    reply.send(view, Vec::new(), |key| match cluster.stored.get(key) {
+    reply.send(view, Vec::new(), |id| match cluster.stored.get(id) {
         Some(stored) => (&stored.nodes, stored.ready.as_ref()),
         None => (&[], None),
     });

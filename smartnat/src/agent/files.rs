@@ -1,6 +1,6 @@
 //! The agent's loop when objects come from files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use anyhow::Context;
@@ -10,20 +10,23 @@ use super::Options;
 use super::health::Health;
 use super::local::Local;
 use super::socket::Reply;
-use crate::api::mapping;
-use crate::api::meta::Key;
-use crate::api::status::{Condition, GrantedPort};
+use crate::api::kind::Id;
+use crate::api::status::Condition;
 use crate::compile::Snapshot;
 use crate::source::files::{Manifests, watch};
-use crate::state::StateDir;
-use crate::status::log_transition;
+use crate::state::{Record, StateDir};
 use crate::status::view::View;
+use crate::status::{is_news, log_transition};
 
-/// Keeps what an API server would: generations, conditions and the record of granted ports.
+/// Each round of compiling and recording settles one step, such as a reservation, then the port of
+/// the Tunnel that waits for it.
+const MAX_ROUNDS: usize = 8;
+
+/// Keeps what an API server would: generations, conditions, granted ports and reservations.
 struct Agent {
     view: View,
     local: Local,
-    conditions: HashMap<Key, Condition>,
+    conditions: HashMap<Id, Condition>,
     warnings: Vec<String>,
     is_record_unsaved: bool,
 }
@@ -37,9 +40,9 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let mut manifests = watch::start(path)?;
     let state_dir = StateDir::open(state_dir)?;
-    let grants = state_dir.load_grants()?;
+    let record = state_dir.load_record()?;
     let health = Health::serve(options.listen).await?;
-    let snapshot = Snapshot::new(options.backend_cidrs.clone());
+    let snapshot = Snapshot::new(options.settings());
     let mut view = View::new(options.node_name()?, snapshot);
     let local = Local::start(options, pin_dir, state_dir, health.address, &mut view).await?;
     let mut agent = Agent {
@@ -50,7 +53,7 @@ pub async fn run(
         is_record_unsaved: true,
     };
     let first = manifests.borrow_and_update().clone();
-    agent.load(&first, grants);
+    agent.load(&first, record);
     drop(first);
 
     let mut reply: Option<Reply> = None;
@@ -58,8 +61,8 @@ pub async fn run(
         agent.sync();
         health.update(&agent.view);
         if let Some(reply) = reply.take() {
-            reply.send(&agent.view, agent.warnings.clone(), |key| {
-                (&[], agent.conditions.get(key))
+            reply.send(&agent.view, agent.warnings.clone(), |id| {
+                (&[], agent.conditions.get(id))
             });
         }
         tokio::select! {
@@ -69,35 +72,32 @@ pub async fn run(
                 changed.ok().context("the thread that watches the files has stopped")?;
                 info!("reloading {}", path.display());
                 let latest = manifests.borrow_and_update().clone();
-                agent.load(&latest, HashMap::new());
+                agent.load(&latest, Record::of(agent.view.snapshot()));
             }
         }
     }
 }
 
 impl Agent {
-    /// `saved` holds the grants of objects that this process has not seen yet.
-    fn load(&mut self, manifests: &Manifests, mut saved: HashMap<Key, Vec<GrantedPort>>) {
+    fn load(&mut self, manifests: &Manifests, record: Record) {
         let old = self.view.snapshot();
         let mut new = old.emptied();
         let findings = manifests.fill(&mut new);
-        for (key, mapping) in &mut new.mappings {
-            if let Some(old) = old.mappings.get(key) {
-                mapping.generation = old.generation + i64::from(old.spec != mapping.spec);
-                mapping.recorded.clone_from(&old.recorded);
-            } else {
-                mapping.recorded = saved.remove(key).unwrap_or_default();
+        self.is_record_unsaved |= !record.restore(&mut new);
+        for (id, object) in &mut new.objects {
+            if let Some(old) = old.objects.get(id) {
+                object.generation = old.generation + i64::from(old.spec != object.spec);
             }
         }
-        self.is_record_unsaved |= old.mappings.keys().any(|it| !new.mappings.contains_key(it));
         self.view.replace_objects(new);
 
         let failures = manifests.failures.iter();
         let failures = failures.map(|it| format!("{it} (its last good content stays in use)"));
-        // A Mapping's own findings are in its status.
-        let findings = findings.iter().filter(|finding| {
-            !(finding.object.as_ref()).is_some_and(|object| object.starts_with(mapping::KIND))
-        });
+        // The findings of most objects are in their status.
+        let objects = self.view.snapshot().objects.iter();
+        let invalid = objects.filter(|(_, object)| object.spec.is_err());
+        let invalid: HashSet<_> = invalid.map(|(id, _)| Some(id.to_string())).collect();
+        let findings = findings.iter().filter(|it| !invalid.contains(&it.object));
         let warnings: Vec<_> = failures.chain(findings.map(ToString::to_string)).collect();
         for warning in warnings.iter().filter(|it| !self.warnings.contains(it)) {
             warn!("{warning}");
@@ -107,13 +107,20 @@ impl Agent {
 
     fn sync(&mut self) {
         let mut plan = None;
-        self.view.compile(|new| plan = Some(new));
+        for _ in 0..MAX_ROUNDS {
+            if !self.view.is_stale() {
+                break;
+            }
+            self.view.compile(|new| plan = Some(new));
+            self.is_record_unsaved |= self.view.keep_record();
+        }
         // On disk before it is live, so that a crash cannot give a live port to another object.
-        self.is_record_unsaved |= self.view.record_grants();
         if self.is_record_unsaved {
-            let mappings = self.view.snapshot().mappings.iter();
-            let grants = mappings.map(|(key, mapping)| (key, &mapping.recorded[..]));
-            match self.local.state_dir.save_grants(grants) {
+            match self
+                .local
+                .state_dir
+                .save_record(&Record::of(self.view.snapshot()))
+            {
                 Ok(()) => self.is_record_unsaved = false,
                 Err(failure) => error!("{failure:#}; a restart may decide conflicts afresh"),
             }
@@ -121,24 +128,26 @@ impl Agent {
         if let Some(plan) = plan {
             self.local.apply(plan);
         }
-        for key in self.view.take_changed() {
-            self.update_condition(key);
+        for id in self.view.take_changed() {
+            self.update_condition(id);
         }
     }
 
-    fn update_condition(&mut self, key: Key) {
-        let old = self.conditions.remove(&key);
-        let Some(mut description) = self.view.describe(&key, &[], old.as_ref()) else {
+    fn update_condition(&mut self, id: Id) {
+        let old = self.conditions.remove(&id);
+        let Some(mut description) = self.view.describe(&id, &[], old.as_ref()) else {
             return;
         };
         if description.is_pending {
-            self.view.await_dataplane(key.clone());
+            self.view.await_dataplane(id.clone());
         }
         if let Some(new) = description.status.conditions.pop() {
-            if old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message)) {
-                log_transition(&key, &new);
+            let is_new =
+                old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message));
+            if is_new && is_news(&id, &new) {
+                log_transition(&id, &new);
             }
-            self.conditions.insert(key, new);
+            self.conditions.insert(id, new);
         }
     }
 }

@@ -46,7 +46,7 @@ impl Health {
             && is_programmed
             && (self.last_sync.send_replace(Some(Timestamp::now()))).is_none()
         {
-            info!(mappings = view.outcomes().len(), "the first sync is done");
+            info!(objects = view.outcomes().len(), "the first sync is done");
         }
     }
 }

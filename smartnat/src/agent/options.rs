@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use clap::ArgAction::Set;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 
-use crate::api::values;
+use crate::api::{mapping, values};
+use crate::compile::Settings;
 use crate::compile::node::PortRange;
 use crate::dataplane;
 
@@ -45,11 +47,6 @@ pub struct Options {
     #[arg(default_value = "127.0.0.1:8080")]
     pub listen: SocketAddr,
 
-    /// Refuse backends outside these prefixes [default: allow any]
-    #[arg(long, env = "SMARTNAT_BACKEND_CIDRS", value_name = "PREFIX,...")]
-    #[arg(value_delimiter = ',', value_parser = |text: &str| values::prefix(text.trim()))]
-    pub backend_cidrs: Vec<IpNet>,
-
     /// Ports that cannot be mapped on an interface's primary address
     #[arg(
         long,
@@ -74,8 +71,48 @@ pub struct Options {
     #[arg(default_value = "15s", value_parser = values::duration)]
     pub lease_duration: Duration,
 
+    #[command(
+        flatten,
+        next_help_heading = "Policy (the same for every process of a cluster)"
+    )]
+    policy: Policy,
+
     #[command(flatten, next_help_heading = "Dataplane")]
     pub dataplane: dataplane::Options,
+}
+
+#[derive(Args, Debug)]
+#[group(skip)]
+struct Policy {
+    /// Refuse backends outside these prefixes [default: allow any]
+    #[arg(long, env = "SMARTNAT_BACKEND_CIDRS", value_name = "PREFIX,...")]
+    #[arg(value_delimiter = ',', value_parser = prefix)]
+    backend_cidrs: Vec<IpNet>,
+
+    /// More destinations that egress leaves alone, beside the known pods, Services and nodes
+    #[arg(long, env = "SMARTNAT_CLUSTER_CIDRS", value_name = "PREFIX,...")]
+    #[arg(value_delimiter = ',', value_parser = prefix)]
+    cluster_cidrs: Vec<IpNet>,
+
+    /// Refuse every address that no AddressPool grants, even while there is no pool
+    #[arg(long, env = "SMARTNAT_REQUIRE_POOL", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    require_pool: bool,
+
+    /// The most entries in a Mapping's ports
+    #[arg(long, env = "SMARTNAT_MAX_PORTS_PER_MAPPING", value_name = "N")]
+    #[arg(default_value_t = mapping::MAX_PORTS)]
+    max_ports_per_mapping: usize,
+
+    /// The default of a Mapping's preserveClientIP
+    #[arg(long, env = "SMARTNAT_PRESERVE_CLIENT_IP", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    preserve_client_ip: bool,
+
+    /// The default of a Mapping's egress, where its pool allows that
+    #[arg(long, env = "SMARTNAT_EGRESS", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    egress: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -84,11 +121,23 @@ pub enum Role {
     All,
     /// Forward packets, and write this node's entry in each status
     Agent,
-    /// Write conditions and Events when elected; needs no privilege
+    /// Write conditions, Events and reservations when elected; needs no privilege
     Controller,
 }
 
 impl Options {
+    pub fn settings(&self) -> Settings {
+        let policy = &self.policy;
+        Settings {
+            backend_cidrs: policy.backend_cidrs.clone(),
+            cluster_cidrs: policy.cluster_cidrs.clone(),
+            require_pool: policy.require_pool,
+            max_ports: Some(policy.max_ports_per_mapping),
+            preserve_client_ip: policy.preserve_client_ip,
+            egress: policy.egress,
+        }
+    }
+
     pub fn node_name(&self) -> anyhow::Result<String> {
         if let Some(name) = &self.node_name {
             return Ok(name.clone());
@@ -96,4 +145,8 @@ impl Options {
         let host = nix::unistd::gethostname().context("no host name; give --node-name")?;
         Ok(host.to_string_lossy().to_lowercase())
     }
+}
+
+fn prefix(text: &str) -> Result<IpNet, String> {
+    values::prefix(text.trim())
 }

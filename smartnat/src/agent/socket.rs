@@ -17,7 +17,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, warn};
 
-use crate::api::meta::Key;
+use crate::api::kind::Id;
 use crate::api::status::{Condition, NodeStatus};
 use crate::dataplane::Dataplane;
 use crate::state::{self, StateDir};
@@ -34,7 +34,7 @@ pub struct Query {
 
 pub struct Reply(oneshot::Sender<anyhow::Result<Vec<u8>>>);
 
-/// A Kubernetes `List`, and what is wrong outside any one Mapping.
+/// A Kubernetes `List`, and what is wrong outside any one object.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct List<Items = Vec<Value>> {
@@ -137,13 +137,13 @@ impl Reply {
         self,
         view: &View,
         mut warnings: Vec<String>,
-        earlier: impl Fn(&Key) -> (&'a [NodeStatus], Option<&'a Condition>),
+        earlier: impl Fn(&Id) -> (&'a [NodeStatus], Option<&'a Condition>),
     ) {
         warnings.extend(view.local().and_then(|local| local.error.clone()));
         let objects = || {
-            view.outcomes().keys().filter_map(|key| {
-                let (entries, ready) = earlier(key);
-                Some(view.to_json(key, &view.describe(key, entries, ready)?.status))
+            view.outcomes().keys().filter_map(|id| {
+                let (entries, ready) = earlier(id);
+                Some(view.to_json(id, &view.describe(id, entries, ready)?.status))
             })
         };
         let list = List {

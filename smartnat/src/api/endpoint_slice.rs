@@ -71,8 +71,14 @@ fn read_endpoint(field: &Field, endpoints: &mut Vec<Endpoint>) {
         _ => Health::NotReady,
     };
     let addresses = field.get("addresses").required("give the pod's address");
-    for address in addresses.items(usize::MAX) {
-        let parsed = address.parse(values::address);
-        endpoints.extend(parsed.map(|address| Endpoint { address, health }));
+    let addresses = addresses.items(usize::MAX);
+    let first = addresses.first().and_then(|it| it.parse(values::address));
+    endpoints.extend(first.map(|address| Endpoint { address, health }));
+    if let Some(second) = addresses.get(1) {
+        second.reject(
+            "is not used, since Kubernetes reads only the first address of an endpoint; give each \
+             pod an endpoint of its own"
+                .into(),
+        );
     }
 }

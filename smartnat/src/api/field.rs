@@ -104,6 +104,18 @@ impl<'a> Field<'a> {
         Vec::new()
     }
 
+    /// The fields of an object whose keys are the user's, such as labels.
+    pub fn entries(&self) -> Vec<(&'a str, Self)> {
+        if !self.is_absent() && !self.value.is_object() {
+            let value = self.describe();
+            self.reject(format!(
+                "{value} does not belong here; write it like {{key: value}}"
+            ));
+        }
+        let names = self.value.as_object().into_iter().flat_map(|it| it.keys());
+        names.map(|name| (name.as_str(), self.get(name))).collect()
+    }
+
     /// Parses a scalar from its trimmed text, so that `80` and `" 80"` mean the same. The
     /// parser's error continues a sentence that starts with the value.
     pub fn parse<T>(&self, parser: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {

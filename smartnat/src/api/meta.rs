@@ -26,7 +26,8 @@ const FIELDS: &[&str] = &[
     "uid",
 ];
 
-/// Names an object within its kind; displays as `namespace/name`.
+/// Names an object within its kind; displays as `namespace/name`. A cluster-scoped object has an
+/// empty namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     pub namespace: Arc<str>,
@@ -73,6 +74,9 @@ pub fn created(root: &Field) -> Option<Timestamp> {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+        match &*self.namespace {
+            "" => f.write_str(&self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
     }
 }

@@ -9,11 +9,25 @@ use crate::compile::plan::Protocol;
 pub const KIND: &str = "Service";
 pub const API_VERSION: &str = "v1";
 
+const SPEC_FIELDS: &[&str] = &[
+    "ports",
+    "type",
+    "clusterIP",
+    "clusterIPs",
+    "ipFamilies",
+    "loadBalancerClass",
+    "loadBalancerIP",
+    "loadBalancerSourceRanges",
+    "sessionAffinity",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Service {
     /// Empty for a headless Service.
     pub cluster_ips: Box<[IpAddr]>,
     pub is_external_name: bool,
+    /// `sessionAffinity: ClientIP`.
+    pub has_affinity: bool,
     pub ports: Box<[NamedPort]>,
 }
 
@@ -29,7 +43,7 @@ impl Service {
     pub fn read(root: &Field) -> Self {
         root.open(&["spec", "metadata"]);
         let spec = root.get("spec");
-        spec.open(&["ports", "type", "clusterIP", "clusterIPs"]);
+        spec.open(SPEC_FIELDS);
 
         let mut fields = vec![spec.get("clusterIP")];
         fields.extend(spec.get("clusterIPs").items(usize::MAX));
@@ -42,7 +56,15 @@ impl Service {
         cluster_ips.dedup();
 
         let kind = spec.get("type").text().unwrap_or_default();
+        let affinity =
+            spec.get("sessionAffinity")
+                .parse(|text| match text.to_ascii_lowercase().as_str() {
+                    "clientip" => Ok(true),
+                    "" | "none" => Ok(false),
+                    _ => Err("is not an affinity; write ClientIP or None".into()),
+                });
         Self {
+            has_affinity: affinity.unwrap_or(false),
             cluster_ips: cluster_ips.into(),
             is_external_name: kind.eq_ignore_ascii_case("ExternalName"),
             ports: NamedPort::read_all(&spec.get("ports")),

@@ -1,30 +1,32 @@
-//! The `status` of a Mapping. Doc comments here become the descriptions in the CRD.
+//! The `status` of an object. Doc comments here become the descriptions in the CRDs.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
+use super::details::Details;
 use crate::compile::plan::{Listener, Protocol};
 
 pub const READY: &str = "Ready";
 
 /// What smartnat made of the spec.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Status {
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Status<D = Details> {
     #[serde(flatten)]
-    pub overview: Overview,
-    /// Ready is true when a node that holds an address forwards this generation to a backend.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub details: D,
+    /// Ready is true when this generation of the spec is in effect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The sum over all live nodes.
-    pub counters: Counters,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counters: Option<Counters>,
     /// One entry from each node that holds one of the addresses.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub nodes: Vec<NodeStatus>,
 }
@@ -41,6 +43,8 @@ pub struct Overview {
     #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub configured_addresses: BTreeMap<String, ConfiguredAddress>,
     /// The ports that this Mapping holds. No other object can take them.
+    #[serde(deserialize_with = "readable_ports")]
+    #[schemars(with = "Vec<GrantedPort>")]
     pub ports: Vec<GrantedPort>,
     /// The columns of kubectl get.
     pub summary: Summary,
@@ -67,8 +71,14 @@ pub struct GrantedPort {
     pub protocol: Protocol,
     /// The external port.
     pub port: u16,
+    /// The last port of a range.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub end_port: Option<u16>,
     /// The port of the Service.
     pub service_port: u16,
+    /// The port has a PortReservation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub allocated: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -80,7 +90,7 @@ pub struct Summary {
     pub ports: String,
     /// How many pods take new flows.
     pub backends: usize,
-    /// The first allowed prefix and how many more there are, or OPEN for everyone.
+    /// The first policy or allowed prefix and how many more there are, or OPEN for everyone.
     pub sources: String,
 }
 
@@ -91,7 +101,7 @@ pub struct Condition {
     pub r#type: String,
     /// True or False.
     pub status: String,
-    /// Programmed, or what is wrong in one word.
+    /// The state, or what is wrong, in one word.
     #[serde(default)]
     pub reason: String,
     /// The field, the value and the remedy.
@@ -170,23 +180,53 @@ pub enum Reason {
     AddressNotAllowed,
     ProtectedPort,
     PortConflict,
+    QuotaExceeded,
+    PoolExhausted,
+    PolicyNotFound,
     ServiceNotFound,
     PortNotFound,
     BackendNotAllowed,
     NoReadyEndpoints,
+    EgressConflict,
     AddressNotOnAnyNode,
     CapacityExceeded,
     NotProgrammed,
     Programmed,
+    /// A Service has its address. Its status has no room for what the nodes report.
+    Assigned,
+    Reserved,
+    Accepted,
+}
+
+/// One entry that does not decode must not cost an object its other ports.
+fn readable_ports<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<GrantedPort>, D::Error> {
+    let entries = Vec::<Value>::deserialize(deserializer)?;
+    Ok(entries
+        .iter()
+        .filter_map(|it| GrantedPort::deserialize(it).ok())
+        .collect())
 }
 
 impl GrantedPort {
+    pub fn new(address: IpAddr, protocol: Protocol, port: u16, service_port: u16) -> Self {
+        Self {
+            address,
+            protocol,
+            port,
+            end_port: None,
+            service_port,
+            allocated: false,
+        }
+    }
+
     pub fn listener(&self) -> Listener {
         Listener {
             address: self.address,
             protocol: self.protocol,
             port: self.port,
-            last_port: self.port,
+            last_port: self.end_port.unwrap_or(self.port).max(self.port),
         }
     }
 }
@@ -210,6 +250,16 @@ impl Counters {
 }
 
 impl Reason {
+    pub fn is_ready(reason: &str) -> bool {
+        let ready = [
+            Self::Programmed,
+            Self::Assigned,
+            Self::Reserved,
+            Self::Accepted,
+        ];
+        ready.iter().any(|it| it.to_string() == reason)
+    }
+
     /// Whether the spec itself is refused, in whole or in part, which `status.invalid` reports.
     pub fn refuses_spec(self) -> bool {
         self <= Self::PortConflict

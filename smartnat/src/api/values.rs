@@ -1,6 +1,7 @@
 //! Parsers of single values. Each error continues a sentence that starts with the value.
 
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use ipnet::IpNet;
@@ -8,6 +9,10 @@ use k8s_openapi::jiff::SignedDuration;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::compile::plan::{Protocol, Timeouts};
+
+pub const MAX_COUNT: u32 = 1_000_000_000;
+pub const NOT_AN_ALIAS: &str =
+    "is not an alias; use up to 64 letters, digits, hyphens, dots and underscores, not only digits";
 
 pub fn address(text: &str) -> Result<IpAddr, String> {
     match text.parse::<IpAddr>() {
@@ -17,6 +22,14 @@ pub fn address(text: &str) -> Result<IpAddr, String> {
         )),
         Ok(address) => Ok(address),
         Err(_) => Err("is not an IP address; write one like 203.0.113.10 or 2001:db8::10".into()),
+    }
+}
+
+pub fn public_address(text: &str) -> Result<IpAddr, String> {
+    let address = address(text)?;
+    match unroutable(address) {
+        Some(what) => Err(format!("is {what}; use an external address of a NAT node")),
+        None => Ok(address),
     }
 }
 
@@ -59,6 +72,33 @@ pub fn port(text: &str) -> Result<u16, String> {
             Err("starts with a zero, which kubectl reads as octal; remove the zero".into())
         }
         Ok(port) => Ok(port),
+    }
+}
+
+pub fn port_range(text: &str) -> Result<RangeInclusive<u16>, String> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    match (port(first.trim()), port(last.trim())) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("is not a range of ports; write one like 20000-29999, the lower first".into()),
+    }
+}
+
+pub fn count(text: &str) -> Result<u32, String> {
+    match text.strip_suffix(".0").unwrap_or(text).parse() {
+        Ok(count @ ..=MAX_COUNT) => Ok(count),
+        _ => Err(format!(
+            "is not in range; write a number from 0 to {MAX_COUNT}"
+        )),
+    }
+}
+
+/// Never only digits, which a Tunnel's `portOrAlias` reads as a port.
+pub fn alias(text: &str) -> Result<String, String> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-._".contains(&byte);
+    let is_number = text.bytes().all(|byte| byte.is_ascii_digit());
+    match text.len() <= 64 && text.bytes().all(allowed) && !is_number {
+        true => Ok(text.to_owned()),
+        false => Err(NOT_AN_ALIAS.into()),
     }
 }
 

@@ -4,6 +4,7 @@ mod cleanup;
 mod convert;
 mod crds;
 mod demo;
+pub mod go_variables;
 mod output;
 mod run;
 mod status;
@@ -12,7 +13,8 @@ mod validate;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(version, about, max_term_width = 100)]
@@ -41,6 +43,7 @@ pub struct Global {
 #[derive(Subcommand)]
 enum Command {
     /// Run the agent, from a cluster or from files
+    #[command(display_order = 0)]
     Run(Box<crate::agent::Options>),
     /// Check manifests offline
     Validate(validate::Args),
@@ -57,6 +60,22 @@ enum Command {
 }
 
 impl Cli {
+    /// Exits on wrong usage.
+    pub fn read() -> Self {
+        let mut mistake = None;
+        let mut command = Self::command().mut_subcommand("run", |run| {
+            go_variables::apply(run.clone())
+                .map_err(|error| mistake = Some(error))
+                .unwrap_or(run)
+        });
+        let cli = Self::from_arg_matches(&command.get_matches_mut());
+        let cli = cli.unwrap_or_else(|error| error.exit());
+        if let (Command::Run(_), Some(mistake)) = (&cli.command, mistake) {
+            command.error(ErrorKind::InvalidValue, mistake).exit();
+        }
+        cli
+    }
+
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Run(options) => run::run(&options, &self.global),

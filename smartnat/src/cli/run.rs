@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::Global;
+use super::{Global, go_variables};
 use crate::agent::{self, Options, Role};
 
 pub fn run(options: &Options, global: &Global) -> anyhow::Result<ExitCode> {
@@ -12,6 +12,7 @@ pub fn run(options: &Options, global: &Global) -> anyhow::Result<ExitCode> {
         eprintln!("error: --role controller has nothing to do with --config; leave out one");
         return Ok(ExitCode::from(2));
     }
+    go_variables::log_unneeded();
     // The loop runs on this thread, and the workers only decode and send. More of them would
     // cost memory on large hosts and gain nothing.
     let runtime = tokio::runtime::Builder::new_multi_thread()

@@ -5,11 +5,13 @@ use std::process::ExitCode;
 
 use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::Global;
 use super::output::{Format, Output, print, print_json};
 use crate::agent::socket::{self, List};
-use crate::api::status::{Reason, Status};
+use crate::api::kind::Kind;
+use crate::api::status::{Reason, Status, Summary};
 
 const WIDTH: u16 = 80;
 
@@ -21,13 +23,23 @@ pub struct Args {
 
 #[derive(Deserialize)]
 struct Object {
+    kind: Kind,
     metadata: Metadata,
-    status: Status,
+    #[serde(default)]
+    spec: Value,
+    status: Status<Shown>,
+}
+
+/// What the tables show of the fields that differ by kind.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Shown {
+    summary: Summary,
 }
 
 #[derive(Deserialize)]
 struct Metadata {
-    namespace: String,
+    namespace: Option<String>,
     name: String,
 }
 
@@ -43,10 +55,12 @@ pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
 fn text(list: &List) -> anyhow::Result<String> {
     let objects = list.items.iter().map(Object::deserialize);
     let objects = objects.collect::<Result<Vec<_>, _>>()?;
-    let mut sections = vec![match objects.is_empty() {
+    let (forwarding, others): (Vec<_>, Vec<_>) = objects.iter().partition(|it| it.kind.forwards());
+    let mut sections = vec![match forwarding.is_empty() {
         true => "No Mappings.".into(),
-        false => overview(&objects),
+        false => overview(&forwarding),
     }];
+    sections.push(notes(others.iter().filter_map(|it| it.in_brief())));
     sections.push(notes(interfaces(&objects)));
     sections.extend(objects.iter().map(Object::notes));
     let warnings = list.warnings.iter();
@@ -55,11 +69,12 @@ fn text(list: &List) -> anyhow::Result<String> {
     Ok(sections.join("\n\n") + "\n")
 }
 
-fn overview(objects: &[Object]) -> String {
+fn overview(objects: &[&Object]) -> String {
     let mut table = plain_table();
     table.set_header(["NAME", "ADDRESS", "PORTS", "READY", "PODS", "FLOWS", "PKTS"]);
     for object in objects {
-        let (summary, counters) = (&object.status.overview.summary, &object.status.counters);
+        let summary = &object.status.details.summary;
+        let counters = object.status.counters.clone().unwrap_or_default();
         let ready = object.status.conditions.first();
         table.add_row([
             object.name(),
@@ -129,16 +144,37 @@ fn abbreviate(mut count: u64) -> String {
 
 impl Object {
     fn name(&self) -> String {
-        format!("{}/{}", self.metadata.namespace, self.metadata.name)
+        let Metadata { namespace, name } = &self.metadata;
+        match (self.kind, namespace) {
+            (Kind::Mapping, Some(namespace)) => format!("{namespace}/{name}"),
+            (kind, Some(namespace)) => format!("{kind} {namespace}/{name}"),
+            (kind, None) => format!("{kind} {name}"),
+        }
+    }
+
+    /// One line about an object that forwards nothing itself, if it is ready.
+    fn in_brief(&self) -> Option<(String, String)> {
+        let ready = self.status.conditions.first()?;
+        let is_repeated = self.kind == Kind::PortReservation && !self.spec["owner"].is_null();
+        (Reason::is_ready(&ready.reason) && !is_repeated)
+            .then(|| (self.name(), ready.message.clone()))
     }
 
     /// What is wrong with it, under its name. Empty when nothing is.
     fn notes(&self) -> String {
-        let problems = self.status.conditions.iter();
-        let problems = problems
-            .filter(|ready| ready.reason != Reason::Programmed.to_string())
-            .map(|ready| format!("{}: {}", ready.reason, ready.message));
-        let dropped = self.status.counters.dropped.iter();
+        let conditions = self
+            .status
+            .conditions
+            .iter()
+            .map(|it| (&it.reason, &it.message));
+        let nodes = self.status.nodes.iter().map(|it| (&it.reason, &it.message));
+        let problem = conditions
+            .chain(nodes)
+            .find(|(reason, _)| !Reason::is_ready(reason));
+        let problems = problem
+            .map(|(reason, message)| format!("{reason}: {message}"))
+            .into_iter();
+        let dropped = self.status.counters.iter().flat_map(|it| &it.dropped);
         let dropped: Vec<_> = dropped.map(|(why, n)| format!("{n} {why}")).collect();
         let dropped = (!dropped.is_empty()).then(|| format!("dropped {}", dropped.join(", ")));
         let mut table = plain_table();

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::output::{Format, Output, print, print_json};
-use crate::api::mapping;
+use crate::api::kind::Kind;
 use crate::api::status::Reason;
 use crate::compile::{Snapshot, compile};
 use crate::source::files::{Finding, Manifests};
@@ -30,6 +30,8 @@ struct Report {
     warnings: Vec<Finding>,
     /// As they were understood.
     mappings: Vec<Value>,
+    /// The same for the other kinds that have a status.
+    others: Vec<Value>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
@@ -51,14 +53,21 @@ fn check(manifests: &Manifests) -> Report {
         errors: [manifests.failures.clone(), manifests.fill(&mut snapshot)].concat(),
         warnings: Vec::new(),
         mappings: Vec::new(),
+        others: Vec::new(),
     };
     let places = manifests.places();
-    for (key, outcome) in compile(&snapshot, &BTreeSet::new()).outcomes {
+    for (id, outcome) in compile(&snapshot, &BTreeSet::new()).outcomes {
         let backends = outcome.grants.iter().flat_map(|it| &it.backends.active);
-        report.mappings.push(json!({
-            "namespace": *key.namespace,
-            "name": *key.name,
-            "spec": snapshot.mappings[&key].spec.as_ref().ok().map(|spec| spec.to_json()),
+        let list = if id.kind == Kind::Mapping {
+            &mut report.mappings
+        } else {
+            &mut report.others
+        };
+        list.push(json!({
+            "kind": id.kind,
+            "namespace": *id.key.namespace,
+            "name": *id.key.name,
+            "spec": snapshot.objects[&id].spec.as_ref().ok().map(|spec| spec.to_json()),
             "backends": backends.collect::<BTreeSet<_>>(),
         }));
         let Some(problem) = outcome.problem else {
@@ -67,12 +76,14 @@ fn check(manifests: &Manifests) -> Report {
         let findings = match problem.reason {
             // Reported already, each mistake with its own line.
             Reason::Invalid => continue,
-            Reason::ServiceNotFound | Reason::NoReadyEndpoints => &mut report.warnings,
+            // Offline, no node is known.
+            Reason::AddressNotOnAnyNode => continue,
+            _ if problem.is_absence => &mut report.warnings,
             _ => &mut report.errors,
         };
         findings.push(Finding {
-            place: places[&key].clone(),
-            object: Some(format!("{} {key}", mapping::KIND)),
+            place: places[&id].clone(),
+            object: Some(id.to_string()),
             message: problem.message,
         });
     }
@@ -85,9 +96,13 @@ fn text(report: &Report) -> String {
     let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let errors = report.errors.iter().map(|it| format!("error: {it}\n"));
     let warnings = report.warnings.iter().map(|it| format!("warning: {it}\n"));
+    let others = match report.others.len() {
+        0 => String::new(),
+        others => count(others, "other object") + ", ",
+    };
     let total = format!(
-        "{}, {}, {}\n",
-        count(report.mappings.len(), mapping::KIND),
+        "{}, {others}{}, {}\n",
+        count(report.mappings.len(), Kind::Mapping.name()),
         count(report.errors.len(), "error"),
         count(report.warnings.len(), "warning"),
     );

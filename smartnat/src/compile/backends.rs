@@ -1,82 +1,85 @@
 //! Which pods stand behind a port of a Service.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use ipnet::IpNet;
 
+use super::outcome::Grant;
 use super::plan::{Backends, Protocol};
 use super::{Problem, Snapshot};
 use crate::api::endpoint_slice::{EndpointSlice, Health};
+use crate::api::kind::Kind;
 use crate::api::meta::Key;
 use crate::api::service::Service;
 use crate::api::status::{GrantedPort, Reason};
 use crate::api::values;
 
+pub static NONE: LazyLock<Arc<Backends>> = LazyLock::new(Arc::default);
+
 /// The endpoints of one address family behind one named port, from all slices of a Service.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Pool {
-    port_name: Box<str>,
-    protocol: Protocol,
-    is_ipv6: bool,
     backends: Arc<Backends>,
     /// The lowest address that was left out, and why.
     refused: Option<(IpAddr, &'static str)>,
 }
 
-/// The Service of one Mapping.
+/// Picks one [`Pool`] of a Service.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolKey<Name> {
+    pub port_name: Name,
+    pub protocol: Protocol,
+    pub is_ipv6: bool,
+}
+
+/// The Service of one object.
 pub struct Target<'a> {
+    kind: Kind,
     key: Key,
     pub service: Option<&'a Service>,
-    pools: &'a [Pool],
+    snapshot: &'a Snapshot,
 }
 
-#[derive(Default)]
-struct Members {
-    ready: BTreeSet<SocketAddr>,
-    terminating: BTreeSet<SocketAddr>,
-    all: BTreeSet<SocketAddr>,
-    refused: BTreeSet<(IpAddr, &'static str)>,
-}
-
-pub fn pools<'a>(slices: impl Iterator<Item = &'a EndpointSlice>, cidrs: &[IpNet]) -> Box<[Pool]> {
-    let mut groups = BTreeMap::<_, Members>::new();
+/// `None` when no slice has an endpoint for it.
+pub fn pool<'a>(
+    slices: impl Iterator<Item = &'a EndpointSlice>,
+    key: PoolKey<&str>,
+    cidrs: &[IpNet],
+) -> Option<Pool> {
+    let [mut ready, mut terminating, mut all] = [const { BTreeSet::new() }; 3];
+    let mut refused = BTreeSet::new();
     for slice in slices {
-        for port in &slice.ports {
-            for endpoint in &slice.endpoints {
-                let group = (&port.name, port.protocol, endpoint.address.is_ipv6());
-                let members = groups.entry(group).or_default();
-                if let Some(why) = refusal(endpoint.address, cidrs) {
-                    members.refused.insert((endpoint.address, why));
-                    continue;
-                }
-                let socket = SocketAddr::new(endpoint.address, port.port);
-                members.all.insert(socket);
-                match endpoint.health {
-                    Health::Ready => members.ready.insert(socket),
-                    Health::Terminating => members.terminating.insert(socket),
-                    Health::NotReady => continue,
-                };
+        let mut ports = slice.ports.iter();
+        let Some(port) = ports.find(|it| (&*it.name, it.protocol) == (key.port_name, key.protocol))
+        else {
+            continue;
+        };
+        for endpoint in slice
+            .endpoints
+            .iter()
+            .filter(|it| it.address.is_ipv6() == key.is_ipv6)
+        {
+            if let Some(why) = refusal(endpoint.address, cidrs) {
+                refused.insert((endpoint.address, why));
+                continue;
             }
+            let socket = SocketAddr::new(endpoint.address, port.port);
+            all.insert(socket);
+            match endpoint.health {
+                Health::Ready => ready.insert(socket),
+                Health::Terminating => terminating.insert(socket),
+                Health::NotReady => continue,
+            };
         }
     }
-    let pools = groups.into_iter().map(|(group, members)| {
-        let (port_name, protocol, is_ipv6) = group;
-        let active = match members.ready.is_empty() {
-            true => members.terminating,
-            false => members.ready,
-        };
-        let draining = &members.all - &active;
-        Pool {
-            port_name: port_name.clone(),
-            protocol,
-            is_ipv6,
-            backends: Arc::new(Backends { active, draining }),
-            refused: members.refused.first().copied(),
-        }
-    });
-    pools.collect()
+    let active = if ready.is_empty() { terminating } else { ready };
+    let draining = &all - &active;
+    (!all.is_empty() || !refused.is_empty()).then(|| Pool {
+        backends: Arc::new(Backends { active, draining }),
+        refused: refused.first().copied(),
+    })
 }
 
 fn refusal(address: IpAddr, cidrs: &[IpNet]) -> Option<&'static str> {
@@ -85,42 +88,85 @@ fn refusal(address: IpAddr, cidrs: &[IpNet]) -> Option<&'static str> {
 }
 
 impl<'a> Target<'a> {
-    pub fn find(snapshot: &'a Snapshot, key: Key) -> Self {
+    pub fn find(snapshot: &'a Snapshot, kind: Kind, key: Key) -> Self {
         Self {
+            kind,
             service: snapshot.service(&key),
-            pools: snapshot.pools(&key),
+            snapshot,
             key,
         }
     }
 
-    /// The pods behind `port`, and why none of them takes new flows if that is so.
-    pub fn backends(&self, port: &GrantedPort) -> (Option<&'a Arc<Backends>>, Option<Problem>) {
+    /// Gives the grant its pods, and says why none of them takes new flows if that is so.
+    pub fn fill(&self, grant: &mut Grant) -> Option<Problem> {
+        let (backends, problem) = self.backends(&grant.port);
+        let Some(backends) = backends else {
+            return problem;
+        };
+        grant.backends = backends.clone();
+        let listener = grant.port.listener();
+        let reach = grant.offset + (listener.last_port - listener.port);
+        let fits = |pod: &&SocketAddr| pod.port().checked_add(reach).is_some();
+        if reach == 0
+            || (grant.offset == 0
+                && backends
+                    .active
+                    .iter()
+                    .chain(&backends.draining)
+                    .all(|pod| fits(&pod)))
+        {
+            return problem;
+        }
+        let shift = |pods: &BTreeSet<SocketAddr>| {
+            let pods = pods.iter().filter(fits);
+            pods.map(|pod| SocketAddr::new(pod.ip(), pod.port() + grant.offset))
+                .collect()
+        };
+        grant.backends = Arc::new(Backends {
+            active: shift(&backends.active),
+            draining: shift(&backends.draining),
+        });
+        let overflow = backends.active.iter().find(|pod| !fits(pod)).map(|pod| {
+            let message = format!(
+                "spec.ports: {listener} starts at {pod} and would end above port 65535; shorten \
+                 the range or lower the Service's targetPort"
+            );
+            Problem::new(Reason::PortNotFound, message)
+        });
+        overflow.or(problem)
+    }
+
+    fn backends(&self, port: &GrantedPort) -> (Option<Arc<Backends>>, Option<Problem>) {
         let port_name = match self.port_name(port) {
             Ok(name) => name,
             Err(problem) => return (None, Some(problem)),
         };
         let pool = |is_ipv6| {
-            self.pools.iter().find(|pool| {
-                (&*pool.port_name, pool.protocol, pool.is_ipv6)
-                    == (port_name, port.protocol, is_ipv6)
-            })
+            let protocol = port.protocol;
+            self.snapshot.pool(
+                &self.key,
+                PoolKey {
+                    port_name,
+                    protocol,
+                    is_ipv6,
+                },
+            )
         };
         let own = pool(port.address.is_ipv6());
-        let backends = own.map(|pool| &pool.backends);
-        if backends.is_some_and(|backends| !backends.active.is_empty()) {
-            return (backends, None);
-        }
-        let other_family = pool(!port.address.is_ipv6());
-        (backends, Some(self.why_empty(port, own, other_family)))
+        let is_empty = own.as_ref().is_none_or(|it| it.backends.active.is_empty());
+        let problem = is_empty
+            .then(|| self.why_empty(port, own.as_ref(), pool(!port.address.is_ipv6()).as_ref()));
+        (own.map(|pool| pool.backends), problem)
     }
 
     fn port_name(&self, wanted: &GrantedPort) -> Result<&'a str, Problem> {
         let Key { namespace, name } = &self.key;
+        let field = self.kind.service_field();
         let Some(service) = self.service else {
-            return Err(Problem::new(
+            return Err(Problem::absence(
                 Reason::ServiceNotFound,
                 format!(
-                    "spec.serviceName: there is no Service \"{name}\" in namespace {namespace}; \
+                    "{field}: there is no Service \"{name}\" in namespace {namespace}; \
                      create it or correct the name"
                 ),
             ));
@@ -129,7 +175,7 @@ impl<'a> Target<'a> {
             return Err(Problem::new(
                 Reason::BackendNotAllowed,
                 format!(
-                    "spec.serviceName: Service \"{name}\" is an ExternalName; name a Service \
+                    "{field}: Service \"{name}\" is an ExternalName; name a Service \
                      that has endpoints"
                 ),
             ));
@@ -142,11 +188,15 @@ impl<'a> Target<'a> {
             let offered: Vec<_> = offered
                 .map(|port| format!("{}/{}", port.port, port.protocol))
                 .collect();
+            let (field, fix) = match self.kind {
+                Kind::Tunnel => (field, "the URL's port"),
+                _ => ("spec.ports", "servicePort and protocol"),
+            };
             Problem::new(
                 Reason::PortNotFound,
                 format!(
-                    "spec.ports: Service \"{name}\" has no port {}/{}; add it to the Service, or \
-                     set servicePort and protocol to one of [{}]",
+                    "{field}: Service \"{name}\" has no port {}/{}; add it to the Service, or \
+                     set {fix} to one of [{}]",
                     wanted.service_port,
                     wanted.protocol,
                     offered.join(", ")
@@ -156,13 +206,13 @@ impl<'a> Target<'a> {
     }
 
     fn why_empty(&self, port: &GrantedPort, own: Option<&Pool>, other: Option<&Pool>) -> Problem {
-        let name = &self.key.name;
+        let (name, field) = (&self.key.name, self.kind.service_field());
         let service_port = format!("{}/{}", port.service_port, port.protocol);
         if let Some((address, why)) = own.and_then(|pool| pool.refused) {
             return Problem::new(
                 Reason::BackendNotAllowed,
                 format!(
-                    "spec.serviceName: endpoint {address} of Service \"{name}\" is {why}; give \
+                    "{field}: endpoint {address} of Service \"{name}\" is {why}; give \
                      the Service endpoints in the pod network"
                 ),
             );
@@ -173,18 +223,19 @@ impl<'a> Target<'a> {
                 IpAddr::V6(_) => ("IPv6", "IPv4"),
             };
             format!(
-                "spec.addresses: {} needs {wanted} endpoints and Service \"{name}\" has only \
+                "{}: {} needs {wanted} endpoints and Service \"{name}\" has only \
                  {found} ones for port {service_port}; make the Service dual-stack or remove the \
                  address",
+                self.kind.address_field(),
                 port.address
             )
         } else {
             format!(
-                "spec.serviceName: Service \"{name}\" has no ready endpoint for port \
+                "{field}: Service \"{name}\" has no ready endpoint for port \
                  {service_port}; check its pods, and that its EndpointSlices have a port of the \
                  same name"
             )
         };
-        Problem::new(Reason::NoReadyEndpoints, message)
+        Problem::absence(Reason::NoReadyEndpoints, message)
     }
 }

@@ -1,105 +1,109 @@
-//! Decides which object holds each port.
+//! Decides which object holds each port that is claimed.
 //!
-//! Every port is decided on its own, so a refusal of one never moves another, and nodes that know
-//! only their own addresses agree with the controller about those.
+//! What is on record goes first, then what is reserved, then new claims by age. So neither a
+//! create nor an edit takes a port from its holder. A new range is granted whole or not at all.
 
-use std::collections::HashMap;
-
-use k8s_openapi::jiff::Timestamp;
-
+use super::ledger::{Holder, Ledger, size};
+use super::outcome::Grant;
 use super::plan::Listener;
-use super::{Problem, Snapshot};
-use crate::api::mapping::Mapping;
-use crate::api::meta::Key;
-use crate::api::status::{GrantedPort, Reason};
+use super::request::Request;
+use crate::api::status::GrantedPort;
 
-pub struct Grants<'a> {
-    snapshot: &'a Snapshot,
-    winners: HashMap<Listener, Claimant<'a>>,
-}
-
-#[derive(Clone, Copy)]
-struct Claimant<'a> {
-    key: &'a Key,
-    mapping: &'a Mapping,
-}
-
-/// The ports that an object asks for. One that is invalid asks for those it already has.
-pub fn claims(mapping: &Mapping) -> impl Iterator<Item = GrantedPort> {
-    let asked = mapping.spec.iter().flat_map(|spec| {
-        spec.addresses.iter().flat_map(|&address| {
-            spec.ports.iter().map(move |port| GrantedPort {
-                address,
-                protocol: port.protocol,
-                port: port.port,
-                service_port: port.service_port,
+pub fn decide<'a>(requests: &mut [Request<'a>], ledger: &mut Ledger<'a>) {
+    let mut kept: Vec<_> = requests
+        .iter()
+        .map(|it| keep_recorded(it, ledger))
+        .collect();
+    for is_reserved in [true, false] {
+        for (request, kept) in requests.iter_mut().zip(&mut kept) {
+            for (index, parts) in kept.iter_mut().enumerate() {
+                if request.claims[index].reservation.is_some() == is_reserved {
+                    complete(request, index, parts, ledger);
+                }
+            }
+        }
+    }
+    for (request, kept) in requests.iter_mut().zip(kept) {
+        let grants = request.claims.iter().zip(kept).flat_map(|(claim, parts)| {
+            parts.into_iter().map(|part| {
+                let port = GrantedPort {
+                    port: part.port,
+                    end_port: (part.last_port > part.port).then_some(part.last_port),
+                    ..claim.port
+                };
+                Grant::new(port, part.port - claim.port.port)
             })
-        })
+        });
+        request.outcome.grants = grants.collect();
+        request.outcome.grants.shrink_to_fit();
+        request.outcome.grants.sort_unstable_by_key(|it| it.port);
+    }
+}
+
+/// For each claim, the parts of it that the object holds already.
+fn keep_recorded<'a>(request: &Request<'a>, ledger: &mut Ledger<'a>) -> Vec<Vec<Listener>> {
+    let recorded = &request.object.recorded;
+    let claims = request.claims.iter().enumerate().map(|(index, claim)| {
+        let (holder, wanted) = (Holder::new(request, Some(index)), claim.port.listener());
+        let start = (wanted.address, wanted.protocol, wanted.port);
+        let before = recorded
+            .partition_point(|it| (it.address, it.protocol, it.listener().last_port) < start);
+        let mut parts = Vec::new();
+        for held in &recorded[before..] {
+            let Some(part) = intersection(wanted, held.listener()) else {
+                break;
+            };
+            if ledger.check(holder, part).is_ok()
+                && parts.iter().all(|it| intersection(*it, part).is_none())
+            {
+                ledger.take(holder, part);
+                parts.push(part);
+            }
+        }
+        parts
     });
-    let kept = mapping.recorded.iter().filter(|_| mapping.spec.is_err());
-    asked.chain(kept.copied())
+    claims.collect()
 }
 
-impl<'a> Grants<'a> {
-    pub fn decide(snapshot: &'a Snapshot) -> Self {
-        let mut winners = HashMap::with_capacity(snapshot.mappings.len());
-        for (key, mapping) in &snapshot.mappings {
-            let claimant = Claimant { key, mapping };
-            for listener in claims(mapping).map(|port| port.listener()) {
-                winners
-                    .entry(listener)
-                    .and_modify(|winner: &mut Claimant| {
-                        if claimant.rank(listener) < winner.rank(listener) {
-                            *winner = claimant;
-                        }
-                    })
-                    .or_insert(claimant);
-            }
-        }
-        Self { snapshot, winners }
+/// Widens `parts` to the whole claim, or reports why not.
+fn complete<'a>(
+    request: &mut Request<'a>,
+    index: usize,
+    parts: &mut Vec<Listener>,
+    ledger: &mut Ledger<'a>,
+) {
+    let holder = Holder::new(request, Some(index));
+    let claim = &mut request.claims[index];
+    let whole = claim.port.listener();
+    if parts[..] == [whole] {
+        return;
     }
-
-    /// Why the object does not get a port that it claims.
-    pub fn refusal(&self, key: &Key, listener: Listener) -> Option<Problem> {
-        if self.snapshot.is_cluster_ip(listener.address) {
-            return Some(Problem::new(
-                Reason::AddressNotAllowed,
-                format!(
-                    "spec.addresses: {} is the ClusterIP of a Service; use an external address \
-                     of a NAT node",
-                    listener.address
-                ),
-            ));
+    let more = size(whole) - parts.iter().copied().map(size).sum::<u64>();
+    let verdict =
+        ledger
+            .check(holder, whole)
+            .and_then(|()| match claim.reservation.is_none() && more > 0 {
+                true => ledger.check_quota(holder, whole.address, more),
+                false => Ok(()),
+            });
+    match verdict {
+        Ok(()) => {
+            ledger.take(holder, whole);
+            *parts = vec![whole];
         }
-        for (name, node) in &self.snapshot.nodes {
-            if let Some(why) = node.protection(listener) {
-                return Some(Problem::new(
-                    Reason::ProtectedPort,
-                    format!("spec.ports: {listener} is on a primary address of {name} and {why}"),
-                ));
-            }
+        Err(problem) => {
+            claim.refusal = Some(problem.reason);
+            request.outcome.report(problem);
         }
-        let winner = self.winners.get(&listener)?.key;
-        (winner != key).then(|| {
-            Problem::new(
-                Reason::PortConflict,
-                format!(
-                    "spec.ports: {listener} belongs to Mapping {winner}; choose another port or \
-                     address"
-                ),
-            )
-        })
     }
 }
 
-impl Claimant<'_> {
-    /// The lowest wins: the holder, then the oldest, then the first by name.
-    fn rank(&self, listener: Listener) -> impl Ord {
-        let recorded = &self.mapping.recorded;
-        let is_new = recorded
-            .binary_search_by_key(&listener, GrantedPort::listener)
-            .is_err();
-        let created = self.mapping.created.unwrap_or(Timestamp::MAX);
-        (is_new, created, &self.key.name, &self.key.namespace)
-    }
+fn intersection(a: Listener, b: Listener) -> Option<Listener> {
+    let (port, last_port) = (a.port.max(b.port), a.last_port.min(b.last_port));
+    let overlap = (a.address, a.protocol) == (b.address, b.protocol) && port <= last_port;
+    overlap.then_some(Listener {
+        port,
+        last_port,
+        ..a
+    })
 }

@@ -1,162 +1,92 @@
 //! Every decision about objects, without I/O.
+//!
+//! Each object becomes a [`Request`]. The passes then grant the ports that are claimed, find ports
+//! for those that are only wished for, and put backends and sources behind them.
 
+mod access;
+mod allocate;
 mod backends;
+mod balancers;
+mod egress;
 mod grants;
+mod ledger;
 pub mod node;
+mod outcome;
 pub mod plan;
+mod pools;
+mod request;
+mod reservations;
+mod serve;
 mod snapshot;
+mod tunnels;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use self::backends::Target;
-use self::grants::Grants;
-use self::plan::{Backends, Frontend, ObjectPlan, ObjectRef, Plan};
-pub use self::snapshot::Snapshot;
-use crate::api::mapping::{self, Mapping};
+use self::ledger::Ledger;
+pub use self::outcome::{Facts, Outcome, Problem};
+use self::plan::{ObjectRef, Plan};
+use self::request::Request;
+pub use self::reservations::Change;
+use self::reservations::Reservations;
+pub use self::snapshot::{Settings, Snapshot};
+use crate::api::kind::{Id, Kind};
 use crate::api::meta::Key;
-use crate::api::status::{GrantedPort, Reason};
-
-static NO_BACKENDS: LazyLock<Arc<Backends>> = LazyLock::new(Arc::default);
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Compiled {
     pub plan: Arc<Plan>,
-    pub outcomes: BTreeMap<Key, Outcome>,
-}
-
-/// What became of one object, across all nodes.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
-    /// Sorted by port.
-    pub grants: Vec<Grant>,
-    pub service_vip: Option<IpAddr>,
-    /// The gravest thing that keeps a port from being served. The other ports are served.
-    pub problem: Option<Problem>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Grant {
-    pub port: GrantedPort,
-    pub backends: Arc<Backends>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Problem {
-    pub reason: Reason,
-    /// Names the field, the value and the remedy.
-    pub message: String,
+    pub outcomes: BTreeMap<Id, Outcome>,
+    /// What the keeper of the reservations should do. Nothing rests on one until it is done.
+    pub changes: Vec<Change>,
 }
 
 /// Decides every object, and plans the frontends of the node that holds the `local` addresses.
 pub fn compile(snapshot: &Snapshot, local: &BTreeSet<IpAddr>) -> Compiled {
-    let grants = Grants::decide(snapshot);
-    let mut objects = Vec::new();
-    let outcomes = snapshot.mappings.iter().map(|(key, mapping)| {
-        let outcome = decide(snapshot, &grants, key, mapping);
-        objects.extend(lower(mapping, &outcome, local).map(|plan| (object_ref(key), plan)));
-        (key.clone(), outcome)
-    });
-    let outcomes = outcomes.collect();
-    let objects = objects.into_iter().collect();
-    Compiled {
-        plan: Arc::new(Plan {
-            objects,
-            ..Plan::default()
+    let reservations = Reservations::index(snapshot);
+    let mut requests = Request::all(snapshot, &reservations);
+    let mut ledger = Ledger::new(snapshot);
+    grants::decide(&mut requests, &mut ledger);
+    let mut changes = reservations.tend(&mut requests);
+    changes.extend(allocate::ports(&mut requests, &mut ledger));
+    tunnels::attach(&mut requests);
+
+    let mut plans = serve::frontends(snapshot, &mut requests, local);
+    let has_egress = egress::assign(&mut requests, &mut plans, &ledger, local);
+    access::list_users(&mut requests);
+    ledger.describe_pools(&mut requests);
+    // Last, so that the pools' usage counts only what is on record.
+    balancers::offer_addresses(&mut requests, &mut ledger);
+
+    let objects = plans.into_iter().map(|(id, plan)| (object_ref(id), plan));
+    let plan = Plan {
+        objects: objects.collect(),
+        dedicated: ledger.pools.dedicated(local),
+        internal: Arc::new(match has_egress {
+            true => snapshot.internal(),
+            false => BTreeSet::new(),
         }),
-        outcomes,
-    }
-}
-
-pub fn object_ref(key: &Key) -> ObjectRef {
-    ObjectRef {
-        kind: mapping::KIND.into(),
-        namespace: (*key.namespace).into(),
-        name: (*key.name).into(),
-    }
-}
-
-fn decide(snapshot: &Snapshot, grants: &Grants, key: &Key, mapping: &Mapping) -> Outcome {
-    let mut outcome = Outcome::default();
-    let target = match &mapping.spec {
-        Ok(spec) => {
-            let count = spec.addresses.len() * spec.ports.len();
-            outcome.grants.reserve_exact(count);
-            Some(Target::find(
-                snapshot,
-                key.sibling(spec.service_name.clone()),
-            ))
-        }
-        Err(message) => {
-            outcome.report(Problem::new(Reason::Invalid, message.clone()));
-            None
-        }
     };
-    let service = target.as_ref().and_then(|target| target.service);
-    outcome.service_vip = service.and_then(|service| service.cluster_ips.first().copied());
-
-    for port in grants::claims(mapping) {
-        if let Some(problem) = grants.refusal(key, port.listener()) {
-            outcome.report(problem);
-            continue;
-        }
-        let (backends, problem) = target
-            .as_ref()
-            .map_or((None, None), |target| target.backends(&port));
-        if let Some(problem) = problem {
-            outcome.report(problem);
-        }
-        let backends = backends.unwrap_or(&NO_BACKENDS).clone();
-        outcome.grants.push(Grant { port, backends });
-    }
-    outcome.grants.sort_unstable_by_key(|grant| grant.port);
-    outcome
-}
-
-fn lower(mapping: &Mapping, outcome: &Outcome, local: &BTreeSet<IpAddr>) -> Option<ObjectPlan> {
-    let mut plan = ObjectPlan::default();
-    for grant in &outcome.grants {
-        if !local.contains(&grant.port.address) {
-            continue;
-        }
-        let frontend = match &mapping.spec {
-            Ok(spec) => Frontend::Serve {
-                sources: spec.sources.clone(),
-                backends: grant.backends.clone(),
-                affinity: false,
-                preserve_client_ip: false,
-            },
-            Err(_) => Frontend::Withdrawn,
-        };
-        plan.frontends.insert(grant.port.listener(), frontend);
-    }
-    if let Ok(spec) = &mapping.spec {
-        plan.timeouts = spec.timeouts;
-    }
-    (!plan.frontends.is_empty()).then_some(plan)
-}
-
-impl Outcome {
-    pub fn ports(&self) -> impl Iterator<Item = GrantedPort> {
-        self.grants.iter().map(|grant| grant.port)
-    }
-
-    fn report(&mut self, new: Problem) {
-        if self
-            .problem
-            .as_ref()
-            .is_none_or(|old| new.reason < old.reason)
-        {
-            self.problem = Some(new);
-        }
+    let outcomes = requests.into_iter().map(|it| (it.id.clone(), it.outcome));
+    Compiled {
+        plan: Arc::new(plan),
+        outcomes: outcomes.collect(),
+        changes,
     }
 }
 
-impl Problem {
-    fn new(reason: Reason, message: String) -> Self {
-        Self { reason, message }
+pub fn object_ref(id: &Id) -> ObjectRef {
+    ObjectRef {
+        kind: id.kind.name().into(),
+        namespace: (*id.key.namespace).into(),
+        name: (*id.key.name).into(),
     }
+}
+
+/// `None` for what is not an object, such as the node itself.
+pub fn object_id(object: &ObjectRef) -> Option<Id> {
+    Some(Kind::named(&object.kind)?.id(Key::new(&object.namespace, &object.name)))
 }
 
 #[cfg(test)]

@@ -35,9 +35,11 @@ impl Node {
         if !self.primary_addresses.contains(&listener.address) {
             return None;
         }
+        let overlaps = |ports: &RangeInclusive<u16>| {
+            *ports.start() <= listener.last_port && listener.port <= *ports.end()
+        };
         let covers = |range: &PortRange| {
-            range.ports.contains(&listener.port)
-                && range.protocol.is_none_or(|only| only == listener.protocol)
+            overlaps(&range.ports) && range.protocol.is_none_or(|only| only == listener.protocol)
         };
         if self.protected_ports.iter().any(covers) {
             return Some(
@@ -46,7 +48,7 @@ impl Node {
                     .into(),
             );
         }
-        self.ephemeral_ports.contains(&listener.port).then(|| {
+        overlaps(&self.ephemeral_ports).then(|| {
             format!(
                 "would take replies to the host's own connections; choose a port outside {}-{}, \
                  or a secondary address",
@@ -66,9 +68,8 @@ impl FromStr for PortRange {
                 Some((ports, protocol)) => (ports, Some(values::protocol(protocol.trim()).ok()?)),
                 None => (text, None),
             };
-            let (first, last) = ports.split_once('-').unwrap_or((ports, ports));
-            let ports = values::port(first.trim()).ok()?..=values::port(last.trim()).ok()?;
-            (!ports.is_empty()).then_some(Self { ports, protocol })
+            let ports = values::port_range(ports).ok()?;
+            Some(Self { ports, protocol })
         };
         parse().ok_or_else(|| "write ports like 22, 22/tcp or 2379-2380/tcp".into())
     }

@@ -1,21 +1,30 @@
 //! Everything that `compile` reads, indexed the way it reads it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use ipnet::IpNet;
 
-use super::backends::{self, Pool};
+use super::access::Merged;
+use super::backends::{self, Pool, PoolKey};
 use super::node::Node;
 use crate::api::endpoint_slice::EndpointSlice;
-use crate::api::mapping::Mapping;
+use crate::api::kind::{Id, Kind};
 use crate::api::meta::Key;
+use crate::api::node::ClusterNode;
+use crate::api::object::{Object, Spec};
+use crate::api::reservation::Reservation;
+use crate::api::selector::{self, Labels};
 use crate::api::service::Service;
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
-    pub mappings: BTreeMap<Key, Mapping>,
+    pub objects: BTreeMap<Id, Object>,
+    pub namespaces: HashMap<String, Labels>,
+    /// The members of the cluster, by name.
+    pub cluster_nodes: HashMap<String, ClusterNode>,
     /// The live NAT nodes, by name.
     pub nodes: BTreeMap<String, Node>,
     services: HashMap<Key, Service>,
@@ -25,7 +34,22 @@ pub struct Snapshot {
     endpoints: HashMap<Key, Endpoints>,
     /// From a slice to its Service.
     owners: HashMap<Key, Arc<str>>,
-    backend_cidrs: Vec<IpNet>,
+    pub(super) settings: Settings,
+    /// The source rules of the last compilation, which are costly to merge.
+    pub(super) merged: RefCell<Merged>,
+}
+
+/// The flags that take part in decisions, and so must be the same in all processes.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Backends outside these are refused, unless it is empty.
+    pub backend_cidrs: Vec<IpNet>,
+    pub cluster_cidrs: Vec<IpNet>,
+    pub require_pool: bool,
+    pub max_ports: Option<usize>,
+    /// These two are the defaults of a Mapping's fields.
+    pub preserve_client_ip: bool,
+    pub egress: bool,
 }
 
 #[derive(Debug, Default)]
@@ -33,14 +57,15 @@ struct Endpoints {
     slices: Vec<(Arc<str>, EndpointSlice)>,
     /// Derived from `slices` on first use. Successive plans share these, which makes them cheap
     /// to build, to keep and to compare.
-    pools: OnceLock<Box<[Pool]>>,
+    pools: RefCell<Vec<KnownPool>>,
 }
 
+type KnownPool = (PoolKey<Box<str>>, Option<Pool>);
+
 impl Snapshot {
-    /// Backends outside `backend_cidrs` are refused, unless it is empty.
-    pub fn new(backend_cidrs: Vec<IpNet>) -> Self {
+    pub fn new(settings: Settings) -> Self {
         Self {
-            backend_cidrs,
+            settings,
             ..Self::default()
         }
     }
@@ -49,8 +74,72 @@ impl Snapshot {
     pub fn emptied(&self) -> Self {
         Self {
             nodes: self.nodes.clone(),
-            ..Self::new(self.backend_cidrs.clone())
+            merged: self.merged.clone(),
+            ..Self::new(self.settings.clone())
         }
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Id, &Object)> {
+        let from = self.objects.range(kind.id(Key::new("", ""))..);
+        from.take_while(move |(id, _)| id.kind == kind)
+    }
+
+    pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
+        (self.of_kind(Kind::PortReservation)).filter_map(|(_, object)| object.reservation())
+    }
+
+    /// Whether a pool is named that is known to lack the address. One that is missing or invalid
+    /// moves nobody to another port.
+    pub(super) fn pool_excludes(&self, pool: Option<&str>, address: IpAddr) -> bool {
+        let pool =
+            pool.and_then(|name| self.objects.get(&Kind::AddressPool.id(Key::new("", name))));
+        matches!(pool.map(|it| &it.spec), Some(Ok(Spec::Pool(spec))) if !spec.contains(address))
+    }
+
+    pub(super) fn host_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let members = self.cluster_nodes.values().flat_map(|it| &it.addresses);
+        let gateways = self.nodes.values().flat_map(|it| &it.primary_addresses);
+        members.chain(gateways).copied()
+    }
+
+    /// The destinations that are known to be inside the cluster.
+    pub(super) fn internal(&self) -> BTreeSet<IpNet> {
+        let members = || self.cluster_nodes.values();
+        let networks = members().flat_map(|node| &node.pod_cidrs);
+        let networks = networks.chain(&self.settings.cluster_cidrs);
+        let mut networks = IpNet::aggregate(&networks.copied().collect());
+        networks.sort_unstable_by_key(IpNet::addr);
+        let is_covered = |address: &IpAddr| {
+            let after = networks.partition_point(|net| net.addr() <= *address);
+            networks[..after]
+                .last()
+                .is_some_and(|net| net.contains(address))
+        };
+        let slices = self.endpoints.values().flat_map(|it| &it.slices);
+        let endpoints = slices.flat_map(|(_, slice)| &slice.endpoints);
+        let hosts = (endpoints.map(|endpoint| &endpoint.address))
+            .chain(self.cluster_ips.keys())
+            .chain(members().flat_map(|node| &node.addresses))
+            .filter(|address| !is_covered(address));
+        (hosts
+            .map(|address| IpNet::from(*address))
+            .chain(networks.iter().copied()))
+        .collect()
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) -> bool {
+        replace(&mut self.namespaces, name, labels)
+    }
+
+    /// Files need no Namespace for each namespace that they name.
+    pub fn imply_namespace(&mut self, name: String) {
+        (self.namespaces.entry(name)).or_insert_with_key(|name| selector::implied_labels(name));
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_cluster_node(&mut self, name: &str, node: Option<ClusterNode>) -> bool {
+        replace(&mut self.cluster_nodes, name, node)
     }
 
     pub fn service(&self, key: &Key) -> Option<&Service> {
@@ -122,12 +211,40 @@ impl Snapshot {
         true
     }
 
-    pub(super) fn pools(&self, service: &Key) -> &[Pool] {
-        self.endpoints.get(service).map_or(&[], |endpoints| {
-            endpoints.pools.get_or_init(|| {
-                let slices = endpoints.slices.iter().map(|(_, slice)| slice);
-                backends::pools(slices, &self.backend_cidrs)
-            })
-        })
+    pub(super) fn pool(&self, service: &Key, key: PoolKey<&str>) -> Option<Pool> {
+        let endpoints = self.endpoints.get(service)?;
+        let mut known = endpoints.pools.borrow_mut();
+        let PoolKey {
+            port_name,
+            protocol,
+            is_ipv6,
+        } = key;
+        let is_it = |it: &PoolKey<Box<str>>| {
+            (&*it.port_name, it.protocol, it.is_ipv6) == (port_name, protocol, is_ipv6)
+        };
+        if let Some((_, pool)) = known.iter().find(|(it, _)| is_it(it)) {
+            return pool.clone();
+        }
+        let slices = endpoints.slices.iter().map(|(_, slice)| slice);
+        let pool = backends::pool(slices, key, &self.settings.backend_cidrs);
+        known.reserve_exact(1);
+        known.push((
+            PoolKey {
+                port_name: port_name.into(),
+                protocol,
+                is_ipv6,
+            },
+            pool.clone(),
+        ));
+        pool
     }
+}
+
+fn replace<T: PartialEq>(map: &mut HashMap<String, T>, name: &str, value: Option<T>) -> bool {
+    let is_new = map.get(name) != value.as_ref();
+    match value {
+        Some(value) => map.insert(name.to_owned(), value),
+        None => map.remove(name),
+    };
+    is_new
 }

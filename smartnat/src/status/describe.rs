@@ -6,11 +6,10 @@ use std::net::IpAddr;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::overview::{list_briefly, overview};
+use super::details::details;
 use super::view::View;
-use crate::api::API_VERSION;
-use crate::api::mapping::{self, Mapping};
-use crate::api::meta::Key;
+use crate::api::kind::Id;
+use crate::api::object::Object;
 use crate::api::status::{Condition, Counters, InterfaceStatus, NodeStatus, READY, Reason, Status};
 use crate::compile::{Outcome, object_ref};
 use crate::dataplane::report::{self, Fault, Hook, NodeState};
@@ -31,15 +30,15 @@ impl View {
     /// `entries` and `ready` are from the object's earlier status. `None` if it does not exist.
     pub fn describe(
         &self,
-        key: &Key,
+        id: &Id,
         entries: &[NodeStatus],
         ready: Option<&Condition>,
     ) -> Option<Description> {
-        let mapping = self.snapshot.mappings.get(key)?;
-        let outcome = self.compiled.outcomes.get(key)?;
+        let object = self.snapshot.objects.get(id)?;
+        let outcome = self.compiled.outcomes.get(id)?;
 
         let earlier = entries.iter().find(|entry| self.is_local(&entry.name));
-        let own = self.own_entry(key, mapping, outcome, earlier);
+        let own = self.own_entry(id, object, outcome, earlier);
         let is_pending = matches!(own, OwnEntry::Pending);
         let mut nodes: Vec<_> = (entries.iter())
             .filter(|entry| self.snapshot.nodes.contains_key(&entry.name))
@@ -53,67 +52,78 @@ impl View {
 
         let mut counters = Counters::default();
         nodes.iter().for_each(|node| counters.add(&node.counters));
-        let condition = match self.verdict(mapping, outcome, &nodes) {
-            Some((reason, message)) => Some(condition(reason, message, mapping, ready)),
+        let verdict = match is_pending && outcome.problem.is_none() && !id.kind.stores_nodes() {
+            true => None,
+            false => self.verdict(id, object, outcome, &nodes),
+        };
+        let condition = match verdict {
+            Some((reason, message)) => Some(condition(reason, message, object, ready)),
             None => ready.cloned(),
         };
         let status = Status {
-            overview: overview(mapping, outcome, |address| {
+            details: details(id.kind, object, outcome, |address| {
                 nodes.iter().any(|node| self.serves(node, address))
             }),
             conditions: condition.into_iter().collect(),
-            counters,
+            counters: id.kind.forwards().then_some(counters),
             nodes,
         };
         Some(Description { status, is_pending })
     }
 
     /// The whole object, with its spec as it was understood.
-    pub fn to_json(&self, key: &Key, status: &Status) -> Value {
-        let mut object = json!({
-            "apiVersion": API_VERSION,
-            "kind": mapping::KIND,
-            "metadata": {"namespace": *key.namespace, "name": *key.name},
+    pub fn to_json(&self, id: &Id, status: &Status) -> Value {
+        let mut json = json!({
+            "apiVersion": id.kind.api_version(),
+            "kind": id.kind,
+            "metadata": {"name": *id.key.name},
             "status": status,
         });
-        if let Some(mapping) = self.snapshot.mappings.get(key) {
-            object["metadata"]["generation"] = mapping.generation.into();
-            if let Ok(spec) = &mapping.spec {
-                object["spec"] = spec.to_json();
+        if id.kind.is_namespaced() {
+            json["metadata"]["namespace"] = json!(*id.key.namespace);
+        }
+        if let Some(object) = self.snapshot.objects.get(id) {
+            json["metadata"]["generation"] = object.generation.into();
+            if let Ok(spec) = &object.spec {
+                json["spec"] = spec.to_json();
             }
         }
-        object
+        json
     }
 
     fn own_entry(
         &self,
-        key: &Key,
-        mapping: &Mapping,
+        id: &Id,
+        object: &Object,
         outcome: &Outcome,
         earlier: Option<&NodeStatus>,
     ) -> OwnEntry {
-        let object = object_ref(key);
-        let (Some(local), Some(wanted)) = (&self.local, self.compiled.plan.objects.get(&object))
+        let name = object_ref(id);
+        let (Some(local), Some(wanted)) = (&self.local, self.compiled.plan.objects.get(&name))
         else {
             return OwnEntry::NotServed;
         };
+        // A report now would let the leader call it ready once the missing port is reserved.
+        if outcome.is_waiting && outcome.problem.is_none() && id.kind.stores_nodes() {
+            return OwnEntry::Pending;
+        }
         let programmed = local.programmed.as_ref();
-        let programmed = programmed.filter(|it| it.plan.objects.get(&object) == Some(wanted));
+        let programmed = programmed.filter(|it| it.plan.objects.get(&name) == Some(wanted));
         let (reason, message) = match (programmed, &local.error) {
             (None, None) => return OwnEntry::Pending,
             (None, Some(error)) => (Reason::NotProgrammed, error.as_str()),
-            (Some(programmed), _) => match (programmed.faults.get(&object), &outcome.problem) {
+            (Some(programmed), _) => match (programmed.faults.get(&name), &outcome.problem) {
                 (Some(Fault::CapacityExceeded(why)), _) => (Reason::CapacityExceeded, why.as_str()),
                 (_, Some(problem)) => (problem.reason, problem.message.as_str()),
                 (Some(Fault::NoRoute(why)), None) => (Reason::NoReadyEndpoints, why.as_str()),
                 (None, None) => (Reason::Programmed, ""),
             },
         };
-        let counters = self.counters.get(&object).map(Counters::from);
+        let counters = self.counters.get(&name).map(Counters::from);
         let counters = counters.or_else(|| earlier.map(|entry| entry.counters.clone()));
         OwnEntry::Current(Box::new(NodeStatus {
             name: self.node_name.clone(),
-            observed_generation: mapping.generation,
+            observed_generation: object.generation,
             reason: reason.to_string(),
             message: message.to_owned(),
             interfaces: interfaces(local, outcome),
@@ -121,51 +131,7 @@ impl View {
         }))
     }
 
-    /// The reason and message of Ready. `None` while no node has reported on this generation.
-    fn verdict(
-        &self,
-        mapping: &Mapping,
-        outcome: &Outcome,
-        entries: &[NodeStatus],
-    ) -> Option<(String, String)> {
-        if let Some(problem) = &outcome.problem {
-            return Some((problem.reason.to_string(), problem.message.clone()));
-        }
-        let addresses: BTreeSet<_> = outcome.ports().map(|port| port.address).collect();
-        let nodes = &self.snapshot.nodes;
-        let is_held = |address| nodes.values().any(|node| node.addresses.contains(address));
-        let unheld: Vec<_> = addresses.iter().filter(|it| !is_held(it)).collect();
-        let unheld_text = list_briefly(unheld.iter(), 4);
-        if unheld.len() == addresses.len() {
-            let message = format!(
-                "spec.addresses: no NAT node holds {unheld_text}; add the address to an interface \
-                 that an agent's --interfaces matches"
-            );
-            return Some((Reason::AddressNotOnAnyNode.to_string(), message));
-        }
-
-        let programmed = Reason::Programmed.to_string();
-        let (good, bad): (Vec<_>, Vec<_>) = (entries.iter())
-            .filter(|entry| entry.observed_generation == mapping.generation)
-            .filter(|entry| addresses.iter().any(|it| self.holds(&entry.name, *it)))
-            .partition(|entry| entry.reason == programmed);
-        if good.is_empty() {
-            let entry = bad.first()?;
-            let message = format!("on {}: {}", entry.name, entry.message);
-            return Some((entry.reason.clone(), message));
-        }
-        let names = list_briefly(good.iter().map(|entry| &entry.name), 4);
-        let mut message = format!("served by {names}");
-        if let Some(entry) = bad.first() {
-            message += &format!("; {} reports {}", entry.name, entry.reason);
-        }
-        if !unheld.is_empty() {
-            message += &format!("; no NAT node holds {unheld_text}");
-        }
-        Some((programmed, message))
-    }
-
-    fn holds(&self, node: &str, address: IpAddr) -> bool {
+    pub(super) fn holds(&self, node: &str, address: IpAddr) -> bool {
         let node = self.snapshot.nodes.get(node);
         node.is_some_and(|node| node.addresses.contains(&address))
     }
@@ -179,17 +145,20 @@ impl View {
 fn condition(
     reason: String,
     message: String,
-    mapping: &Mapping,
+    object: &Object,
     earlier: Option<&Condition>,
 ) -> Condition {
-    let is_ready = reason == Reason::Programmed.to_string();
-    let status = if is_ready { "True" } else { "False" };
+    let status = if Reason::is_ready(&reason) {
+        "True"
+    } else {
+        "False"
+    };
     Condition {
         r#type: READY.into(),
         status: status.into(),
         reason,
         message,
-        observed_generation: mapping.generation,
+        observed_generation: object.generation,
         last_transition_time: match earlier {
             Some(earlier) if earlier.status == status => earlier.last_transition_time.clone(),
             _ => format!("{:.0}", Timestamp::now()),

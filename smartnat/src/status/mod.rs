@@ -1,11 +1,13 @@
 //! Tells users and other nodes what became of each object.
 
 mod describe;
+mod details;
 pub mod election;
 pub mod node_lease;
-mod overview;
 pub mod publisher;
+pub mod reserver;
 mod update;
+mod verdict;
 pub mod view;
 mod write;
 
@@ -13,20 +15,25 @@ use std::time::Duration;
 
 use tracing::{info, warn};
 
-use crate::api::meta::Key;
+use crate::api::kind::{Id, Kind};
 use crate::api::status::Condition;
 
 /// Longer than this, a request is given up and made again.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub fn log_transition(key: &Key, ready: &Condition) {
+/// A reservation that is in order only repeats what its owner says.
+pub fn is_news(id: &Id, ready: &Condition) -> bool {
+    id.kind != Kind::PortReservation || ready.status != "True"
+}
+
+pub fn log_transition(id: &Id, ready: &Condition) {
     let Condition {
         reason, message, ..
     } = ready;
     if ready.status == "True" {
-        info!("Mapping {key} is ready: {message}");
+        info!("{id} is ready: {message}");
     } else {
-        warn!("Mapping {key} is not ready ({reason}): {message}");
+        warn!("{id} is not ready ({reason}): {message}");
     }
 }
 

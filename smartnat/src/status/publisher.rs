@@ -13,7 +13,7 @@ use super::update::Update;
 use super::view::View;
 use super::write::Writer;
 use super::{REQUEST_TIMEOUT, explain};
-use crate::api::meta::Key;
+use crate::api::kind::Id;
 use crate::source::kubernetes::stored::Stored;
 
 const MAX_IN_FLIGHT: usize = 8;
@@ -23,7 +23,7 @@ const RETRY: Duration = Duration::from_secs(2);
 /// For all objects, after a failure that is not about one of them.
 const PAUSE: Duration = Duration::from_secs(1);
 
-type Store = HashMap<Key, Box<Stored>>;
+pub type Store = HashMap<Id, Box<Stored>>;
 
 pub struct Publisher {
     client: Client,
@@ -34,24 +34,24 @@ pub struct Publisher {
     paced: Queue,
     next_paced: Instant,
     paused_until: Instant,
-    retries: VecDeque<(Instant, Key)>,
-    in_flight: HashSet<Key>,
+    retries: VecDeque<(Instant, Id)>,
+    in_flight: HashSet<Id>,
     /// Tasks of their own, so that they go on while the loop compiles.
     writes: JoinSet<Done>,
     done: Option<Result<Done, JoinError>>,
 }
 
 struct Done {
-    key: Key,
+    id: Id,
     based_on: String,
     result: Result<kube::Result<String>, Elapsed>,
 }
 
-/// First in, first out, and each key at most once.
+/// First in, first out, and each id at most once.
 #[derive(Default)]
 struct Queue {
-    order: VecDeque<Key>,
-    members: HashSet<Key>,
+    order: VecDeque<Id>,
+    members: HashSet<Id>,
 }
 
 impl Publisher {
@@ -83,31 +83,31 @@ impl Publisher {
         }
         self.is_leader = is_leader;
         let now = Instant::now();
-        for key in view.take_changed() {
-            self.urgent.push(key);
+        for id in view.take_changed() {
+            self.urgent.push(id);
         }
-        while let Some((_, key)) = self.retries.pop_front_if(|(due, _)| *due <= now) {
-            self.urgent.push(key);
+        while let Some((_, id)) = self.retries.pop_front_if(|(due, _)| *due <= now) {
+            self.urgent.push(id);
         }
         if now < self.paused_until {
             return;
         }
         while self.in_flight.len() < MAX_IN_FLIGHT
-            && let Some(key) = self.urgent.pop()
+            && let Some(id) = self.urgent.pop()
         {
-            match self.decide(view, store, &key) {
-                Some((stored, update)) if update.is_urgent => self.send(view, key, stored, update),
-                Some(_) => self.paced.push(key),
+            match self.decide(view, store, &id) {
+                Some((stored, update)) if update.is_urgent => self.send(view, id, stored, update),
+                Some(_) => self.paced.push(id),
                 None => {}
             }
         }
         while self.in_flight.len() < MAX_IN_FLIGHT_FOR_COUNTERS
             && self.next_paced <= now
-            && let Some(key) = self.paced.pop()
+            && let Some(id) = self.paced.pop()
         {
-            if let Some((stored, update)) = self.decide(view, store, &key) {
+            if let Some((stored, update)) = self.decide(view, store, &id) {
                 self.next_paced = now + self.pace * update.writes.len() as u32;
-                self.send(view, key, stored, update);
+                self.send(view, id, stored, update);
             }
         }
     }
@@ -131,18 +131,18 @@ impl Publisher {
 
     fn finish(&mut self, done: Done, store: &mut Store) {
         let Done {
-            key,
+            id,
             based_on,
             result,
         } = done;
-        self.in_flight.remove(&key);
+        self.in_flight.remove(&id);
         let (error, concerns_all) = match result {
-            Ok(Ok(version)) if version != based_on => return self.outdate(key, &based_on, store),
+            Ok(Ok(version)) if version != based_on => return self.outdate(id, &based_on, store),
             Ok(Ok(_)) => ("the write changed nothing; update the CRD".into(), false),
             Ok(Err(kube::Error::Api(status))) => match status.code {
-                409 => return self.outdate(key, &based_on, store),
+                409 => return self.outdate(id, &based_on, store),
                 // The watch is about to report the deletion.
-                404 => return self.retries.push_back((Instant::now() + RETRY, key)),
+                404 => return self.retries.push_back((Instant::now() + RETRY, id)),
                 code => (status.message, matches!(code, 401 | 403 | 429 | 502..)),
             },
             Ok(Err(error)) => (explain(&error), true),
@@ -150,19 +150,19 @@ impl Publisher {
         };
         let now = Instant::now();
         if now >= self.paused_until {
-            warn!("cannot write the status of Mapping {key}, and will retry: {error}");
+            warn!("cannot write the status of {id}, and will retry: {error}");
         }
         if concerns_all {
             self.paused_until = now + PAUSE;
         }
-        self.retries.push_back((now + RETRY, key));
+        self.retries.push_back((now + RETRY, id));
     }
 
     /// The server has moved on. The next decision waits until the watch has too.
-    fn outdate(&mut self, key: Key, based_on: &str, store: &mut Store) {
-        match store.get_mut(&key) {
+    fn outdate(&mut self, id: Id, based_on: &str, store: &mut Store) {
+        match store.get_mut(&id) {
             Some(stored) if *stored.resource_version == *based_on => stored.is_outdated = true,
-            _ => self.urgent.push(key),
+            _ => self.urgent.push(id),
         }
     }
 
@@ -170,34 +170,34 @@ impl Publisher {
         &self,
         view: &mut View,
         store: &'a Store,
-        key: &Key,
+        id: &Id,
     ) -> Option<(&'a Stored, Update)> {
-        let stored = store.get(key)?;
-        if stored.is_outdated || self.in_flight.contains(key) {
+        let stored = store.get(id)?;
+        if stored.is_outdated || self.in_flight.contains(id) {
             return None;
         }
-        let description = view.describe(key, &stored.nodes, stored.ready.as_ref())?;
+        let description = view.describe(id, &stored.nodes, stored.ready.as_ref())?;
         if description.is_pending {
-            view.await_dataplane(key.clone());
+            view.await_dataplane(id.clone());
             return None;
         }
-        let update = Update::new(view, stored, description.status, self.is_leader);
+        let update = Update::new(view, id, stored, description.status, self.is_leader);
         (!update.writes.is_empty()).then_some((stored, update))
     }
 
-    fn send(&mut self, view: &View, key: Key, stored: &Stored, update: Update) {
-        self.in_flight.insert(key.clone());
+    fn send(&mut self, view: &View, id: Id, stored: &Stored, update: Update) {
+        self.in_flight.insert(id.clone());
         let based_on = stored.resource_version.to_string();
         let writer = Writer {
             client: self.client.clone(),
             node_name: view.node_name.clone(),
-            key,
+            id,
             uid: stored.uid.to_string(),
         };
         let write = async move {
             let result = timeout(REQUEST_TIMEOUT, writer.send(based_on.clone(), update)).await;
             Done {
-                key: writer.key,
+                id: writer.id,
                 based_on,
                 result,
             }
@@ -207,16 +207,16 @@ impl Publisher {
 }
 
 impl Queue {
-    fn push(&mut self, key: Key) {
-        if self.members.insert(key.clone()) {
-            self.order.push_back(key);
+    fn push(&mut self, id: Id) {
+        if self.members.insert(id.clone()) {
+            self.order.push_back(id);
         }
     }
 
-    fn pop(&mut self) -> Option<Key> {
-        let key = self.order.pop_front()?;
-        self.members.remove(&key);
-        Some(key)
+    fn pop(&mut self) -> Option<Id> {
+        let id = self.order.pop_front()?;
+        self.members.remove(&id);
+        Some(id)
     }
 
     fn is_empty(&self) -> bool {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::update::Update;
 use super::view::View;
-use crate::api::mapping::Mapping;
+use crate::api::kind::{Id, Kind};
 use crate::api::meta::Key;
 use crate::api::status::Status;
 use crate::compile::node::Node;
@@ -12,8 +12,7 @@ use crate::compile::plan::Plan;
 use crate::compile::{Snapshot, object_ref};
 use crate::dataplane::report::{Counters, Fault, LocalAddress, NodeState, Programmed};
 use crate::source::files::tests::load;
-use crate::source::kubernetes::stored::Stored;
-use crate::source::kubernetes::trimmed::Trim;
+use crate::source::kubernetes::stored;
 
 const OBJECTS: &str = concat!(
     include_str!("../../../examples/backends.yaml"),
@@ -21,8 +20,8 @@ const OBJECTS: &str = concat!(
     include_str!("../../../examples/mapping.yaml"),
 );
 
-fn key() -> Key {
-    Key::new("default", "web")
+fn key() -> Id {
+    Kind::Mapping.id(Key::new("default", "web"))
 }
 
 fn report(view: &mut View, programmed: Option<Programmed>, error: Option<&str>) {
@@ -103,9 +102,9 @@ fn only_changes_are_written_and_counters_are_not_urgent() {
     let (mut view, plan) = compiled();
     report(&mut view, programmed(&plan, None), None);
     let decide = |view: &View, status: &Value, is_leader| {
-        let (_, stored) = <(Mapping, Stored)>::trim(&json!({"status": status}));
+        let (_, stored) = stored::read(Kind::Mapping, &json!({"status": status}));
         let wanted = view.describe(&key(), &stored.nodes, stored.ready.as_ref());
-        let update = Update::new(view, &stored, wanted.unwrap().status, is_leader);
+        let update = Update::new(view, &key(), &stored, wanted.unwrap().status, is_leader);
         (
             update.writes.len(),
             update.is_urgent,

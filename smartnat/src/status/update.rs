@@ -1,6 +1,9 @@
 //! Compares a status with the stored one, and decides what this process writes.
 
+use super::is_news;
 use super::view::View;
+use crate::api::details::Details;
+use crate::api::kind::Id;
 use crate::api::status::{Condition, NodeStatus, Status};
 use crate::source::kubernetes::stored::Stored;
 
@@ -25,7 +28,7 @@ pub enum Write {
 }
 
 impl Update {
-    pub fn new(view: &View, stored: &Stored, mut wanted: Status, is_leader: bool) -> Self {
+    pub fn new(view: &View, id: &Id, stored: &Stored, mut wanted: Status, is_leader: bool) -> Self {
         let mut update = Self::default();
         // Alone, since the object may be gone afterwards.
         if let Some(position) = stored.old_finalizer.filter(|_| is_leader) {
@@ -33,6 +36,12 @@ impl Update {
             return update;
         }
 
+        if !id.kind.stores_nodes() {
+            (wanted.nodes, wanted.counters) = (Vec::new(), None);
+        }
+        if let Details::Balancer(details) = &mut wanted.details {
+            details.summary = None;
+        }
         let nodes = std::mem::take(&mut wanted.nodes);
         let is_own = |entry: &&NodeStatus| view.is_local(&entry.name);
         let (old, new) = (stored.nodes.iter().find(is_own), nodes.iter().find(is_own));
@@ -58,10 +67,15 @@ impl Update {
 
         if is_leader {
             let (old, new) = (stored.ready.as_ref(), wanted.conditions.first());
-            let is_urgent = old != new || !stored.has_overview(&wanted.overview);
-            let is_news = |new: &&Condition| old.is_none_or(|old| old.reason != new.reason);
-            update.event = new.filter(is_news).cloned();
-            if is_urgent || stored.counters != wanted.counters {
+            let is_urgent = old != new || !stored.has_details(&wanted.details);
+            let is_new = |new: &&Condition| old.is_none_or(|old| old.reason != new.reason);
+            update.event = new.filter(is_new).filter(|new| is_news(id, new)).cloned();
+            if is_urgent
+                || wanted
+                    .counters
+                    .as_ref()
+                    .is_some_and(|it| *it != stored.counters)
+            {
                 update.push(Write::Shared(Box::new(wanted)), is_urgent);
             }
         }

@@ -7,11 +7,11 @@ use std::time::Instant;
 
 use tracing::debug;
 
-use crate::api::mapping::Mapping;
-use crate::api::meta::Key;
+use crate::api::kind::{Id, Kind};
+use crate::api::object::Object;
 use crate::compile::node::Node;
 use crate::compile::plan::{ObjectRef, Plan};
-use crate::compile::{Compiled, Outcome, Snapshot, compile};
+use crate::compile::{Change, Compiled, Facts, Outcome, Snapshot, compile, object_id};
 use crate::dataplane::report::{Counters, NodeState};
 
 pub type CounterMap = BTreeMap<ObjectRef, Counters>;
@@ -25,9 +25,9 @@ pub struct View {
     pub(super) counters: CounterMap,
     is_stale: bool,
     has_compiled: bool,
-    changed: BTreeSet<Key>,
+    changed: BTreeSet<Id>,
     /// Objects whose status waits for the dataplane.
-    pending: BTreeSet<Key>,
+    pending: BTreeSet<Id>,
 }
 
 impl View {
@@ -49,8 +49,13 @@ impl View {
         &self.snapshot
     }
 
-    pub fn outcomes(&self) -> &BTreeMap<Key, Outcome> {
+    pub fn outcomes(&self) -> &BTreeMap<Id, Outcome> {
         &self.compiled.outcomes
+    }
+
+    /// What the reservations lack, as of the last compilation.
+    pub fn reservation_changes(&self) -> &[Change] {
+        &self.compiled.changes
     }
 
     pub fn local(&self) -> Option<&NodeState> {
@@ -65,47 +70,69 @@ impl View {
         self.has_compiled
     }
 
-    /// For Services and slices. `edit` returns whether it changed anything.
+    /// For the kinds without a status. `edit` returns whether it changed anything.
     pub fn edit(&mut self, edit: impl FnOnce(&mut Snapshot) -> bool) {
         self.is_stale |= edit(&mut self.snapshot);
     }
 
     pub fn replace_objects(&mut self, snapshot: Snapshot) {
         let old = mem::replace(&mut self.snapshot, snapshot);
-        self.changed.extend(old.mappings.into_keys());
+        self.changed.extend(old.objects.into_keys());
         self.touch_all();
         self.is_stale = true;
     }
 
-    pub fn set_mapping(&mut self, key: Key, mapping: Option<Mapping>) {
-        self.changed.insert(key.clone());
-        let Some(new) = mapping else {
-            self.is_stale |= self.snapshot.mappings.remove(&key).is_some();
+    pub fn set_object(&mut self, id: Id, object: Option<Object>) {
+        let Some(new) = object else {
+            if self.snapshot.objects.remove(&id).is_some() {
+                self.is_stale = true;
+                self.changed.insert(id);
+            }
             return;
         };
         // Most changes are status writes. One that records what was decided anyway cannot change
         // any decision.
-        let is_decided = |old: &Mapping| {
-            let outcome = self.compiled.outcomes.get(&key);
-            (&old.spec, old.created) == (&new.spec, new.created)
+        let is_decided = |old: &Object| {
+            let outcome = self.compiled.outcomes.get(&id);
+            (&old.spec, old.created, &old.uid, old.has_adopted)
+                == (&new.spec, new.created, &new.uid, new.has_adopted)
                 && (old.recorded == new.recorded
                     || outcome.is_some_and(|it| it.ports().eq(new.recorded.iter().copied())))
         };
-        self.is_stale |= !self.snapshot.mappings.get(&key).is_some_and(is_decided);
-        self.snapshot.mappings.insert(key, new);
+        self.is_stale |= !self.snapshot.objects.get(&id).is_some_and(is_decided);
+        self.changed.insert(id.clone());
+        self.snapshot.objects.insert(id, new);
     }
 
-    /// Puts the ports of the last compilation on record, and returns whether that changed it.
-    pub fn record_grants(&mut self) -> bool {
+    /// Does what the leader and the API server do in a cluster: puts the last compilation's ports
+    /// and reservations on record. Returns whether that changed the record.
+    pub fn keep_record(&mut self) -> bool {
         let mut has_changed = false;
         let outcomes = self.compiled.outcomes.values();
-        for (mapping, outcome) in self.snapshot.mappings.values_mut().zip(outcomes) {
-            if !outcome.ports().eq(mapping.recorded.iter().copied()) {
-                mapping.recorded = outcome.ports().collect();
+        for ((id, object), outcome) in self.snapshot.objects.iter_mut().zip(outcomes) {
+            let record = (outcome.record(), outcome.facts == Facts::Adopted);
+            if id.kind != Kind::PortReservation
+                && (&object.recorded, object.has_adopted) != (&record.0, record.1)
+            {
+                (object.recorded, object.has_adopted) = record;
                 has_changed = true;
+                self.is_stale |= !outcome.offers.is_empty();
             }
         }
+        for change in mem::take(&mut self.compiled.changes) {
+            let id = change.reservation().id();
+            let reservation = match change {
+                Change::Create(it) | Change::Update(it) => Some(it),
+                Change::Delete(_) => None,
+            };
+            self.set_object(id, reservation.map(Object::from));
+            has_changed = true;
+        }
         has_changed
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.is_stale
     }
 
     pub fn set_node(&mut self, name: &str, node: Option<Node>) {
@@ -128,7 +155,8 @@ impl View {
                 let none = BTreeMap::new();
                 let [old, new] = [old, &state]
                     .map(|state| state.programmed.as_ref().map_or(&none, |it| &it.faults));
-                self.changed.extend(differing(old, new).map(key));
+                self.changed
+                    .extend(differing(old, new).filter_map(object_id));
             }
             _ => self.touch_all(),
         }
@@ -140,7 +168,7 @@ impl View {
     }
 
     pub fn set_counters(&mut self, counters: CounterMap) {
-        (self.changed).extend(differing(&self.counters, &counters).map(key));
+        (self.changed).extend(differing(&self.counters, &counters).filter_map(object_id));
         self.counters = counters;
     }
 
@@ -160,24 +188,24 @@ impl View {
         } else {
             apply(new.plan.clone());
         }
-        debug!(mappings = new.outcomes.len(), took = ?started.elapsed(), "compiled");
+        debug!(objects = new.outcomes.len(), took = ?started.elapsed(), "compiled");
         (self.changed).extend(differing(&self.compiled.outcomes, &new.outcomes).cloned());
         self.compiled = new;
         self.has_compiled = true;
     }
 
     /// The objects whose status may differ since the last call, deleted ones included.
-    pub fn take_changed(&mut self) -> BTreeSet<Key> {
+    pub fn take_changed(&mut self) -> BTreeSet<Id> {
         mem::take(&mut self.changed)
     }
 
     /// Reports the object as changed once the dataplane has news.
-    pub fn await_dataplane(&mut self, key: Key) {
-        self.pending.insert(key);
+    pub fn await_dataplane(&mut self, id: Id) {
+        self.pending.insert(id);
     }
 
     pub fn touch_all(&mut self) {
-        self.changed.extend(self.snapshot.mappings.keys().cloned());
+        self.changed.extend(self.snapshot.objects.keys().cloned());
     }
 }
 
@@ -190,10 +218,6 @@ fn shown(state: &NodeState) -> impl Iterator<Item = impl PartialEq> {
             .find(|it| it.name == local.interface);
         (address, interface)
     })
-}
-
-fn key(object: &ObjectRef) -> Key {
-    Key::new(&object.namespace, &object.name)
 }
 
 /// The keys that only one map has, or whose values differ, in one pass over both.

@@ -14,11 +14,12 @@ use tracing::warn;
 
 use super::update::{Update, Write};
 use super::{explain, log_transition, node_lease};
+use crate::api::GROUP;
+use crate::api::kind::Id;
 use crate::api::meta::Key;
 use crate::api::status::Condition;
-use crate::api::{API_VERSION, GROUP, mapping};
 use crate::source::kubernetes::trimmed::Trimmed;
-use crate::source::kubernetes::watch::mapping_resource;
+use crate::source::kubernetes::watch::api_of;
 
 const LEADER_MANAGER: &str = "smartnat-controller";
 /// The API server's limit.
@@ -27,7 +28,7 @@ const MAX_NOTE_BYTES: usize = 1024;
 pub struct Writer {
     pub client: Client,
     pub node_name: String,
-    pub key: Key,
+    pub id: Id,
     pub uid: String,
 }
 
@@ -39,22 +40,25 @@ impl Writer {
             version = written.resource_version().unwrap_or_default();
         }
         if let Some(ready) = &update.event {
-            log_transition(&self.key, ready);
+            log_transition(&self.id, ready);
             if let Err(error) = self.record_event(ready).await {
-                let (key, error) = (&self.key, explain(&error));
-                warn!("cannot record an Event for Mapping {key}: {error}");
+                warn!(
+                    "cannot record an Event for {}: {}",
+                    self.id,
+                    explain(&error)
+                );
             }
         }
         Ok(version)
     }
 
     async fn write(&self, version: &str, write: &Write) -> kube::Result<Trimmed<()>> {
-        let Key { namespace, name } = &self.key;
-        let api = Api::namespaced_with(self.client.clone(), namespace, &mapping_resource());
+        let (kind, name) = (self.id.kind, &self.id.key.name);
+        let api = api_of(&self.client, &self.id);
         let apply = |manager: &str, status: Value| {
             let object = json!({
-                "apiVersion": API_VERSION,
-                "kind": mapping::KIND,
+                "apiVersion": kind.api_version(),
+                "kind": kind,
                 "metadata": {"name": **name, "resourceVersion": version},
                 "status": status,
             });
@@ -80,7 +84,7 @@ impl Writer {
 
     /// Not through kube's recorder, which keeps every recent Event and scans them all for each.
     async fn record_event(&self, ready: &Condition) -> kube::Result<Event> {
-        let Key { namespace, name } = &self.key;
+        let (kind, Key { namespace, name }) = (self.id.kind, &self.id.key);
         let prefix = name[..name.floor_char_boundary(48)].trim_end_matches('.');
         let note = &ready.message[..ready.message.floor_char_boundary(MAX_NOTE_BYTES)];
         let is_ready = ready.status == "True";
@@ -90,9 +94,9 @@ impl Writer {
                 ..ObjectMeta::default()
             },
             regarding: Some(ObjectReference {
-                api_version: Some(API_VERSION.into()),
-                kind: Some(mapping::KIND.into()),
-                namespace: Some(namespace.to_string()),
+                api_version: Some(kind.api_version().into()),
+                kind: Some(kind.name().into()),
+                namespace: kind.is_namespaced().then(|| namespace.to_string()),
                 name: Some(name.to_string()),
                 uid: Some(self.uid.clone()),
                 ..ObjectReference::default()
@@ -105,6 +109,12 @@ impl Writer {
             reporting_controller: Some(format!("{GROUP}/controller")),
             reporting_instance: Some(self.node_name.clone()),
             ..Event::default()
+        };
+        // Where Kubernetes keeps the Events of cluster-scoped objects.
+        let namespace = if kind.is_namespaced() {
+            namespace
+        } else {
+            "default"
         };
         let api = Api::namespaced(self.client.clone(), namespace);
         api.create(&PostParams::default(), &event).await

@@ -7,6 +7,7 @@ mod flows;
 mod lab;
 mod node;
 mod packets;
+mod ports;
 mod restart;
 mod sizes;
 mod vm_only;

@@ -2,65 +2,62 @@
 
 mod schema;
 
-use std::collections::BTreeSet;
+use std::fmt;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::SignedDuration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
 pub use self::schema::definition;
 use super::field::Field;
-use super::status::GrantedPort;
+use super::publication::{Access, Publication};
 use super::values;
-use crate::compile::plan::{Protocol, Sources, Timeouts};
-
-pub const KIND: &str = "Mapping";
-pub const PLURAL: &str = "mappings";
+use crate::compile::plan::{Limits, Protocol, Timeouts};
 
 const MAX_ADDRESSES: usize = 64;
-const MAX_PORTS: usize = 1024;
-const MAX_SOURCES: usize = 10_000;
+pub const MAX_PORTS: usize = 1024;
 /// Addresses times ports. `status.ports` lists them all, and must fit in etcd.
 const MAX_LISTENERS: usize = 4096;
 
-const ROOT_FIELDS: &[&str] = &["spec", "apiVersion", "kind", "metadata", "status"];
 const SPEC_FIELDS: &[&str] = &[
     "addresses",
     "allowedSources",
+    "egress",
+    "ipPolicies",
+    "limits",
     "mode",
     "ports",
+    "preserveClientIP",
     "serviceName",
     "timeouts",
 ];
-const PORT_FIELDS: &[&str] = &["port", "protocol", "servicePort"];
+const PORT_FIELDS: &[&str] = &["port", "endPort", "protocol", "servicePort"];
 const TIMEOUT_FIELDS: &[&str] = &["tcp", "udp"];
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mapping {
-    pub generation: i64,
-    pub created: Option<Timestamp>,
-    /// The error says what is wrong with it.
-    pub spec: Result<Spec, String>,
-    /// The ports on record as granted, sorted.
-    pub recorded: Vec<GrantedPort>,
-}
+const LIMIT_FIELDS: [&str; 3] = [
+    "maxFlows",
+    "newFlowsPerSecond",
+    "newFlowsPerSecondPerSource",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
     pub addresses: Box<[IpAddr]>,
-    pub sources: Sources,
-    pub service_name: Arc<str>,
     pub ports: Box<[Port]>,
-    pub timeouts: Timeouts,
+    pub publication: Publication,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Port {
-    pub port: u16,
+    /// `None` is allocated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// Above `port`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_port: Option<u16>,
     pub protocol: Protocol,
     pub service_port: u16,
 }
@@ -68,14 +65,13 @@ pub struct Port {
 impl Spec {
     /// The result is incomplete, and must not be used, if any mistake was found.
     pub fn read(root: &Field) -> Option<Self> {
-        root.closed(ROOT_FIELDS);
         let spec = root
             .get("spec")
             .required("give addresses, ports and serviceName");
         spec.closed(SPEC_FIELDS).then_some(())?;
 
         let addresses = read_addresses(spec.get("addresses"));
-        let sources = read_sources(&spec.get("allowedSources"));
+        let access = Access::read(&spec);
         let ports = read_ports(spec.get("ports"));
         if addresses.len() * ports.len() > MAX_LISTENERS {
             spec.get("ports").reject(format!(
@@ -99,77 +95,122 @@ impl Spec {
         let service = spec
             .get("serviceName")
             .required("name a Service in the Mapping's namespace");
+        let publication = Publication {
+            access,
+            timeouts,
+            limits: read_limits(&spec.get("limits")),
+            preserve_client_ip: spec.get("preserveClientIP").parse(values::boolean),
+            egress: spec.get("egress").parse(values::boolean),
+            service_name: service.parse(values::name)?.into(),
+        };
         Some(Self {
             addresses: addresses.into(),
-            sources,
-            service_name: service.parse(values::name)?.into(),
             ports: ports.into(),
-            timeouts,
+            publication,
         })
     }
 
-    /// The spec as it was understood, with its defaults filled in.
     pub fn to_json(&self) -> Value {
+        let Publication {
+            service_name,
+            access,
+            timeouts,
+            limits,
+            preserve_client_ip,
+            egress,
+        } = &self.publication;
         let mut spec = json!({
             "addresses": self.addresses,
             "ports": self.ports,
-            "serviceName": *self.service_name,
+            "serviceName": **service_name,
         });
-        if let Sources::Only(prefixes) = &self.sources {
-            spec["allowedSources"] = prefixes.iter().map(ToString::to_string).collect();
-        }
-        for (name, timeout) in [("tcp", self.timeouts.tcp), ("udp", self.timeouts.udp)] {
+        access.add_to_json(&mut spec);
+        for (name, timeout) in [("tcp", timeouts.tcp), ("udp", timeouts.udp)] {
             if let Some(text) = timeout.and_then(format_duration) {
                 spec["timeouts"][name] = text.into();
+            }
+        }
+        let limits = [
+            limits.max_flows,
+            limits.new_flows_per_second,
+            limits.new_flows_per_second_per_source,
+        ];
+        for (name, limit) in LIMIT_FIELDS.into_iter().zip(limits) {
+            if let Some(limit) = limit {
+                spec["limits"][name] = json!(limit);
+            }
+        }
+        for (name, flag) in [("preserveClientIP", preserve_client_ip), ("egress", egress)] {
+            if let Some(flag) = flag {
+                spec[name] = json!(flag);
             }
         }
         spec
     }
 }
 
-fn read_addresses(list: Field) -> Vec<IpAddr> {
-    let public = |text: &str| {
-        let address = values::address(text)?;
-        match values::unroutable(address) {
-            Some(what) => Err(format!("is {what}; use an external address of a NAT node")),
-            None => Ok(address),
+impl Port {
+    fn overlaps(&self, other: &Self) -> bool {
+        let shares_a_port = self.port.zip(other.port).is_some_and(|(own, others)| {
+            own <= other.end_port.unwrap_or(others) && others <= self.end_port.unwrap_or(own)
+        });
+        self.protocol == other.protocol && shares_a_port
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.port, self.end_port) {
+            (Some(first), Some(last)) => write!(f, "{first}-{last}/{}", self.protocol),
+            (Some(port), None) => write!(f, "{port}/{}", self.protocol),
+            (None, _) => write!(f, "?/{}", self.protocol),
         }
-    };
+    }
+}
+
+fn read_addresses(list: Field) -> Vec<IpAddr> {
     let mut addresses = Vec::new();
     let list = list.required("list at least one address of a NAT node");
     for item in list.items(MAX_ADDRESSES) {
-        let address = item.required("give an address").parse(public);
+        let address = item
+            .required("give an address")
+            .parse(values::public_address);
         addresses.extend(address.filter(|address| !addresses.contains(address)));
     }
     addresses
 }
 
-fn read_sources(list: &Field) -> Sources {
-    let items = list.items(MAX_SOURCES);
-    if items.is_empty() {
-        return Sources::Everyone;
+fn read_limits(limits: &Field) -> Limits {
+    limits.closed(&LIMIT_FIELDS);
+    let positive = |text: &str| {
+        let limit = values::count(text).ok().and_then(NonZeroU32::new);
+        limit.ok_or_else(|| {
+            format!(
+                "is not a limit; write a number from 1 to {}",
+                values::MAX_COUNT
+            )
+        })
+    };
+    let [flows, rate, rate_per_source] = LIMIT_FIELDS.map(|name| limits.get(name).parse(positive));
+    Limits {
+        max_flows: flows,
+        new_flows_per_second: rate,
+        new_flows_per_second_per_source: rate_per_source,
     }
-    let prefixes: BTreeSet<_> = items
-        .into_iter()
-        .filter_map(|item| item.required("give a prefix").parse(values::prefix))
-        .collect();
-    Sources::Only(Arc::new(prefixes))
 }
 
 fn read_ports(list: Field) -> Vec<Port> {
     let mut ports: Vec<Port> = Vec::new();
     for item in list.required("list at least one port").items(MAX_PORTS) {
         let item = item.required("write it like {port: 8080}");
-        let Some(new) = read_port(&item) else {
+        let Some(new) = read_port(&item).filter(|new| !ports.contains(new)) else {
             continue;
         };
-        let same = |old: &&Port| (old.port, old.protocol) == (new.port, new.protocol);
-        match ports.iter().find(same) {
+        match ports.iter().find(|old| old.overlaps(&new)) {
             None => ports.push(new),
-            Some(old) if *old == new => {}
             Some(old) => item.reject(format!(
-                "{}/{} already leads to servicePort {}; remove one entry or change its port",
-                new.port, new.protocol, old.service_port
+                "{old} already leads to servicePort {}; remove one entry or change its port",
+                old.service_port
             )),
         }
     }
@@ -182,13 +223,22 @@ fn read_port(item: &Field) -> Option<Port> {
         "" => Ok(Protocol::Tcp),
         _ => values::protocol(text),
     });
-    let service_port = item.get("servicePort").parse(values::port);
-    let port = item.get("port").required("give the external port");
-    let port = port.parse(values::port)?;
+    let [mut first, last, target] = ["port", "endPort", "servicePort"].map(|name| item.get(name));
+    if !last.is_absent() {
+        first = first.required("give the first port of the range");
+    } else if target.is_absent() {
+        first = first.required("give the external port, or servicePort to have one allocated");
+    }
+    let port = first.parse(values::port);
+    let end_port = last.parse(|text| match (values::port(text)?, port) {
+        (last, Some(first)) if last < first => Err(format!("is below port {first}; swap them")),
+        (last, _) => Ok(last),
+    });
     Some(Port {
         port,
+        end_port: end_port.filter(|last| Some(*last) != port),
         protocol: protocol.unwrap_or(Protocol::Tcp),
-        service_port: service_port.unwrap_or(port),
+        service_port: target.parse(values::port).or(port)?,
     })
 }
 

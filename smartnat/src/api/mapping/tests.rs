@@ -60,7 +60,14 @@ fn names_the_field_and_the_value_of_each_mistake() {
         (json!({"ports": [80]}), "spec.ports[0]: 80 does not belong here"),
         (json!({"ports": [{"port": 65536}]}), "spec.ports[0].port: 65536 is not a port"),
         (json!({"ports": [{"port": "053"}]}), "spec.ports[0].port: \"053\" starts with a zero"),
-        (json!({"ports": [{"servicePort": 80}]}), "spec.ports[0].port: is missing"),
+        (json!({"ports": [{"protocol": "udp"}]}), "spec.ports[0].port: is missing"),
+        (json!({"ports": [{"servicePort": 1, "endPort": 2}]}), "spec.ports[0].port: is missing"),
+        (json!({"ports": [{"port": 9, "endPort": 8}]}), "spec.ports[0].endPort: 8 is below port 9"),
+        (json!({"ports": [{"port": 1, "endPort": 9}, {"port": 9}]}), "spec.ports[1]: 1-9/tcp already"),
+        (json!({"limits": {"maxFlows": 0}}), "spec.limits.maxFlows: 0 is not a limit"),
+        (json!({"limits": {"maxFlow": 1}}), "spec.limits.maxFlow: unknown field"),
+        (json!({"ipPolicies": ["a/b"]}), "spec.ipPolicies[0]: \"a/b\" is not a valid name"),
+        (json!({"egress": "maybe"}), "spec.egress: \"maybe\" is not a boolean"),
         (json!({"ports": [{"port": 1}, {"port": 1, "servicePort": 2}]}), "spec.ports[1]: 1/tcp already"),
         (json!({"ports": many_ports}), "spec.ports: has 1025 entries and the limit is 1024"),
         (json!({"ports": many_ports[1..], "addresses": five_addresses}), "spec.ports: 1024 ports on 5"),
@@ -86,6 +93,9 @@ fn the_schema_has_the_fields_that_are_read() {
         properties.keys().cloned().collect()
     };
     assert_eq!(fields(&spec), SPEC_FIELDS);
-    assert_eq!(fields(&spec["properties"]["ports"]["items"]), PORT_FIELDS);
+    let mut port_fields = PORT_FIELDS.to_vec();
+    port_fields.sort_unstable();
+    assert_eq!(fields(&spec["properties"]["ports"]["items"]), port_fields);
+    assert_eq!(fields(&spec["properties"]["limits"]), LIMIT_FIELDS);
     assert_eq!(fields(&spec["properties"]["timeouts"]), TIMEOUT_FIELDS);
 }

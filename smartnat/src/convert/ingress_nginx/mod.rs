@@ -11,7 +11,6 @@ use self::controller::Controller;
 use super::input::{Input, Kind};
 use super::object::{Field, Object};
 use super::output::{Origin, Output};
-use crate::api::mapping;
 use crate::api::meta::Key;
 use crate::api::values;
 
@@ -122,9 +121,9 @@ fn config_map(
             spec["allowedSources"] = controller.sources.iter().map(ToString::to_string).collect();
         }
         if is_closed {
-            spec["ipPolicies"] = json!([output.close(mapping::KIND, &origin)]);
+            spec["ipPolicies"] = json!([output.close("Mapping", &origin)]);
         }
-        output.add(mapping::KIND, &origin, spec);
+        output.add("Mapping", &origin, spec);
     }
 }
 

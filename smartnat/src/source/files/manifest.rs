@@ -12,16 +12,20 @@ use super::yaml::{self, Error, Node};
 use super::{Finding, Place};
 use crate::api::endpoint_slice::{self, EndpointSlice};
 use crate::api::field::{self, quote, resembles};
-use crate::api::mapping::{self, Spec};
+use crate::api::kind::Kind;
 use crate::api::meta::{self, Key};
+use crate::api::node::{self, ClusterNode};
+use crate::api::object::Spec;
+use crate::api::selector::{self, Labels};
 use crate::api::service::{self, Service};
-use crate::api::{API_VERSION, GROUP};
+use crate::api::{API_VERSION, GROUP, balancer};
 
 const MAX_FILE_MIB: u64 = 64;
 
-const KINDS: [(&str, &str); 3] = [
-    (API_VERSION, mapping::KIND),
+const BUILT_IN_KINDS: [(&str, &str); 4] = [
     (service::API_VERSION, service::KIND),
+    (service::API_VERSION, selector::NAMESPACE_KIND),
+    (service::API_VERSION, node::KIND),
     (endpoint_slice::API_VERSION, endpoint_slice::KIND),
 ];
 
@@ -37,9 +41,30 @@ pub struct Object {
 
 #[derive(Debug, PartialEq)]
 pub enum Body {
-    Mapping(Option<Timestamp>, Option<Spec>),
-    Service(Service),
+    Own(Own),
+    /// With its second part if it asks for a load balancer of ours.
+    Service(Service, Option<Own>),
     Slice(EndpointSlice),
+    Namespace(Labels),
+    Node(ClusterNode),
+}
+
+/// What makes an object one that has a status.
+#[derive(Debug, PartialEq)]
+pub struct Own {
+    pub kind: Kind,
+    pub created: Option<Timestamp>,
+    pub spec: Option<Box<Spec>>,
+}
+
+impl Object {
+    pub fn own(&self) -> Option<&Own> {
+        match &self.body {
+            Body::Own(own) => Some(own),
+            Body::Service(_, own) => own.as_ref(),
+            _ => None,
+        }
+    }
 }
 
 /// Fails when it is not clear which objects the file holds.
@@ -116,7 +141,7 @@ fn collect(
         return Err(Error::new(node.line, why_untyped(node)));
     };
     if let Some(item_kind) = kind.strip_suffix("List")
-        && (item_kind.is_empty() || KINDS.contains(&(version, item_kind)))
+        && (item_kind.is_empty() || kinds().any(|known| known == (version, item_kind)))
     {
         let items = node.get("items");
         let Some(items) = items.filter(|items| items.is_null() || items.items().is_some()) else {
@@ -163,46 +188,45 @@ pub fn check_separators(node: &Node) -> Result<(), Error> {
     Ok(())
 }
 
+fn kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let own = Kind::CUSTOM.map(|kind| (API_VERSION, kind.name()));
+    own.into_iter().chain(BUILT_IN_KINDS)
+}
+
 /// `None` for a kind that is not our business. A near miss is an error, so that a typing
 /// mistake does not make an object vanish.
 fn recognize(node: &Node, version: &str, kind: &str) -> Result<Option<&'static str>, Error> {
+    let wrong = |field, value, right: &str| {
+        let message = format!("{field}: {} is not known; write {right}", quote(value));
+        Err(Error::new(node.line_of(field), message))
+    };
     let group = version.split('/').next().unwrap_or_default();
     let is_ours = resembles(group, &[GROUP]).is_some();
-    for (known_version, known_kind) in KINDS {
-        let wrong = |field, value, right| {
-            let message = format!("{field}: {} is not known; write {right}", quote(value));
-            Err(Error::new(node.line_of(field), message))
-        };
+    if let Some((known_version, known_kind)) = kinds().find(|(_, known)| *known == kind) {
         let is_near = resembles(version, &[known_version]).is_some();
+        return match version == known_version {
+            true => Ok(Some(known_kind)),
+            false if is_ours || is_near || !version.contains('/') => {
+                wrong("apiVersion", version, known_version)
+            }
+            false => Ok(None),
+        };
+    }
+    let siblings =
+        kinds().filter(|(known, _)| *known == version || (is_ours && *known == API_VERSION));
+    let siblings: Vec<_> = siblings.map(|(_, kind)| kind).collect();
+    match resembles(kind, &siblings) {
+        Some(meant) => wrong("kind", kind, meant),
         // Of these API versions, only the core one has other kinds.
-        let is_only_kind = known_version != service::API_VERSION;
-        match (version == known_version, kind == known_kind) {
-            (true, true) => return Ok(Some(known_kind)),
-            (true, false) if is_only_kind || resembles(kind, &[known_kind]).is_some() => {
-                return wrong("kind", kind, known_kind);
-            }
-            (false, true) if is_ours || is_near || !version.contains('/') => {
-                return wrong("apiVersion", version, known_version);
-            }
-            _ => {}
-        }
+        None if siblings.is_empty() || version == service::API_VERSION => Ok(None),
+        None => wrong("kind", kind, &siblings.join(" or ")),
     }
-    if is_ours {
-        let message = format!(
-            "kind: {} of {} is not known; write {} of {API_VERSION}",
-            quote(kind),
-            quote(version),
-            mapping::KIND
-        );
-        return Err(Error::new(node.line_of("kind"), message));
-    }
-    Ok(None)
 }
 
 fn read_object(file: &Arc<str>, node: &Node, kind: &'static str) -> Result<Object, Error> {
     let mut mistakes = Vec::new();
     let value = node.to_json("", &mut mistakes);
-    let key = match field::read(&value, Key::read) {
+    let mut key = match field::read(&value, Key::read) {
         (Some(key), mistakes) if mistakes.is_empty() => key,
         (_, mistakes) => {
             let line = mistakes.first().map(|first| node.line_of(&first.path));
@@ -211,14 +235,38 @@ fn read_object(file: &Arc<str>, node: &Node, kind: &'static str) -> Result<Objec
             return Err(Error::new(line.unwrap_or(node.line), message));
         }
     };
-    let (body, more) = field::read(&value, |root| {
+    let (body, mut more) = field::read(&value, |root| {
         meta::check(root);
-        match kind {
-            mapping::KIND => Body::Mapping(meta::created(root), Spec::read(root)),
-            service::KIND => Body::Service(Service::read(root)),
-            _ => Body::Slice(EndpointSlice::read(root)),
+        let own = |kind| Own {
+            kind,
+            created: meta::created(root),
+            spec: Spec::read(kind, root).map(Box::new),
+        };
+        match (Kind::named(kind), kind) {
+            (Some(Kind::Service), _) => {
+                let service = Service::read(root);
+                Body::Service(
+                    service,
+                    balancer::is_ours(&value).then(|| own(Kind::Service)),
+                )
+            }
+            (Some(kind), _) => Body::Own(own(kind)),
+            (None, selector::NAMESPACE_KIND) => Body::Namespace(selector::namespace_labels(root)),
+            (None, node::KIND) => Body::Node(ClusterNode::read(root)),
+            (None, _) => Body::Slice(EndpointSlice::read(root)),
         }
     });
+    let is_namespaced = match &body {
+        Body::Own(own) => own.kind.is_namespaced(),
+        Body::Service(..) | Body::Slice(_) => true,
+        Body::Namespace(_) | Body::Node(_) => false,
+    };
+    if !is_namespaced {
+        key.namespace = "".into();
+    }
+    // A LoadBalancer Service has two readers.
+    let mut seen = HashSet::new();
+    more.retain(|mistake| seen.insert(mistake.to_string()));
     mistakes.extend(more);
     let place = |line| Place {
         file: file.clone(),

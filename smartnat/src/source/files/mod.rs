@@ -5,6 +5,7 @@ pub mod manifest;
 pub mod watch;
 pub mod yaml;
 
+use std::collections::HashSet;
 use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -13,8 +14,8 @@ use std::sync::Arc;
 use serde::{Serialize, Serializer};
 
 use self::manifest::{Body, Object};
-use crate::api::mapping::Mapping;
-use crate::api::meta::Key;
+use crate::api::kind::Id;
+use crate::api::object;
 use crate::compile::Snapshot;
 
 /// The objects of a set of files, in the order of the files.
@@ -62,17 +63,16 @@ impl Manifests {
         manifests
     }
 
-    /// Where each Mapping is defined.
-    pub fn places(&self) -> HashMap<&Key, &Place> {
-        let mappings = self
-            .objects()
-            .filter(|it| matches!(it.body, Body::Mapping(..)));
-        mappings.map(|it| (&it.key, &it.place)).collect()
+    /// Where each object that has a status is defined.
+    pub fn places(&self) -> HashMap<Id, &Place> {
+        let own = self.objects();
+        own.filter_map(|it| Some((it.own()?.kind.id(it.key.clone()), &it.place)))
+            .collect()
     }
 
     /// Puts the objects into `snapshot`, and returns what is wrong with single objects.
     ///
-    /// A Mapping with a mistake is invalid. Of a Service or a slice, what could be read is used.
+    /// One of ours with a mistake is invalid. Of the built-in kinds, what could be read is used.
     pub fn fill(&self, snapshot: &mut Snapshot) -> Vec<Finding> {
         let mut unique: HashMap<_, (&Object, Vec<Finding>)> = HashMap::new();
         for object in self.objects() {
@@ -93,6 +93,14 @@ impl Manifests {
             insert(snapshot, object, &findings);
             all.extend(findings);
         }
+        let holders = snapshot.reservations().map(|it| it.namespace.clone());
+        let named = snapshot
+            .objects
+            .keys()
+            .map(|id| id.key.namespace.to_string());
+        for namespace in named.chain(holders).collect::<HashSet<_>>() {
+            snapshot.imply_namespace(namespace);
+        }
         all.sort();
         all
     }
@@ -104,23 +112,25 @@ impl Manifests {
 
 fn insert(snapshot: &mut Snapshot, object: &Object, findings: &[Finding]) {
     let key = object.key.clone();
-    match &object.body {
-        Body::Service(service) => drop(snapshot.set_service(key, Some(service.clone()))),
-        Body::Slice(slice) => drop(snapshot.set_slice(key, Some(slice.clone()))),
-        Body::Mapping(created, spec) => {
-            let spec = spec.clone().filter(|_| findings.is_empty()).ok_or_else(|| {
-                let describe = |it: &Finding| format!("{}: {}", it.place, it.message);
-                findings.iter().map(describe).collect::<Vec<_>>().join("\n")
-            });
-            let mapping = Mapping {
-                generation: 1,
-                created: *created,
-                spec,
-                recorded: Vec::new(),
-            };
-            snapshot.mappings.insert(key, mapping);
-        }
+    if let Some(own) = object.own() {
+        let spec = own.spec.as_deref().filter(|_| findings.is_empty());
+        let spec = spec.cloned().ok_or_else(|| {
+            let describe = |it: &Finding| format!("{}: {}", it.place, it.message);
+            findings.iter().map(describe).collect::<Vec<_>>().join("\n")
+        });
+        let object = object::Object {
+            created: own.created,
+            ..object::Object::new(spec)
+        };
+        snapshot.objects.insert(own.kind.id(key.clone()), object);
     }
+    match &object.body {
+        Body::Own(_) => false,
+        Body::Service(service, _) => snapshot.set_service(key, Some(service.clone())),
+        Body::Slice(slice) => snapshot.set_slice(key, Some(slice.clone())),
+        Body::Namespace(labels) => snapshot.set_namespace(&key.name, Some(labels.clone())),
+        Body::Node(node) => snapshot.set_cluster_node(&key.name, Some(node.clone())),
+    };
 }
 
 fn serialize_text<S: Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {

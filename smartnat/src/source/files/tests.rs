@@ -1,4 +1,6 @@
 use super::*;
+use crate::api::kind::Kind;
+use crate::api::meta::Key;
 
 const MAPPING: &str = "\
 apiVersion: smartnat.aureacentral.com/v1alpha1
@@ -72,11 +74,15 @@ fn ordinary_spellings_mean_the_same() {
         ),
     ];
     let (expected, _) = load(Snapshot::default(), MAPPING.as_bytes());
-    assert!(expected.mappings[&Key::new("default", "web")].spec.is_ok());
+    assert!(
+        expected.objects[&Kind::Mapping.id(Key::new("default", "web"))]
+            .spec
+            .is_ok()
+    );
     for (name, bytes) in spellings {
         let (snapshot, findings) = load(Snapshot::default(), &bytes);
         assert_eq!(findings, [""; 0], "{name}");
-        assert_eq!(snapshot.mappings, expected.mappings, "{name}");
+        assert_eq!(snapshot.objects, expected.objects, "{name}");
     }
 }
 
@@ -100,7 +106,7 @@ fn a_mistake_in_a_mapping_has_a_line_and_spares_the_others() {
             matches!(&findings[..], [only] if only.starts_with(&format!("a.yaml:{expected}"))),
             "expected {expected}, got {findings:?}"
         );
-        let valid = snapshot.mappings.values().map(|it| it.spec.is_ok());
+        let valid = snapshot.objects.values().map(|it| it.spec.is_ok());
         assert_eq!(valid.collect::<Vec<_>>(), [true, false], "{expected}");
     }
 }
@@ -115,7 +121,8 @@ fn a_file_whose_objects_are_unclear_is_refused() {
     #[rustfmt::skip]
     let cases = [
         (MAPPING.replace("  serviceName", "\tserviceName"), "8: not valid YAML"),
-        (MAPPING.replace("Mapping", "Tunnel"), "2: kind: \"Tunnel\" is not known"),
+        (MAPPING.replace("Mapping", "Gateway"), "2: kind: \"Gateway\" is not known; write AddressPool or"),
+        (MAPPING.replace("Mapping", "TcpEndpoint"), "2: kind: \"TcpEndpoint\" is not known; write TCPEndpoint"),
         (MAPPING.replace("v1alpha1", "v1"), "1: apiVersion: \"smartnat.aureacentral.com/v1\""),
         (MAPPING.replace("central", "centrl"), "1: apiVersion: \"smartnat.aureacentrl.com"),
         (MAPPING.replace("name: web", "name: Web"), "4: Mapping: metadata.name: \"Web\""),
@@ -136,7 +143,7 @@ fn a_file_whose_objects_are_unclear_is_refused() {
             matches!(&findings[..], [only] if only.starts_with(&format!("a.yaml:{expected}"))),
             "expected {expected}, got {findings:?}"
         );
-        assert!(snapshot.mappings.is_empty());
+        assert!(snapshot.objects.is_empty());
     }
 }
 

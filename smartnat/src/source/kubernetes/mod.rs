@@ -14,11 +14,12 @@ use kube::{Client, Config};
 use tokio::time::Instant;
 
 use self::stored::Stored;
-use self::watch::{Change, Event};
+use self::watch::{Change, Event, Own};
 use crate::api::endpoint_slice::{Endpoint, EndpointSlice, Health};
-use crate::api::mapping::Mapping;
+use crate::api::kind::{Id, Kind};
 use crate::api::meta::Key;
 use crate::api::service::Service;
+use crate::api::{endpoint_slice, node, selector};
 use crate::compile::node::Node;
 use crate::status::node_lease;
 use crate::status::view::View;
@@ -30,19 +31,13 @@ const LINGER: Duration = Duration::from_millis(400);
 /// Brings changes from the watches into a [`View`].
 #[derive(Default)]
 pub struct Cluster {
-    pub stored: HashMap<Key, Box<Stored>>,
-    listed: Listed,
+    pub stored: HashMap<Id, Box<Stored>>,
+    /// The kinds whose first list is complete.
+    listed: HashSet<&'static str>,
+    has_listed_nodes: bool,
     /// Made-up slices that hold the lingering endpoints, and when each ends.
     lingering: VecDeque<(Instant, Key)>,
     lingered: u64,
-}
-
-#[derive(Default)]
-struct Listed {
-    mappings: bool,
-    services: bool,
-    slices: bool,
-    leases: bool,
 }
 
 /// Does not contact the server, so that an agent can start while it is down.
@@ -68,41 +63,55 @@ pub async fn client(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
 impl Cluster {
     /// Until then, the absence of an object means nothing.
     pub fn has_listed_objects(&self) -> bool {
-        self.listed.mappings && self.listed.services && self.listed.slices
+        self.listed.len() == watch::KINDS
     }
 
     pub fn has_listed_nodes(&self) -> bool {
-        self.listed.leases
+        self.has_listed_nodes
     }
 
     pub fn apply(&mut self, change: Change, view: &mut View) {
         match change {
-            Change::Mapping(Event::Set(key, object)) => {
-                self.set_mapping(view, key, object.map(|boxed| *boxed));
+            Change::Own(kind, Event::Set(key, own)) => {
+                self.set_own(view, kind.id(key), own.flatten())
             }
-            Change::Service(Event::Set(key, service)) => set_service(view, key, service),
+            Change::Service(Event::Set(key, service)) => self.set_service(view, key, service),
             Change::Slice(Event::Set(key, slice)) => self.set_slice(view, key, slice),
+            Change::Namespace(Event::Set(key, labels)) => {
+                view.edit(|it| it.set_namespace(&key.name, labels))
+            }
+            Change::Node(Event::Set(key, node)) => {
+                view.edit(|it| it.set_cluster_node(&key.name, node))
+            }
             Change::Lease(Event::Set(key, node)) => set_node(view, &key.name, node.flatten()),
-            Change::Mapping(Event::Listed(keys)) => {
-                self.listed.mappings = true;
-                for key in missing(view.snapshot().mappings.keys(), &keys) {
-                    self.set_mapping(view, key, None);
+            Change::Own(kind, Event::Listed(keys)) => {
+                self.listed.insert(kind.name());
+                for key in missing(view.snapshot().of_kind(kind).map(|(id, _)| &id.key), &keys) {
+                    self.set_own(view, kind.id(key), None);
                 }
             }
             Change::Service(Event::Listed(keys)) => {
-                self.listed.services = true;
+                self.listed.insert(Kind::Service.name());
                 for key in missing(view.snapshot().service_keys(), &keys) {
-                    set_service(view, key, None);
+                    self.set_service(view, key, None);
                 }
             }
+            Change::Namespace(Event::Listed(keys)) => {
+                self.listed.insert(selector::NAMESPACE_KIND);
+                view.edit(|snapshot| retain_listed(&mut snapshot.namespaces, &keys));
+            }
+            Change::Node(Event::Listed(keys)) => {
+                self.listed.insert(node::KIND);
+                view.edit(|snapshot| retain_listed(&mut snapshot.cluster_nodes, &keys));
+            }
             Change::Slice(Event::Listed(keys)) => {
-                self.listed.slices = true;
+                self.listed.insert(endpoint_slice::KIND);
                 for key in missing(view.snapshot().slice_keys(), &keys) {
                     view.edit(|snapshot| snapshot.set_slice(key, None));
                 }
             }
             Change::Lease(Event::Listed(keys)) => {
-                self.listed.leases = true;
+                self.has_listed_nodes = true;
                 let mut gone: HashSet<_> = (view.snapshot().nodes.keys())
                     .map(|node| node_lease::name(node))
                     .collect();
@@ -128,13 +137,19 @@ impl Cluster {
         }
     }
 
-    fn set_mapping(&mut self, view: &mut View, key: Key, object: Option<(Mapping, Stored)>) {
-        let (mapping, stored) = object.unzip();
+    fn set_own(&mut self, view: &mut View, id: Id, own: Own) {
+        let (object, stored) = own.map(|boxed| *boxed).unzip();
         match stored {
-            Some(stored) => self.stored.insert(key.clone(), Box::new(stored)),
-            None => self.stored.remove(&key),
+            Some(stored) => self.stored.insert(id.clone(), Box::new(stored)),
+            None => self.stored.remove(&id),
         };
-        view.set_mapping(key, mapping);
+        view.set_object(id, object);
+    }
+
+    fn set_service(&mut self, view: &mut View, key: Key, service: Option<(Service, Own)>) {
+        let (service, own) = service.unzip();
+        self.set_own(view, Kind::Service.id(key.clone()), own.flatten());
+        view.edit(|snapshot| snapshot.set_service(key, service));
     }
 
     fn set_slice(&mut self, view: &mut View, key: Key, slice: Option<EndpointSlice>) {
@@ -150,8 +165,11 @@ impl Cluster {
     }
 }
 
-fn set_service(view: &mut View, key: Key, service: Option<Service>) {
-    view.edit(|snapshot| snapshot.set_service(key, service));
+/// Returns whether anything changed.
+fn retain_listed<T>(known: &mut HashMap<String, T>, listed: &HashSet<Key>) -> bool {
+    let before = known.len();
+    known.retain(|name, _| listed.contains(&Key::new("", name)));
+    known.len() != before
 }
 
 fn set_node(view: &mut View, lease: &str, node: Option<Node>) {

@@ -1,13 +1,14 @@
-//! A Mapping as the API server holds it.
+//! An object with a status, as the API server holds it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::trimmed::Trim;
-use crate::api::mapping::{Mapping, Spec};
-use crate::api::status::{Condition, Counters, GrantedPort, NodeStatus, Overview, READY};
+use crate::api::details::Details;
+use crate::api::kind::Kind;
+use crate::api::object::{Object, Spec};
+use crate::api::status::{Condition, Counters, NodeStatus, READY};
 use crate::api::{field, meta};
 
 /// The Go SmartNat put this on every Mapping, and is no longer there to take it off.
@@ -22,7 +23,7 @@ pub struct Stored {
     pub is_outdated: bool,
     /// The position of [`OLD_FINALIZER`].
     pub old_finalizer: Option<usize>,
-    overview: u64,
+    details: u64,
     pub ready: Option<Condition>,
     pub counters: Counters,
     /// In the server's order.
@@ -30,47 +31,42 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn has_overview(&self, overview: &Overview) -> bool {
-        self.overview == digest(overview)
+    pub fn has_details(&self, details: &Details) -> bool {
+        self.details == digest(details)
     }
 }
 
-impl Trim for (Mapping, Stored) {
-    fn trim(object: &Value) -> Self {
-        let (metadata, status) = (&object["metadata"], &object["status"]);
-        let (spec, mistakes) = field::read(object, Spec::read);
-        let spec = spec.filter(|_| mistakes.is_empty()).ok_or_else(|| {
-            let lines: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
-            lines.join("\n")
-        });
-        let mut recorded: Vec<_> = items(&status["ports"])
-            .filter_map(|port| GrantedPort::deserialize(port).ok())
-            .collect();
-        recorded.sort_unstable();
-        recorded.dedup_by_key(|port| port.listener());
-        recorded.shrink_to_fit();
-        let mapping = Mapping {
-            generation: metadata["generation"].as_i64().unwrap_or_default(),
-            created: field::read(object, meta::created).0,
-            spec,
-            recorded,
-        };
-
-        let text = |name| metadata[name].as_str().unwrap_or_default().into();
-        let stored = Stored {
-            uid: text("uid"),
-            resource_version: text("resourceVersion"),
-            is_outdated: false,
-            old_finalizer: items(&metadata["finalizers"]).position(|name| name == OLD_FINALIZER),
-            overview: digest(&Overview::deserialize(status).unwrap_or_default()),
-            ready: items(&status["conditions"])
-                .find(|condition| condition["type"] == READY)
-                .and_then(|condition| Condition::deserialize(condition).ok()),
-            counters: Counters::deserialize(&status["counters"]).unwrap_or_default(),
-            nodes: items(&status["nodes"]).map(node).collect(),
-        };
-        (mapping, stored)
-    }
+pub fn read(kind: Kind, object: &Value) -> (Object, Stored) {
+    let (metadata, status) = (&object["metadata"], &object["status"]);
+    let text = |name| metadata[name].as_str().unwrap_or_default().into();
+    let (spec, mistakes) = field::read(object, |root| Spec::read(kind, root));
+    let spec = spec.filter(|_| mistakes.is_empty()).ok_or_else(|| {
+        let lines: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
+        lines.join("\n")
+    });
+    let details = Details::read(kind, status);
+    let read = Object {
+        generation: metadata["generation"].as_i64().unwrap_or_default(),
+        created: field::read(object, meta::created).0,
+        uid: text("uid"),
+        spec,
+        recorded: details.recorded(),
+        has_adopted: status["adopted"] == true,
+    };
+    let stored = Stored {
+        uid: text("uid"),
+        resource_version: text("resourceVersion"),
+        is_outdated: false,
+        old_finalizer: items(&metadata["finalizers"])
+            .position(|name| kind == Kind::Mapping && name == OLD_FINALIZER),
+        details: digest(&details),
+        ready: items(&status["conditions"])
+            .find(|condition| condition["type"] == READY)
+            .and_then(|condition| Condition::deserialize(condition).ok()),
+        counters: Counters::deserialize(&status["counters"]).unwrap_or_default(),
+        nodes: items(&status["nodes"]).map(node).collect(),
+    };
+    (read, stored)
 }
 
 /// An entry that does not decode keeps its name, so that it is overwritten or pruned.
@@ -87,8 +83,8 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-fn digest(overview: &Overview) -> u64 {
+fn digest(details: &Details) -> u64 {
     let mut hasher = DefaultHasher::new();
-    overview.hash(&mut hasher);
+    details.hash(&mut hasher);
     hasher.finish()
 }

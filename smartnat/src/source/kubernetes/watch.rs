@@ -13,13 +13,16 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tracing::{debug, warn};
 
-use super::stored::Stored;
+use super::stored::{self, Stored};
 use super::trimmed::{Trim, Trimmed};
 use crate::api::endpoint_slice::{self, EndpointSlice};
-use crate::api::mapping::{self, Mapping};
+use crate::api::kind::{Id, Kind};
 use crate::api::meta::Key;
-use crate::api::service::{self, Service};
-use crate::api::{GROUP, VERSION, field};
+use crate::api::node::{self, ClusterNode};
+use crate::api::object::Object;
+use crate::api::selector::{self, Labels};
+use crate::api::service::Service;
+use crate::api::{GROUP, VERSION, balancer, field};
 use crate::compile::node::Node;
 use crate::status::node_lease;
 
@@ -29,10 +32,18 @@ const MAX_BACKOFF: Duration = Duration::from_secs(5);
 const WATCH_SECONDS: u32 = 60;
 const QUEUE: usize = 1024;
 
+/// How many watches there are, beside that of the Leases.
+pub const KINDS: usize = Kind::CUSTOM.len() + 4;
+
+/// `None` for a Service that asks for no load balancer of ours.
+pub type Own = Option<Box<(Object, Stored)>>;
+
 pub enum Change {
-    Mapping(Event<Box<(Mapping, Stored)>>),
-    Service(Event<Service>),
+    Own(Kind, Event<Own>),
+    Service(Event<(Service, Own)>),
     Slice(Event<EndpointSlice>),
+    Namespace(Event<Labels>),
+    Node(Event<ClusterNode>),
     Lease(Event<Option<Node>>),
 }
 
@@ -43,8 +54,20 @@ pub enum Event<T> {
     Listed(HashSet<Key>),
 }
 
-pub fn mapping_resource() -> ApiResource {
-    resource(GROUP, VERSION, mapping::KIND, mapping::PLURAL)
+pub fn resource_of(kind: Kind) -> ApiResource {
+    match kind {
+        Kind::Service => resource("", "v1", kind.name(), kind.plural()),
+        _ => resource(GROUP, VERSION, kind.name(), kind.plural()),
+    }
+}
+
+/// For requests about one object, whose replies are not read.
+pub fn api_of(client: &Client, id: &Id) -> Api<Trimmed<()>> {
+    let (client, resource) = (client.clone(), resource_of(id.kind));
+    match id.kind.is_namespaced() {
+        true => Api::namespaced_with(client, &id.key.namespace, &resource),
+        false => Api::all_with(client, &resource),
+    }
 }
 
 /// The watches run until the receiver is dropped. `namespace` holds the nodes' Leases.
@@ -61,7 +84,8 @@ pub fn start(client: &Client, namespace: &str) -> mpsc::Receiver<Change> {
         },
         sender: sender.clone(),
     };
-    let services = resource("", "v1", service::KIND, "services");
+    let namespaces = resource("", "v1", selector::NAMESPACE_KIND, "namespaces");
+    let nodes = resource("", "v1", node::KIND, "nodes");
     let slices = resource(
         "discovery.k8s.io",
         "v1",
@@ -69,8 +93,13 @@ pub fn start(client: &Client, namespace: &str) -> mpsc::Receiver<Change> {
         "endpointslices",
     );
     let leases = resource("coordination.k8s.io", "v1", "Lease", "leases");
-    tokio::spawn(watch(mapping_resource(), None, None).run(Change::Mapping));
-    tokio::spawn(watch(services, None, None).run(Change::Service));
+    for kind in Kind::CUSTOM {
+        let wrap = move |event| Change::Own(kind, event);
+        tokio::spawn(watch(resource_of(kind), None, None).run(wrap));
+    }
+    tokio::spawn(watch(resource_of(Kind::Service), None, None).run(Change::Service));
+    tokio::spawn(watch(namespaces, None, None).run(Change::Namespace));
+    tokio::spawn(watch(nodes, None, None).run(Change::Node));
     tokio::spawn(watch(slices, None, Some(endpoint_slice::SERVICE_LABEL)).run(Change::Slice));
     tokio::spawn(watch(leases, Some(namespace), Some(node_lease::SELECTOR)).run(Change::Lease));
     receiver
@@ -89,7 +118,7 @@ struct Watch {
 }
 
 impl Watch {
-    async fn run<T>(self, wrap: fn(Event<T>) -> Change)
+    async fn run<T>(self, wrap: impl Fn(Event<T>) -> Change)
     where
         T: Trim + Clone + Debug + Send + 'static,
     {
@@ -148,15 +177,29 @@ fn report(resource: &ApiResource, error: &Error) {
     warn!("cannot watch {plural}, and will retry: {message}{remedy}");
 }
 
-impl<T: Trim> Trim for Box<T> {
+impl Trim for Own {
     fn trim(object: &Value) -> Self {
-        Box::new(T::trim(object))
+        let kind = Kind::named(object["kind"].as_str()?)?;
+        Some(Box::new(stored::read(kind, object)))
     }
 }
 
-// The API server has validated Services and slices, so a mistake here is at most a field that is
-// newer than this program.
-impl Trim for Service {
+// The API server has validated the built-in kinds, so a mistake here is at most a field that is
+// newer than this program. Their lists leave each item's kind out.
+impl Trim for (Service, Own) {
+    fn trim(object: &Value) -> Self {
+        let own = balancer::is_ours(object).then(|| Box::new(stored::read(Kind::Service, object)));
+        (field::read(object, Service::read).0, own)
+    }
+}
+
+impl Trim for Labels {
+    fn trim(object: &Value) -> Self {
+        field::read(object, selector::namespace_labels).0
+    }
+}
+
+impl Trim for ClusterNode {
     fn trim(object: &Value) -> Self {
         field::read(object, Self::read).0
     }

@@ -394,7 +394,9 @@ fn yaml_and_json_say_the_same_and_a_list_is_read() {
 }
 
 #[test]
-fn validate_accepts_the_mappings() {
-    let path = format!("{EXAMPLES}/convert/ingress-nginx.yaml");
-    assert_valid(&smartnat().args(["convert", ADDRESS, &path]).run());
+fn validate_accepts_the_output() {
+    for product in PRODUCTS {
+        let path = format!("{EXAMPLES}/convert/{product}.yaml");
+        assert_valid(&smartnat().args(["convert", ADDRESS, &path]).run());
+    }
 }

@@ -16,7 +16,7 @@ use smartnat_tests::{Agent, Cluster, Lab, eventually};
 const RBAC: &str = include_str!("../../../../examples/rbac.yaml");
 
 /// With the CRDs, and the accounts of the example.
-fn start() -> Cluster {
+pub fn start() -> Cluster {
     let cluster = Cluster::start();
     cluster.install_crds();
     cluster.apply(RBAC);
@@ -24,7 +24,7 @@ fn start() -> Cluster {
 }
 
 /// Gives an agent no more rights than the example grants its role.
-fn join(agent: Agent, cluster: &Cluster, name: &str, role: &str) -> Agent {
+pub fn join(agent: Agent, cluster: &Cluster, name: &str, role: &str) -> Agent {
     let account = match role {
         "agent" => "smartnat-agent",
         _ => "smartnat-controller",
@@ -38,7 +38,7 @@ fn join(agent: Agent, cluster: &Cluster, name: &str, role: &str) -> Agent {
         .flag("--lease-duration", "4s")
 }
 
-fn start_agent(lab: &Lab, cluster: &Cluster) -> Agent {
+pub fn start_agent(lab: &Lab, cluster: &Cluster) -> Agent {
     join(lab.agent(), cluster, "nat-1", "all").start()
 }
 

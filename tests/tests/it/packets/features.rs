@@ -80,7 +80,7 @@ fn a_range_keeps_offsets_and_a_preserved_source_is_kept() {
                 rig.agent.pin("sn_ranges").display()
             );
             let entries: Vec<Value> = serde_json::from_str(&rig.lab.node.run(&ranges)).unwrap();
-            assert_eq!(entries.len(), 4 * 8);
+            assert_eq!(entries.len(), 4 * 10);
 
             // A restart has every flow check its pod again.
             let flows: Vec<_> = kinds()

@@ -1,8 +1,12 @@
+mod policies;
+mod ports;
+
 use serde_json::{Value, json};
 
 use super::node::Node;
-use super::plan::{Listener, Protocol, Sources};
+use super::plan::{Frontend, Listener, Protocol, Sources};
 use super::*;
+use crate::api::status::{GrantedPort, Reason};
 use crate::source::files::tests::load;
 
 const V4: &str = "203.0.113.10";
@@ -12,12 +16,13 @@ fn mapping(name: &str, addresses: &[&str], ports: &[u16]) -> Value {
     let ports = ports
         .iter()
         .map(|it| json!({"port": it, "servicePort": 80}));
-    json!({
-        "apiVersion": crate::api::API_VERSION,
-        "kind": "Mapping",
-        "metadata": {"name": name},
-        "spec": {"addresses": addresses, "serviceName": "web", "ports": ports.collect::<Value>()},
-    })
+    let spec =
+        json!({"addresses": addresses, "serviceName": "web", "ports": ports.collect::<Value>()});
+    object("Mapping", name, spec)
+}
+
+fn object(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": crate::api::API_VERSION, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 fn service(spec: Value) -> Value {
@@ -45,7 +50,10 @@ fn pod(ip: &str) -> Value {
 }
 
 fn snapshot(objects: &[Value]) -> Snapshot {
-    let empty = Snapshot::new(vec!["10.244.0.0/16".parse().unwrap()]);
+    let empty = Snapshot::new(Settings {
+        backend_cidrs: vec!["10.244.0.0/16".parse().unwrap()],
+        ..Settings::default()
+    });
     load(empty, json!(objects).to_string().as_bytes()).0
 }
 
@@ -53,8 +61,8 @@ fn run(snapshot: &Snapshot) -> Compiled {
     compile(snapshot, &[V4, V6].map(|it| it.parse().unwrap()).into())
 }
 
-fn key(name: &str) -> Key {
-    Key::new("default", name)
+fn key(name: &str) -> Id {
+    Kind::Mapping.id(Key::new("default", name))
 }
 
 fn ports(compiled: &Compiled, name: &str) -> Vec<u16> {
@@ -68,13 +76,13 @@ fn problem(compiled: &Compiled, name: &str) -> String {
 }
 
 fn record(snapshot: &mut Snapshot, name: &str, port: u16) {
-    let recorded = &mut snapshot.mappings.get_mut(&key(name)).unwrap().recorded;
-    recorded.push(GrantedPort {
-        address: V4.parse().unwrap(),
-        protocol: Protocol::Tcp,
+    let recorded = &mut snapshot.objects.get_mut(&key(name)).unwrap().recorded;
+    recorded.push(GrantedPort::new(
+        V4.parse().unwrap(),
+        Protocol::Tcp,
         port,
-        service_port: 80,
-    });
+        80,
+    ));
 }
 
 fn frontend<'a>(compiled: &'a Compiled, name: &str, port: u16) -> &'a Frontend {

@@ -1,21 +1,21 @@
-//! The state folder: the agent's lock, its socket, and the record of granted ports in file mode.
+//! The state folder: the agent's lock, its socket, and the record of ports in file mode.
 
-use std::collections::HashMap;
+mod record;
+
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use crate::api::meta::Key;
-use crate::api::status::GrantedPort;
+use self::record::FORMAT;
+pub use self::record::Record;
 
 const SOCKET: &str = "agent.sock";
 const GRANTS: &str = "grants.json";
 const GRANTS_DRAFT: &str = "grants.json.new";
-const FORMAT: u32 = 1;
 
 /// Holds the folder's lock, so there is one agent per folder.
 pub struct StateDir {
@@ -23,22 +23,9 @@ pub struct StateDir {
     folder: File,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Record {
-    format: u32,
-    mappings: Vec<Holder>,
-}
-
 #[derive(Deserialize)]
 struct Header {
     format: u32,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Holder {
-    namespace: String,
-    name: String,
-    ports: Vec<GrantedPort>,
 }
 
 pub fn socket_path(state_dir: &Path) -> PathBuf {
@@ -84,11 +71,11 @@ impl StateDir {
         Ok(path)
     }
 
-    pub fn load_grants(&self) -> anyhow::Result<HashMap<Key, Vec<GrantedPort>>> {
+    pub fn load_record(&self) -> anyhow::Result<Record> {
         let path = self.path.join(GRANTS);
         let shown = path.display();
         let bytes = match fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(HashMap::new()),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Record::default()),
             result => result.with_context(|| format!("cannot read {shown}"))?,
         };
         let damaged = || format!("{shown} is damaged; delete it to grant all ports afresh");
@@ -99,33 +86,15 @@ impl StateDir {
                  version that wrote it, or delete it to grant all ports afresh"
             );
         }
-        let record: Record = serde_json::from_slice(&bytes).with_context(damaged)?;
-        let grants = record.mappings.into_iter().map(|mut holder| {
-            holder.ports.sort_unstable();
-            (Key::new(&holder.namespace, &holder.name), holder.ports)
-        });
-        Ok(grants.collect())
+        serde_json::from_slice(&bytes).with_context(damaged)
     }
 
     /// After a crash, the record is either the old one or the new one.
-    pub fn save_grants<'a>(
-        &self,
-        grants: impl Iterator<Item = (&'a Key, &'a [GrantedPort])>,
-    ) -> anyhow::Result<()> {
-        let holders = grants.filter(|(_, ports)| !ports.is_empty());
-        let holders = holders.map(|(key, ports)| Holder {
-            namespace: key.namespace.to_string(),
-            name: key.name.to_string(),
-            ports: ports.to_vec(),
-        });
-        let record = Record {
-            format: FORMAT,
-            mappings: holders.collect(),
-        };
+    pub fn save_record(&self, record: &Record) -> anyhow::Result<()> {
         let (draft, path) = (self.path.join(GRANTS_DRAFT), self.path.join(GRANTS));
         let save = || -> io::Result<()> {
             let mut file = File::create(&draft)?;
-            file.write_all(&serde_json::to_vec(&record)?)?;
+            file.write_all(&serde_json::to_vec_pretty(record)?)?;
             file.sync_all()?;
             fs::rename(&draft, &path)?;
             self.folder.sync_all()
@@ -144,21 +113,18 @@ fn remove_file(path: &Path) -> anyhow::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::compile::plan::Protocol;
 
     #[test]
-    fn grants_survive_and_removal_spares_other_files() {
+    fn the_record_survives_and_removal_spares_other_files() {
         let folder = tempfile::tempdir().unwrap();
-        let key = Key::new("default", "web");
-        let ports = vec![GrantedPort {
-            address: "203.0.113.10".parse().unwrap(),
-            protocol: Protocol::Udp,
-            port: 53,
-            service_port: 5353,
-        }];
+        let stored = r#"{"format": 1, "mappings": [{"namespace": "default", "name": "web", "ports":
+            [{"address": "203.0.113.10", "protocol": "udp", "port": 53, "servicePort": 5353}]}]}"#;
+        fs::write(folder.path().join(GRANTS), stored).unwrap();
         let state = StateDir::open(folder.path()).unwrap();
-        state.save_grants([(&key, &ports[..])].into_iter()).unwrap();
-        assert_eq!(state.load_grants().unwrap(), [(key, ports)].into());
+        let record = state.load_record().unwrap();
+        assert_ne!(record, Record::default());
+        state.save_record(&record).unwrap();
+        assert_eq!(state.load_record().unwrap(), record);
 
         let refusal = remove(folder.path()).unwrap_err().to_string();
         assert!(refusal.contains("another smartnat agent"), "{refusal}");
@@ -176,7 +142,7 @@ mod tests {
         let state = StateDir::open(folder.path()).unwrap();
         for (content, expected) in [(r#"{"format": 2}"#, "has format 2"), ("{", "is damaged")] {
             fs::write(folder.path().join(GRANTS), content).unwrap();
-            let error = state.load_grants().unwrap_err().to_string();
+            let error = state.load_record().unwrap_err().to_string();
             assert!(error.contains(expected), "{error}");
         }
     }
