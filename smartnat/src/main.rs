@@ -7,6 +7,8 @@ mod compile;
 mod convert;
 mod dataplane;
 mod demo;
+mod kube_spec;
+mod manifest;
 mod source;
 mod state;
 mod status;

@@ -44,7 +44,7 @@ pub struct Options {
 
     /// Where to serve /healthz, /readyz and /healthcheck
     #[arg(long, env = "SMARTNAT_LISTEN", value_name = "IP:PORT")]
-    #[arg(default_value = "127.0.0.1:8080")]
+    #[arg(default_value = "127.0.0.1:8080", value_parser = socket_address)]
     pub listen: SocketAddr,
 
     /// Ports that cannot be mapped on an interface's primary address
@@ -149,4 +149,12 @@ impl Options {
 
 fn prefix(text: &str) -> Result<IpNet, String> {
     values::prefix(text.trim())
+}
+
+/// An IPv4 address may be in brackets too, since a pod's template cannot know its family.
+fn socket_address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
+    text.parse().or_else(|error| {
+        let bare = text.replace(['[', ']'], "").parse();
+        bare.map_err(|_| error)
+    })
 }

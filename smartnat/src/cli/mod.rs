@@ -1,10 +1,12 @@
 //! The command line. One file per command.
 
 mod cleanup;
+mod cleanup_nodes;
 mod convert;
 mod crds;
 mod demo;
 pub mod go_variables;
+mod manifest;
 mod output;
 mod run;
 mod status;
@@ -51,12 +53,17 @@ enum Command {
     Status(status::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
+    /// Print an install for kubectl or GitOps
+    Manifest(manifest::Args),
     /// Rewrite Tuna, ngrok and ingress-nginx manifests as smartnat's
     Convert(convert::Args),
     /// Run smartnat on this kernel, between throwaway network namespaces
     Demo(demo::Args),
     /// Detach from every interface and remove all state, which ends every connection
     Cleanup(cleanup::Args),
+    /// Run cleanup on each NAT node, as the Job of `manifest --cleanup` does
+    #[command(hide = true)]
+    CleanupNodes(cleanup_nodes::Args),
 }
 
 impl Cli {
@@ -82,8 +89,10 @@ impl Cli {
             Command::Validate(args) => validate::run(&args),
             Command::Status(args) => status::run(&args, &self.global),
             Command::Crds(args) => crds::run(&args),
+            Command::Manifest(args) => manifest::run(&args),
             Command::Convert(args) => convert::run(&args),
             Command::Demo(args) => demo::run(&args),
+            Command::CleanupNodes(args) => cleanup_nodes::run(&args),
             Command::Cleanup(args) => cleanup::run(&args, &self.global),
         }
     }

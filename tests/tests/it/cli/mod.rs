@@ -1,6 +1,7 @@
 //! The commands, and the agent's handling of files.
 
 mod convert;
+mod manifest;
 mod offline;
 mod reload;
 mod run;

@@ -1,0 +1,86 @@
+//! `smartnat manifest`.
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, anyhow};
+use serde_json::{Value, json};
+
+use super::output::{Format, Output, print, print_json};
+use crate::api::values;
+use crate::manifest::{self, LOCAL_IMAGE, Overrides};
+use crate::source::files::manifest::{decode, read_bytes};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Apply this file's spec.components.*.kubeSpec; - is standard input
+    #[arg(short, long, env = "SMARTNAT_FILE")]
+    file: Option<PathBuf>,
+
+    /// The image, as your registry has it
+    #[arg(long, env = "SMARTNAT_IMAGE")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    image: Option<String>,
+
+    /// The namespace to install in [default: smartnat]
+    #[arg(short, long, env = "SMARTNAT_NAMESPACE", value_parser = values::name)]
+    namespace: Option<String>,
+
+    /// Print the Job that detaches smartnat from the NAT nodes instead
+    #[arg(long, env = "SMARTNAT_CLEANUP")]
+    cleanup: bool,
+
+    /// With --cleanup: clean this node [default: every labelled node]
+    #[arg(
+        long,
+        env = "SMARTNAT_NODE",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
+    #[arg(requires = "cleanup")]
+    node: Vec<String>,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let overrides = Overrides {
+        image: args.image.clone(),
+        namespace: args.namespace.clone(),
+        nodes: args.node.clone(),
+    };
+    let manifest = match &args.file {
+        None => manifest::render(&Value::Null, &overrides)?,
+        Some(path) => (read(path).and_then(|file| manifest::render(&file, &overrides)))
+            .with_context(|| path.display().to_string())?,
+    };
+    if manifest.image == LOCAL_IMAGE {
+        eprintln!("note: no registry has {LOCAL_IMAGE}. Import it on the nodes,");
+        eprintln!("      or push it to yours and give --image.");
+    }
+    let objects = match args.cleanup {
+        true => manifest.cleanup,
+        false => manifest.install,
+    };
+    match args.output.format {
+        Format::Text => {
+            let documents = objects.iter().map(serde_saphyr::to_string);
+            print(&documents.collect::<Result<Vec<_>, _>>()?.join("---\n"))?;
+        }
+        Format::Json => print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read(path: &Path) -> anyhow::Result<Value> {
+    let path = if path == "-" {
+        "/dev/stdin".as_ref()
+    } else {
+        path
+    };
+    let text = decode(&read_bytes(path).map_err(|finding| anyhow!(finding.message))?);
+    let mut documents = serde_saphyr::from_multiple(&text).context("not valid YAML or JSON")?;
+    anyhow::ensure!(documents.len() <= 1, "holds several documents; keep one");
+    Ok(documents.pop().unwrap_or_default())
+}
