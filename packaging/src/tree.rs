@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use tempfile::TempDir;
 
-use crate::read;
+use crate::{REPOSITORY, read};
 
 /// Its modes do not depend on the umask.
 pub struct Tree(TempDir);
@@ -34,6 +34,22 @@ impl Tree {
         let place = self.place(path)?;
         fs::copy(source, &place).with_context(|| format!("cannot copy {}", source.display()))?;
         set_mode(&place, mode)
+    }
+
+    /// Copies files and folders of the repository into `folder`, under their own paths.
+    pub fn include(&self, folder: &str, paths: &[&str]) -> Result<()> {
+        for path in paths {
+            let source = Path::new(REPOSITORY).join(path);
+            if !source.is_dir() {
+                self.copy(&format!("{folder}/{path}"), &source, 0o644)?;
+                continue;
+            }
+            for entry in fs::read_dir(source)? {
+                let inner = format!("{path}/{}", entry?.file_name().display());
+                self.include(folder, &[&inner])?;
+            }
+        }
+        Ok(())
     }
 
     /// Copies a program without its symbols.

@@ -2,6 +2,7 @@
 
 mod btf;
 mod crds;
+mod dist;
 mod ebpf;
 mod host;
 mod lint;
@@ -29,12 +30,14 @@ enum Task {
     Setup,
     /// Rebuild the eBPF object that the agent embeds
     BuildEbpf,
-    /// Regenerate crds/
+    /// Regenerate crds/, and the chart's copy of them and of examples/rbac.yaml
     Crds,
     /// Run rustfmt, clippy and shellcheck, and compare generated files with their sources
     Lint,
     /// Run every suite, one suite, or the tests whose names match
     Test(test::Args),
+    /// Build a release: a tarball, a Debian package and an OCI image
+    Dist(dist::Args),
     /// Build the agent and run its demo
     Demo(Forwarded),
     /// Measure the agent against nftables; --help lists the cases
@@ -64,6 +67,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Crds => crds::write()?,
         Task::Lint => lint::run()?,
         Task::Test(args) => return test::run(&args),
+        Task::Dist(args) => dist::run(&args)?,
         Task::Demo(forwarded) => demo(&forwarded.arguments)?,
         Task::Bench(forwarded) => bench(&forwarded.arguments)?,
         Task::Soak(forwarded) => soak(&forwarded.arguments)?,

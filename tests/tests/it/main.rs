@@ -6,6 +6,7 @@ mod cluster;
 mod flows;
 mod lab;
 mod node;
+mod packages;
 mod packets;
 mod ports;
 mod restart;

@@ -16,7 +16,7 @@ pub const LAB: &[Program] = &[
     ("bpftool", &["bpftool", "linux-tools-generic"]),
 ];
 /// What some tests run beside the agent.
-pub const NEIGHBOURS: &[Program] = &[("keepalived", &["keepalived"])];
+pub const NEIGHBOURS: &[Program] = &[("keepalived", &["keepalived"]), ("dpkg", &["dpkg"])];
 pub const LINT: &[Program] = &[("shellcheck", &["shellcheck"])];
 
 pub fn ensure(programs: &[Program]) -> Result<()> {
