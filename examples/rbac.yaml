@@ -1,5 +1,5 @@
 # The accounts smartnat-agent, for --role agent, and smartnat-controller, for --role controller
-# and --role all.
+# and --role all. The Helm chart and `smartnat manifest` install these same objects.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -20,6 +20,10 @@ rules:
 - apiGroups: [""]
   resources: [namespaces, nodes, services]
   verbs: [list, watch]
+# To see that the CRDs are not older than the program.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [get]
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch]

@@ -15,7 +15,7 @@ use super::{Options, Role};
 use crate::api::field::quote;
 use crate::api::values;
 use crate::compile::Snapshot;
-use crate::source::kubernetes::{self, Cluster, watch};
+use crate::source::kubernetes::{self, Cluster, definitions, watch};
 use crate::state::StateDir;
 use crate::status::election::Election;
 use crate::status::node_lease::{self, MAX_NODE_NAME};
@@ -42,6 +42,7 @@ pub async fn run(
     let state_dir = (options.role != Role::Controller).then(|| StateDir::open(state_dir));
     let state_dir = state_dir.transpose()?;
     let health = Health::serve(options.listen).await?;
+    definitions::check(client.clone(), health.obstacle.clone());
     let mut view = View::new(name.clone(), Snapshot::new(options.settings()));
     let mut local = None;
     if let Some(state_dir) = state_dir {

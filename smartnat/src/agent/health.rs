@@ -24,6 +24,8 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Health {
     pub address: SocketAddr,
+    /// What keeps the process from being ready even after its first sync, with the remedy.
+    pub obstacle: watch::Sender<Option<String>>,
     /// `None` until the first sync is programmed.
     last_sync: watch::Sender<Option<Timestamp>>,
 }
@@ -35,8 +37,13 @@ impl Health {
             .with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
         let address = listener.local_addr()?;
         let (last_sync, receiver) = watch::channel(None);
-        tokio::spawn(accept(listener, receiver));
-        Ok(Self { address, last_sync })
+        let obstacle = watch::Sender::new(None);
+        tokio::spawn(accept(listener, receiver, obstacle.subscribe()));
+        Ok(Self {
+            address,
+            obstacle,
+            last_sync,
+        })
     }
 
     /// Call after each turn of the loop.
@@ -51,7 +58,11 @@ impl Health {
     }
 }
 
-async fn accept(listener: TcpListener, last_sync: watch::Receiver<Option<Timestamp>>) {
+async fn accept(
+    listener: TcpListener,
+    last_sync: watch::Receiver<Option<Timestamp>>,
+    obstacle: watch::Receiver<Option<String>>,
+) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let stream = match listener.accept().await {
@@ -63,8 +74,13 @@ async fn accept(listener: TcpListener, last_sync: watch::Receiver<Option<Timesta
             }
         };
         let last_sync = *last_sync.borrow();
+        let readiness = match (obstacle.borrow().clone(), last_sync) {
+            (Some(obstacle), _) => Err(obstacle),
+            (None, None) => Err("the first sync is not programmed yet; see the log".into()),
+            (None, Some(time)) => Ok(time),
+        };
         let service = service_fn(move |request: Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(route(request.uri().path(), last_sync)))
+            std::future::ready(Ok::<_, Infallible>(route(request.uri().path(), &readiness)))
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
@@ -77,15 +93,14 @@ async fn accept(listener: TcpListener, last_sync: watch::Receiver<Option<Timesta
     }
 }
 
-fn route(path: &str, last_sync: Option<Timestamp>) -> Response<String> {
-    let (status, body) = match (path, last_sync) {
-        ("/healthz", _) | ("/readyz", Some(_)) => (StatusCode::OK, "ok\n".into()),
+fn route(path: &str, readiness: &Result<Timestamp, String>) -> Response<String> {
+    let (status, body) = match (path, readiness) {
+        ("/healthz", _) | ("/readyz", Ok(_)) => (StatusCode::OK, "ok\n".into()),
         // The Go SmartNat's format.
-        ("/healthcheck", Some(time)) => (StatusCode::OK, format!("OK {time:.0}")),
-        ("/readyz" | "/healthcheck", None) => (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the first sync is not programmed yet; see the log\n".into(),
-        ),
+        ("/healthcheck", Ok(time)) => (StatusCode::OK, format!("OK {time:.0}")),
+        ("/readyz" | "/healthcheck", Err(why)) => {
+            (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n"))
+        }
         _ => (
             StatusCode::NOT_FOUND,
             "try /healthz, /readyz or /healthcheck\n".into(),

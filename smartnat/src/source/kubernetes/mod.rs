@@ -1,5 +1,6 @@
 //! Objects from an API server.
 
+pub mod definitions;
 pub mod stored;
 pub mod trimmed;
 pub mod watch;

@@ -188,7 +188,10 @@ fn an_object_that_does_not_decode_is_reported_alone() {
     });
     cluster.apply(&deep("listed"));
 
-    let _agent = start_agent(&lab, &cluster);
+    // It never becomes ready with that CRD, but works.
+    let mut agent = super::join(lab.agent(), &cluster, "nat-1", "all");
+    agent.spawn();
+    super::wait_for_log(&agent, "the first sync is done");
     cluster.apply(&deep("watched"));
     cluster.apply(&web().yaml());
     for name in ["typeless", "listed", "watched"] {
