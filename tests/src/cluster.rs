@@ -105,6 +105,17 @@ impl Cluster {
         command
     }
 
+    /// `helm` as the administrator, with no arguments yet.
+    pub fn helm(&self) -> Command {
+        let mut helm = self.netns.command("helm");
+        helm.env("KUBECONFIG", self.kubeconfig());
+        helm.env("KUBECACHEDIR", self.files.join("kubectl"));
+        for home in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"] {
+            helm.env(home, self.files.join("helm"));
+        }
+        helm
+    }
+
     /// Runs `kubectl` with arguments that are split at spaces, and returns what it printed.
     #[track_caller]
     pub fn kubectl(&self, arguments: &str) -> String {

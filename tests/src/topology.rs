@@ -121,6 +121,19 @@ impl Lab {
         lab
     }
 
+    /// Gives a node that has its pods already a client, and the outside addresses.
+    pub fn around(node: &Netns, pods: [Netns; 2]) -> Self {
+        let lab = Self {
+            mode: Mode::Auto,
+            client: Netns::new(),
+            node: node.clone(),
+            pods,
+        };
+        lab.link(Self::OUTSIDE, &lab.client);
+        FAMILIES.into_iter().for_each(|it| lab.address_outside(it));
+        lab
+    }
+
     /// An agent for the node in the lab's mode, not yet running.
     pub fn agent(&self) -> Agent {
         Agent::new(&self.node).flag("--mode", self.mode.name())

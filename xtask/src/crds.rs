@@ -1,4 +1,4 @@
-//! Keeps `crds/` equal to what `smartnat crds` prints.
+//! Keeps `crds/` equal to what `smartnat crds` prints, and the chart's copies equal to their sources.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,28 +8,36 @@ use anyhow::{Context, Result, ensure};
 use crate::host;
 use crate::shell::{Run, command, root, say};
 
+/// A chart can read only its own files.
+const FOLDERS: [&str; 2] = ["crds", "charts/smartnat/files/crds"];
+const CHART_RBAC: &str = "charts/smartnat/files/rbac.yaml";
+
+/// By their paths in the repository.
 type Files = BTreeMap<String, String>;
 
 pub fn write() -> Result<()> {
-    let (folder, files) = (root().join("crds"), generated()?);
-    fs::create_dir_all(&folder)?;
-    for stale in committed()?
-        .keys()
-        .filter(|name| !files.contains_key(*name))
-    {
-        fs::remove_file(folder.join(stale))?;
+    let files = generated()?;
+    for stale in committed()?.keys().filter(|it| !files.contains_key(*it)) {
+        fs::remove_file(root().join(stale))?;
     }
-    for (name, text) in files {
-        fs::write(folder.join(&name), text)?;
-        say(format!("wrote crds/{name}"));
+    for folder in FOLDERS {
+        fs::create_dir_all(root().join(folder))?;
+    }
+    for (path, text) in files {
+        fs::write(root().join(&path), text)?;
+        say(format!("wrote {path}"));
     }
     Ok(())
 }
 
 pub fn check() -> Result<()> {
+    let (generated, committed) = (generated()?, committed()?);
+    let mut paths = generated.keys().chain(committed.keys());
+    let differs = paths.find(|&path| generated.get(path) != committed.get(path));
     ensure!(
-        generated()? == committed()?,
-        "crds/ is not what `smartnat crds` prints; run `cargo xtask crds` and commit it"
+        differs.is_none(),
+        "{} is out of date; run `cargo xtask crds` and commit it",
+        differs.map_or("", String::as_str)
     );
     Ok(())
 }
@@ -42,19 +50,28 @@ fn generated() -> Result<Files> {
             .lines()
             .find_map(|line| line.strip_prefix("  name: "));
         let name = name.context("`smartnat crds` printed a document with no metadata.name")?;
-        files.insert(format!("{name}.yaml"), format!("{}\n", document.trim_end()));
+        for folder in FOLDERS {
+            let text = format!("{}\n", document.trim_end());
+            files.insert(format!("{folder}/{name}.yaml"), text);
+        }
     }
+    let rbac = fs::read_to_string(root().join("examples/rbac.yaml"))?;
+    let notice = "# `cargo xtask crds` copies this from examples/rbac.yaml.";
+    files.insert(CHART_RBAC.to_owned(), format!("{notice}\n{rbac}"));
     Ok(files)
 }
 
 fn committed() -> Result<Files> {
-    let mut files = Files::new();
-    for entry in fs::read_dir(root().join("crds")).into_iter().flatten() {
-        let entry = entry?;
-        let name = entry.file_name().to_string_lossy().into_owned();
-        if name.ends_with(".yaml") {
-            files.insert(name, fs::read_to_string(entry.path())?);
+    let mut paths = vec![CHART_RBAC.to_owned()];
+    for folder in FOLDERS {
+        for entry in fs::read_dir(root().join(folder)).into_iter().flatten() {
+            paths.push(format!("{folder}/{}", entry?.file_name().display()));
         }
     }
-    Ok(files)
+    let yaml = paths.into_iter().filter(|path| path.ends_with(".yaml"));
+    let read = |path| Some((fs::read_to_string(root().join(&path)).ok()?, path));
+    Ok(yaml
+        .filter_map(read)
+        .map(|(text, path)| (path, text))
+        .collect())
 }

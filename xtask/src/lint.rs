@@ -17,7 +17,7 @@ pub fn run() -> Result<()> {
         ("clippy", clippy),
         ("clippy for BPF", clippy_for_bpf),
         ("the eBPF object", || ebpf::check(&Toolchain::ensure()?)),
-        ("the CRDs", crds::check),
+        ("the CRDs and the chart's copies", crds::check),
     ];
     let mut failed = Vec::new();
     for (name, check) in checks {

@@ -113,17 +113,6 @@ impl Kubelets {
         }
     }
 
-    /// `helm` as the administrator, with no arguments yet.
-    pub fn helm(&self) -> Command {
-        let mut helm = self.cluster.netns.command("helm");
-        helm.env("KUBECONFIG", self.cluster.kubeconfig());
-        helm.env("KUBECACHEDIR", self.files.join("kubectl"));
-        for home in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"] {
-            helm.env(home, self.files.join("helm"));
-        }
-        helm
-    }
-
     /// Runs a sleeping pod in `default` with the label `app`, and returns its network, in which a
     /// test can start an [`Echo`](crate::Echo) or a client.
     pub fn run_pod(&self, name: &str, app: &str, node: &Node) -> Netns {

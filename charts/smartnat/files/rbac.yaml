@@ -1,0 +1,107 @@
+# `cargo xtask crds` copies this from examples/rbac.yaml.
+# The accounts smartnat-agent, for --role agent, and smartnat-controller, for --role controller
+# and --role all. The Helm chart and `smartnat manifest` install these same objects.
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: smartnat
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: smartnat-agent, namespace: smartnat}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: smartnat}
+rules:
+- apiGroups: [""]
+  resources: [namespaces, nodes, services]
+  verbs: [list, watch]
+# To see that the CRDs are not older than the program.
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  verbs: [get]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [addresspools, ippolicies, mappings, portreservations, tcpendpoints, tunnels]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [mappings/status, tunnels/status]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: smartnat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat}
+subjects:
+- {kind: ServiceAccount, name: smartnat-agent, namespace: smartnat}
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: smartnat, namespace: smartnat}
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: smartnat, namespace: smartnat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat}
+subjects:
+- {kind: ServiceAccount, name: smartnat-agent, namespace: smartnat}
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: smartnat-controller}
+rules:
+- apiGroups: [events.k8s.io]
+  resources: [events]
+  verbs: [create]
+- apiGroups: [""]
+  resources: [services/status]
+  verbs: [patch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [addresspools/status, ippolicies/status, portreservations/status, tcpendpoints/status]
+  verbs: [patch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [portreservations]
+  verbs: [create, patch, delete]
+# To be sure that an owner is gone before its reservation is released.
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [mappings, tcpendpoints, tunnels]
+  verbs: [get]
+# Only to remove the Go SmartNat's finalizer. Leave it out in a cluster that never ran it.
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [mappings]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: smartnat-controller}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat-controller}
+subjects:
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: smartnat-controller, namespace: smartnat}
+rules:
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [get, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: smartnat-controller, namespace: smartnat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat-controller}
+subjects:
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}

@@ -1,0 +1,109 @@
+{{- define "smartnat.labels" -}}
+app.kubernetes.io/name: smartnat
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{/* Takes the root and a component. */}}
+{{- define "smartnat.metadata" -}}
+{{- $component := index . 1 -}}
+name: smartnat-{{ $component }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "smartnat.labels" $component | nindent 2 }}
+{{- end }}
+
+{{- define "smartnat.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{/* Takes a dictionary, and prints the fields that are not empty. */}}
+{{- define "smartnat.optional" -}}
+{{- range $name, $value := . }}
+{{- with $value }}
+{{ toYaml (dict $name .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes a list of variables. A later one replaces an earlier one of its name, in its place. */}}
+{{- define "smartnat.env" -}}
+{{- $last := dict }}
+{{- $names := list }}
+{{- range . }}
+{{- $_ := set $last .name . }}
+{{- $names = append $names .name }}
+{{- end }}
+{{- $env := list }}
+{{- range uniq $names }}
+{{- $env = append $env (get $last .) }}
+{{- end }}
+{{- toYaml $env }}
+{{- end }}
+
+{{- define "smartnat.field" -}}
+{{- toYaml (dict "name" (first .) "valueFrom" (dict "fieldRef" (dict "fieldPath" (last .)))) }}
+{{- end }}
+
+{{/* An update strategy. Only a rolling one may have the default's rollingUpdate. */}}
+{{- define "smartnat.strategy" -}}
+{{- toYaml (ternary . (omit . "rollingUpdate") (eq (.type | default "RollingUpdate") "RollingUpdate")) }}
+{{- end }}
+
+{{/* What the agent's container and that of a node's cleanup have in common. */}}
+{{- define "smartnat.agent.container" -}}
+{{- $env := list
+  (include "smartnat.field" (list "POD_IP" "status.podIP") | fromYaml)
+  (include "smartnat.field" (list "SMARTNAT_NODE_NAME" "spec.nodeName") | fromYaml)
+  (dict "name" "SMARTNAT_PIN_DIR" "value" "/run/bpf/smartnat") -}}
+name: smartnat
+image: {{ include "smartnat.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+env: {{- include "smartnat.env" (concat $env (.Values.env | default list) (.Values.agent.env | default list)) | nindent 2 }}
+securityContext:
+  runAsUser: 0
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL], add: {{ toJson .Values.agent.capabilities }}}
+  seccompProfile: {type: RuntimeDefault}
+volumeMounts:
+{{- /* The runtimes' default AppArmor profile forbids writing under /sys/fs/bpf. */}}
+- {name: bpf, mountPath: /run/bpf}
+- {name: state, mountPath: /var/lib/smartnat}
+{{- end }}
+
+{{- define "smartnat.agent.pod" -}}
+enableServiceLinks: false
+hostNetwork: true
+volumes:
+- {name: bpf, hostPath: {path: /sys/fs/bpf, type: Directory}}
+- {name: state, hostPath: {path: /var/lib/smartnat, type: DirectoryOrCreate}}
+{{- include "smartnat.optional" (merge (pick .Values "imagePullSecrets") (pick .Values.agent "nodeSelector")) }}
+{{- end }}
+
+{{/* What the controller's container and that of the cleanup Job have in common. */}}
+{{- define "smartnat.controller.container" -}}
+{{- $env := list
+  (include "smartnat.field" (list "POD_IP" "status.podIP") | fromYaml)
+  (dict "name" "SMARTNAT_IMAGE" "value" (include "smartnat.image" .)) -}}
+name: smartnat
+image: {{ include "smartnat.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+env: {{- include "smartnat.env" (concat $env (.Values.env | default list) (.Values.controller.env | default list)) | nindent 2 }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "smartnat.controller.pod" -}}
+enableServiceLinks: false
+{{- include "smartnat.optional" (merge (pick .Values "imagePullSecrets") (pick .Values.controller "nodeSelector" "tolerations")) }}
+{{- end }}
+
+{{- define "smartnat.probes" -}}
+livenessProbe: {httpGet: {path: /healthz, port: http}, timeoutSeconds: 5, failureThreshold: 6}
+readinessProbe: {httpGet: {path: /readyz, port: http}, periodSeconds: 2, timeoutSeconds: 5}
+{{- end }}

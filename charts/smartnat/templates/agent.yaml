@@ -1,0 +1,25 @@
+{{- $agent := .Values.agent -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {{- include "smartnat.metadata" (list . "agent") | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {{- include "smartnat.labels" "agent" | nindent 6 }}
+  {{- with $agent.strategy }}
+  updateStrategy: {{- include "smartnat.strategy" . | nindent 4 }}
+  {{- end }}
+  template:
+    metadata:
+      labels: {{- include "smartnat.labels" "agent" | nindent 8 }}
+      {{- include "smartnat.optional" (dict "annotations" $agent.podAnnotations) | indent 6 }}
+    spec:
+      serviceAccountName: smartnat-agent
+      {{- include "smartnat.agent.pod" . | nindent 6 }}
+      {{- include "smartnat.optional" (pick $agent "affinity" "tolerations" "priorityClassName") | indent 6 }}
+      containers:
+      - args: [run, --role=agent, "--listen=[$(POD_IP)]:{{ $agent.port }}"]
+        {{- include "smartnat.agent.container" . | nindent 8 }}
+        ports: [{name: http, containerPort: {{ $agent.port }}}]
+        startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 150}
+        {{- include "smartnat.probes" . | nindent 8 }}
+        {{- include "smartnat.optional" (pick $agent "resources") | indent 8 }}

@@ -1,0 +1,75 @@
+{{- /*
+A Job cannot ask for one pod on each node. So its one pod waits until the agents are gone, and makes
+a pod from the PodTemplate for each node that is labelled at that moment.
+*/}}
+{{- define "smartnat.hook" -}}
+annotations:
+  helm.sh/hook: post-delete
+  helm.sh/hook-weight: {{ quote . }}
+  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}
+{{- if .Values.cleanup.enabled }}
+{{- $metadata := include "smartnat.metadata" (list . "cleanup") }}
+{{- $local := printf "%s\n%s" $metadata (include "smartnat.hook" 0) }}
+{{- $global := omit (fromYaml $local) "namespace" | toYaml }}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- $local | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- $global | nindent 2 }}
+rules:
+- {apiGroups: [""], resources: [nodes], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- $local | nindent 2 }}
+rules:
+- {apiGroups: [""], resources: [podtemplates], verbs: [get]}
+- {apiGroups: [""], resources: [pods], verbs: [list, create, delete]}
+{{- range $kind, $its := dict "ClusterRole" $global "Role" $local }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- $its | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: smartnat-cleanup}
+subjects:
+- {kind: ServiceAccount, name: smartnat-cleanup, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+---
+apiVersion: v1
+kind: PodTemplate
+metadata: {{- $local | nindent 2 }}
+template:
+  metadata:
+    labels: {{- include "smartnat.labels" "cleanup" | nindent 6 }}
+  spec:
+    automountServiceAccountToken: false
+    restartPolicy: Never
+    tolerations: [{operator: Exists}]
+    {{- include "smartnat.agent.pod" . | nindent 4 }}
+    containers:
+    - args: [cleanup]
+      terminationMessagePolicy: FallbackToLogsOnError
+      {{- include "smartnat.agent.container" . | nindent 6 }}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  {{- $metadata | nindent 2 }}
+  {{- include "smartnat.hook" 1 | nindent 2 }}
+spec:
+  backoffLimit: 0
+  template:
+    metadata:
+      labels: {{- include "smartnat.labels" "cleanup" | nindent 8 }}
+    spec:
+      serviceAccountName: smartnat-cleanup
+      restartPolicy: Never
+      {{- include "smartnat.controller.pod" . | nindent 6 }}
+      containers:
+      - args: [cleanup-nodes]
+        terminationMessagePolicy: FallbackToLogsOnError
+        {{- include "smartnat.controller.container" . | nindent 8 }}
+{{- end }}

@@ -1,0 +1,72 @@
+image:
+  # `cargo xtask dist` builds the image under this name. No registry has it: push it to yours.
+  repository: localhost/smartnat
+  # Empty: the chart's appVersion. It may end in @sha256:...
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Variables for both the agent and the controller. Every flag of `smartnat run` has one.
+env: []
+# - {name: SMARTNAT_BACKEND_CIDRS, value: 10.244.0.0/16}
+
+agent:
+  # The NAT nodes. To use a label of your own, add it and set this one to null.
+  nodeSelector:
+    smartnat.aureacentral.com/nat: "true"
+  # Probes and metrics, on the node's own address.
+  port: 9750
+  # With SYS_ADMIN too, it sees when another tcx program gets ahead of it, and goes first again.
+  capabilities: [BPF, NET_ADMIN, PERFMON]
+  env: []
+  # - {name: SMARTNAT_MAX_FLOWS, value: "1000000"}
+  podAnnotations: {}
+  priorityClassName: ""
+  affinity: {}
+  tolerations:
+  - operator: Exists
+  # The kernel charges the flow tables to the pod that made them, so size a limit for them too.
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 1}
+  service:
+    type: ClusterIP
+    annotations: {}
+
+controller:
+  # One is elected. Forwarding depends on none.
+  replicaCount: 1
+  nodeSelector: {}
+  env: []
+  podAnnotations: {}
+  priorityClassName: ""
+  affinity: {}
+  tolerations: []
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  strategy: {}
+  service:
+    type: ClusterIP
+    annotations: {}
+
+crds:
+  # They upgrade with the chart, and stay when it is uninstalled.
+  install: true
+
+cleanup:
+  # After `helm uninstall`, a Job detaches smartnat from each NAT node.
+  enabled: true
+
+# The first two need the Prometheus Operator's CRDs. The dashboard is a ConfigMap for Grafana's sidecar.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+alerts:
+  enabled: false
+  labels: {}
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}

@@ -1,0 +1,112 @@
+//! What the chart renders. These tests need Helm, and no server.
+
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use smartnat_tests::{Run, smartnat};
+
+use super::CHART;
+
+/// By kind and name.
+type Objects = BTreeMap<String, Value>;
+
+fn template(values: &Value) -> Command {
+    let mut helm = Command::new("helm");
+    helm.env("KUBECONFIG", "/dev/null");
+    helm.args(["template", "any", CHART, "-n", "edge", "-f", "-"]);
+    helm.args(["--kube-version", "1.34.0"])
+        .input(&values.to_string());
+    helm
+}
+
+fn objects(yaml: &str) -> Objects {
+    let documents: Vec<Value> = serde_saphyr::from_multiple(yaml).unwrap();
+    let named = documents.into_iter().filter(|it| !it.is_null()).map(|it| {
+        let name = [&it["kind"], &it["metadata"]["name"]].map(|it| it.as_str().unwrap());
+        (name.join("/"), it)
+    });
+    named.collect()
+}
+
+#[track_caller]
+fn assert_equal(values: &Value, file: &Value) {
+    let mut chart = objects(&template(values).run());
+    for (name, object) in &mut chart {
+        if name.ends_with("/smartnat-cleanup") {
+            let hook = object["metadata"]
+                .as_object_mut()
+                .unwrap()
+                .remove("annotations");
+            assert_eq!(hook.unwrap()["helm.sh/hook"], "post-delete", "{name}");
+        }
+    }
+    let mut manifest = Objects::new();
+    for flags in [&[][..], &["--cleanup"]] {
+        let mut command = smartnat();
+        command
+            .args(["manifest", "-n", "edge", "-f", "-"])
+            .args(flags);
+        manifest.extend(objects(&command.input(&file.to_string()).run()));
+    }
+    // Helm keeps its release in the namespace, so a chart cannot make that.
+    manifest.remove("Namespace/edge").unwrap();
+    let names = |objects: &Objects| objects.keys().cloned().collect::<Vec<_>>();
+    assert_eq!(names(&chart), names(&manifest), "run `cargo xtask crds`?");
+    for (name, object) in &chart {
+        assert_eq!(object, &manifest[name], "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs Helm; run cargo xtask test"]
+fn the_chart_and_the_manifest_are_the_same_install() {
+    assert_equal(&json!({}), &json!({}));
+
+    let term = json!({"topologyKey": "zone", "labelSelector": {"matchLabels": {"a": "b"}}});
+    let common = json!({
+        "podAnnotations": {"a/b": "true"},
+        "env": [{"name": "SMARTNAT_LOG", "value": "debug"}, {"name": "POD_IP", "value": "::"}],
+        "affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}},
+        "tolerations": [{"key": "edge", "operator": "Exists"}],
+        "resources": {"requests": {"memory": "1Gi"}, "limits": {"memory": "2Gi"}},
+    });
+    let (mut agent, mut controller) = (common.clone(), common);
+    agent["strategy"] = json!({"type": "OnDelete"});
+    controller["strategy"] = json!({"type": "Recreate"});
+    controller["replicaCount"] = 3.into();
+    let service = json!({"type": "NodePort", "annotations": {"c": "d"}});
+    let secrets = json!([{"name": "pull"}]);
+    let mut values = json!({
+        "image": {"repository": "registry.example.com:5000/nat", "tag": "2"},
+        "imagePullSecrets": secrets,
+    });
+    let mut spec = json!({"image": "registry.example.com:5000/nat:2", "imagePullSecrets": secrets});
+    for (name, settings) in [("agent", agent), ("controller", controller)] {
+        spec["components"][name]["kubeSpec"] = json!({"deployment": settings, "service": service});
+        values[name] = settings;
+        values[name]["service"] = service.clone();
+    }
+    assert_equal(&values, &json!({"spec": spec}));
+}
+
+#[test]
+#[ignore = "needs Helm; run cargo xtask test"]
+fn the_schema_refuses_what_would_not_work() {
+    let surge = json!({"strategy": {"rollingUpdate": {"maxSurge": 1}}});
+    for (values, expected) in [
+        (json!({"agent": {"nodeSelecter": {}}}), "nodeSelecter"),
+        (json!({"agent": surge}), "maxSurge"),
+        (
+            json!({"controller": {"replicaCount": "two"}}),
+            "replicaCount",
+        ),
+        (json!({"env": [{"name": "A", "value": 1}]}), "value"),
+    ] {
+        let error = String::from_utf8(template(&values).outcome().stderr).unwrap();
+        assert!(
+            error.contains("schema") && error.contains(expected),
+            "{error}"
+        );
+    }
+}
