@@ -3,6 +3,7 @@
 use core::time::Duration;
 
 const SHIFT: u32 = 26;
+pub const TICK_NANOS: i64 = 1 << SHIFT;
 
 #[inline(always)]
 pub const fn from_nanos(nanos: u64) -> u32 {

@@ -136,6 +136,16 @@ impl<A: Address> Tuple<A> {
     }
 
     #[inline(always)]
+    pub fn widen(&self) -> Tuple<Ip6> {
+        Tuple {
+            src: self.src.widen(),
+            dst: self.dst.widen(),
+            src_port: self.src_port,
+            dst_port: self.dst_port,
+        }
+    }
+
+    #[inline(always)]
     pub fn ports(&self) -> u32 {
         u32::from(self.src_port) | u32::from(self.dst_port) << 16
     }

@@ -104,6 +104,13 @@ impl Chore {
     pub const SWEEP: u32 = 0;
     /// Moves flows to the table that a resize fills. The result counts the entries left behind.
     pub const MOVE: u32 = 1;
+    /// Each ends the one flow whose request's key follows the chore. The result is one of the next
+    /// three.
+    pub const KILL_TCP: u32 = 2;
+    pub const KILL_UDP: u32 = 3;
+    pub const ABSENT: u32 = 0;
+    pub const KILLED: u32 = 1;
+    pub const BUSY: u32 = 2;
 }
 
 #[cfg(test)]

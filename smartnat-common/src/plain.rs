@@ -9,8 +9,10 @@ use crate::counters::{Counters, Usage};
 use crate::flow::{Flow, Hop, State, Tuple, WideFlow};
 use crate::node::{Chore, Device, Settings};
 use crate::policy::{
-    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, RangeKey, Source,
+    Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
+    RangeKey, Source,
 };
+use crate::trace::{Event, RecentDrops, Trace, TraceBudget};
 
 // SAFETY: its fields are `Pod`, and the sizes below leave no room for padding.
 unsafe impl<A: Address> Zeroable for Tuple<A> {}
@@ -48,6 +50,8 @@ map_bytes! {
     BackendKey = 8,
     Backend = 36,
     MemberKey = 24,
+    ClientKey = 20,
+    Affinity = 24,
     Object = 32,
     Name = 384,
     Counters = 176,
@@ -55,4 +59,8 @@ map_bytes! {
     Settings = 128,
     Device = 20,
     Chore = 16,
+    RecentDrops = 360,
+    Trace = 84,
+    TraceBudget = 16,
+    Event = 360,
 }

@@ -142,6 +142,23 @@ pub struct MemberKey {
     pub reserved: u16,
 }
 
+/// One source of one object.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct ClientKey {
+    pub address: Ip6,
+    pub object: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+pub struct Affinity {
+    pub pod: Ip6,
+    /// Where the pod was in the last set, and most likely still is.
+    pub index: u32,
+    pub expires: u32,
+}
+
 /// What an established packet needs of its object. Timeouts are in clock ticks.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]

@@ -17,6 +17,7 @@ mod parse;
 mod route;
 mod tc;
 mod verdict;
+mod witness;
 mod xdp;
 
 use aya_ebpf::macros::{classifier, xdp};

@@ -50,6 +50,8 @@ pub struct Packet<A> {
     pub toward: u32,
 
     // For the slow paths.
+    /// It has opened a flow.
+    pub opened: bool,
     pub source_port: SourcePort,
     pub layout: Layout,
     pub pair: Pair<A>,

@@ -5,7 +5,9 @@ use smartnat_common::address::Address;
 use smartnat_common::counters::{DROP_SLOTS, Reason};
 
 use crate::kernel::maps;
+use crate::kernel::ring::Capture;
 use crate::packet::Packet;
+use crate::witness;
 
 /// A number rather than an enum, since separately verified functions can return nothing else.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,11 +67,12 @@ impl From<Verdict> for u32 {
 }
 
 #[inline(always)]
-pub fn count_drop<A: Address>(packet: &Packet<A>, verdict: Verdict) {
+pub fn count_drop<A: Address>(capture: impl Capture, packet: &mut Packet<A>, verdict: Verdict) {
     let reason = verdict.0 as usize % DROP_SLOTS;
     if let Some(counters) = maps::counters(packet.object) {
         counters.dropped.slots()[reason] += u64::from(packet.segments);
     }
+    witness::dropped(capture, packet, reason as u32);
     log_drop(
         packet.object.into(),
         reason as u32,

@@ -14,6 +14,7 @@ use crate::packet::Packet;
 use crate::parse::{self, ETHER_IPV4, ETHER_IPV6, ETHERNET, Wire};
 use crate::route;
 use crate::verdict::{self, Verdict};
+use crate::witness;
 
 #[inline(always)]
 pub fn run(frame: &Frame) -> u32 {
@@ -48,11 +49,12 @@ fn forward<A: Address>(frame: &Frame) -> Option<u32> {
             return None;
         }
         verdict = flows::decide(packet, verdict.into());
+        witness::decided(frame.capture(), packet);
         if verdict == Verdict::FORWARD && packet.needs_route {
             verdict = route::resolve(frame.context(), packet, true);
         }
         if verdict.is_drop() && !verdict.wants_answer() {
-            verdict::count_drop(packet, verdict);
+            verdict::count_drop(frame.capture(), packet, verdict);
             return Some(XDP_DROP);
         }
         if verdict != Verdict::FORWARD || packet.via_kernel {

@@ -2,8 +2,8 @@
 
 use core::time::Duration;
 
-use smartnat_common::address::{Address, Ip6};
-use smartnat_common::policy::{Backend, BackendKey, Frontend};
+use smartnat_common::address::Address;
+use smartnat_common::policy::{Affinity, Backend, BackendKey, ClientKey, Frontend};
 use smartnat_common::{clock, hash};
 
 use super::policy;
@@ -16,30 +16,11 @@ const AFFINITY: u32 = clock::ticks(Duration::from_secs(3 * 3600));
 /// How many of a set's pods are searched for the one that a client has had.
 const SEARCHED: u32 = 1024;
 
-/// One source of one object.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct ClientKey {
-    address: Ip6,
-    object: u32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Affinity {
-    pod: Ip6,
-    /// Where the pod was in the last set, and most likely still is.
-    index: u32,
-    expires: u32,
-}
-
-impl ClientKey {
-    #[inline(always)]
-    pub fn of<A: Address>(packet: &Packet<A>) -> Self {
-        Self {
-            address: packet.tuple.src.widen(),
-            object: packet.object.into(),
-        }
+#[inline(always)]
+pub fn client_key<A: Address>(packet: &Packet<A>) -> ClientKey {
+    ClientKey {
+        address: packet.tuple.src.widen(),
+        object: packet.object.into(),
     }
 }
 
@@ -84,7 +65,7 @@ separate! {
     /// The index of the pod that this client has had, on any port of the object, or of a new one.
     [sn_affinity4, sn_affinity6]
     fn keep_to_one<A>(packet: &mut Packet<A>, set: u32, active: u32) -> u32 {
-        let key = ClientKey::of(packet);
+        let key = client_key(packet);
         let mut index = active;
         if let Some(known) = maps::affinity(&key).filter(|known| clock::remaining(known.expires, packet.now) >= 0) {
             packet.to.dst = A::narrow(&known.pod);

@@ -4,7 +4,7 @@ use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::policy::Object;
 
-use super::backend::ClientKey;
+use super::backend::client_key;
 use super::reclaim;
 use crate::kernel::{helpers, maps};
 use crate::packet::Packet;
@@ -27,7 +27,7 @@ pub fn objection<A: Address>(packet: &mut Packet<A>, object: &Object) -> Option<
     let now = helpers::nanos();
     // The source goes first, so that one which is over its own rate spends nothing of the others'.
     if object.source_interval != 0 {
-        let key = ClientKey::of(packet);
+        let key = client_key(packet);
         match charged(
             maps::source_rate(&key).unwrap_or(0),
             now,

@@ -29,6 +29,7 @@ separate! {
     [sn_decide4, sn_decide6]
     pub fn decide<A>(packet: &mut Packet<A>, hint: u32) -> Verdict {
         let base = packet.stamp;
+        packet.opened = false;
         let mut verdict = Verdict::from(hint);
         for _ in 0..ATTEMPTS {
             if verdict == Verdict::AGAIN {

@@ -131,6 +131,7 @@ separate! {
         if let Some(counters) = maps::counters(packet.object) {
             counters.flows_total += 1;
         }
+        packet.opened = true;
         packet.needs_route = true;
         Verdict::FORWARD
     }

@@ -1,4 +1,4 @@
-//! The agent's chores: sweeping a table, and moving its flows to one of another size.
+//! Chores: sweeping a table, moving its flows to one of another size, and ending one flow.
 
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::clock;
@@ -20,14 +20,28 @@ pub fn run(skb: Skb) -> i32 {
     let result = skb
         .load::<Chore>(ETHERNET)
         .and_then(|chore| match chore.family {
-            4 => perform::<Ip4>(chore),
-            _ => perform::<Ip6>(chore),
+            4 => perform::<Ip4>(skb, chore),
+            _ => perform::<Ip6>(skb, chore),
         });
     result.map_or(-1, u32::cast_signed)
 }
 
 #[inline(always)]
-fn perform<A: Address>(chore: Chore) -> Option<u32> {
+fn perform<A: Address>(skb: Skb, chore: Chore) -> Option<u32> {
+    if matches!(chore.task, Chore::KILL_TCP | Chore::KILL_UDP) {
+        let pair = &mut maps::kill_memory::<A>()?.pair;
+        pair.request.flow.key = skb.load(ETHERNET + size_of::<Chore>() as u32)?;
+        let tcp = if chore.task == Chore::KILL_TCP {
+            flag::TCP
+        } else {
+            0
+        };
+        return Some(match pair::load(pair, tcp.into()) {
+            pair::ABSENT | pair::BY_REPLY => Chore::ABSENT,
+            pair::BY_REQUEST if pair::remove(pair) != 0 => Chore::KILLED,
+            _ => Chore::BUSY,
+        });
+    }
     let memory = maps::chore_memory::<A>()?;
     memory.now = clock::from_nanos(helpers::nanos());
     let mut total = 0_u32;

@@ -6,6 +6,7 @@
 use aya_ebpf::programs::XdpContext;
 
 use super::fib::Context;
+use super::ring::XdpCapture;
 use crate::parse::Wire;
 
 pub struct Frame {
@@ -27,6 +28,11 @@ impl Frame {
     #[inline(always)]
     pub fn context(&self) -> Context {
         Context::new(self.context.ctx.cast())
+    }
+
+    #[inline(always)]
+    pub fn capture(&self) -> XdpCapture {
+        XdpCapture(self.context.ctx)
     }
 
     #[inline(always)]

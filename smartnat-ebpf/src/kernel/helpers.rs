@@ -9,6 +9,12 @@ pub fn nanos() -> u64 {
 }
 
 #[inline(always)]
+pub fn exact_nanos() -> u64 {
+    // SAFETY: it has no arguments.
+    unsafe { bpf::bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
 pub fn random() -> u32 {
     // SAFETY: it has no arguments.
     unsafe { bpf::bpf_get_prandom_u32() }

@@ -1,4 +1,4 @@
-//! Every map but the flow tables. The loader sets the sizes that are given as 1 here.
+//! Every map but the flow tables and the ring. The loader sets the sizes that are given as 1 here.
 //!
 //! Per-CPU values are handed out as `&mut`: a program is not interrupted by another that uses the
 //! same entry, and each is asked for in one place at a time.
@@ -12,11 +12,12 @@ use smartnat_common::counters::{Counters, Usage};
 use smartnat_common::flow::Hop;
 use smartnat_common::node::{Device, MAX_DEVICES, MAX_SNAT_ADDRESSES, Settings};
 use smartnat_common::policy::{
-    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, RangeKey, Source,
+    Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
+    RangeKey, Source,
 };
+use smartnat_common::trace::{RecentDrops, Trace, TraceBudget};
 
 use super::shared::Shared;
-use crate::flows::backend::{Affinity, ClientKey};
 use crate::packet::Packet;
 use crate::tc::answer::Budget;
 use crate::tc::fragment::{Datagram, DatagramKey, Early, EarlyKey};
@@ -66,6 +67,12 @@ static DATAGRAMS: LruHashMap<DatagramKey, Datagram, 16_384> = LruHashMap::new();
 /// Where the last identification for fragments is kept.
 #[btf_map(name = "sn_fragment_id")]
 static FRAGMENT_ID: Array<u32, 1> = Array::new();
+#[btf_map(name = "sn_recent_drops")]
+static RECENT_DROPS: Array<RecentDrops, 1> = Array::new();
+#[btf_map(name = "sn_trace")]
+static TRACE: Array<Trace, 1> = Array::new();
+#[btf_map(name = "sn_trace_budget")]
+static TRACE_BUDGET: PerCpuArray<TraceBudget, 1> = PerCpuArray::new();
 
 // These are not pinned: nothing in them needs to outlive a program.
 #[btf_map(name = "sn_early")]
@@ -78,9 +85,9 @@ static SOURCE_RATES: LruHashMap<ClientKey, u64, 65_536> = LruHashMap::new();
 #[btf_map(name = "sn_confirmed")]
 static CONFIRMED: Array<u32, { 1 << NEIGHBOUR_BITS }> = Array::new();
 #[btf_map(name = "sn_packet4")]
-static PACKET4: PerCpuArray<Packet<Ip4>, 2> = PerCpuArray::new();
+static PACKET4: PerCpuArray<Packet<Ip4>, 3> = PerCpuArray::new();
 #[btf_map(name = "sn_packet6")]
-static PACKET6: PerCpuArray<Packet<Ip6>, 2> = PerCpuArray::new();
+static PACKET6: PerCpuArray<Packet<Ip6>, 3> = PerCpuArray::new();
 #[btf_map(name = "sn_workspace")]
 static WORKSPACE: PerCpuArray<Workspace, 1> = PerCpuArray::new();
 #[btf_map(name = "sn_budget")]
@@ -124,6 +131,12 @@ pub fn chore_memory<A: Address>() -> Option<&'static mut Packet<A>> {
     scratch(1)
 }
 
+/// A kill comes from another process than the agent's chores, and may interrupt one.
+#[inline(always)]
+pub fn kill_memory<A: Address>() -> Option<&'static mut Packet<A>> {
+    scratch(2)
+}
+
 #[inline(always)]
 pub fn workspace() -> Option<&'static mut Workspace> {
     own(WORKSPACE.get_ptr_mut(0))
@@ -137,6 +150,23 @@ pub fn budget() -> Option<&'static mut Budget> {
 #[inline(always)]
 pub fn counters(object: u16) -> Option<&'static mut Counters> {
     own(COUNTERS.get_ptr_mut(object.into()))
+}
+
+#[inline(always)]
+pub fn recent_drops(object: u16) -> Option<&'static mut RecentDrops> {
+    // SAFETY: other CPUs write it too, but any bytes are valid, no index is taken from them
+    // unchecked, and the reader discards an entry that is torn.
+    (RECENT_DROPS.get_ptr_mut(object.into())).map(|recent| unsafe { &mut *recent })
+}
+
+#[inline(always)]
+pub fn trace() -> Option<&'static Trace> {
+    TRACE.get(0)
+}
+
+#[inline(always)]
+pub fn trace_budget() -> Option<&'static mut TraceBudget> {
+    own(TRACE_BUDGET.get_ptr_mut(0))
 }
 
 #[inline(always)]

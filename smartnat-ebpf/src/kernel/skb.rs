@@ -43,7 +43,7 @@ fn succeeded(result: i64) -> Option<()> {
 
 /// Checks `0 < len <= most` in a way that older verifiers can follow.
 #[inline(always)]
-fn bounded(len: u32, most: usize) -> Option<u32> {
+pub(super) fn bounded(len: u32, most: usize) -> Option<u32> {
     let less_one = black_box(u64::from(len.wrapping_sub(1)));
     (less_one < most as u64).then(|| black_box(less_one) as u32 + 1)
 }

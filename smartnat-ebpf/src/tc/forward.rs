@@ -69,7 +69,7 @@ separate! {
     [sn_send4, sn_send6]
     pub fn send<A>([skb], packet: &mut Packet<A>) -> u32 {
         let Some(action) = maps::device(packet.hop.device).and_then(|to| emit(skb, packet, to)) else {
-            verdict::count_drop(packet, Verdict::drop(Reason::NoRoute));
+            verdict::count_drop(skb, packet, Verdict::drop(Reason::NoRoute));
             return DISCARD;
         };
         let repeated = (packet.segments - 1) * packet.layout.headers;

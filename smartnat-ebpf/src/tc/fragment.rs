@@ -157,14 +157,14 @@ separate! {
             _ => return Verdict::UNKNOWN,
         };
         packet.object = datagram.object;
+        packet.tuple.src_port = datagram.src_port;
+        packet.tuple.dst_port = datagram.dst_port;
+        packet.protocol = datagram.protocol as u8;
         // It could overwrite the header that was judged (RFC 1858).
         let header = if datagram.protocol == smartnat_common::TCP.into() { 20 } else { 8 };
         if Verdict::from(datagram.verdict) == Verdict::FORWARD && packet.layout.fragment_offset < header {
             return Verdict::drop(Reason::Fragment);
         }
-        packet.tuple.src_port = datagram.src_port;
-        packet.tuple.dst_port = datagram.dst_port;
-        packet.protocol = datagram.protocol as u8;
         packet.segment.flags = 0;
         packet.layout.fragment_id = datagram.id;
         datagram.verdict.into()

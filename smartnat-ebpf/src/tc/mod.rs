@@ -23,6 +23,7 @@ use crate::packet::Packet;
 use crate::parse::{ETHER_IPV4, ETHER_IPV6, Wire};
 use crate::route;
 use crate::verdict::{self, Verdict};
+use crate::witness;
 
 /// Goes on to the next program on the hook, and then to the stack.
 const NEXT: u32 = TC_ACT_UNSPEC.cast_unsigned();
@@ -94,6 +95,7 @@ fn handle<A: Address>(skb: Skb, network: u32) -> Option<u32> {
         kind::ICMP => icmp::identify(skb, packet),
         // The host might make more of it than this program can, and deliver it.
         kind::OPAQUE => {
+            (packet.tuple.src_port, packet.tuple.dst_port) = (0, 0);
             maps::holder(&packet.tuple.dst).map(|_| Verdict::drop(Reason::Malformed))?
         }
         _ => return None,
@@ -120,6 +122,7 @@ fn judge<A: Address>(skb: Skb, packet: &mut Packet<A>, settings: &Settings) -> V
     }
     if verdict != Verdict::FORWARD {
         verdict = flows::decide(packet, verdict.into());
+        witness::decided(skb, packet);
     }
     if verdict == Verdict::FORWARD && packet.needs_route {
         verdict = route::resolve(skb.context(), packet, false);
@@ -157,7 +160,7 @@ separate! {
         if !verdict.is_drop() {
             return NEXT;
         }
-        verdict::count_drop(packet, verdict);
+        verdict::count_drop(skb, packet, verdict);
         // No error answers an error, or a fragment but the first (RFC 1122).
         if verdict.wants_answer() && !packet.related {
             return answer::answer(skb, packet, verdict.into());

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues};
+use bytemuck::Zeroable;
 use smartnat_common::counters::{self as kernel, Reason, Usage};
+use smartnat_common::trace::RecentDrops;
 
 use super::object::pinned;
 use super::pins::Pins;
@@ -11,6 +13,7 @@ use super::report::Counters;
 pub struct CounterMaps {
     counters: PerCpuArray<MapData, kernel::Counters>,
     usage: Array<MapData, Usage>,
+    recent: Array<MapData, RecentDrops>,
     cpus: usize,
 }
 
@@ -19,6 +22,7 @@ impl CounterMaps {
         Ok(Self {
             counters: pinned(&pins.map("sn_counters"))?,
             usage: pinned(&pins.map("sn_usage"))?,
+            recent: pinned(&pins.map("sn_recent_drops"))?,
             cpus: aya::util::nr_cpus().map_err(|(_, error)| error)?,
         })
     }
@@ -51,6 +55,7 @@ impl CounterMaps {
     }
 
     pub fn reset(&mut self, id: u16) -> Result<()> {
+        self.recent.set(id.into(), RecentDrops::zeroed(), 0)?;
         let zeros = PerCpuValues::try_from(vec![kernel::Counters::default(); self.cpus])?;
         Ok(self.counters.set(id.into(), zeros, 0)?)
     }

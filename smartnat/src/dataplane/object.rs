@@ -32,8 +32,14 @@ pub const NEXT_FLOWS: [&str; 2] = ["sn_flows4_next", "sn_flows6_next"];
 const HOMES: [&str; 2] = ["HOMES4", "HOMES6"];
 const NEXT_HOMES: [&str; 2] = ["HOMES4_NEXT", "HOMES6_NEXT"];
 
-const PER_OBJECT: [&str; 4] = ["sn_objects", "sn_names", "sn_counters", "sn_usage"];
-const FIXED: [&str; 9] = [
+const PER_OBJECT: [&str; 5] = [
+    "sn_objects",
+    "sn_names",
+    "sn_counters",
+    "sn_usage",
+    "sn_recent_drops",
+];
+const FIXED: [&str; 12] = [
     "sn_settings",
     "sn_fill",
     "sn_devices",
@@ -43,6 +49,9 @@ const FIXED: [&str; 9] = [
     "sn_affinity",
     "sn_datagrams",
     "sn_fragment_id",
+    "sn_trace",
+    "sn_trace_budget",
+    "sn_events",
 ];
 
 const XDP: &str = "sn_xdp";

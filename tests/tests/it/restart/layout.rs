@@ -10,6 +10,7 @@ use smartnat_common::LAYOUT;
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::flow::{PROBES, Tuple, distance};
 use smartnat_common::hash::{place, scale};
+use smartnat_common::trace::Event;
 use smartnat_tests::{Config, Lab, Mode, Run};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/restart/layout.txt");
@@ -79,6 +80,9 @@ fn describe_map(root: &Path, pin: &Path) -> String {
         map["bytes_key"],
         map["bytes_value"],
     );
+    if map["type"] == "ringbuf" {
+        return text + &format!("{name} record: size {}\n", size_of::<Event>());
+    }
     let types = bpftool(&format!("btf dump map pinned {pin} all"));
     let types = Types(types["types"].as_array().unwrap());
     for part in ["key", "value"] {

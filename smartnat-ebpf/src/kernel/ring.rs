@@ -1,0 +1,61 @@
+//! The ring that carries a trace, and copying a packet into it from either hook.
+
+use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, xdp_md};
+use aya_ebpf::btf_maps::RingBuf;
+use aya_ebpf::helpers::generated as bpf;
+use aya_ebpf::macros::btf_map;
+use smartnat_common::trace::{CAPTURED, Event};
+
+use super::skb::{Skb, bounded};
+use crate::parse::ETHERNET;
+
+#[btf_map(name = "sn_events")]
+static EVENTS: RingBuf<Event, { 1 << 20 }> = RingBuf::new();
+
+/// Returns false if the ring is full. The reader polls, so no packet pays for waking it.
+#[inline(always)]
+pub fn publish(fill: impl FnOnce(&mut Event)) -> bool {
+    let Some(mut entry) = EVENTS.reserve(0) else {
+        return false;
+    };
+    // SAFETY: the ring's pages start as zeros, and any bytes are an `Event`.
+    fill(unsafe { entry.assume_init_mut() });
+    entry.submit(BPF_RB_NO_WAKEUP.into());
+    true
+}
+
+pub trait Capture: Copy {
+    const IN_XDP: bool;
+
+    /// Copies the start of an IP packet that claims this length, and returns how much it copied.
+    /// Only TC sets `network`.
+    fn copy(self, network: u32, length: u32, into: &mut [u8; CAPTURED]) -> u32;
+}
+
+#[derive(Clone, Copy)]
+pub struct XdpCapture(pub(super) *mut xdp_md);
+
+impl Capture for XdpCapture {
+    const IN_XDP: bool = true;
+
+    #[inline(always)]
+    fn copy(self, _: u32, length: u32, into: &mut [u8; CAPTURED]) -> u32 {
+        let Some(len) = bounded(length.min(CAPTURED as u32), CAPTURED) else {
+            return 0;
+        };
+        // SAFETY: `into` has room for `len` bytes, and the context is this program's.
+        let failed =
+            unsafe { bpf::bpf_xdp_load_bytes(self.0, ETHERNET, into.as_mut_ptr().cast(), len) };
+        if failed == 0 { len } else { 0 }
+    }
+}
+
+impl Capture for Skb {
+    const IN_XDP: bool = false;
+
+    #[inline(always)]
+    fn copy(self, network: u32, _: u32, into: &mut [u8; CAPTURED]) -> u32 {
+        let len = self.len().saturating_sub(network).min(CAPTURED as u32);
+        self.load_into(network, into, len).map_or(0, |()| len)
+    }
+}
