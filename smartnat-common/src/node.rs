@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::address::Address;
 use crate::hash::Secret;
 
 pub const MAX_DEVICES: u32 = 4096;
@@ -81,6 +82,12 @@ impl Device {
     pub const NEEDS_ROUTE: u32 = 1 << 3;
     /// Pods may be on it, and smartnat runs before whatever keeps them from forging addresses.
     pub const CHECKS_SOURCE: u32 = 1 << 4;
+
+    /// `mtu` may be capped below the least that an IPv6 host agrees to.
+    #[inline(always)]
+    pub fn mtu_for<A: Address>(&self) -> u16 {
+        if A::V6 { self.mtu.max(1280) } else { self.mtu }
+    }
 }
 
 /// Work on a stretch of a flow table, which the agent hands to the `sn_tend` program.

@@ -114,7 +114,7 @@ fn use_device<A: Address>(packet: &mut Packet<A>, ifindex: u32) -> Option<&'stat
     let index = maps::device_index(ifindex)?;
     let device = maps::device(index)?;
     packet.hop.device = index;
-    packet.mtu = device.mtu;
+    packet.mtu = device.mtu_for::<A>();
     Some(device)
 }
 

@@ -35,6 +35,7 @@ mod topology;
 mod traffic;
 mod tunnel;
 mod wait;
+mod wireguard;
 
 pub use agent::{Agent, binary, smartnat};
 pub use client::{Client, Datagrams, Protocol, Stream};
@@ -55,3 +56,4 @@ pub use topology::{Addresses, FAMILIES, Lab, Mode, V4, V6};
 pub use traffic::{Tally, Traffic, Tripwire};
 pub use tunnel::Tunnel;
 pub use wait::{eventually, eventually_eq, is_slow, scaled};
+pub use wireguard::{Site, WireGuard};

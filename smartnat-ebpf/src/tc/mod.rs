@@ -5,12 +5,14 @@ mod forward;
 pub mod fragment;
 mod headers;
 mod icmp;
+mod mss;
 mod split;
 pub mod workspace;
 
 use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC};
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::counters::Reason;
+use smartnat_common::lifecycle::SYN;
 use smartnat_common::node::Settings;
 use smartnat_common::policy::NODE_OBJECT;
 
@@ -144,6 +146,9 @@ separate! {
                 return DISCARD;
             }
             return decline(skb, packet, Verdict::refuse(Reason::TooBig).into());
+        }
+        if packet.segment.has(SYN) && packet.layout.fragment_id_at == 0 {
+            mss::clamp(skb, packet);
         }
         match forward::translate(skb, packet) {
             Some(()) => forward::send(skb, packet),

@@ -19,10 +19,11 @@ pub struct Devices {
     /// For each ifindex, the index and the content of its entry in `devices`.
     written: BTreeMap<u32, (u32, Device)>,
     last_index: u32,
+    tunnel_mtu: u16,
 }
 
 impl Devices {
-    pub fn open(pins: &Pins) -> Result<Self> {
+    pub fn open(pins: &Pins, tunnel_mtu: Option<u16>) -> Result<Self> {
         let devices: Array<_, Device> = pinned(&pins.map("sn_devices"))?;
         let ifindexes: HashMap<_, u32, u32> = pinned(&pins.map("sn_ifindexes"))?;
         let mut written = BTreeMap::new();
@@ -39,6 +40,7 @@ impl Devices {
             addresses: pinned(&pins.map("sn_addresses"))?,
             last_index: written.values().map(|(index, _)| *index).max().unwrap_or(0),
             written,
+            tunnel_mtu: tunnel_mtu.unwrap_or(u16::MAX),
         })
     }
 
@@ -68,11 +70,12 @@ impl Devices {
                         || link.kind.is_one_of(&["netkit"]),
                 ),
             ];
+            let mtu = link.mtu.try_into().unwrap_or(u16::MAX);
             let device = Device {
                 ifindex,
                 group: host.routes.group(ifindex),
                 mac: link.mac.unwrap_or_default(),
-                mtu: link.mtu.try_into().unwrap_or(u16::MAX),
+                mtu: link.mac.map_or(mtu.min(self.tunnel_mtu), |_| mtu),
                 flags: flags
                     .iter()
                     .filter(|(_, set)| *set)

@@ -41,14 +41,14 @@ pub struct Interfaces {
 }
 
 impl Interfaces {
-    pub fn open(pins: &Pins) -> Result<Self> {
+    pub fn open(pins: &Pins, options: &Options) -> Result<Self> {
         let hooks = Hooks(pins.folder(pins::LINKS));
         Ok(Self {
             attached: hooks.list()?,
             hooks,
             refusals: BTreeMap::new(),
             toward_pods: BTreeSet::new(),
-            devices: Devices::open(pins)?,
+            devices: Devices::open(pins, options.tunnel_mtu)?,
             described: Vec::new(),
         })
     }

@@ -91,6 +91,11 @@ pub struct Options {
     )]
     #[arg(value_parser = port_range)]
     pub snat_ports: Vec<RangeInclusive<u16>>,
+
+    /// The largest packet for a tunnel without Ethernet; IPv6 gets at least 1280 [default: its MTU]
+    #[arg(long, env = "SMARTNAT_TUNNEL_MTU", value_name = "BYTES")]
+    #[arg(value_parser = value_parser!(u16).range(576..))]
+    pub tunnel_mtu: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

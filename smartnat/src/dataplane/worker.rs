@@ -60,7 +60,7 @@ impl Worker {
         let (programs, mut settings) = install(&pins, &options, swap)?;
         snat.write(&pins, &mut settings)?;
         let mut worker = Self {
-            interfaces: Interfaces::open(&pins)?,
+            interfaces: Interfaces::open(&pins, &options)?,
             policy: Policy::open(&pins, &options)?,
             sweeper: Sweeper::new(&pins)?,
             options,

@@ -16,7 +16,12 @@ pub const LAB: &[Program] = &[
     ("bpftool", &["bpftool", "linux-tools-generic"]),
 ];
 /// What some tests run beside the agent.
-pub const NEIGHBOURS: &[Program] = &[("keepalived", &["keepalived"]), ("dpkg", &["dpkg"])];
+pub const NEIGHBOURS: &[Program] = &[
+    ("keepalived", &["keepalived"]),
+    ("dpkg", &["dpkg"]),
+    ("wireguard-go", &["wireguard-go"]),
+    ("wg", &["wireguard-tools"]),
+];
 pub const LINT: &[Program] = &[("shellcheck", &["shellcheck"])];
 
 pub fn ensure(programs: &[Program]) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod fragments;
 mod mtu;
+mod wireguard;
 
 use std::io::ErrorKind;
 use std::net::SocketAddr;
