@@ -47,7 +47,12 @@ pub fn cache() -> PathBuf {
 pub fn search_path() -> OsString {
     let mut path = env::var_os("PATH").unwrap_or_default();
     path.push(":/usr/sbin:/sbin");
-    for tools in ["kubernetes/bin", "containers/bin", "helm/bin"] {
+    for tools in [
+        "kubernetes/bin",
+        "containers/bin",
+        "helm/bin",
+        "prometheus/bin",
+    ] {
         path.push(":");
         path.push(cache().join(tools));
     }

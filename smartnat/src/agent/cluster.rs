@@ -46,7 +46,7 @@ pub async fn run(
     let mut view = View::new(name.clone(), Snapshot::new(options.settings()));
     let mut local = None;
     if let Some(state_dir) = state_dir {
-        let started = Local::start(options, pin_dir, state_dir, health.address, &mut view).await?;
+        let started = Local::start(options, pin_dir, state_dir, &health, &mut view).await?;
         let local = local.insert(started);
         local.poll_counters(options.status_interval);
         let duration = options.lease_duration * 3;

@@ -44,7 +44,7 @@ pub async fn run(
     let health = Health::serve(options.listen).await?;
     let snapshot = Snapshot::new(options.settings());
     let mut view = View::new(options.node_name()?, snapshot);
-    let local = Local::start(options, pin_dir, state_dir, health.address, &mut view).await?;
+    let local = Local::start(options, pin_dir, state_dir, &health, &mut view).await?;
     let mut agent = Agent {
         view,
         local,

@@ -1,11 +1,12 @@
-//! The HTTP routes for probes.
+//! The HTTP routes for probes and Prometheus.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
@@ -16,11 +17,15 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
+use crate::status::metrics::{self, NodeMetrics};
 use crate::status::view::View;
 
 /// Idle clients must not use up the descriptors that the dataplane needs.
 const MAX_CONNECTIONS: usize = 128;
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Empty until the dataplane has started, and always in a controller.
+type Node = Arc<OnceLock<Arc<NodeMetrics>>>;
 
 pub struct Health {
     pub address: SocketAddr,
@@ -28,6 +33,7 @@ pub struct Health {
     pub obstacle: watch::Sender<Option<String>>,
     /// `None` until the first sync is programmed.
     last_sync: watch::Sender<Option<Timestamp>>,
+    node: Node,
 }
 
 impl Health {
@@ -38,12 +44,23 @@ impl Health {
         let address = listener.local_addr()?;
         let (last_sync, receiver) = watch::channel(None);
         let obstacle = watch::Sender::new(None);
-        tokio::spawn(accept(listener, receiver, obstacle.subscribe()));
+        let node = Node::default();
+        tokio::spawn(accept(
+            listener,
+            receiver,
+            obstacle.subscribe(),
+            node.clone(),
+        ));
         Ok(Self {
             address,
             obstacle,
             last_sync,
+            node,
         })
+    }
+
+    pub fn report(&self, metrics: Arc<NodeMetrics>) {
+        self.node.get_or_init(|| metrics);
     }
 
     /// Call after each turn of the loop.
@@ -62,6 +79,7 @@ async fn accept(
     listener: TcpListener,
     last_sync: watch::Receiver<Option<Timestamp>>,
     obstacle: watch::Receiver<Option<String>>,
+    node: Node,
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
@@ -79,8 +97,15 @@ async fn accept(
             (None, None) => Err("the first sync is not programmed yet; see the log".into()),
             (None, Some(time)) => Ok(time),
         };
+        let node = node.clone();
         let service = service_fn(move |request: Request<_>| {
-            std::future::ready(Ok::<_, Infallible>(route(request.uri().path(), &readiness)))
+            let (node, readiness) = (node.get().cloned(), readiness.clone());
+            async move {
+                Ok::<_, Infallible>(match request.uri().path() {
+                    "/metrics" => scrape(readiness.is_ok(), node).await,
+                    path => route(path, &readiness),
+                })
+            }
         });
         let connection = http1::Builder::new()
             .keep_alive(false)
@@ -93,6 +118,27 @@ async fn accept(
     }
 }
 
+/// Scrapes take turns, so that many at once cost the memory and the thread of one.
+async fn scrape(is_ready: bool, node: Option<Arc<NodeMetrics>>) -> Response<String> {
+    static TURN: Semaphore = Semaphore::const_new(1);
+    let turn = TURN.acquire().await;
+    let page = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        metrics::render(is_ready, node.as_deref())
+    });
+    let (status, body) = match page.await.unwrap_or_else(|error| Err(error.into())) {
+        Ok(page) => (StatusCode::OK, page),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
+    };
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    (response.headers_mut()).insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static(metrics::CONTENT_TYPE),
+    );
+    response
+}
+
 fn route(path: &str, readiness: &Result<Timestamp, String>) -> Response<String> {
     let (status, body) = match (path, readiness) {
         ("/healthz", _) | ("/readyz", Ok(_)) => (StatusCode::OK, "ok\n".into()),
@@ -103,7 +149,7 @@ fn route(path: &str, readiness: &Result<Timestamp, String>) -> Response<String> 
         }
         _ => (
             StatusCode::NOT_FOUND,
-            "try /healthz, /readyz or /healthcheck\n".into(),
+            "try /metrics, /healthz, /readyz or /healthcheck\n".into(),
         ),
     };
     let mut response = Response::new(body);

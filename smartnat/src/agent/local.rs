@@ -1,6 +1,5 @@
 //! This node's dataplane, as the agent's loop deals with it.
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,12 +9,15 @@ use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
 use super::Options;
+use super::health::Health;
 use super::socket::{self, Query, Reply};
 use crate::compile::node::{Node, PortRange};
 use crate::compile::plan::{Plan, Protocol};
 use crate::dataplane::Dataplane;
 use crate::dataplane::report::NodeState;
+use crate::inspect::Maps;
 use crate::state::StateDir;
+use crate::status::metrics::NodeMetrics;
 use crate::status::view::{CounterMap, View};
 
 pub struct Local {
@@ -33,11 +35,13 @@ impl Local {
         options: &Options,
         pin_dir: &Path,
         state_dir: StateDir,
-        listening: SocketAddr,
+        health: &Health,
         view: &mut View,
     ) -> anyhow::Result<Self> {
         let dataplane = Dataplane::start(options.dataplane.clone(), pin_dir).await?;
         let queries = socket::serve(&state_dir, dataplane.clone())?;
+        health.report(NodeMetrics::start(Maps::open(pin_dir)?, &dataplane)?);
+        let listening = health.address;
         let mut protected_ports = options.protected_ports.clone();
         if !listening.ip().is_loopback() {
             protected_ports.push(PortRange {

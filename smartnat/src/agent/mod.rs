@@ -18,6 +18,10 @@ pub use self::options::{Options, Role};
 /// Runs until SIGTERM or SIGINT. Forwarding goes on after it returns.
 pub async fn run(options: &Options, pin_dir: &Path, state_dir: &Path) -> anyhow::Result<()> {
     let stop = stop_signal().context("cannot handle signals")?;
+    let stop = Box::pin(async {
+        stop.await;
+        info!("stopping; what is programmed keeps forwarding until `smartnat cleanup`");
+    });
     match &options.config {
         Some(path) => files::run(options, path, pin_dir, state_dir, stop).await,
         None => cluster::run(options, pin_dir, state_dir, stop).await,
@@ -25,7 +29,7 @@ pub async fn run(options: &Options, pin_dir: &Path, state_dir: &Path) -> anyhow:
 }
 
 /// The handlers are installed by this call, so a signal during start-up waits for its end.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(Box::pin(async move {
@@ -33,6 +37,5 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-        info!("stopping; what is programmed keeps forwarding until `smartnat cleanup`");
     }))
 }

@@ -42,7 +42,7 @@ pub struct Options {
     #[arg(long, env = "SMARTNAT_NAMESPACE", value_parser = values::name)]
     pub namespace: Option<String>,
 
-    /// Where to serve /healthz, /readyz and /healthcheck
+    /// Where to serve /metrics, /healthz, /readyz and /healthcheck
     #[arg(long, env = "SMARTNAT_LISTEN", value_name = "IP:PORT")]
     #[arg(default_value = "127.0.0.1:8080", value_parser = socket_address)]
     pub listen: SocketAddr,

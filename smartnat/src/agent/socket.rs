@@ -3,6 +3,7 @@
 //! It is a file in the state folder, so it works from any network namespace. A client sends one
 //! line, and reads one JSON document.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -43,6 +44,9 @@ pub struct List<Items = Vec<Value>> {
     pub items: Items,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// For each of this node's interfaces that has only TC.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub why_not_xdp: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -146,11 +150,16 @@ impl Reply {
                 Some(view.to_json(id, &view.describe(id, entries, ready)?.status))
             })
         };
+        let interfaces = view.local().into_iter().flat_map(|it| &it.interfaces);
+        let in_tc = interfaces.filter(|it| !it.reason.is_empty());
         let list = List {
             api_version: "v1".into(),
             kind: "List".into(),
             items: Lazily(objects),
             warnings,
+            why_not_xdp: in_tc
+                .map(|it| (it.name.clone(), it.reason.clone()))
+                .collect(),
         };
         let _ = self.0.send(serde_json::to_vec(&list).map_err(Into::into));
     }

@@ -136,6 +136,24 @@ pub struct NodeStatus {
     /// The totals of this node.
     #[serde(default)]
     pub counters: Counters,
+    /// The last eight different drops on this node, the latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recent_drops: Vec<RecentDrop>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct RecentDrop {
+    /// When such a packet was last dropped.
+    pub time: String,
+    /// Its source address, as it reached the node.
+    pub source: String,
+    /// The address and port that it was sent to.
+    pub destination: String,
+    /// tcp or udp.
+    pub protocol: String,
+    /// Why it was dropped.
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

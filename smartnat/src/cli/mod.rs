@@ -2,14 +2,21 @@
 
 mod cleanup;
 mod cleanup_nodes;
+mod completions;
 mod convert;
 mod crds;
 mod demo;
+mod doctor;
+mod explain;
+mod flows;
 pub mod go_variables;
+mod layout;
 mod manifest;
 mod output;
 mod run;
 mod status;
+mod top;
+mod trace;
 mod validate;
 
 use std::path::PathBuf;
@@ -17,6 +24,8 @@ use std::process::ExitCode;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+pub use self::output::Format;
 
 #[derive(Parser)]
 #[command(version, about, max_term_width = 100)]
@@ -40,6 +49,16 @@ pub struct Global {
     #[arg(long, global = true, env = "SMARTNAT_STATE_DIR", value_name = "DIR")]
     #[arg(default_value = "/var/lib/smartnat")]
     pub state_dir: PathBuf,
+
+    /// The format of the log, on standard error
+    #[arg(
+        long,
+        global = true,
+        env = "SMARTNAT_LOG_FORMAT",
+        value_name = "FORMAT"
+    )]
+    #[arg(default_value = "text")]
+    log_format: Format,
 }
 
 #[derive(Subcommand)]
@@ -51,12 +70,24 @@ enum Command {
     Validate(validate::Args),
     /// Show the running agent's objects
     Status(status::Args),
+    /// Say what would happen to a packet, and why
+    Explain(explain::Args),
+    /// List live flows, or end them
+    Flows(flows::Args),
+    /// Show drops and new flows as they happen
+    Trace(trace::Args),
+    /// Show each object's rates
+    Top(top::Args),
+    /// Check this node, and name each fix
+    Doctor(doctor::Args),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
     /// Print an install for kubectl or GitOps
     Manifest(manifest::Args),
     /// Rewrite Tuna, ngrok and ingress-nginx manifests as smartnat's
     Convert(convert::Args),
+    /// Print a shell's completions
+    Completions(completions::Args),
     /// Run smartnat on this kernel, between throwaway network namespaces
     Demo(demo::Args),
     /// Detach from every interface and remove all state, which ends every connection
@@ -83,11 +114,21 @@ impl Cli {
         cli
     }
 
+    pub fn log_format(&self) -> Format {
+        self.global.log_format
+    }
+
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Run(options) => run::run(&options, &self.global),
             Command::Validate(args) => validate::run(&args),
             Command::Status(args) => status::run(&args, &self.global),
+            Command::Explain(args) => explain::run(&args, &self.global),
+            Command::Flows(args) => flows::run(&args, &self.global),
+            Command::Trace(args) => trace::run(&args, &self.global),
+            Command::Top(args) => top::run(&args, &self.global),
+            Command::Doctor(args) => doctor::run(&args, &self.global),
+            Command::Completions(args) => completions::run(&args),
             Command::Crds(args) => crds::run(&args),
             Command::Manifest(args) => manifest::run(&args),
             Command::Convert(args) => convert::run(&args),
@@ -96,4 +137,9 @@ impl Cli {
             Command::Cleanup(args) => cleanup::run(&args, &self.global),
         }
     }
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    runtime.enable_all().build()?.block_on(work)
 }

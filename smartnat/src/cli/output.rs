@@ -22,9 +22,14 @@ pub enum Format {
 
 /// A reader that has seen enough, such as `head`, is no failure.
 pub fn print(text: &str) -> anyhow::Result<()> {
+    stream(text).map(drop)
+}
+
+/// Returns whether anyone still reads.
+pub fn stream(text: &str) -> anyhow::Result<bool> {
     match io::stdout().lock().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write the output"),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write the output"),
     }
 }
 

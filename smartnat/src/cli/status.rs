@@ -3,17 +3,19 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, Table, presets};
+use comfy_table::{CellAlignment, ColumnConstraint};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Global;
+use super::layout::{abbreviate, notes, plain_table};
 use super::output::{Format, Output, print, print_json};
 use crate::agent::socket::{self, List};
 use crate::api::kind::Kind;
 use crate::api::status::{Reason, Status, Summary};
 
-const WIDTH: u16 = 80;
+/// How many of each node's recent drops are shown.
+const DROPS_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -112,36 +114,6 @@ fn interfaces(objects: &[Object]) -> BTreeSet<(String, String)> {
     lines.collect()
 }
 
-/// Subjects on the left, and wrapped text on the right.
-fn notes(notes: impl IntoIterator<Item = (String, String)>) -> String {
-    let mut table = plain_table();
-    table.add_rows(notes.into_iter().map(<[String; 2]>::from));
-    for (column, padding) in table.column_iter_mut().zip([2, 0]) {
-        column.set_padding((0, padding));
-    }
-    table.trim_fmt()
-}
-
-fn plain_table() -> Table {
-    let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_content_arrangement(ContentArrangement::Dynamic)
-        .set_width(WIDTH);
-    table
-}
-
-/// At most five characters.
-fn abbreviate(mut count: u64) -> String {
-    let mut unit = "";
-    for larger in ["k", "M", "G", "T", "P", "E"] {
-        if count >= 10_000 {
-            (count, unit) = (count / 1000, larger);
-        }
-    }
-    format!("{count}{unit}")
-}
-
 impl Object {
     fn name(&self) -> String {
         let Metadata { namespace, name } = &self.metadata;
@@ -177,8 +149,17 @@ impl Object {
         let dropped = self.status.counters.iter().flat_map(|it| &it.dropped);
         let dropped: Vec<_> = dropped.map(|(why, n)| format!("{n} {why}")).collect();
         let dropped = (!dropped.is_empty()).then(|| format!("dropped {}", dropped.join(", ")));
+        let nodes = self.status.nodes.iter();
+        let recent = nodes.flat_map(|node| node.recent_drops.iter().take(DROPS_SHOWN));
+        let recent = recent.map(|it| {
+            let (time, source, protocol) = (&it.time, &it.source, &it.protocol);
+            format!(
+                "{time} {} {protocol} {source} > {}",
+                it.reason, it.destination
+            )
+        });
         let mut table = plain_table();
-        table.add_rows(problems.chain(dropped).map(|note| [note]));
+        table.add_rows(problems.chain(dropped).chain(recent).map(|note| [note]));
         let Some(column) = table.column_mut(0) else {
             return String::new();
         };

@@ -1,14 +1,21 @@
 //! Reads an object's counters, and starts them afresh.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
 use anyhow::Result;
 use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues};
 use bytemuck::Zeroable;
+use k8s_openapi::jiff::Timestamp;
 use smartnat_common::counters::{self as kernel, Reason, Usage};
 use smartnat_common::trace::RecentDrops;
 
 use super::object::pinned;
 use super::pins::Pins;
-use super::report::Counters;
+use super::report::{Counters, RecentDrop};
+use crate::compile::plan::ObjectRef;
+use crate::inspect::clock::Now;
 
 pub struct CounterMaps {
     counters: PerCpuArray<MapData, kernel::Counters>,
@@ -47,7 +54,49 @@ impl CounterMaps {
             }
         }
         total.packets_tc = (total.packets_in + total.packets_out).saturating_sub(total.packets_xdp);
+        if !total.dropped.is_empty() {
+            total.recent = self.recent_drops(id)?;
+        }
         Ok(total)
+    }
+
+    /// Only the node has two ids, and it counts nothing but drops.
+    pub fn read_all<'a>(
+        &self,
+        objects: impl Iterator<Item = (&'a ObjectRef, u16)>,
+    ) -> Result<BTreeMap<ObjectRef, Counters>> {
+        let mut all = BTreeMap::<_, Counters>::new();
+        for (object, id) in objects {
+            let mut counters = self.read(id)?;
+            if let Some(other) = all.remove(object) {
+                for (reason, count) in other.dropped {
+                    *counters.dropped.entry(reason).or_default() += count;
+                }
+                counters.recent.extend(other.recent);
+                counters.recent.sort_by_key(|drop| Reverse(drop.time));
+            }
+            all.insert(object.clone(), counters);
+        }
+        Ok(all)
+    }
+
+    fn recent_drops(&self, id: u16) -> Result<Vec<RecentDrop>> {
+        let (recent, now) = (self.recent.get(&id.into(), 0)?, Now::read()?);
+        let whole = recent.drops.iter().filter(|drop| drop.is_whole());
+        let mut drops: Vec<_> = whole
+            .filter_map(|drop| {
+                Some(RecentDrop {
+                    tick: drop.tick,
+                    time: Timestamp::from_second(now.time_of_tick(drop.tick).as_second()).ok()?,
+                    source: drop.source.into(),
+                    destination: SocketAddr::new(drop.destination.into(), drop.port),
+                    protocol: drop.protocol,
+                    reason: Reason::ALL.get(usize::from(drop.reason))?.name(),
+                })
+            })
+            .collect();
+        drops.sort_by_key(|drop| now.tick().wrapping_sub(drop.tick));
+        Ok(drops)
     }
 
     pub fn has_flows(&self, id: u16) -> Result<bool> {

@@ -22,7 +22,8 @@ use super::pins;
 
 const CLSACT_PRIORITY: u16 = 1;
 /// "SN".
-const CLSACT_HANDLE: TcHandle = TcHandle::new(0, 0x534e);
+pub const CLSACT_MINOR: u16 = 0x534e;
+const CLSACT_HANDLE: TcHandle = TcHandle::new(0, CLSACT_MINOR);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Attachment {
@@ -106,6 +107,16 @@ impl Hooks {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             result => Ok(result?),
         }
+    }
+
+    /// The id of the program that a pinned link holds.
+    pub fn program(&self, kind: Attachment, ifindex: u32) -> Option<u32> {
+        Some(
+            adopt::<FdLink>(&self.pin(kind, ifindex))?
+                .info()
+                .ok()?
+                .program_id(),
+        )
     }
 
     fn pin(&self, kind: Attachment, ifindex: u32) -> PathBuf {

@@ -18,6 +18,7 @@ pub mod report;
 mod settings;
 mod sync;
 mod tend;
+mod timing;
 mod worker;
 
 use std::collections::BTreeMap;
@@ -29,8 +30,18 @@ use anyhow::{Context, Result};
 use tokio::sync::{mpsc, oneshot, watch};
 
 pub use self::cleanup::cleanup;
+pub use self::counters::CounterMaps;
+pub use self::hooks::{Attachment, CLSACT_MINOR, Hooks};
+pub use self::host::{Host, Kind, Neighbour, Way};
+pub use self::object::{FLOWS, NEXT_FLOWS, TEND, pinned};
 pub use self::options::{Mode, Options};
+pub use self::pins::{LINKS, MAPS, PROGRAMS, Pins, require_bpffs};
+pub use self::placement::xdp_objection;
 use self::report::{Counters, NodeState};
+pub use self::settings::{NODE_PORTS, default_ports};
+pub use self::sync::decode_name;
+pub use self::tend::run_chore;
+pub use self::timing::Timing;
 use self::worker::Worker;
 use crate::compile::plan::{ObjectRef, Plan};
 
@@ -44,6 +55,7 @@ pub struct Dataplane {
     plans: watch::Sender<Option<Arc<Plan>>>,
     state: watch::Receiver<NodeState>,
     requests: mpsc::Sender<CountersRequest>,
+    timing: Arc<Timing>,
 }
 
 impl Dataplane {
@@ -57,8 +69,10 @@ impl Dataplane {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
+        let timing = Arc::new(Timing::new()?);
+        let shared = timing.clone();
         let work = async move {
-            match Worker::start(options, &pin_dir).await {
+            match Worker::start(options, &pin_dir, shared).await {
                 Ok(mut worker) => {
                     let (publisher, state) = watch::channel(worker.state());
                     if started.send(Ok(state)).is_ok() {
@@ -76,6 +90,7 @@ impl Dataplane {
             plans,
             state,
             requests,
+            timing,
         })
     }
 
@@ -86,6 +101,10 @@ impl Dataplane {
 
     pub fn state(&self) -> watch::Receiver<NodeState> {
         self.state.clone()
+    }
+
+    pub fn timing(&self) -> Arc<Timing> {
+        self.timing.clone()
     }
 
     pub async fn counters(&self) -> Result<BTreeMap<ObjectRef, Counters>> {

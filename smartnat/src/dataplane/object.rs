@@ -57,7 +57,7 @@ const FIXED: [&str; 12] = [
 const XDP: &str = "sn_xdp";
 const TC: &str = "sn_tc";
 const TC_BARE: &str = "sn_tc_bare";
-const TEND: &str = "sn_tend";
+pub const TEND: &str = "sn_tend";
 
 /// `SMARTNAT_LOG=smartnat_ebpf=debug` turns on the programs' own log.
 const LOG_TARGET: &str = "smartnat_ebpf";
@@ -169,7 +169,7 @@ impl Programs {
 /// A typed handle to a pinned map.
 pub fn pinned<T: TryFrom<Map, Error = MapError>>(path: &Path) -> Result<T> {
     let open = || T::try_from(Map::from_map_data(MapData::from_pin(path)?)?);
-    open().with_context(|| format!("cannot open the map {}", path.display()))
+    open().with_context(|| format!("cannot open the map {} ({PRIVILEGE})", path.display()))
 }
 
 /// The size of a pinned map, if there is one.

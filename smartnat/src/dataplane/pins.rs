@@ -16,10 +16,10 @@ pub const MAPS: &str = "maps";
 pub const PROGRAMS: &str = "programs";
 pub const LINKS: &str = "links";
 
-/// Holding one keeps every other smartnat process out of the folder.
+/// Holding one keeps every other agent out of the folder, unless it came from [`Pins::existing`].
 pub struct Pins {
     root: PathBuf,
-    _lock: File,
+    _lock: Option<File>,
 }
 
 impl Pins {
@@ -46,6 +46,30 @@ impl Pins {
         Ok(pins)
     }
 
+    /// For looking at what an agent has pinned, whether or not it runs.
+    pub fn existing(root: &Path) -> Result<Self> {
+        let shown = root.display();
+        let pins = Self {
+            root: root.to_owned(),
+            _lock: None,
+        };
+        let hint = || format!("cannot read {shown}; run as root");
+        let layouts = pins.layouts().with_context(hint)?;
+        if let Some(other) = layouts.iter().find(|_| !layouts.contains(&LAYOUT)) {
+            bail!(
+                "{shown} holds layout {other}, and this smartnat knows layout {LAYOUT}; use the \
+                 agent's own binary"
+            );
+        }
+        match fs::metadata(pins.map("sn_settings")) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("nothing is pinned in {shown}; start `smartnat run`, or give its --pin-dir")
+            }
+            found => found.with_context(hint)?,
+        };
+        Ok(pins)
+    }
+
     pub fn lock(root: &Path) -> Result<Self> {
         let shown = root.display();
         require_bpffs(root)?;
@@ -63,7 +87,7 @@ impl Pins {
         }
         Ok(Self {
             root: root.to_owned(),
-            _lock: lock,
+            _lock: Some(lock),
         })
     }
 
@@ -102,7 +126,7 @@ pub fn remove(pin: &Path) -> Result<()> {
     }
 }
 
-fn require_bpffs(root: &Path) -> Result<()> {
+pub fn require_bpffs(root: &Path) -> Result<()> {
     let absolute = std::path::absolute(root)?;
     let nearest = absolute.ancestors().find_map(|folder| statfs(folder).ok());
     ensure!(

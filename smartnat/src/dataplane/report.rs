@@ -1,9 +1,12 @@
 //! What the dataplane tells the rest of the agent.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+
+use k8s_openapi::jiff::Timestamp;
+use smartnat_common::{TCP, UDP};
 
 use crate::compile::plan::{ObjectRef, Plan};
 
@@ -75,6 +78,37 @@ pub struct Counters {
     pub packets_tc: u64,
     /// Only the reasons that have occurred.
     pub dropped: BTreeMap<&'static str, u64>,
+    /// The latest first.
+    pub recent: Vec<RecentDrop>,
+}
+
+/// The last drop of one source's packets to one destination, for one reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecentDrop {
+    pub tick: u32,
+    /// In whole seconds, so that it reads the same each time.
+    pub time: Timestamp,
+    pub source: IpAddr,
+    pub destination: SocketAddr,
+    pub protocol: u8,
+    pub reason: &'static str,
+}
+
+impl Hook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Xdp => "xdp",
+            Self::Tc => "tc",
+        }
+    }
+}
+
+pub fn protocol_name(number: u8) -> String {
+    match number {
+        TCP => "tcp".to_owned(),
+        UDP => "udp".to_owned(),
+        other => format!("ip{other}"),
+    }
 }
 
 /// Stands for the node where drops belong to no object, such as those on a dedicated address.

@@ -16,7 +16,7 @@ type Ports = RangeInclusive<u16>;
 
 /// Hosts listen on lower ones, and would get a pod's answers that outlive their flow.
 const UNUSED: Ports = 11_000..=65_535;
-const NODE_PORTS: Ports = 30_000..=32_767;
+pub const NODE_PORTS: Ports = 30_000..=32_767;
 
 pub struct SettingsMap {
     map: Array<MapData, Settings>,
@@ -132,7 +132,7 @@ impl Snat {
     }
 }
 
-fn default_ports(ephemeral: &Ports) -> Vec<Ports> {
+pub fn default_ports(ephemeral: &Ports) -> Vec<Ports> {
     let free = UNUSED.filter(|port| !ephemeral.contains(port) && !NODE_PORTS.contains(port));
     merged(free.map(|port| port..=port).collect())
 }

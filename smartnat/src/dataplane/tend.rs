@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData};
-use aya::programs::{TestRun, TestRunOptions};
+use aya::programs::{SchedClassifier, TestRun, TestRunOptions};
 use smartnat_common::node::Chore;
 use tokio::time::Instant;
 
@@ -103,15 +103,20 @@ fn run(programs: &Programs, chore: Chore, end: u32) -> Result<u32> {
     let program = programs.tend()?;
     let mut total = 0;
     for first in (chore.first..end).step_by(Chore::SLOTS as usize) {
-        let mut frame = [0; ETHERNET + size_of::<Chore>()];
-        frame[ETHERNET..].copy_from_slice(bytemuck::bytes_of(&Chore { first, ..chore }));
-        let options = TestRunOptions {
-            data_in: Some(&frame),
-            ..TestRunOptions::default()
-        };
-        let left = program.test_run(options)?.return_value;
-        ensure!(left <= Chore::SLOTS, "sn_tend could not read its chore");
+        let left = run_chore(program, Chore { first, ..chore }, &[])?;
         total += left;
     }
     Ok(total)
+}
+
+/// `argument` follows the chore in its frame.
+pub fn run_chore(program: &SchedClassifier, chore: Chore, argument: &[u8]) -> Result<u32> {
+    let frame = [&[0; ETHERNET], bytemuck::bytes_of(&chore), argument].concat();
+    let options = TestRunOptions {
+        data_in: Some(&frame),
+        ..TestRunOptions::default()
+    };
+    let result = program.test_run(options)?.return_value;
+    ensure!(result <= Chore::SLOTS, "sn_tend could not read its chore");
+    Ok(result)
 }

@@ -23,6 +23,7 @@ use super::report::{LocalAddress, NodeState, Programmed};
 use super::settings::{SettingsMap, Snat};
 use super::sync::{Policy, backend_addresses, features};
 use super::tend::Sweeper;
+use super::timing::Timing;
 use crate::compile::plan::Plan;
 
 /// Each invalidation sends every flow through the slow path once.
@@ -48,11 +49,12 @@ pub struct Worker {
     next_inspection: Instant,
     lingering: Lingering,
     failure: Option<(String, Instant)>,
+    timing: Arc<Timing>,
     _pins: Pins,
 }
 
 impl Worker {
-    pub async fn start(options: Options, pin_dir: &Path) -> Result<Self> {
+    pub async fn start(options: Options, pin_dir: &Path, timing: Arc<Timing>) -> Result<Self> {
         let host = Host::watch().await?;
         let snat = Snat::new(&options, &host.ephemeral_ports)?;
         let pins = Pins::open(pin_dir)?;
@@ -75,6 +77,7 @@ impl Worker {
             next_inspection: Instant::now() + INSPECTION,
             lingering: Lingering::default(),
             failure: None,
+            timing,
             _pins: pins,
         };
         worker.catch_up().await?;
@@ -213,6 +216,7 @@ impl Worker {
         let Some(plan) = self.plan.clone().filter(|_| self.pending.routes) else {
             return Ok(());
         };
+        let _timer = self.timing.durations.start_timer();
         let routes = &mut self.host.routes;
         routes.resolve(backend_addresses(&plan)).await?;
         let groups: BTreeSet<_> = routes
@@ -252,6 +256,11 @@ impl Worker {
     }
 
     fn record(&mut self, outcome: Result<()>) {
+        match outcome {
+            Ok(()) if self.programmed.is_some() => self.timing.mark_in_sync(),
+            Ok(()) => {}
+            Err(_) => self.timing.errors.inc(),
+        }
         let message = outcome.err().map(|error| format!("{error:#}"));
         if let Some(message) = &message
             && self

@@ -10,9 +10,11 @@ use super::details::details;
 use super::view::View;
 use crate::api::kind::Id;
 use crate::api::object::Object;
-use crate::api::status::{Condition, Counters, InterfaceStatus, NodeStatus, READY, Reason, Status};
+use crate::api::status::{
+    Condition, Counters, InterfaceStatus, NodeStatus, READY, Reason, RecentDrop, Status,
+};
 use crate::compile::{Outcome, object_ref};
-use crate::dataplane::report::{self, Fault, Hook, NodeState};
+use crate::dataplane::report::{self, Fault, NodeState};
 
 pub struct Description {
     pub status: Status,
@@ -119,15 +121,19 @@ impl View {
                 (None, None) => (Reason::Programmed, ""),
             },
         };
-        let counters = self.counters.get(&name).map(Counters::from);
-        let counters = counters.or_else(|| earlier.map(|entry| entry.counters.clone()));
+        let (counters, recent_drops) = match (self.counters.get(&name), earlier) {
+            (Some(read), _) => (read.into(), read.recent.iter().map(Into::into).collect()),
+            (None, Some(entry)) => (entry.counters.clone(), entry.recent_drops.clone()),
+            (None, None) => Default::default(),
+        };
         OwnEntry::Current(Box::new(NodeStatus {
             name: self.node_name.clone(),
             observed_generation: object.generation,
             reason: reason.to_string(),
             message: message.to_owned(),
             interfaces: interfaces(local, outcome),
-            counters: counters.unwrap_or_default(),
+            counters,
+            recent_drops,
         }))
     }
 
@@ -176,10 +182,7 @@ fn interfaces(local: &NodeState, outcome: &Outcome) -> Vec<InterfaceStatus> {
         .filter(|it| names.contains(&it.name));
     used.map(|interface| InterfaceStatus {
         name: interface.name.clone(),
-        mode: match interface.hook {
-            Hook::Xdp => "xdp".into(),
-            Hook::Tc => "tc".into(),
-        },
+        mode: interface.hook.name().into(),
         reason: interface.reason.clone(),
     })
     .collect()
@@ -198,6 +201,18 @@ impl From<&report::Counters> for Counters {
             packets_xdp: counters.packets_xdp,
             packets_tc: counters.packets_tc,
             dropped: dropped.map(|(why, n)| ((*why).into(), *n)).collect(),
+        }
+    }
+}
+
+impl From<&report::RecentDrop> for RecentDrop {
+    fn from(drop: &report::RecentDrop) -> Self {
+        Self {
+            time: drop.time.to_string(),
+            source: drop.source.to_string(),
+            destination: drop.destination.to_string(),
+            protocol: report::protocol_name(drop.protocol),
+            reason: drop.reason.to_owned(),
         }
     }
 }

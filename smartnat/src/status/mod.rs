@@ -3,6 +3,7 @@
 mod describe;
 mod details;
 pub mod election;
+pub mod metrics;
 pub mod node_lease;
 pub mod publisher;
 pub mod reserver;

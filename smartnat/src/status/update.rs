@@ -11,7 +11,7 @@ use crate::source::kubernetes::stored::Stored;
 pub struct Update {
     /// In order. Each is made on the version that the one before it left.
     pub writes: Vec<Write>,
-    /// Something other than counters and dead nodes' entries has changed.
+    /// Something other than counters, recent drops and dead nodes' entries has changed.
     pub is_urgent: bool,
     /// The new condition, if its reason is new.
     pub event: Option<Condition>,
@@ -56,9 +56,9 @@ impl Update {
         }
         if let Some(new) = new.filter(|new| old != Some(new)) {
             let is_urgent = old.is_none_or(|old| {
-                let counters = old.counters.clone();
                 *old != NodeStatus {
-                    counters,
+                    counters: old.counters.clone(),
+                    recent_drops: old.recent_drops.clone(),
                     ..new.clone()
                 }
             });

@@ -6,6 +6,7 @@ mod cluster;
 mod flows;
 mod lab;
 mod node;
+mod operate;
 mod packages;
 mod packets;
 mod ports;

@@ -23,7 +23,8 @@ const PROGRAMS: [&str; 7] = [
 pub fn ensure() -> Result<()> {
     packages::ensure(&[("busybox", &["busybox-static"])])?;
     if PROGRAMS.iter().any(|program| which(program).is_none()) {
-        unpack_runtime(&cache().join("containers/bin"))
+        // Installing them would start a service, and could remove Docker's containerd.
+        packages::unpack(&PACKAGES, &PROGRAMS, &cache().join("containers/bin"))
             .with_context(|| format!("put {} on PATH", PROGRAMS.join(", ")))?;
     }
     helm()
@@ -37,35 +38,6 @@ pub fn helm() -> Result<()> {
     if let Err(error) = download::conda(&prefix, &[&format!("kubernetes-helm={HELM}")]) {
         say(format!("{error:#}; using the makers' release"));
         helm_release(&prefix.join("bin")).context("put helm on PATH")?;
-    }
-    Ok(())
-}
-
-/// Installing the packages would start a service, and could remove Docker's containerd.
-fn unpack_runtime(bin: &Path) -> Result<()> {
-    let offered = PACKAGES.into_iter().find(|it| packages::is_offered(it));
-    offered.context("this system's packages have no containerd")?;
-    let names = PACKAGES.join(", ");
-    say(format!("unpacking {names} into {}", bin.display()));
-    let staging = download::staging()?;
-    let mut apt = command("apt-get");
-    apt.current_dir(&staging).args(["download", "-qq"]);
-    apt.args(PACKAGES).run()?;
-    let tree = staging.path().join("tree");
-    for package in fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()? {
-        let mut dpkg = command("dpkg-deb");
-        dpkg.arg("--extract").arg(package.path()).arg(&tree).run()?;
-    }
-    fs::create_dir_all(bin)?;
-    for program in PROGRAMS {
-        let places = ["usr/sbin", "usr/bin", "usr/lib/cni"].map(|it| tree.join(it).join(program));
-        let found = places.iter().find_map(|place| {
-            let file = fs::canonicalize(place).ok()?;
-            file.starts_with(fs::canonicalize(&tree).ok()?)
-                .then_some(file)
-        });
-        let found = found.with_context(|| format!("{names} hold no {program}"))?;
-        fs::rename(found, bin.join(program))?;
     }
     Ok(())
 }

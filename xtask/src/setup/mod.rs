@@ -5,6 +5,7 @@ mod download;
 pub mod kernel;
 pub mod kubelet;
 pub mod kubernetes;
+pub mod observers;
 pub mod packages;
 
 use anyhow::{Result, ensure};
@@ -19,6 +20,7 @@ pub fn everything() -> Result<()> {
             packages::ensure(&[packages::LAB, packages::NEIGHBOURS].concat())
         }),
         ("shellcheck", || packages::ensure(packages::LINT)),
+        ("tshark and promtool", observers::ensure),
         ("Kubernetes and etcd", kubernetes::ensure),
         ("containerd and Helm", kubelet::ensure),
         ("QEMU and Linux 6.1", || kernel::ensure().map(drop)),

@@ -1,9 +1,12 @@
 //! The system's packages.
 
+use std::fs;
+use std::path::Path;
 use std::sync::Once;
 
 use anyhow::{Context, Result, ensure};
 
+use super::download;
 use crate::shell::{Run, as_root, check_root, command, say, which};
 
 /// A program, and the names of its package: Debian's, then Ubuntu's where that differs.
@@ -59,6 +62,37 @@ pub fn install(packages: &[&str]) -> Result<()> {
     apt.args(["install", "-qq", "--yes", "--no-install-recommends"])
         .args(packages);
     as_root(apt).read().map(drop)
+}
+
+/// Puts these programs of the packages in `bin`, and installs nothing.
+pub fn unpack(packages: &[&str], programs: &[&str], bin: &Path) -> Result<()> {
+    let names = packages.join(", ");
+    ensure!(
+        packages.iter().any(|it| is_offered(it)),
+        "this system's packages have no {names}"
+    );
+    say(format!("unpacking {names} into {}", bin.display()));
+    let staging = download::staging()?;
+    let mut apt = command("apt-get");
+    apt.current_dir(&staging).args(["download", "-qq"]);
+    apt.args(packages).run()?;
+    let tree = staging.path().join("tree");
+    for package in fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()? {
+        let mut dpkg = command("dpkg-deb");
+        dpkg.arg("--extract").arg(package.path()).arg(&tree).run()?;
+    }
+    fs::create_dir_all(bin)?;
+    for program in programs {
+        let places = ["usr/sbin", "usr/bin", "usr/lib/cni"].map(|it| tree.join(it).join(program));
+        let found = places.iter().find_map(|place| {
+            let file = fs::canonicalize(place).ok()?;
+            file.starts_with(fs::canonicalize(&tree).ok()?)
+                .then_some(file)
+        });
+        let found = found.with_context(|| format!("{names} hold no {program}"))?;
+        fs::rename(found, bin.join(program))?;
+    }
+    Ok(())
 }
 
 fn refresh() {

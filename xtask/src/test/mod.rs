@@ -14,7 +14,7 @@ use self::tally::Tally;
 use crate::ebpf;
 use crate::host::{Built, Executable};
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubelet, kubernetes, packages};
+use crate::setup::{kubelet, kubernetes, observers, packages};
 use crate::shell::{Run, as_root, cargo, check_root, command, say};
 
 #[derive(clap::Args)]
@@ -141,6 +141,9 @@ fn prepare(suite: Suite) -> Result<()> {
     if suite != Suite::Unit {
         check_root()?;
         packages::ensure(&[packages::LAB, packages::NEIGHBOURS].concat())?;
+    }
+    if suite == Suite::Network {
+        observers::ensure()?;
     }
     if suite == Suite::Cluster {
         kubernetes::ensure()?;

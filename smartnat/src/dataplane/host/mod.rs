@@ -2,6 +2,7 @@
 
 mod addresses;
 mod links;
+mod lookup;
 mod neighbours;
 mod routes;
 
@@ -19,6 +20,7 @@ use rtnetlink::{Handle, MulticastGroup};
 
 pub use self::addresses::Address;
 pub use self::links::{Kind, Link};
+pub use self::lookup::{Neighbour, Way};
 use self::neighbours::Neighbours;
 pub use self::routes::{Route, Routes};
 

@@ -45,7 +45,7 @@ impl Neighbours {
     }
 }
 
-fn key(entry: &NeighbourMessage) -> Option<(u32, IpAddr)> {
+pub fn key(entry: &NeighbourMessage) -> Option<(u32, IpAddr)> {
     let ip: IpAddr = entry
         .attributes
         .iter()

@@ -120,26 +120,8 @@ impl Routes {
     }
 
     async fn ask(&self, address: IpAddr) -> Result<Option<Route>> {
-        let request = RouteMessageBuilder::<IpAddr>::new()
-            .destination_prefix(address, IpNet::from(address).prefix_len())?
-            .build();
-        let mut answers = std::pin::pin!(self.netlink.route().get(request).execute());
-        let route = match answers.next().await.context("the kernel did not answer")? {
-            Ok(route) => route,
-            // Unreachable, a blackhole, or prohibited.
-            Err(Error::NetlinkError(error))
-                if [
-                    libc::ENETUNREACH,
-                    libc::EHOSTUNREACH,
-                    libc::EINVAL,
-                    libc::EACCES,
-                    libc::EOPNOTSUPP,
-                ]
-                .contains(&-error.raw_code()) =>
-            {
-                return Ok(None);
-            }
-            Err(error) => return Err(error.into()),
+        let Some(route) = get(&self.netlink, request(address)?).await? else {
+            return Ok(None);
         };
         let (mut ifindex, mut source) = (None, None);
         for attribute in &route.attributes {
@@ -149,13 +131,42 @@ impl Routes {
                 _ => {}
             }
         }
-        let delivers = matches!(route.header.kind, RouteType::Unicast | RouteType::Local);
-        let route = ifindex.zip(source).filter(|_| delivers);
+        let route = ifindex.zip(source);
         Ok(route.map(|(ifindex, source)| Route { ifindex, source }))
     }
 }
 
-fn ip(address: &RouteAddress) -> Option<IpAddr> {
+pub fn request(address: IpAddr) -> Result<RouteMessage> {
+    let builder = RouteMessageBuilder::<IpAddr>::new();
+    Ok((builder.destination_prefix(address, IpNet::from(address).prefix_len())?).build())
+}
+
+/// `None` unless the route delivers.
+pub async fn get(netlink: &Handle, request: RouteMessage) -> Result<Option<RouteMessage>> {
+    let mut answers = std::pin::pin!(netlink.route().get(request).execute());
+    match answers.next().await.context("the kernel did not answer")? {
+        Ok(route) => {
+            let delivers = matches!(route.header.kind, RouteType::Unicast | RouteType::Local);
+            Ok(delivers.then_some(route))
+        }
+        // Unreachable, a blackhole, or prohibited.
+        Err(Error::NetlinkError(error))
+            if [
+                libc::ENETUNREACH,
+                libc::EHOSTUNREACH,
+                libc::EINVAL,
+                libc::EACCES,
+                libc::EOPNOTSUPP,
+            ]
+            .contains(&-error.raw_code()) =>
+        {
+            Ok(None)
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub fn ip(address: &RouteAddress) -> Option<IpAddr> {
     match address {
         RouteAddress::Inet(ip) => Some((*ip).into()),
         RouteAddress::Inet6(ip) => Some((*ip).into()),

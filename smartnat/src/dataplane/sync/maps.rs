@@ -86,7 +86,7 @@ impl PolicyMaps {
         }
         for entry in self.names.iter() {
             let (id, name) = entry?;
-            tables.names.insert(id as u16, decode(&name));
+            tables.names.insert(id as u16, decode_name(&name));
             tables.objects.insert(id as u16, self.objects.get(&id, 0)?);
         }
         Ok(tables)
@@ -158,7 +158,7 @@ fn encode(object: &ObjectRef) -> Result<Name> {
     Ok(name)
 }
 
-fn decode(name: &Name) -> ObjectRef {
+pub fn decode_name(name: &Name) -> ObjectRef {
     let text = String::from_utf8_lossy(bytemuck::bytes_of(name));
     let mut parts = text
         .trim_end_matches('\0')

@@ -17,17 +17,19 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use smartnat_common::policy::NODE_OBJECT;
 
 use self::admit::Limits;
 use self::installed::Installed;
 pub use self::lower::{backend_addresses, features};
 use self::maps::PolicyMaps;
+pub use self::maps::decode_name;
 use self::tables::Write;
 use super::host::Route;
 use super::object::OBJECT_IDS;
 use super::options::Options;
 use super::pins::Pins;
-use super::report::{Counters, Fault};
+use super::report::{Counters, Fault, node_object};
 use crate::compile::plan::{ObjectRef, Plan};
 
 /// How long a set stays after the last frontend has left it, for packets that had read that frontend.
@@ -102,9 +104,8 @@ impl Policy {
     pub fn counters(&mut self) -> Result<BTreeMap<ObjectRef, Counters>> {
         let installed = self.take()?;
         let objects = self.installed.insert(installed).objects();
-        objects
-            .map(|(object, id)| Ok((object.clone(), self.maps.counters.read(id)?)))
-            .collect()
+        let node = node_object();
+        (self.maps.counters).read_all(objects.chain([(&node, NODE_OBJECT)]))
     }
 
     fn take(&mut self) -> Result<Installed> {

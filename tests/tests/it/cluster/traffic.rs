@@ -107,6 +107,18 @@ fn exercise(
             && rise(status, "/flowsTotal") >= 2
             && rise(status, "/dropped/SourceDenied") >= 2
     });
+    // A team with rights to its namespace alone can see who was refused.
+    for (protocol, destination) in [("tcp", tcp), ("udp", udp)] {
+        let expected = json!([denied, destination, protocol, "SourceDenied"]);
+        let fields = ["source", "destination", "protocol", "reason"];
+        wait_for_status(cluster, name, |status| {
+            let mut recent = status["nodes"][0]["recentDrops"]
+                .as_array()
+                .into_iter()
+                .flatten();
+            recent.any(|drop| json!(fields.map(|field| &drop[field])) == expected)
+        });
+    }
     let [xdp, tc] = ["/packetsXdp", "/packetsTc"].map(|counter| rise(&after, counter));
     assert!(xdp + tc >= 4 * ROUND_TRIPS);
     match lab.mode {

@@ -1,0 +1,53 @@
+# Prometheus rules for smartnat. Scrape with honorLabels, so that `namespace` is the object's.
+groups:
+- name: smartnat
+  rules:
+  - alert: SmartnatNotReady
+    expr: smartnat_ready == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: smartnat on {{ $labels.instance }} has not finished its first sync.
+      description: What was programmed before still forwards, and no change takes effect. Read its log.
+  - alert: SmartnatSyncStale
+    expr: smartnat_sync_age_seconds > 60 and on (instance) smartnat_ready == 1
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: smartnat on {{ $labels.instance }} cannot bring the kernel up to date.
+      description: A revoked source may still get in. Read its log, and run `smartnat doctor` there.
+  - alert: SmartnatFlowTableFilling
+    expr: smartnat_flow_table_flows / smartnat_flow_table_capacity > 0.8
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The {{ $labels.family }} flow table on {{ $labels.instance }} is {{ $value | humanizePercentage }} full.
+      description: Raise --max-flows, which ends no flow. `smartnat top` shows whose flows they are.
+  - alert: SmartnatSourcePortsRunningOut
+    expr: smartnat_snat_port_usage_ratio > 0.8
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $value | humanizePercentage }} of the source ports toward one pod are in use on {{ $labels.instance }}.'
+      description: Add pods or --snat-addresses. `smartnat doctor` names the pod.
+  - alert: SmartnatRefusingFlows
+    expr: increase(smartnat_drops_total{reason=~"TableFull|SnatExhausted"}[5m]) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: '{{ $labels.namespace }}/{{ $labels.name }} loses new flows as {{ $labels.reason }} on {{ $labels.instance }}.'
+      description: Raise --max-flows for TableFull. Add pods or --snat-addresses for SnatExhausted.
+  - alert: SmartnatNoRoute
+    expr: increase(smartnat_drops_total{reason="NoRoute"}[2m]) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $labels.instance }} has no route for packets of {{ $labels.namespace }}/{{ $labels.name }}.'
+      description: Run `smartnat trace --only NoRoute` and `smartnat doctor` there.
+  - alert: SmartnatNoBackend
+    expr: smartnat_backends == 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} forwards to no pod on {{ $labels.instance }}.'
+      description: Its Ready condition gives the cause.

@@ -1,0 +1,30 @@
+//! `smartnat completions`.
+
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use serde_json::json;
+
+use super::Cli;
+use super::output::{Format, Output, print, print_json};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The shell to complete in
+    shell: Shell,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut Cli::command(), "smartnat", &mut script);
+    let script = String::from_utf8(script)?;
+    match args.output.format {
+        Format::Text => print(&script)?,
+        Format::Json => print_json(&json!({"shell": args.shell.to_string(), "script": script}))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,61 @@
+//! Lays text out for a terminal of 80 columns.
+
+use std::fmt::Write;
+
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
+
+pub const WIDTH: u16 = 80;
+
+/// Subjects on the left, and wrapped text in the last column.
+pub fn notes<const N: usize>(rows: impl IntoIterator<Item = impl Into<[String; N]>>) -> String {
+    let mut table = plain_table();
+    table.add_rows(rows.into_iter().map(Into::into));
+    let widths = table.column_max_content_widths();
+    for (index, column) in table.column_iter_mut().enumerate() {
+        let is_last = index + 1 == N;
+        column.set_padding((0, if is_last { 0 } else { 2 }));
+        if !is_last && widths[index] <= WIDTH / 4 {
+            column.set_constraint(ColumnConstraint::ContentWidth);
+        }
+    }
+    table.trim_fmt()
+}
+
+pub fn plain_table() -> Table {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_content_arrangement(ContentArrangement::Dynamic)
+        .set_width(WIDTH);
+    table
+}
+
+/// Columns that never wrap, since half an address cannot be searched for. Those from
+/// `first_number` on are aligned to the right.
+pub fn columns<const N: usize>(rows: &[[String; N]], first_number: usize) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
+    let widths: [usize; N] = std::array::from_fn(width);
+    let mut text = String::new();
+    for row in rows {
+        for (index, (cell, width)) in row.iter().zip(widths).enumerate() {
+            let _ = match index < first_number {
+                true => write!(text, "{cell:<width$}  "),
+                false => write!(text, "{cell:>width$}  "),
+            };
+        }
+        text.truncate(text.trim_end().len());
+        text.push('\n');
+    }
+    text
+}
+
+/// At most five characters.
+pub fn abbreviate(mut count: u64) -> String {
+    let mut unit = "";
+    for larger in ["k", "M", "G", "T", "P", "E"] {
+        if count >= 10_000 {
+            (count, unit) = (count / 1000, larger);
+        }
+    }
+    format!("{count}{unit}")
+}

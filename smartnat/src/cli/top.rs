@@ -1,0 +1,218 @@
+//! `smartnat top`.
+
+use std::collections::BTreeMap;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+
+use super::Global;
+use super::layout::{abbreviate, columns, notes};
+use super::output::{Format, Output, stream};
+use crate::api::values;
+use crate::dataplane::report::{Counters, node_object};
+use crate::inspect::{Maps, brief, counted, label};
+
+const CLEAR: &str = "\x1b[H\x1b[J";
+/// What the columns of numbers leave of a line.
+const NAME_WIDTH: usize = 25;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The time that each sample covers
+    #[arg(long, env = "SMARTNAT_TOP_INTERVAL", value_name = "DURATION")]
+    #[arg(default_value = "1s", value_parser = values::duration)]
+    interval: Duration,
+
+    /// Stop after so many samples [default: never on a terminal, else 1]
+    #[arg(long, env = "SMARTNAT_TOP_COUNT", value_name = "N", value_parser = values::count)]
+    count: Option<u32>,
+
+    /// Show the busiest so many objects; JSON has all
+    #[arg(
+        long,
+        env = "SMARTNAT_TOP_ROWS",
+        value_name = "N",
+        default_value_t = 15
+    )]
+    rows: usize,
+
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Serialize)]
+struct Sample {
+    time: String,
+    /// IPv4, then IPv6.
+    tables: [Table; 2],
+    /// The busiest first.
+    objects: Vec<Rates>,
+}
+
+#[derive(Serialize)]
+struct Table {
+    family: &'static str,
+    flows: u32,
+    capacity: u32,
+}
+
+/// All but `flows_active` are for one second.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Rates {
+    object: String,
+    packets_in: f64,
+    packets_out: f64,
+    bits_in: f64,
+    bits_out: f64,
+    flows_active: u64,
+    flows_opened: f64,
+    dropped: BTreeMap<&'static str, f64>,
+}
+
+pub fn run(args: &Args, global: &Global) -> Result<ExitCode> {
+    let maps = Maps::open(&global.pin_dir)?;
+    let is_terminal = io::stdout().is_terminal();
+    let count = args.count.unwrap_or(if is_terminal { u32::MAX } else { 1 });
+    let (mut then, mut before) = (Instant::now(), maps.counters()?);
+    for index in 0..count {
+        thread::sleep(args.interval);
+        let (now, after) = (Instant::now(), maps.counters()?);
+        let (nothing, seconds) = (Counters::default(), (now - then).as_secs_f64());
+        let objects = after.iter().filter_map(|(object, counters)| {
+            let earlier = before.get(object).unwrap_or(&nothing);
+            let rates = Rates::between(label(object), earlier, counters, seconds);
+            (*object != node_object() || !counters.dropped.is_empty()).then_some(rates)
+        });
+        let sample = Sample::new(&maps, objects.collect())?;
+        let text = match args.output.format {
+            Format::Json => serde_json::to_string(&sample)? + "\n",
+            Format::Text if is_terminal && count > 1 => {
+                format!("{CLEAR}{}", sample.text(args.rows))
+            }
+            Format::Text if index > 0 => format!("\n{}", sample.text(args.rows)),
+            Format::Text => sample.text(args.rows),
+        };
+        if !stream(&text)? {
+            break;
+        }
+        (then, before) = (now, after);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Sample {
+    fn new(maps: &Maps, mut objects: Vec<Rates>) -> Result<Self> {
+        let packets = |it: &Rates| it.packets_in + it.packets_out + it.all_dropped();
+        objects.sort_by(|a, b| {
+            packets(b)
+                .total_cmp(&packets(a))
+                .then(b.flows_active.cmp(&a.flows_active))
+        });
+        let (fill, capacity) = (maps.fill()?, maps.settings()?.max_flows);
+        Ok(Self {
+            time: format!("{:.0}", Timestamp::now()),
+            tables: [(0, "IPv4"), (1, "IPv6")].map(|(index, family)| Table {
+                family,
+                flows: fill[index],
+                capacity: capacity[index],
+            }),
+            objects,
+        })
+    }
+
+    fn text(&self, most: usize) -> String {
+        let [v4, v6] = (self.tables.each_ref())
+            .map(|it| format!("{} {} of {}", it.family, it.flows, it.capacity));
+        let shown = &self.objects[..most.min(self.objects.len())];
+        let header = [
+            [
+                "", "PKT/S", "PKT/S", "BIT/S", "BIT/S", "FLOWS", "FLOWS", "DROPS",
+            ],
+            ["OBJECT", "IN", "OUT", "IN", "OUT", "OPEN", "NEW/S", "/S"],
+        ];
+        let header = header.into_iter().map(|row| row.map(String::from));
+        let rows: Vec<_> = header.chain(shown.iter().map(Rates::row)).collect();
+        let mut text = format!("{}  flows: {v4}, {v6}\n\n{}", self.time, columns(&rows, 1));
+        if let more @ 1.. = self.objects.len() - shown.len() {
+            text += &format!("and {}; see --rows\n", counted(more, "quieter object"));
+        }
+        let dropping = shown.iter().filter(|it| !it.dropped.is_empty()).map(|it| {
+            let reasons = it
+                .dropped
+                .iter()
+                .map(|(why, rate)| format!("{}/s {why}", show(*rate)));
+            [
+                it.name(),
+                format!("drops {}", reasons.collect::<Vec<_>>().join(", ")),
+            ]
+        });
+        match notes(dropping) {
+            drops if drops.is_empty() => text,
+            drops => format!("{text}\n{drops}\n"),
+        }
+    }
+}
+
+impl Rates {
+    fn between(object: String, before: &Counters, after: &Counters, seconds: f64) -> Self {
+        let rate = |before: u64, after: u64| {
+            (after.saturating_sub(before) as f64 / seconds * 1000.0).round() / 1000.0
+        };
+        let dropped = (after.dropped.iter()).map(|(&why, &count)| {
+            (
+                why,
+                rate(before.dropped.get(why).copied().unwrap_or(0), count),
+            )
+        });
+        Self {
+            object,
+            packets_in: rate(before.packets_in, after.packets_in),
+            packets_out: rate(before.packets_out, after.packets_out),
+            bits_in: 8.0 * rate(before.bytes_in, after.bytes_in),
+            bits_out: 8.0 * rate(before.bytes_out, after.bytes_out),
+            flows_active: after.flows_active,
+            flows_opened: rate(before.flows_total, after.flows_total),
+            dropped: dropped.filter(|(_, rate)| *rate > 0.0).collect(),
+        }
+    }
+
+    fn all_dropped(&self) -> f64 {
+        self.dropped.values().sum()
+    }
+
+    /// The end of a long one, where names differ.
+    fn name(&self) -> String {
+        let name: Vec<_> = brief(&self.object).chars().collect();
+        match name.len().checked_sub(NAME_WIDTH + 1) {
+            Some(excess) => format!("..{}", String::from_iter(&name[excess + 3..])),
+            None => String::from_iter(name),
+        }
+    }
+
+    fn row(&self) -> [String; 8] {
+        [
+            self.name(),
+            show(self.packets_in),
+            show(self.packets_out),
+            show(self.bits_in),
+            show(self.bits_out),
+            abbreviate(self.flows_active),
+            show(self.flows_opened),
+            show(self.all_dropped()),
+        ]
+    }
+}
+
+/// Only nothing is shown as 0.
+fn show(rate: f64) -> String {
+    match rate.round() as u64 {
+        0 if rate > 0.0 => "<1".to_owned(),
+        whole => abbreviate(whole),
+    }
+}

@@ -1,0 +1,42 @@
+//! The log, on standard error.
+
+use std::io::{self, IsTerminal};
+
+use tracing_subscriber::EnvFilter;
+
+use crate::cli::{Format, go_variables};
+
+/// The Kubernetes client logs failures that smartnat reports itself, with a remedy.
+const DEFAULT_LOG: &str = "warn,smartnat=info,kube_client=off,kube_runtime=off";
+
+pub fn init(format: Format) {
+    let filter = std::env::var("SMARTNAT_LOG").ok();
+    let filter = filter.filter(|filter| !filter.trim().is_empty());
+    let filter = filter
+        .or_else(|| go_variables::wants_debug().then(|| DEFAULT_LOG.replace("info", "debug")));
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::new(filter.as_deref().unwrap_or(DEFAULT_LOG)))
+        .with_writer(io::stderr);
+    match format {
+        Format::Text => (log.with_ansi(io::stderr().is_terminal()))
+            .with_target(filter.is_some())
+            .init(),
+        Format::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+/// The error that ends a command. No filter hides it.
+pub fn last_words(format: Format, error: &anyhow::Error) {
+    match format {
+        Format::Text => eprintln!("error: {error:#}"),
+        Format::Json => eprintln!(
+            "{}",
+            serde_json::json!({
+                "timestamp": k8s_openapi::jiff::Timestamp::now(),
+                "level": "ERROR",
+                "message": format!("{error:#}"),
+                "target": "smartnat",
+            })
+        ),
+    }
+}

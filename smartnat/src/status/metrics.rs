@@ -1,0 +1,227 @@
+//! The Prometheus metrics. They come from the pinned maps, so they go on while a sync is stuck.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::time::{ClockId, clock_gettime};
+use prometheus::core::Collector;
+use prometheus::{Gauge, GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
+use smartnat_common::counters::Reason;
+use tokio::sync::watch;
+use tracing::warn;
+
+use crate::compile::plan::{Frontend, ObjectPlan};
+use crate::dataplane::report::{NodeState, node_object};
+use crate::dataplane::{Dataplane, Timing};
+use crate::inspect::Maps;
+
+pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
+
+/// Alerts rest on these, and `increase` misses the drop that a series starts with.
+const FROM_ZERO: [Reason; 4] = [
+    Reason::NoBackend,
+    Reason::NoRoute,
+    Reason::SnatExhausted,
+    Reason::TableFull,
+];
+/// Between two looks at the source ports. A slow look lengthens it, to keep them under 0.2% of a CPU.
+const SHORTEST_REST: Duration = Duration::from_secs(10);
+const REST_FACTOR: u32 = 500;
+
+/// What a process that forwards has to report.
+pub struct NodeMetrics {
+    maps: Maps,
+    state: watch::Receiver<NodeState>,
+    timing: Arc<Timing>,
+    port_usage: Gauge,
+}
+
+/// The metrics of one scrape.
+struct Page(Registry);
+
+/// It blocks.
+pub fn render(is_ready: bool, node: Option<&NodeMetrics>) -> Result<String> {
+    let page = Page(Registry::new_custom(Some("smartnat".into()), None)?);
+    let build = page.gauges("build_info", "The version of smartnat.", &["version"])?;
+    build
+        .with_label_values(&[env!("CARGO_PKG_VERSION")])
+        .set(1.0);
+    page.gauge(
+        "ready",
+        "1 once the first sync is programmed.",
+        u8::from(is_ready).into(),
+    )?;
+    if let Some(node) = node {
+        let state = node.state.borrow().clone();
+        node.add_node(&page, &state)?;
+        node.add_objects(&page, &state)?;
+    }
+    Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)
+}
+
+impl NodeMetrics {
+    pub fn start(maps: Maps, dataplane: &Dataplane) -> Result<Arc<Self>> {
+        let help = "The share of the source ports in use toward the busiest pod port.";
+        let metrics = Arc::new(Self {
+            maps,
+            state: dataplane.state(),
+            timing: dataplane.timing(),
+            port_usage: Gauge::new("snat_port_usage_ratio", help)?,
+        });
+        let weak = Arc::downgrade(&metrics);
+        (std::thread::Builder::new().name("ports".into())).spawn(move || follow_ports(&weak))?;
+        Ok(metrics)
+    }
+
+    fn add_node(&self, page: &Page, state: &NodeState) -> Result<()> {
+        let flows = page.gauges("flow_table_flows", "Flows in the table.", &["family"])?;
+        let capacity = page.gauges(
+            "flow_table_capacity",
+            "The most flows in the table.",
+            &["family"],
+        )?;
+        let (fill, most) = (self.maps.fill()?, self.maps.settings()?.max_flows);
+        for (index, family) in ["ipv4", "ipv6"].into_iter().enumerate() {
+            flows.with_label_values(&[family]).set(fill[index].into());
+            capacity
+                .with_label_values(&[family])
+                .set(most[index].into());
+        }
+        let help = "An attached interface, and the hook that forwards on it.";
+        let interfaces = page.gauges("interface_info", help, &["interface", "mode"])?;
+        for interface in &state.interfaces {
+            interfaces
+                .with_label_values(&[&interface.name, interface.hook.name()])
+                .set(1.0);
+        }
+        page.add(self.port_usage.clone())?;
+        page.add(self.timing.durations.clone())?;
+        page.add(self.timing.errors.clone())?;
+        let help = "Time since the maps and hooks were last found to match the plan.";
+        page.gauge("sync_age_seconds", help, self.timing.age().as_secs_f64())
+    }
+
+    fn add_objects(&self, page: &Page, state: &NodeState) -> Result<()> {
+        let with = |more: &[&'static str]| [&["kind", "namespace", "name"], more].concat();
+        let packets =
+            page.counters("packets_total", "Forwarded packets.", &with(&["direction"]))?;
+        let bytes = page.counters(
+            "bytes_total",
+            "Forwarded bytes of IP.",
+            &with(&["direction"]),
+        )?;
+        let by_xdp = page.counters(
+            "xdp_packets_total",
+            "Packets that XDP forwarded.",
+            &with(&[]),
+        )?;
+        let opened = page.counters("flows_opened_total", "New flows.", &with(&[]))?;
+        let drops = page.counters("drops_total", "Dropped packets.", &with(&["reason"]))?;
+        let active = page.gauges("flows_active", "Flows that are open now.", &with(&[]))?;
+        let backends = page.gauges("backends", "Pods that take new flows.", &with(&[]))?;
+
+        for (object, mut counters) in self.maps.counters()? {
+            let labels = [&object.kind, &object.namespace, &object.name].map(String::as_str);
+            let and = |last| [labels[0], labels[1], labels[2], last];
+            if object == node_object() {
+                counters
+                    .dropped
+                    .entry(Reason::Malformed.name())
+                    .or_default();
+            } else {
+                packets
+                    .with_label_values(&and("in"))
+                    .inc_by(counters.packets_in);
+                packets
+                    .with_label_values(&and("out"))
+                    .inc_by(counters.packets_out);
+                bytes
+                    .with_label_values(&and("in"))
+                    .inc_by(counters.bytes_in);
+                bytes
+                    .with_label_values(&and("out"))
+                    .inc_by(counters.bytes_out);
+                by_xdp
+                    .with_label_values(&labels)
+                    .inc_by(counters.packets_xdp);
+                opened
+                    .with_label_values(&labels)
+                    .inc_by(counters.flows_total);
+                active
+                    .with_label_values(&labels)
+                    .set(counters.flows_active as f64);
+                for reason in FROM_ZERO {
+                    counters.dropped.entry(reason.name()).or_default();
+                }
+            }
+            for (reason, count) in counters.dropped {
+                drops.with_label_values(&and(reason)).inc_by(count);
+            }
+        }
+        if let Some(programmed) = &state.programmed {
+            for (object, plan) in &programmed.plan.objects {
+                let pods = if programmed.faults.contains_key(object) {
+                    0
+                } else {
+                    pods(plan)
+                };
+                let labels = [&object.kind, &object.namespace, &object.name];
+                backends.with_label_values(&labels).set(pods as f64);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Apart from scrapes, so that no number of them costs a look at the flow tables.
+fn follow_ports(metrics: &Weak<NodeMetrics>) {
+    while let Some(metrics) = metrics.upgrade() {
+        let before = cpu_time();
+        match metrics.maps.busiest_pool() {
+            Ok(pool) => metrics.port_usage.set(pool.map_or(0.0, |(_, share)| share)),
+            Err(error) => warn!("cannot measure the use of source ports: {error:#}"),
+        }
+        drop(metrics);
+        std::thread::sleep(SHORTEST_REST.max(cpu_time().saturating_sub(before) * REST_FACTOR));
+    }
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+}
+
+/// A pod with both families counts once.
+fn pods(plan: &ObjectPlan) -> usize {
+    let active = plan
+        .frontends
+        .values()
+        .filter_map(|frontend| match frontend {
+            Frontend::Serve { backends, .. } => Some(&backends.active),
+            Frontend::Withdrawn => None,
+        });
+    let addresses: BTreeSet<_> = active.flatten().map(|pod| pod.ip()).collect();
+    let v4 = addresses.iter().filter(|it| it.is_ipv4()).count();
+    v4.max(addresses.len() - v4)
+}
+
+impl Page {
+    fn add<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
+        self.0.register(Box::new(collector.clone()))?;
+        Ok(collector)
+    }
+
+    fn gauge(&self, name: &str, help: &str, value: f64) -> Result<()> {
+        self.add(Gauge::new(name, help)?)?.set(value);
+        Ok(())
+    }
+
+    fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> Result<GaugeVec> {
+        self.add(GaugeVec::new(Opts::new(name, help), labels)?)
+    }
+
+    fn counters(&self, name: &str, help: &str, labels: &[&str]) -> Result<IntCounterVec> {
+        self.add(IntCounterVec::new(Opts::new(name, help), labels)?)
+    }
+}

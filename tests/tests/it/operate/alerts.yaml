@@ -1,0 +1,34 @@
+# For `promtool test rules`: every alert fires for the node `bad`, and none for `good`.
+rule_files: [../../../../charts/smartnat/files/alerts.yaml]
+tests:
+- interval: 1m
+  input_series:
+  - {series: 'smartnat_ready{instance="good"}', values: 1x20}
+  - {series: 'smartnat_ready{instance="bad"}', values: 1x20}
+  - {series: 'smartnat_ready{instance="starting"}', values: 0x20}
+  - {series: 'smartnat_sync_age_seconds{instance="good"}', values: 4x20}
+  - {series: 'smartnat_sync_age_seconds{instance="bad"}', values: 0+60x20}
+  - {series: 'smartnat_sync_age_seconds{instance="starting"}', values: 0+60x20}
+  - {series: 'smartnat_flow_table_flows{instance="good"}', values: 10x20}
+  - {series: 'smartnat_flow_table_flows{instance="bad"}', values: 90x20}
+  - {series: 'smartnat_flow_table_capacity{instance="good"}', values: 100x20}
+  - {series: 'smartnat_flow_table_capacity{instance="bad"}', values: 100x20}
+  - {series: 'smartnat_snat_port_usage_ratio{instance="good"}', values: 0.5x20}
+  - {series: 'smartnat_snat_port_usage_ratio{instance="bad"}', values: 0.9x20}
+  - {series: 'smartnat_drops_total{instance="good", reason="SourceDenied"}', values: 0+1000x20}
+  - {series: 'smartnat_drops_total{instance="good", reason="TableFull"}', values: 7x20}
+  - {series: 'smartnat_drops_total{instance="bad", reason="TableFull"}', values: 0+1x20}
+  - {series: 'smartnat_drops_total{instance="bad", reason="NoRoute"}', values: 0+1x20}
+  - {series: 'smartnat_backends{instance="good"}', values: 2x20}
+  - {series: 'smartnat_backends{instance="bad"}', values: 0x20}
+  promql_expr_test:
+  - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+    eval_time: 15m
+    exp_samples:
+    - {labels: '{alertname="SmartnatNotReady", instance="starting"}', value: 1}
+    - {labels: '{alertname="SmartnatSyncStale", instance="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatFlowTableFilling", instance="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatSourcePortsRunningOut", instance="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatRefusingFlows", instance="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatNoRoute", instance="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatNoBackend", instance="bad"}', value: 1}

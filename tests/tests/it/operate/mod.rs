@@ -1,0 +1,64 @@
+//! The commands and metrics that show what the dataplane does.
+
+mod doctor;
+mod explain;
+mod flows;
+mod metrics;
+mod trace;
+
+use serde_json::{Value, json};
+use smartnat_tests::{Agent, Run, V4, V6, to_yaml};
+
+/// The exit code and the text of a command line. The text must fit a terminal.
+#[track_caller]
+fn text(agent: &Agent, line: &str) -> (i32, String) {
+    let (code, text) = outcome(agent, line);
+    println!("$ smartnat {line}\n{text}");
+    assert!(
+        text.lines().all(|line| line.chars().count() <= 80),
+        "it is too wide"
+    );
+    (code, text)
+}
+
+#[track_caller]
+fn parsed(agent: &Agent, line: &str) -> (i32, Value) {
+    let (code, text) = outcome(agent, &format!("{line} -o json"));
+    let value = serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error} in: {text}"));
+    (code, value)
+}
+
+/// With standard error only if nothing else was printed.
+#[track_caller]
+fn outcome(agent: &Agent, line: &str) -> (i32, String) {
+    let mut words = line.split_whitespace();
+    let output = agent.command(words.next().unwrap()).args(words).outcome();
+    let printed = if output.stdout.is_empty() {
+        output.stderr
+    } else {
+        output.stdout
+    };
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(printed).unwrap(),
+    )
+}
+
+/// As one line, however it was wrapped.
+fn unwrapped(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn object(kind: &str, name: &str, spec: &Value) -> String {
+    let version = "smartnat.aureacentral.com/v1alpha1";
+    to_yaml(&[
+        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}),
+    ])
+}
+
+/// The public addresses are shared, and the other IPv4 one is dedicated.
+fn pools() -> String {
+    let shared = json!({"addresses": [V4.public, V6.public], "allowEgress": true});
+    let own = json!({"addresses": [V4.other_public], "dedicated": true});
+    object("AddressPool", "shared", &shared) + &object("AddressPool", "own", &own)
+}
