@@ -250,6 +250,27 @@ spec:
                     reason:
                       description: Programmed, or why this node does not serve every port.
                       type: string
+                    recentDrops:
+                      description: The last eight different drops on this node, the latest first.
+                      items:
+                        properties:
+                          destination:
+                            description: The address and port that it was sent to.
+                            type: string
+                          protocol:
+                            description: tcp or udp.
+                            type: string
+                          reason:
+                            description: Why it was dropped.
+                            type: string
+                          source:
+                            description: Its source address, as it reached the node.
+                            type: string
+                          time:
+                            description: When such a packet was last dropped.
+                            type: string
+                        type: object
+                      type: array
                   required:
                   - name
                   type: object

@@ -1,12 +1,12 @@
-//! Keeps `crds/` equal to what `smartnat crds` prints, and the chart's copies equal to their sources.
+//! Keeps `crds/`, the reference page and the chart's copies equal to their sources.
 
 use std::collections::BTreeMap;
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::host;
 use crate::shell::{Run, command, root, say};
+use crate::{host, reference};
 
 /// A chart can read only its own files.
 const FOLDERS: [&str; 2] = ["crds", "charts/smartnat/files/crds"];
@@ -55,6 +55,10 @@ fn generated() -> Result<Files> {
             files.insert(format!("{folder}/{name}.yaml"), text);
         }
     }
+    let list = command(host::agent()?)
+        .args(["crds", "-o", "json"])
+        .read()?;
+    files.insert(reference::PATH.to_owned(), reference::page(&list)?);
     let rbac = fs::read_to_string(root().join("examples/rbac.yaml"))?;
     let notice = "# `cargo xtask crds` copies this from examples/rbac.yaml.";
     files.insert(CHART_RBAC.to_owned(), format!("{notice}\n{rbac}"));
@@ -69,8 +73,9 @@ fn committed() -> Result<Files> {
         }
     }
     let yaml = paths.into_iter().filter(|path| path.ends_with(".yaml"));
+    let paths = yaml.chain([reference::PATH.to_owned()]);
     let read = |path| Some((fs::read_to_string(root().join(&path)).ok()?, path));
-    Ok(yaml
+    Ok(paths
         .filter_map(read)
         .map(|(text, path)| (path, text))
         .collect())

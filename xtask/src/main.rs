@@ -6,6 +6,7 @@ mod dist;
 mod ebpf;
 mod host;
 mod lint;
+mod reference;
 mod setup;
 mod shell;
 mod test;

@@ -15,17 +15,33 @@ Every field of every kind in `smartnat.aureacentral.com/v1alpha1`, as `kubectl e
 /// `list` is what `smartnat crds -o json` prints.
 pub fn page(list: &str) -> Result<String> {
     let list: Value = serde_json::from_str(list)?;
-    let definitions = list["items"].as_array().context("the CRDs are not a List")?;
-    let kinds = definitions.iter().map(|it| text(&it["spec"]["names"]["kind"]));
-    let links: Vec<_> = kinds.map(|kind| format!("[{kind}](#{})", kind.to_lowercase())).collect();
+    let definitions = list["items"]
+        .as_array()
+        .context("the CRDs are not a List")?;
+    let kinds = definitions
+        .iter()
+        .map(|it| text(&it["spec"]["names"]["kind"]));
+    let links: Vec<_> = kinds
+        .map(|kind| format!("[{kind}](#{})", kind.to_lowercase()))
+        .collect();
     let mut page = format!("{HEAD}\n{}\n", links.join(" · "));
     // The status fields that are described already, each with its kind.
     let mut described: Vec<(&Value, &str)> = Vec::new();
     for definition in definitions {
         let spec = &definition["spec"];
-        let (kind, schema) = (text(&spec["names"]["kind"]), &spec["versions"][0]["schema"]["openAPIV3Schema"]);
-        let scope = if spec["scope"] == "Cluster" { "Cluster-wide" } else { "Namespaced" };
-        page += &format!("\n## {kind}\n\n{} {scope}.\n\n", prose(&schema["description"]));
+        let (kind, schema) = (
+            text(&spec["names"]["kind"]),
+            &spec["versions"][0]["schema"]["openAPIV3Schema"],
+        );
+        let scope = if spec["scope"] == "Cluster" {
+            "Cluster-wide"
+        } else {
+            "Namespaced"
+        };
+        page += &format!(
+            "\n## {kind}\n\n{} {scope}.\n\n",
+            prose(&schema["description"])
+        );
         page += "| Field | Type | Meaning |\n|---|---|---|\n";
         page += &fields("spec", &schema["properties"]["spec"]);
         for (name, field) in properties(&schema["properties"]["status"]) {
@@ -37,7 +53,12 @@ pub fn page(list: &str) -> Result<String> {
                 }
                 None => {
                     page += &rows(&path, field, false);
-                    described.extend(field.get("properties").or(field.get("items")).map(|_| (field, kind)));
+                    described.extend(
+                        field
+                            .get("properties")
+                            .or(field.get("items"))
+                            .map(|_| (field, kind)),
+                    );
                 }
             }
         }
@@ -58,11 +79,24 @@ fn fields(path: &str, schema: &Value) -> String {
 fn rows(path: &str, schema: &Value, is_required: bool) -> String {
     let mut facts = vec![type_of(schema)];
     facts.extend(is_required.then(|| "required".to_owned()));
-    facts.extend(schema.get("default").map(|default| format!("default `{default}`")));
+    facts.extend(
+        schema
+            .get("default")
+            .map(|default| format!("default `{default}`")),
+    );
     facts.extend(schema.get("maxItems").map(|most| format!("at most {most}")));
-    let inner = [("", schema), ("[]", &schema["items"]), (".*", &schema["additionalProperties"])];
+    let inner = [
+        ("", schema),
+        ("[]", &schema["items"]),
+        (".*", &schema["additionalProperties"]),
+    ];
     let inner = inner.map(|(step, schema)| fields(&format!("{path}{step}"), schema));
-    format!("| `{path}` | {} | {} |\n{}", facts.join(", "), prose(&schema["description"]), inner.concat())
+    format!(
+        "| `{path}` | {} | {} |\n{}",
+        facts.join(", "),
+        prose(&schema["description"]),
+        inner.concat()
+    )
 }
 
 fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {

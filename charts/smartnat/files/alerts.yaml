@@ -7,8 +7,8 @@ groups:
     for: 5m
     labels: {severity: warning}
     annotations:
-      summary: smartnat on {{ $labels.instance }} has not finished its first sync.
-      description: What was programmed before still forwards, and no change takes effect. Read its log.
+      summary: smartnat on {{ $labels.instance }} is not ready.
+      description: What it has programmed still forwards. Its /readyz and its log give the cause.
   - alert: SmartnatSyncStale
     expr: smartnat_sync_age_seconds > 60 and on (instance) smartnat_ready == 1
     for: 2m

@@ -68,7 +68,7 @@ pub struct PoolDetails {
     pub ports: String,
     /// The ports that are held through this pool, chosen or allocated.
     pub used_ports: u64,
-    /// The same by namespace, as maxPortsPerNamespace counts them.
+    /// The ports of each namespace, as maxPortsPerNamespace counts them.
     #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
     pub namespaces: BTreeMap<String, u64>,
 }

@@ -50,7 +50,7 @@ pub fn render(is_ready: bool, node: Option<&NodeMetrics>) -> Result<String> {
         .set(1.0);
     page.gauge(
         "ready",
-        "1 once the first sync is programmed.",
+        "1 when /readyz answers 200.",
         u8::from(is_ready).into(),
     )?;
     if let Some(node) = node {

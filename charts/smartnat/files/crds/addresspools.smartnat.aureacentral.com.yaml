@@ -169,7 +169,7 @@ spec:
                 additionalProperties:
                   minimum: 0
                   type: integer
-                description: The same by namespace, as maxPortsPerNamespace counts them.
+                description: The ports of each namespace, as maxPortsPerNamespace counts them.
                 type: object
                 x-kubernetes-map-type: atomic
               ports:

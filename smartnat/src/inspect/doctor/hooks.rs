@@ -101,7 +101,7 @@ impl Node {
                     "another XDP program runs first on {}, so smartnat has only TC there",
                     show_some(xdp)
                 ),
-                "detach it, or make it pass the mapped ports",
+                "detach it, or make sure that it passes the mapped ports",
             );
         }
         for (program, names) in ahead {
@@ -110,7 +110,7 @@ impl Node {
                     "{program} runs before smartnat on {}, and may take its packets",
                     show_some(names)
                 ),
-                "start the agent, which takes the first place within 5 s",
+                "start the agent; with SYS_ADMIN, it takes the first place within 5 s",
             );
         }
         for (program, names) in behind {

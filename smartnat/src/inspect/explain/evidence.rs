@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde::Serialize;
+use smartnat_common::counters::Reason;
 use smartnat_common::flow::{flag, phase};
 use smartnat_common::policy::Object;
 use smartnat_common::trace::RECENT;
@@ -49,7 +50,8 @@ impl Walk<'_> {
                 && drop.protocol == protocol_number(packet.protocol)
         });
         let ago = |tick| show_seconds(-self.now.seconds_until(tick));
-        let is_dropped = self.out.verdict == Verdict::Drop;
+        let may_be_dropped = self.out.verdict == Verdict::Drop
+            || counters.dropped.contains_key(Reason::RateLimited.name());
 
         // What is dropped now may have flows that go on, and a flow without a route has drops.
         let drop = drop.filter(|drop| {
@@ -66,7 +68,7 @@ impl Walk<'_> {
                 ),
             ),
             (None, Some(flow)) => progress(flow, &ago(last_packet(flow))),
-            (None, None) if is_dropped && counters.recent.len() == RECENT => (
+            (None, None) if may_be_dropped && counters.recent.len() == RECENT => (
                 Conclusion::Unknown,
                 format!(
                     "only the last {RECENT} drops are kept, and they are others'. Try again under \

@@ -72,16 +72,10 @@ fn each_fault_is_named_and_goes_away_with_its_fix() {
     expect(agent, 0, "", "no address that netfilter would");
 
     let client = gateway.lab.from(V4.allowed);
-    let streams = [4000, 4001, 4002, 4003, 4004, 4005].map(|port| {
-        client
-            .clone()
-            .source_port(port)
-            .udp(Gateway::at(V4))
-            .unwrap()
-            .socket
-            .send(b"x")
-    });
-    assert!(streams.iter().all(Result::is_ok));
+    for port in 4000..4006 {
+        let flow = client.clone().source_port(port).udp(Gateway::at(V4));
+        flow.unwrap().socket.send(b"x").unwrap();
+    }
     expect(
         agent,
         0,
@@ -95,7 +89,10 @@ fn each_fault_is_named_and_goes_away_with_its_fix() {
 
     agent.kill();
     expect(agent, 0, "warn agent", "start `smartnat run`");
-    node.ip(&format!("route add {} dev {}", V4.pods[1], Lab::INSIDE[0]));
+    node.ip(&format!(
+        "route replace 10.244.2.0/24 dev {}",
+        Lab::INSIDE[0]
+    ));
     expect(
         agent,
         1,
@@ -162,6 +159,37 @@ fn missing_capabilities_and_a_plain_folder_fail() {
         "2 failures",
     ] {
         assert!(unwrapped(&report).contains(expected), "{expected}");
+    }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn every_command_works_with_the_capabilities_of_the_agents_pod() {
+    let gateway = Gateway::start(Lab::new(Mode::Auto), &Gateway::web(&[0]), &[]);
+    let _stream = gateway.lab.from(V4.allowed).tcp(Gateway::at(V4)).unwrap();
+    for (line, expected) in [
+        ("doctor", "0 failures, 0 warnings"),
+        (
+            "explain --from 198.51.100.7 tcp://203.0.113.10:8000",
+            "FORWARD",
+        ),
+        ("top", "default/web"),
+        ("trace --duration 1s --pcap -", "\n\r\r\n"),
+        ("flows", "1 flow."),
+        ("flows --kill --port 8000", "Ended 1 flow."),
+    ] {
+        let mut command = gateway.lab.node.command("setpriv");
+        command.args([
+            "--bounding-set=-all,+bpf,+net_admin,+perfmon",
+            "--inh-caps=-all",
+        ]);
+        command.arg(binary()).args(line.split(' '));
+        command.arg("--pin-dir").arg(gateway.agent.pin_dir());
+        let printed = command
+            .arg("--state-dir")
+            .arg(gateway.agent.state_dir())
+            .run();
+        assert!(printed.contains(expected), "{line}: {printed}");
     }
 }
 
