@@ -1,5 +1,6 @@
-# The accounts smartnat-agent, for --role agent, and smartnat-controller, for --role controller
-# and --role all. The Helm chart and `smartnat manifest` install these same objects.
+# The accounts smartnat-agent, for --role agent; smartnat-controller, for --role controller and
+# --role all; and smartnat-egress, for the pods of TailnetEgresses. The Helm chart and
+# `smartnat manifest` install these same objects.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -104,3 +105,86 @@ metadata: {name: smartnat-controller, namespace: smartnat}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat-controller}
 subjects:
 - {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
+# The rest is for tailnet egress. Without it, everything else still works.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: smartnat-tailnet}
+rules:
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tailnets, tailnetegresses]
+  verbs: [list, watch, patch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tailnets/status, tailnetegresses/status]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: smartnat-tailnet}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat-tailnet}
+subjects:
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: smartnat-tailnet, namespace: smartnat}
+rules:
+- apiGroups: [""]
+  resources: [secrets]
+  verbs: [get, list, create, update]
+- apiGroups: [""]
+  resources: [configmaps, services]
+  verbs: [get, list, create, update, delete]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch, delete]
+- apiGroups: [apps]
+  resources: [deployments]
+  verbs: [list, create, update, delete]
+- apiGroups: [networking.k8s.io]
+  resources: [networkpolicies]
+  verbs: [list, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: smartnat-tailnet, namespace: smartnat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat-tailnet}
+subjects:
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: smartnat-egress, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: smartnat-egress}
+rules:
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: smartnat-egress}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat-egress}
+subjects:
+- {kind: ServiceAccount, name: smartnat-egress, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: smartnat-egress, namespace: smartnat}
+rules:
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tailnetegresses]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tailnetegresses/status]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: smartnat-egress, namespace: smartnat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat-egress}
+subjects:
+- {kind: ServiceAccount, name: smartnat-egress, namespace: smartnat}

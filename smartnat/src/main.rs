@@ -14,6 +14,7 @@ mod manifest;
 mod source;
 mod state;
 mod status;
+mod tailnet;
 
 use std::process::ExitCode;
 

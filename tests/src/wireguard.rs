@@ -80,6 +80,15 @@ impl Site {
 
     /// `netns` becomes the router.
     pub fn start(netns: &Netns) -> Self {
+        let host = Self::host_behind(netns);
+        let router = WireGuard::start(netns, &Self::ROUTER.map(parse));
+        for range in ["100.64.0.0/10", "fd7a:115c:a1e0::/48"] {
+            netns.ip(&format!("route add {range} dev {}", WireGuard::DEVICE));
+        }
+        Self { router, host }
+    }
+
+    pub fn host_behind(netns: &Netns) -> Netns {
         let host = Netns::new();
         netns.forward();
         netns.veth("lan0", &host, "eth0");
@@ -89,11 +98,7 @@ impl Site {
             host.add_address("eth0", parse(address), length);
             host.ip(&format!("route add default via {gateway}"));
         }
-        let router = WireGuard::start(netns, &Self::ROUTER.map(parse));
-        for range in ["100.64.0.0/10", "fd7a:115c:a1e0::/48"] {
-            netns.ip(&format!("route add {range} dev {}", WireGuard::DEVICE));
-        }
-        Self { router, host }
+        host
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
 use kube::Api;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
@@ -22,6 +23,7 @@ use crate::status::node_lease::{self, MAX_NODE_NAME};
 use crate::status::publisher::Publisher;
 use crate::status::reserver::Reserver;
 use crate::status::view::View;
+use crate::tailnet::controller::Controller;
 
 /// Changes that are already waiting are compiled together. None is ever waited for.
 const MAX_BATCH: usize = 1024;
@@ -65,6 +67,7 @@ pub async fn run(
     let mut publisher = Publisher::new(client.clone(), options.status_qps);
     let mut reserver = Reserver::new(client.clone());
     let mut election: Option<Election> = None;
+    let mut tailnets = JoinSet::new();
     let mut reply = None;
     let result = loop {
         if cluster.has_listed_objects() {
@@ -72,7 +75,9 @@ pub async fn run(
             // Only now, so that a process which cannot read the objects never blocks one that can.
             if election.is_none() && options.role != Role::Agent && cluster.has_listed_nodes() {
                 let duration = options.lease_duration;
-                election = Some(Election::join(leases.clone(), &name, duration));
+                let joined = election.insert(Election::join(leases.clone(), &name, duration));
+                let controller = Controller::new(&options.tailnet, &client, namespace, &name);
+                tailnets.spawn(controller.run(joined.is_leader.clone()));
             }
             let is_leader = election.as_ref().is_some_and(|it| *it.is_leader.borrow());
             reserver.pump(&view, &cluster.stored, is_leader);
@@ -111,7 +116,7 @@ pub async fn run(
             Some(()) = elected => {}
         }
     };
-    drop((publisher, reserver));
+    drop((publisher, reserver, tailnets));
     if let Some(election) = election {
         election.resign().await;
     }

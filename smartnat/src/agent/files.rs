@@ -82,7 +82,8 @@ impl Agent {
     fn load(&mut self, manifests: &Manifests, record: Record) {
         let old = self.view.snapshot();
         let mut new = old.emptied();
-        let findings = manifests.fill(&mut new);
+        let mut findings = manifests.fill(&mut new);
+        findings.extend(manifests.cluster_only());
         self.is_record_unsaved |= !record.restore(&mut new);
         for (id, object) in &mut new.objects {
             if let Some(old) = old.objects.get(id) {

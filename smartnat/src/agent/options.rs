@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use crate::api::{mapping, values};
 use crate::compile::Settings;
 use crate::compile::node::PortRange;
-use crate::dataplane;
+use crate::{dataplane, tailnet};
 
 /// SSH, BGP, etcd, the API server, the node's Kubernetes daemons, then VXLAN, Geneve and WireGuard.
 const PROTECTED_PORTS: &str = "22/tcp,179/tcp,2379-2380/tcp,6443/tcp,10250-10259/tcp,\
@@ -76,6 +76,9 @@ pub struct Options {
         next_help_heading = "Policy (the same for every process of a cluster)"
     )]
     policy: Policy,
+
+    #[command(flatten, next_help_heading = "Tailnet egress")]
+    pub tailnet: tailnet::controller::Options,
 
     #[command(flatten, next_help_heading = "Dataplane")]
     pub dataplane: dataplane::Options,

@@ -64,6 +64,11 @@ impl<'a> Field<'a> {
         self.child(&self.value[name], child_path(&self.path, name))
     }
 
+    /// For a part that is handed on unread.
+    pub fn value(&self) -> &'a Value {
+        self.value
+    }
+
     pub fn is_absent(&self) -> bool {
         self.value.is_null()
     }

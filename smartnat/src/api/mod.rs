@@ -19,6 +19,7 @@ mod schema;
 pub mod selector;
 pub mod service;
 pub mod status;
+pub mod tailnet;
 pub mod tcp_endpoint;
 pub mod tunnel;
 pub mod values;
@@ -34,6 +35,8 @@ pub fn definitions() -> Vec<serde_json::Value> {
         ip_policy::definition(),
         mapping::definition(),
         reservation::definition(),
+        tailnet::egress_definition(),
+        tailnet::definition(),
         tcp_endpoint::definition(),
         tunnel::definition(),
     ]

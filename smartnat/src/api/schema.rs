@@ -14,6 +14,13 @@ use super::{GROUP, VERSION, values};
 /// Bounds the cost that the API server estimates for a rule.
 const MAX_VALUE_LENGTH: usize = 64;
 
+pub struct Names<'a> {
+    pub kind: &'a str,
+    pub plural: &'a str,
+    pub short: &'a [&'a str],
+    pub is_namespaced: bool,
+}
+
 /// Each column is a heading, a type and a path.
 pub fn definition<Details: JsonSchema>(
     kind: Kind,
@@ -21,6 +28,29 @@ pub fn definition<Details: JsonSchema>(
     spec: Value,
     columns: &[(&str, &str, &str)],
 ) -> Value {
+    let names = Names {
+        kind: kind.name(),
+        plural: kind.plural(),
+        short: &[],
+        is_namespaced: kind.is_namespaced(),
+    };
+    assemble(&names, description, spec, status::<Details>(kind), columns)
+}
+
+/// The same for a kind with a status of its own form.
+pub fn assemble(
+    names: &Names,
+    description: &str,
+    spec: Value,
+    status: Value,
+    columns: &[(&str, &str, &str)],
+) -> Value {
+    let Names {
+        kind,
+        plural,
+        short,
+        is_namespaced,
+    } = *names;
     let common = [
         (
             "Ready",
@@ -36,19 +66,19 @@ pub fn definition<Details: JsonSchema>(
     ];
     let columns = (columns.iter().chain(&common))
         .map(|(name, kind, path)| json!({"name": name, "type": kind, "jsonPath": path}));
-    let fields = json!({"spec": spec, "status": status::<Details>(kind)});
-    json!({
+    let fields = json!({"spec": spec, "status": status});
+    let mut definition = json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("{}.{GROUP}", kind.plural())},
+        "metadata": {"name": format!("{plural}.{GROUP}")},
         "spec": {
             "group": GROUP,
-            "scope": if kind.is_namespaced() { "Namespaced" } else { "Cluster" },
+            "scope": if is_namespaced { "Namespaced" } else { "Cluster" },
             "names": {
                 "kind": kind,
                 "listKind": format!("{kind}List"),
-                "plural": kind.plural(),
-                "singular": kind.name().to_lowercase(),
+                "plural": plural,
+                "singular": kind.to_lowercase(),
                 "categories": ["smartnat"],
             },
             "versions": [{
@@ -60,7 +90,11 @@ pub fn definition<Details: JsonSchema>(
                 "schema": {"openAPIV3Schema": object(description, &["spec"], fields)},
             }],
         },
-    })
+    });
+    if !short.is_empty() {
+        definition["spec"]["names"]["shortNames"] = json!(short);
+    }
+    definition
 }
 
 pub fn object(description: &str, required: &[&str], properties: Value) -> Value {
@@ -148,7 +182,7 @@ pub fn checked_text(description: &str, rule: &str, complaint: &str) -> Value {
     })
 }
 
-fn number(description: &str, what: &str, least: u32, most: u32) -> Value {
+pub fn number(description: &str, what: &str, least: u32, most: u32) -> Value {
     json!({
         "description": description,
         "type": "integer",
@@ -160,16 +194,21 @@ fn number(description: &str, what: &str, least: u32, most: u32) -> Value {
     })
 }
 
-fn status<Details: JsonSchema>(kind: Kind) -> Value {
+pub fn derive<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::openapi3().with(|settings| {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
     let generator = settings.into_generator();
-    let mut schema = generator.into_root_schema_for::<Status<Details>>();
+    let mut schema = generator.into_root_schema_for::<T>();
     schema.remove("title");
     let mut schema = schema.to_value();
     simplify(&mut schema);
+    schema
+}
+
+fn status<Details: JsonSchema>(kind: Kind) -> Value {
+    let mut schema = derive::<Status<Details>>();
     if let Some(fields) = schema["properties"].as_object_mut()
         && !kind.stores_nodes()
     {

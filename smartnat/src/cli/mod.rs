@@ -7,6 +7,7 @@ mod convert;
 mod crds;
 mod demo;
 mod doctor;
+mod egress;
 mod explain;
 mod flows;
 pub mod go_variables;
@@ -90,6 +91,8 @@ enum Command {
     Completions(completions::Args),
     /// Run smartnat on this kernel, between throwaway network namespaces
     Demo(demo::Args),
+    /// Forward to tailnet targets; the process inside a TailnetEgress's pod
+    Egress(Box<crate::tailnet::pod::Options>),
     /// Detach from every interface and remove all state, which ends every connection
     Cleanup(cleanup::Args),
     /// Run cleanup on each NAT node, as the Job of `manifest --cleanup` does
@@ -132,6 +135,7 @@ impl Cli {
             Command::Crds(args) => crds::run(&args),
             Command::Manifest(args) => manifest::run(&args),
             Command::Convert(args) => convert::run(&args),
+            Command::Egress(options) => egress::run(&options, &self.global),
             Command::Demo(args) => demo::run(&args),
             Command::CleanupNodes(args) => cleanup_nodes::run(&args),
             Command::Cleanup(args) => cleanup::run(&args, &self.global),

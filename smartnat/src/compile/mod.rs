@@ -18,6 +18,7 @@ mod request;
 mod reservations;
 mod serve;
 mod snapshot;
+pub mod targets;
 mod tunnels;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -10,7 +10,7 @@ pub mod reserver;
 mod update;
 mod verdict;
 pub mod view;
-mod write;
+pub mod write;
 
 use std::time::Duration;
 

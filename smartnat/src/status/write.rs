@@ -41,7 +41,8 @@ impl Writer {
         }
         if let Some(ready) = &update.event {
             log_transition(&self.id, ready);
-            if let Err(error) = self.record_event(ready).await {
+            let event = record_event(&self.client, &self.node_name, self.reference(), ready);
+            if let Err(error) = event.await {
                 warn!(
                     "cannot record an Event for {}: {}",
                     self.id,
@@ -82,43 +83,49 @@ impl Writer {
         api.patch_status(name, &params, &patch).await
     }
 
-    /// Not through kube's recorder, which keeps every recent Event and scans them all for each.
-    async fn record_event(&self, ready: &Condition) -> kube::Result<Event> {
+    fn reference(&self) -> ObjectReference {
         let (kind, Key { namespace, name }) = (self.id.kind, &self.id.key);
-        let prefix = name[..name.floor_char_boundary(48)].trim_end_matches('.');
-        let note = &ready.message[..ready.message.floor_char_boundary(MAX_NOTE_BYTES)];
-        let is_ready = ready.status == "True";
-        let event = Event {
-            metadata: ObjectMeta {
-                generate_name: Some(format!("{prefix}-")),
-                ..ObjectMeta::default()
-            },
-            regarding: Some(ObjectReference {
-                api_version: Some(kind.api_version().into()),
-                kind: Some(kind.name().into()),
-                namespace: kind.is_namespaced().then(|| namespace.to_string()),
-                name: Some(name.to_string()),
-                uid: Some(self.uid.clone()),
-                ..ObjectReference::default()
-            }),
-            type_: Some(if is_ready { "Normal" } else { "Warning" }.into()),
-            action: Some("Program".into()),
-            reason: Some(ready.reason.clone()),
-            note: Some(note.into()),
-            event_time: Some(MicroTime(Timestamp::now())),
-            reporting_controller: Some(format!("{GROUP}/controller")),
-            reporting_instance: Some(self.node_name.clone()),
-            ..Event::default()
-        };
-        // Where Kubernetes keeps the Events of cluster-scoped objects.
-        let namespace = if kind.is_namespaced() {
-            namespace
-        } else {
-            "default"
-        };
-        let api = Api::namespaced(self.client.clone(), namespace);
-        api.create(&PostParams::default(), &event).await
+        ObjectReference {
+            api_version: Some(kind.api_version().into()),
+            kind: Some(kind.name().into()),
+            namespace: kind.is_namespaced().then(|| namespace.to_string()),
+            name: Some(name.to_string()),
+            uid: Some(self.uid.clone()),
+            ..ObjectReference::default()
+        }
     }
+}
+
+/// Not through kube's recorder, which keeps every recent Event and scans them all for each.
+pub async fn record_event(
+    client: &Client,
+    instance: &str,
+    regarding: ObjectReference,
+    ready: &Condition,
+) -> kube::Result<Event> {
+    let name = regarding.name.as_deref().unwrap_or_default();
+    let prefix = name[..name.floor_char_boundary(48)].trim_end_matches('.');
+    let note = &ready.message[..ready.message.floor_char_boundary(MAX_NOTE_BYTES)];
+    let is_ready = ready.status == "True";
+    // Where Kubernetes keeps the Events of cluster-scoped objects.
+    let namespace = regarding.namespace.as_deref().unwrap_or("default");
+    let api = Api::namespaced(client.clone(), namespace);
+    let event = Event {
+        metadata: ObjectMeta {
+            generate_name: Some(format!("{prefix}-")),
+            ..ObjectMeta::default()
+        },
+        regarding: Some(regarding),
+        type_: Some(if is_ready { "Normal" } else { "Warning" }.into()),
+        action: Some("Program".into()),
+        reason: Some(ready.reason.clone()),
+        note: Some(note.into()),
+        event_time: Some(MicroTime(Timestamp::now())),
+        reporting_controller: Some(format!("{GROUP}/controller")),
+        reporting_instance: Some(instance.into()),
+        ..Event::default()
+    };
+    api.create(&PostParams::default(), &event).await
 }
 
 /// A JSON patch, since an apply can remove only what no other manager has touched.

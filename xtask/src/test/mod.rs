@@ -5,6 +5,7 @@ mod install;
 mod tally;
 mod vm;
 
+use std::env;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Result, ensure};
@@ -16,6 +17,14 @@ use crate::host::{Built, Executable};
 use crate::setup::bpf::Toolchain;
 use crate::setup::{kubelet, kubernetes, observers, packages};
 use crate::shell::{Run, as_root, cargo, check_root, command, say};
+
+/// Tests that need files which no task installs, and the variables that name those. Even CI may
+/// skip them.
+const INPUTS: [(&str, &str); 3] = [
+    ("tailnet::swagger::", "SMARTNAT_TEST_HEADSCALE_SWAGGER"),
+    ("tailnet::real::", "SMARTNAT_TEST_HEADSCALE"),
+    ("tailnet::real::", "SMARTNAT_TEST_TAILSCALED"),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -112,6 +121,11 @@ impl Session<'_> {
         for binary in self.built.tests() {
             let mut tests = list(binary, self.filters)?;
             tests.retain(|test| test.suite() == suite);
+            tests.retain(|test| {
+                let absent = test.absent_input();
+                absent.inspect(|name| self.tally.skip(&test.name, &format!("{name} is not set")));
+                absent.is_none()
+            });
             if tests.is_empty() {
                 continue;
             }
@@ -159,6 +173,16 @@ struct Test {
 }
 
 impl Test {
+    fn absent_input(&self) -> Option<&'static str> {
+        let mut needed = INPUTS
+            .into_iter()
+            .filter(|(test, _)| self.name.contains(test));
+        let is_absent = |name: &str| env::var_os(name).is_none_or(|value| value.is_empty());
+        needed
+            .find(|(_, name)| is_absent(name))
+            .map(|(_, name)| name)
+    }
+
     fn suite(&self) -> Suite {
         if self.name.starts_with("vm_only::") {
             return Suite::Vm;

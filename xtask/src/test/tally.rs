@@ -38,6 +38,11 @@ impl Tally {
         }
     }
 
+    pub fn skip(&mut self, test: &str, reason: &str) {
+        self.skipped += 1;
+        self.remarks.push(format!("skipped {test}: {reason}"));
+    }
+
     /// Shows and counts one run of a test harness.
     pub fn harness(&mut self, suite: &str, command: &mut Command) {
         self.count(suite, command, |line| println!("{line}"));

@@ -18,6 +18,7 @@ use crate::api::node::{self, ClusterNode};
 use crate::api::object::Spec;
 use crate::api::selector::{self, Labels};
 use crate::api::service::{self, Service};
+use crate::api::tailnet::{self, egress};
 use crate::api::{API_VERSION, GROUP, balancer};
 
 const MAX_FILE_MIB: u64 = 64;
@@ -47,6 +48,8 @@ pub enum Body {
     Slice(EndpointSlice),
     Namespace(Labels),
     Node(ClusterNode),
+    /// A Tailnet or a TailnetEgress, which is checked, but takes effect only in a cluster.
+    ClusterOnly,
 }
 
 /// What makes an object one that has a status.
@@ -190,7 +193,8 @@ pub fn check_separators(node: &Node) -> Result<(), Error> {
 
 fn kinds() -> impl Iterator<Item = (&'static str, &'static str)> {
     let own = Kind::CUSTOM.map(|kind| (API_VERSION, kind.name()));
-    own.into_iter().chain(BUILT_IN_KINDS)
+    let cluster_only = [tailnet::KIND, egress::KIND].map(|kind| (API_VERSION, kind));
+    own.into_iter().chain(cluster_only).chain(BUILT_IN_KINDS)
 }
 
 /// `None` for a kind that is not our business. A near miss is an error, so that a typing
@@ -253,12 +257,21 @@ fn read_object(file: &Arc<str>, node: &Node, kind: &'static str) -> Result<Objec
             (Some(kind), _) => Body::Own(own(kind)),
             (None, selector::NAMESPACE_KIND) => Body::Namespace(selector::namespace_labels(root)),
             (None, node::KIND) => Body::Node(ClusterNode::read(root)),
+            (None, tailnet::KIND) => {
+                tailnet::Spec::read(root);
+                Body::ClusterOnly
+            }
+            (None, egress::KIND) => {
+                egress::Spec::read(root);
+                Body::ClusterOnly
+            }
             (None, _) => Body::Slice(EndpointSlice::read(root)),
         }
     });
     let is_namespaced = match &body {
         Body::Own(own) => own.kind.is_namespaced(),
         Body::Service(..) | Body::Slice(_) => true,
+        Body::ClusterOnly => kind == egress::KIND,
         Body::Namespace(_) | Body::Node(_) => false,
     };
     if !is_namespaced {

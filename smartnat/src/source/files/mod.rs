@@ -105,6 +105,16 @@ impl Manifests {
         all
     }
 
+    /// One for each object that an agent without a cluster cannot act on.
+    pub fn cluster_only(&self) -> impl Iterator<Item = Finding> {
+        let objects = self.objects().filter(|it| it.body == Body::ClusterOnly);
+        objects.map(|it| Finding {
+            place: it.place.clone(),
+            object: Some(format!("{} {}", it.kind, it.key)),
+            message: "has no effect in a file; apply it to a cluster".into(),
+        })
+    }
+
     fn objects(&self) -> impl Iterator<Item = &Object> {
         self.files.iter().flat_map(|objects| objects.iter())
     }
@@ -125,7 +135,7 @@ fn insert(snapshot: &mut Snapshot, object: &Object, findings: &[Finding]) {
         snapshot.objects.insert(own.kind.id(key.clone()), object);
     }
     match &object.body {
-        Body::Own(_) => false,
+        Body::Own(_) | Body::ClusterOnly => false,
         Body::Service(service, _) => snapshot.set_service(key, Some(service.clone())),
         Body::Slice(slice) => snapshot.set_slice(key, Some(slice.clone())),
         Body::Namespace(labels) => snapshot.set_namespace(&key.name, Some(labels.clone())),

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::{debug, info, warn};
 
-use crate::api::{self, VERSION};
+use crate::api::{self, VERSION, tailnet};
 
 const WHILE_WRONG: Duration = Duration::from_secs(2);
 const WHILE_RIGHT: Duration = Duration::from_secs(60);
@@ -60,10 +60,14 @@ async fn first_problem(api: &Api<DynamicObject>) -> kube::Result<Option<String>>
 
 async fn problem(api: &Api<DynamicObject>, ours: &Value) -> kube::Result<Option<String>> {
     let name = ours["metadata"]["name"].as_str().unwrap_or_default();
+    let kind = &ours["spec"]["names"]["kind"];
+    let is_optional = kind == tailnet::KIND || kind == tailnet::egress::KIND;
     Ok(match api.get_opt(name).await {
         Ok(Some(theirs)) => lacking(ours, &theirs.data).map(|what| {
             format!("the CRD {name} is older than this smartnat, and lacks {what}; {REMEDY}")
         }),
+        Ok(None) if is_optional => None,
+        Err(kube::Error::Api(status)) if status.code == 403 && is_optional => None,
         Ok(None) => Some(format!("the CRD {name} {ABSENT}; {REMEDY}")),
         Err(kube::Error::Api(status)) if status.code == 403 => Some(format!(
             "cannot read the CRD {name}; let this account get customresourcedefinitions"

@@ -12,11 +12,11 @@ use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-/// Deeper than any field that is read. Preserved unknown fields can nest beyond what the JSON
-/// decoder is willing to build.
-const DEPTH: usize = 8;
-
 pub trait Trim {
+    /// Deeper than any field that is read. Preserved unknown fields can nest beyond what the JSON
+    /// decoder is willing to build.
+    const DEPTH: usize = 8;
+
     fn trim(object: &Value) -> Self;
 }
 
@@ -28,7 +28,7 @@ pub struct Trimmed<T> {
 
 impl<'de, T: Trim> Deserialize<'de> for Trimmed<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let value = Shallow(DEPTH).deserialize(deserializer)?;
+        let value = Shallow(T::DEPTH).deserialize(deserializer)?;
         let text = |name| value["metadata"][name].as_str().map(str::to_owned);
         let metadata = ObjectMeta {
             name: text("name"),

@@ -8,6 +8,7 @@ mod kube_proxy;
 mod nodes;
 mod outage;
 mod soak;
+mod tailnet;
 mod traffic;
 
 use serde_json::Value;

@@ -1,0 +1,56 @@
+//! The hosts file that maps the targets' aliases to their Services.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
+use serde_json::Value;
+
+use super::store::{Store, config_map};
+use super::verdict::Verdict;
+
+/// Of two targets with one alias, the first that is added keeps it.
+#[derive(Default)]
+pub struct Hosts {
+    /// Each alias with its Service's name and addresses.
+    aliases: BTreeMap<String, (Value, Vec<String>)>,
+    conflict: Option<String>,
+}
+
+impl Hosts {
+    pub fn add(&mut self, aliases: &[String], service: &Value) {
+        let name = &service["metadata"]["name"];
+        let addresses = service["spec"]["clusterIPs"]
+            .as_array()
+            .into_iter()
+            .flatten();
+        let addresses = addresses
+            .filter_map(Value::as_str)
+            .filter(|it| *it != "None");
+        for alias in aliases {
+            match self.aliases.entry(alias.clone()) {
+                Entry::Vacant(entry) => {
+                    entry.insert((name.clone(), addresses.clone().map(Into::into).collect()));
+                }
+                Entry::Occupied(entry) => {
+                    let first = &entry.get().0;
+                    self.conflict.get_or_insert(format!(
+                        "the targets {first} and {name} both have the alias {alias}, and the \
+                         first keeps it; remove it from one"
+                    ));
+                }
+            }
+        }
+    }
+
+    pub async fn write(self, store: &Store, owner: &Value, name: &str) -> Verdict {
+        let lines = self.aliases.iter().flat_map(|(alias, (_, addresses))| {
+            addresses.iter().map(move |it| format!("{it} {alias}\n"))
+        });
+        let hosts = config_map(name, "hosts", &lines.collect::<String>());
+        match (store.ensure(owner, hosts).await, self.conflict) {
+            (Err(refusal), _) => refusal,
+            (Ok(_), Some(conflict)) => Verdict::no("AliasConflict", conflict),
+            (Ok(_), None) => Verdict::yes("Rendered", format!("see ConfigMap {name}")),
+        }
+    }
+}

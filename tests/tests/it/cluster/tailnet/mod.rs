@@ -1,0 +1,213 @@
+//! Tailnet egress. Only `real` runs Headscale and tailscaled; the others use the lab's doubles.
+
+mod keys;
+mod pods;
+mod policy;
+mod real;
+mod refusals;
+mod swagger;
+
+use std::net::SocketAddr;
+
+use serde_json::{Value, json};
+use smartnat_tests::{
+    Agent, Client, Cluster, Headscale, Kubelets, Netns, Run, eventually, to_yaml,
+};
+
+const TAILNET: &str = include_str!("../../../../../examples/tailnet/tailnet.yaml");
+const EGRESS: &str = include_str!("../../../../../examples/tailnet/egress.yaml");
+const SMARTNAT_IMAGE: &str = "localhost/smartnat:lab";
+const TAILSCALE_IMAGE: &str = "localhost/tailscale:lab";
+
+const OFFICE: &str = "tailnet office";
+const BILLING: &str = "tneg billing";
+
+fn start_controller(cluster: &Cluster) -> Agent {
+    let controller = super::join(Agent::new(&Netns::new()), cluster, "leader", "controller");
+    let controller = controller.flag("--tailnet-interval", "1s");
+    let controller = controller.flag("--lease-duration", "60s");
+    (controller.env("SMARTNAT_IMAGE", SMARTNAT_IMAGE))
+        .env("SMARTNAT_LOG", "smartnat=trace")
+        .start()
+}
+
+/// The example's Tailnet under this name, with a Secret of the same name.
+fn add_tailnet(cluster: &Cluster, name: &str, url: &str, key: &str) {
+    set_key(cluster, name, key);
+    let yaml = TAILNET.replace("{name: headscale}", "{name: office}");
+    cluster.apply(
+        &yaml
+            .replace("office", name)
+            .replace("https://headscale.example.com", url),
+    );
+}
+
+fn add_office(cluster: &Cluster, headscale: &Headscale) {
+    let key = headscale.state().create_api_key();
+    add_tailnet(cluster, "office", &headscale.url, &key);
+}
+
+fn set_key(cluster: &Cluster, name: &str, key: &str) {
+    cluster.apply(&to_yaml(&[json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": {"name": name, "namespace": "smartnat"},
+        "stringData": {"apiKey": format!("{key}\n")},
+    })]));
+}
+
+/// One whose consumers are in the namespace of its own name.
+fn egress(name: &str, tailnet: &str, targets: Value) -> Value {
+    json!({
+        "apiVersion": "smartnat.aureacentral.com/v1alpha1",
+        "kind": "TailnetEgress",
+        "metadata": {"name": name, "namespace": "smartnat"},
+        "spec": {"tailnetRef": {"name": tailnet}, "consumerNamespaces": [name], "targets": targets},
+    })
+}
+
+/// `what` is a kind and a name in the controller's namespace.
+#[track_caller]
+fn get(cluster: &Cluster, what: &str) -> Value {
+    cluster.get(&format!("-n smartnat {what}"))
+}
+
+#[track_caller]
+fn patch(cluster: &Cluster, what: &str, patch: Value) {
+    let mut kubectl = cluster.command();
+    kubectl
+        .args(["-n", "smartnat", "patch", "--type=merge"])
+        .args(what.split(' '));
+    kubectl.arg("-p").arg(patch.to_string()).run();
+}
+
+#[track_caller]
+fn set_base(cluster: &Cluster, policy: &str) {
+    patch(
+        cluster,
+        "configmap office-policy",
+        json!({"data": {"policy": policy}}),
+    );
+}
+
+#[track_caller]
+fn wait_until(cluster: &Cluster, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    eventually(&format!("{what} is as expected"), || {
+        let text = cluster.try_kubectl(&format!("-n smartnat get {what} -o json"))?;
+        let object: Value = serde_json::from_str(&text).unwrap();
+        let shown = format!("{} {}", object["status"], object["data"]["hosts"]);
+        holds(&object).then_some(object).ok_or(shown)
+    })
+}
+
+#[track_caller]
+fn wait_until_gone(cluster: &Cluster, what: &str) {
+    eventually(&format!("{what} is gone"), || {
+        let found = cluster.kubectl(&format!("-n smartnat get {what} --ignore-not-found"));
+        found.is_empty().then_some(()).ok_or(found)
+    });
+}
+
+fn entry<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
+    let mut entries = list.as_array().into_iter().flatten();
+    entries.find(|it| it[key] == value).unwrap_or(&Value::Null)
+}
+
+fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    entry(&object["status"]["conditions"], "type", kind)
+}
+
+/// Waits until a condition has this reason at the current generation, and returns its message.
+#[track_caller]
+fn wait_for(cluster: &Cluster, what: &str, kind: &str, reason: &str) -> String {
+    let object = wait_until(cluster, what, |object| {
+        let found = condition(object, kind);
+        found["reason"] == reason && found["observedGeneration"] == object["metadata"]["generation"]
+    });
+    condition(&object, kind)["message"]
+        .as_str()
+        .unwrap()
+        .to_owned()
+}
+
+/// Waits until the controller has been over the Tailnet from start to end.
+fn wait_for_a_pass(headscale: &Headscale) {
+    let passes = || headscale.state().count("GET /api/v1/policy");
+    let before = passes();
+    eventually("two passes have begun", || {
+        (passes() >= before + 2).then_some(()).ok_or(before)
+    });
+}
+
+/// One node with kube-proxy, smartnat's image, the CRDs and the accounts.
+fn start_node() -> Kubelets {
+    let mut lab = Kubelets::start(1);
+    lab.nodes[0].start_kube_proxy(&lab.cluster);
+    lab.cluster.install_crds();
+    lab.cluster.apply(super::RBAC);
+    lab.import(&Kubelets::smartnat(SMARTNAT_IMAGE));
+    lab
+}
+
+/// A namespace that pods reach and are reached from, and its address.
+fn outside(cluster: &Cluster) -> (Netns, std::net::IpAddr) {
+    let netns = Netns::new();
+    cluster.connect(&netns);
+    let route = netns.ip("route get 10.77.0.1");
+    let after = |word| {
+        route
+            .split_whitespace()
+            .skip_while(|it| *it != word)
+            .nth(1)
+            .unwrap()
+    };
+    netns.ip(&format!("route add 10.244.0.0/16 via {}", after("via")));
+    let address = after("src").parse().unwrap();
+    (netns, address)
+}
+
+/// A pod named `app`, in a namespace of its own.
+struct Consumer {
+    netns: Netns,
+    addresses: [std::net::IpAddr; 2],
+}
+
+impl Consumer {
+    fn start(lab: &Kubelets, namespace: &str) -> Self {
+        let cluster = &lab.cluster;
+        cluster.kubectl(&format!("create namespace {namespace}"));
+        let run = format!("-n {namespace} run app --image {}", Kubelets::BUSYBOX);
+        eventually("its account exists", || cluster.try_kubectl(&run));
+        let name = format!("app -n {namespace}");
+        let pod = lab.ready_pod(&name);
+        let address = |i: usize| {
+            pod["status"]["podIPs"][i]["ip"]
+                .as_str()
+                .unwrap()
+                .parse()
+                .unwrap()
+        };
+        Self {
+            netns: lab.network_of(&name),
+            addresses: [0, 1].map(address),
+        }
+    }
+
+    fn toward(&self, server: SocketAddr) -> Client {
+        Client::new(&self.netns, self.addresses[usize::from(server.is_ipv6())])
+    }
+}
+
+/// A Service's addresses, with its port.
+fn service(cluster: &Cluster, name: &str) -> Vec<SocketAddr> {
+    let spec = get(cluster, &format!("service {name}"))["spec"].take();
+    let port = spec["ports"][0]["port"]
+        .as_u64()
+        .unwrap()
+        .try_into()
+        .unwrap();
+    let addresses = spec["clusterIPs"].as_array().unwrap().iter();
+    addresses
+        .map(|it| SocketAddr::new(it.as_str().unwrap().parse().unwrap(), port))
+        .collect()
+}
