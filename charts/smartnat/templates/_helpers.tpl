@@ -84,6 +84,13 @@ volumes:
 {{- $env := list
   (include "smartnat.field" (list "POD_IP" "status.podIP") | fromYaml)
   (dict "name" "SMARTNAT_IMAGE" "value" (include "smartnat.image" .)) -}}
+{{- $secrets := list }}
+{{- range .Values.imagePullSecrets }}
+{{- $secrets = append $secrets .name }}
+{{- end }}
+{{- with $secrets }}
+{{- $env = append $env (dict "name" "SMARTNAT_IMAGE_PULL_SECRETS" "value" (join "," .)) }}
+{{- end -}}
 name: smartnat
 image: {{ include "smartnat.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}

@@ -139,6 +139,13 @@ fn fill_pod(workload: &mut Value, image: &str, secrets: &[Value]) {
     container["imagePullPolicy"] = "IfNotPresent".into();
     if let (true, Some(env)) = (is_controller, container["env"].as_array_mut()) {
         env.push(json!({"name": "SMARTNAT_IMAGE", "value": image}));
+        let names: Vec<_> = secrets
+            .iter()
+            .filter_map(|it| it["name"].as_str())
+            .collect();
+        if !names.is_empty() {
+            env.push(json!({"name": "SMARTNAT_IMAGE_PULL_SECRETS", "value": names.join(",")}));
+        }
     }
 }
 

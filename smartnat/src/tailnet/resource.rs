@@ -33,6 +33,8 @@ pub struct Resource<Spec, Status> {
     pub is_deleted: bool,
     /// The Tailnet that an egress names, also when the rest of its spec is wrong.
     pub tailnet: String,
+    /// The same for a Tailnet's server.
+    pub server: String,
     /// The error says what is wrong with it.
     pub spec: Result<Spec, String>,
     pub status: Status,
@@ -186,6 +188,7 @@ impl<Spec: Custom, Status: Default + DeserializeOwned> Trim for Resource<Spec, S
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             is_deleted: !metadata["deletionTimestamp"].is_null(),
             tailnet: text(&object["spec"]["tailnetRef"]["name"]),
+            server: text(&object["spec"]["server"]).trim_end_matches('/').into(),
             spec: (spec.filter(|_| mistakes.is_empty())).ok_or_else(|| mistakes.join("; ")),
             status: Status::deserialize(&object["status"]).unwrap_or_default(),
             version: text(&metadata["resourceVersion"]),

@@ -6,17 +6,20 @@
 mod api;
 mod policy;
 mod state;
+mod tls;
 
-use std::io;
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::Value;
 use socket2::SockRef;
 
 use self::state::State;
-use crate::{Cluster, http};
+use crate::{Cluster, Folder, http};
 
 /// How errors are sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,25 +45,53 @@ pub struct Headscale {
     pub url: String,
     listener: Arc<TcpListener>,
     state: Arc<Mutex<State>>,
+    files: Folder,
 }
 
 impl Headscale {
     /// It has the user `admin`, and no policy.
     pub fn start(cluster: &Cluster, dialect: Dialect) -> Self {
+        Self::listen(cluster, dialect, Folder::scratch(), None)
+    }
+
+    /// The same over HTTPS, which `lab-tailscaled` does not speak.
+    pub fn start_secure(cluster: &Cluster, dialect: Dialect) -> Self {
+        let files = Folder::scratch();
+        let tls = tls::self_signed(&files);
+        Self::listen(cluster, dialect, files, Some(tls))
+    }
+
+    pub fn certificate(&self) -> PathBuf {
+        self.files.join(tls::CERTIFICATE)
+    }
+
+    fn listen(
+        cluster: &Cluster,
+        dialect: Dialect,
+        files: Folder,
+        tls: Option<Arc<ServerConfig>>,
+    ) -> Self {
+        let scheme = if tls.is_some() { "https" } else { "http" };
         let listener = cluster.netns.enter(|| TcpListener::bind("10.77.0.1:0"));
         let listener = Arc::new(listener.expect("listen"));
         let state = Arc::new(Mutex::new(State::new(dialect)));
         let (accepting, shared) = (listener.clone(), state.clone());
         thread::spawn(move || {
             for stream in accepting.incoming().map_while(Result::ok) {
-                let shared = shared.clone();
-                thread::spawn(move || serve(&stream, &shared));
+                let (shared, tls) = (shared.clone(), tls.clone());
+                thread::spawn(move || match tls.map(ServerConnection::new) {
+                    Some(tls) => {
+                        serve(StreamOwned::new(tls.expect("it is valid"), stream), &shared)
+                    }
+                    None => serve(stream, &shared),
+                });
             }
         });
         Self {
-            url: format!("http://{}", listener.local_addr().expect("an address")),
+            url: format!("{scheme}://{}", listener.local_addr().expect("an address")),
             listener,
             state,
+            files,
         }
     }
 
@@ -76,8 +107,8 @@ impl Drop for Headscale {
     }
 }
 
-fn serve(stream: &TcpStream, state: &Mutex<State>) -> io::Result<()> {
-    let request = http::read(stream)?;
+fn serve(mut stream: impl Read + Write, state: &Mutex<State>) -> io::Result<()> {
+    let request = http::read(&mut stream)?;
     let mut state = state.lock().unwrap_or_else(PoisonError::into_inner);
     if state.is_down {
         return Ok(());

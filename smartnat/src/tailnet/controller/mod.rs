@@ -206,12 +206,15 @@ impl Controller {
     }
 }
 
-/// Two Tailnets on one server would share its tags and overwrite each other's policy.
+/// Two Tailnets on one server would share its tags and overwrite each other's policy. The older one
+/// keeps the server also while its spec has a mistake.
 fn admit<'a>(tailnet: &'a Tailnet, older: &[Tailnet]) -> Result<&'a Spec, Verdict> {
     let spec = tailnet.spec.as_ref();
     let spec = spec.map_err(|mistakes| Verdict::no("Invalid", mistakes))?;
-    let is_same = |it: &Spec| it.server == spec.server || it.api_url == spec.api_url;
-    match older.iter().find(|it| it.spec.as_ref().is_ok_and(is_same)) {
+    let is_same = |it: &&Tailnet| {
+        it.server == spec.server || it.spec.as_ref().is_ok_and(|it| it.api_url == spec.api_url)
+    };
+    match older.iter().find(is_same) {
         None => Ok(spec),
         Some(other) => Err(Verdict::no(
             "ServerConflict",

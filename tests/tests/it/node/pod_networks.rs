@@ -9,7 +9,7 @@ use super::exercise;
 const POD: [&str; 2] = ["10.244.9.5", "fd00:244:9::5"];
 
 const FIREWALL: &str = "table inet strict {
-    chain early { type filter hook prerouting priority 0; ct state invalid meta l4proto != 58 drop; }
+    chain early { type filter hook prerouting priority 0; ct state invalid meta l4proto != ipv6-icmp drop; }
     chain through { type filter hook forward priority 0; policy drop; }
 }";
 

@@ -15,10 +15,15 @@ fn keys_are_minted_rotated_kept_secret_and_expired() {
 
 pub fn life_of_keys() -> Vec<Exchange> {
     let cluster = &crate::cluster::start();
-    let headscale = Headscale::start(cluster, Dialect::Rpc);
-    let controller = start_controller(cluster);
-    add_tailnet(cluster, "office", &headscale.url, "hskey-api-mistyped");
+    let [headscale, impostor] = [(); 2].map(|()| Headscale::start_secure(cluster, Dialect::Rpc));
+    let controller = controller(cluster)
+        .env("SSL_CERT_FILE", headscale.certificate())
+        .start();
+    add_tailnet(cluster, "office", &impostor.url, "hskey-api-mistyped");
     cluster.apply(EGRESS);
+    assert!(wait_for(cluster, OFFICE, "ApiReachable", "Unreachable").contains("certificate"));
+    assert!(impostor.state().exchanges.is_empty());
+    patch(cluster, OFFICE, json!({"spec": {"apiUrl": headscale.url}}));
     assert!(wait_for(cluster, OFFICE, "ApiKeyValid", "Unauthorized").contains("apiSecretRef"));
     wait_for(cluster, BILLING, "Ready", "TailnetNotReady");
 

@@ -23,12 +23,14 @@ const OFFICE: &str = "tailnet office";
 const BILLING: &str = "tneg billing";
 
 fn start_controller(cluster: &Cluster) -> Agent {
+    controller(cluster).start()
+}
+
+fn controller(cluster: &Cluster) -> Agent {
     let controller = super::join(Agent::new(&Netns::new()), cluster, "leader", "controller");
     let controller = controller.flag("--tailnet-interval", "1s");
     let controller = controller.flag("--lease-duration", "60s");
-    (controller.env("SMARTNAT_IMAGE", SMARTNAT_IMAGE))
-        .env("SMARTNAT_LOG", "smartnat=trace")
-        .start()
+    (controller.env("SMARTNAT_IMAGE", SMARTNAT_IMAGE)).env("SMARTNAT_LOG", "smartnat=trace")
 }
 
 /// The example's Tailnet under this name, with a Secret of the same name.

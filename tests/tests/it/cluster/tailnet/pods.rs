@@ -131,6 +131,8 @@ impl Scene<'_> {
             "office"
         );
         assert_eq!(self.last_source(), self.identity()[1]);
+        let exec = format!("-n smartnat exec {} -- smartnat flows", self.pod_name());
+        assert!(self.cluster.kubectl(&exec).contains("10.200.0.5:5432"));
         let by_name = service(self.cluster, "router-metrics");
         assert_eq!(
             [0, 1].map(|i| ask(&self.billing, Tcp, by_name[i])),
@@ -342,7 +344,8 @@ impl Scene<'_> {
     fn a_removed_node_is_replaced(&self) {
         let name = self.pod_name();
         self.office.headscale.state().nodes.truncate(1);
-        wait_for(self.cluster, BILLING, "Registered", "NodeRemoved");
+        let events = "events --field-selector reason=NodeRemoved";
+        wait_until(self.cluster, events, |it| it["items"][0].is_object());
         wait_until_gone(self.cluster, &format!("pod {name}"));
         wait_for(self.cluster, BILLING, "Ready", "Programmed");
         assert_eq!(ask(&self.billing, Tcp, self.postgres), "office");

@@ -74,6 +74,14 @@ fn each_refusal_has_its_reason_and_takes_nothing_over() {
 
     add_tailnet(cluster, "twin", &headscale.url, "unused");
     wait_for(cluster, "tailnet twin", "Ready", "ServerConflict");
+    patch(cluster, OFFICE, json!({"spec": {"polcy": {}}}));
+    wait_for(cluster, BILLING, "Ready", "TailnetNotReady");
+    wait_for(cluster, "tailnet twin", "Ready", "ServerConflict");
+    assert_eq!(
+        get(cluster, BILLING)["status"]["targets"][0]["name"],
+        "postgres"
+    );
+    patch(cluster, OFFICE, json!({"spec": {"polcy": null}}));
     let moved = cluster.try_apply(&EGRESS.replace("{name: office}", "{name: twin}"));
     assert!(moved.unwrap_err().contains("cannot move"));
     let prefix = cluster.try_apply(&EGRESS.replace("10.200.0.5", "10.200.0.0/24"));
