@@ -11,7 +11,7 @@ use kube::{Api, Client};
 use serde_json::Value;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-use tracing::{debug, info, warn};
+use tracing::{info, warn};
 
 use crate::api::{self, VERSION, tailnet};
 
@@ -19,6 +19,7 @@ const WHILE_WRONG: Duration = Duration::from_secs(2);
 const WHILE_RIGHT: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(20);
 const ABSENT: &str = "is not installed";
+const FORBIDDEN: &str = "cannot read the CRDs; let this account get customresourcedefinitions";
 const REMEDY: &str = "upgrade the Helm chart, or run: smartnat crds | kubectl apply -f -";
 
 /// Keeps `obstacle` at what is wrong with the CRDs, if anything.
@@ -29,19 +30,24 @@ pub fn check(client: Client, obstacle: watch::Sender<Option<String>>) {
     tokio::spawn(async move {
         let mut last = None;
         loop {
-            // While the API server is away, the last answer stands.
-            match timeout(PATIENCE, first_problem(&api)).await {
-                Ok(Ok(problem)) => {
-                    match &problem {
-                        _ if problem == last => {}
-                        Some(problem) => warn!("not ready: {problem}"),
-                        None => info!("the CRDs are current now"),
-                    }
-                    last.clone_from(&problem);
-                    obstacle.send_replace(problem);
+            let was_right = obstacle.borrow().is_none();
+            let found = match timeout(PATIENCE, first_problem(&api)).await {
+                Ok(Ok(problem)) => Some(problem),
+                // A server that is starting refuses everyone, which must not end readiness.
+                Ok(Err(kube::Error::Api(status))) if status.code == 403 && !was_right => {
+                    Some(Some(FORBIDDEN.to_owned()))
                 }
-                Ok(Err(error)) => debug!("cannot read the CRDs: {error}"),
-                Err(_) => debug!("cannot read the CRDs: no answer"),
+                // The last answer stands. The watches log why the server is away.
+                Ok(Err(_)) | Err(_) => None,
+            };
+            if let Some(problem) = found {
+                match &problem {
+                    _ if problem == last => {}
+                    Some(problem) => warn!("not ready: {problem}"),
+                    None => info!("the CRDs are current now"),
+                }
+                last.clone_from(&problem);
+                obstacle.send_replace(problem);
             }
             let is_right = obstacle.borrow().is_none();
             sleep(if is_right { WHILE_RIGHT } else { WHILE_WRONG }).await;
@@ -69,9 +75,6 @@ async fn problem(api: &Api<DynamicObject>, ours: &Value) -> kube::Result<Option<
         Ok(None) if is_optional => None,
         Err(kube::Error::Api(status)) if status.code == 403 && is_optional => None,
         Ok(None) => Some(format!("the CRD {name} {ABSENT}; {REMEDY}")),
-        Err(kube::Error::Api(status)) if status.code == 403 => Some(format!(
-            "cannot read the CRD {name}; let this account get customresourcedefinitions"
-        )),
         Err(error) => return Err(error),
     })
 }

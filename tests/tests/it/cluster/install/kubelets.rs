@@ -10,8 +10,8 @@ use aya::programs::{ProgramInfo, loaded_links, loaded_programs};
 use serde_json::{Value, json};
 use smartnat_common::LAYOUT;
 use smartnat_tests::{
-    Cluster, FAMILIES, Kubelets, Lab, Protocol, Run, Traffic, eventually, eventually_eq, smartnat,
-    to_yaml,
+    Cluster, FAMILIES, Kubelets, Lab, Protocol, Run, Traffic, binary, eventually, eventually_eq,
+    smartnat, to_yaml,
 };
 
 use super::CHART;
@@ -86,6 +86,7 @@ fn install_upgrade_and_uninstall_on_two_nodes() {
     cluster.kubectl("-n edge rollout status daemonset/smartnat-agent --timeout=5m");
     reach_the_example(cluster, &lab);
     let loaded = Loaded::on(&site);
+    refuse_to_clean_under_an_agent(cluster, &manifest(&["--cleanup"]));
     cluster.kubectl(
         "-n edge delete daemonset,deployment,service,serviceaccount,role,rolebinding,\
          clusterrole,clusterrolebinding -l app.kubernetes.io/name=smartnat",
@@ -99,6 +100,26 @@ fn install_upgrade_and_uninstall_on_two_nodes() {
     }
     loaded.assert_gone(&site);
     assert_nothing_is_left(cluster);
+}
+
+/// Runs the Job's command here, with the Job's account and less patience.
+fn refuse_to_clean_under_an_agent(cluster: &Cluster, cleanup: &str) {
+    let mut objects: Vec<Value> = serde_saphyr::from_multiple(cleanup).unwrap();
+    objects.retain(|it| it["kind"] != "Job");
+    cluster.apply(&to_yaml(&objects));
+    let mut sweep = cluster.netns.command(binary());
+    sweep.env(
+        "KUBECONFIG",
+        cluster.kubeconfig_of("edge", "smartnat-cleanup"),
+    );
+    sweep.args(["cleanup-nodes", "--node=node1", "--timeout=2s"]);
+    eventually("the cleanup gives up on node1", || {
+        let output = sweep.outcome();
+        assert_eq!(output.status.code(), Some(1));
+        let error = String::from_utf8_lossy(&output.stderr).into_owned();
+        let expected = "node1 may still forward, since its agent smartnat-agent-";
+        error.contains(expected).then_some(()).ok_or(error)
+    });
 }
 
 fn reach_the_example(cluster: &Cluster, lab: &Lab) {
