@@ -1,6 +1,7 @@
 //! What the chart renders. These tests need Helm, and no server.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -108,5 +109,35 @@ fn the_schema_refuses_what_would_not_work() {
             error.contains("schema") && error.contains(expected),
             "{error}"
         );
+    }
+}
+
+#[test]
+#[ignore = "needs Helm; run cargo xtask test"]
+fn monitoring_is_optional_and_carries_the_files_unchanged() {
+    let on = json!({"enabled": true, "labels": {"release": "metrics"}});
+    let values = json!({"serviceMonitor": on, "alerts": on, "dashboard": on});
+    let chart = objects(&template(&values).run());
+    assert_eq!(chart.len(), objects(&template(&json!({})).run()).len() + 3);
+    let file = |name| fs::read_to_string(format!("{CHART}/files/{name}")).unwrap();
+
+    let rules = &chart["PrometheusRule/smartnat"];
+    let alerts: Value = serde_saphyr::from_str(&file("alerts.yaml")).unwrap();
+    assert_eq!(rules["spec"], json!({"groups": alerts["groups"]}));
+    assert_eq!(rules["metadata"]["labels"]["release"], "metrics");
+    let dashboard = &chart["ConfigMap/smartnat-dashboard"];
+    assert_eq!(dashboard["data"]["smartnat.json"], file("dashboard.json"));
+    assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
+
+    let monitor = &chart["ServiceMonitor/smartnat"]["spec"];
+    for service in ["Service/smartnat-agent", "Service/smartnat-controller"] {
+        let service = &chart[service];
+        assert_eq!(
+            monitor["endpoints"][0]["port"],
+            service["spec"]["ports"][0]["name"]
+        );
+        for (label, value) in monitor["selector"]["matchLabels"].as_object().unwrap() {
+            assert_eq!(&service["metadata"]["labels"][label], value);
+        }
     }
 }

@@ -10,8 +10,8 @@ use aya::programs::{ProgramInfo, loaded_links, loaded_programs};
 use serde_json::{Value, json};
 use smartnat_common::LAYOUT;
 use smartnat_tests::{
-    Cluster, FAMILIES, Kubelets, Lab, Protocol, Run, Traffic, binary, eventually, eventually_eq,
-    smartnat, to_yaml,
+    Cluster, FAMILIES, Kubelets, Lab, Protocol, Run, Traffic, V4, binary, eventually,
+    eventually_eq, smartnat, to_yaml,
 };
 
 use super::CHART;
@@ -40,8 +40,6 @@ fn install_upgrade_and_uninstall_on_two_nodes() {
     cluster.kubectl("label node node1 node2 smartnat.aureacentral.com/nat=true");
     helm("install smartnat CHART --create-namespace --wait --set-string image.tag=1");
     reach_the_example(cluster, &lab);
-    let status = cluster.kubectl("-n edge exec daemonset/smartnat-agent -- smartnat status");
-    assert!(status.contains("web"), "{status}");
     cluster.kubectl("delete mapping web");
 
     for (app, name) in Traffic::apps().iter().zip(["streams", "short"]) {
@@ -52,6 +50,7 @@ fn install_upgrade_and_uninstall_on_two_nodes() {
     }
     let mut traffic = Traffic::start(&lab, STREAMS);
     traffic.wait_for_progress("before the upgrade");
+    operate(cluster);
     let (before, links) = (Loaded::on(&site), lasting_links(&site));
     helm(
         "upgrade smartnat CHART --wait --set-string image.tag=2 \
@@ -100,6 +99,31 @@ fn install_upgrade_and_uninstall_on_two_nodes() {
     }
     loaded.assert_gone(&site);
     assert_nothing_is_left(cluster);
+}
+
+/// The commands work with the pod's few capabilities, and the Services lead to the metrics.
+fn operate(cluster: &Cluster) {
+    let on_node1 = "-l app.kubernetes.io/component=agent --field-selector spec.nodeName=node1";
+    let pod = cluster.kubectl(&format!("-n edge get pods {on_node1} -o name"));
+    let explain = format!("explain --from {} tcp://{}:8000", V4.allowed, V4.public);
+    for (command, expected) in [
+        ("status", "streams"),
+        ("doctor", "ext0"),
+        (&explain, "FORWARD"),
+        ("flows --object streams --limit 1", "default/streams"),
+        ("top", "default/streams"),
+        ("trace --only drops --count 1 --duration 1m", "SourceDenied"),
+    ] {
+        let printed = cluster.kubectl(&format!("-n edge exec {pod} -- smartnat {command}"));
+        assert!(printed.contains(expected), "{command}: {printed}");
+    }
+    for service in ["smartnat-agent", "smartnat-controller"] {
+        let path = format!("/api/v1/namespaces/edge/services/{service}:http/proxy/metrics");
+        let page = eventually("the Service has an endpoint", || {
+            cluster.try_kubectl(&format!("get --raw {path}"))
+        });
+        assert!(page.contains("\nsmartnat_ready 1"), "{page}");
+    }
 }
 
 /// Runs the Job's command here, with the Job's account and less patience.
