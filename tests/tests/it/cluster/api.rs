@@ -66,7 +66,7 @@ fn reasons_show_in_status_events_and_columns() {
         "Normal/Programmed",
     ];
     eventually_eq("the Events", expected.map(Value::from), || {
-        let mut events = cluster.get("events --field-selector involvedObject.name=web");
+        let mut events = cluster.get("events --field-selector involvedObject.kind=Mapping");
         let events = events["items"].as_array_mut().unwrap();
         events.sort_by_key(|event| event["eventTime"].to_string());
         let text = |event: &Value, field| event[field].as_str().unwrap().to_owned();
