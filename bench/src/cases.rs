@@ -1,9 +1,10 @@
 //! What is compared with what.
 
-use smartnat_tests::Mode;
+use smartnat_tests::{Mode, Protocol};
 
 use crate::contender::Contender;
 use crate::site::{Family, Site};
+use crate::sockets::Work;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Load {
@@ -27,12 +28,34 @@ pub struct Entry {
 pub struct Case {
     pub name: &'static str,
     pub about: &'static str,
-    pub ours: Entry,
-    pub peer: Entry,
+    pub method: Method,
     /// The least `peer / ours` that smartnat aims for.
     pub target: f64,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Method {
+    /// Ours, and the peer.
+    Packets([Entry; 2]),
+    Sockets(Work),
+    Updates {
+        objects: u32,
+    },
+}
+
+pub const LARGE_TABLE: u32 = 1 << 20;
+pub const MILLION: Entry = Entry {
+    contender: Contender::Smartnat {
+        mode: Mode::Xdp,
+        max_flows: Some(LARGE_TABLE),
+    },
+    flows: 1_000_000,
+    ..MANY
+};
+pub const DEFAULTS: Contender = Contender::Smartnat {
+    mode: Mode::Auto,
+    max_flows: None,
+};
 const MANY: Entry = Entry {
     contender: Contender::Smartnat {
         mode: Mode::Xdp,
@@ -47,21 +70,19 @@ const TC: Contender = Contender::Smartnat {
     mode: Mode::Tc,
     max_flows: None,
 };
-const LARGE: Contender = Contender::Smartnat {
-    mode: Mode::Xdp,
-    max_flows: Some(1 << 20),
-};
 
-pub const CASES: [Case; 8] = [
+pub const CASES: [Case; 12] = [
     against_nftables("xdp-hot", "8 flows", FEW, 6.0),
     Case {
         name: "xdp-limit",
         about: "8 flows, against a bare XDP redirect",
-        ours: FEW,
-        peer: Entry {
-            contender: Contender::Bare,
-            ..FEW
-        },
+        method: Method::Packets([
+            FEW,
+            Entry {
+                contender: Contender::Bare,
+                ..FEW
+            },
+        ]),
         target: 0.75,
     },
     against_nftables("xdp-100k", "100,000 flows", MANY, 3.5),
@@ -95,12 +116,7 @@ pub const CASES: [Case; 8] = [
     Case {
         name: "xdp-1m",
         about: "1,000,000 flows, against smartnat with 100,000",
-        ours: Entry {
-            contender: LARGE,
-            flows: 1_000_000,
-            ..MANY
-        },
-        peer: MANY,
+        method: Method::Packets([MILLION, MANY]),
         target: 0.7,
     },
     against_nftables(
@@ -112,6 +128,30 @@ pub const CASES: [Case; 8] = [
         },
         1.5,
     ),
+    Case {
+        name: "tcp-bulk",
+        about: "one TCP stream between real sockets",
+        method: Method::Sockets(Work::Bulk),
+        target: 1.1,
+    },
+    Case {
+        name: "tcp-connect",
+        about: "short TCP connections between real sockets",
+        method: Method::Sockets(Work::Connect),
+        target: 1.1,
+    },
+    Case {
+        name: "update-1k",
+        about: "an API write among 1,000 Services, against kube-proxy",
+        method: Method::Updates { objects: 1000 },
+        target: 4.0,
+    },
+    Case {
+        name: "update-10k",
+        about: "the same among 10,000, against kube-proxy with 1,000",
+        method: Method::Updates { objects: 10_000 },
+        target: 1.5,
+    },
 ];
 
 const fn against_nftables(
@@ -127,9 +167,19 @@ const fn against_nftables(
     Case {
         name,
         about,
-        ours,
-        peer,
+        method: Method::Packets([ours, peer]),
         target,
+    }
+}
+
+impl Case {
+    pub fn unit(&self) -> &'static str {
+        match self.method {
+            Method::Packets(_) => "ns/packet",
+            Method::Sockets(Work::Bulk) => "ms/GB",
+            Method::Sockets(Work::Connect) => "us/connection",
+            Method::Updates { .. } => "ms/write",
+        }
     }
 }
 
@@ -137,6 +187,7 @@ impl Entry {
     pub fn site(&self) -> Site {
         Site {
             family: self.family,
+            protocol: Protocol::Udp,
             denying: self.load == Load::Denied,
         }
     }

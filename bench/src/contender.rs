@@ -1,15 +1,11 @@
 //! What runs on the node.
 
-use std::path::Path;
-
 use anyhow::{Result, bail, ensure};
-use aya::Ebpf;
 use serde_json::Value;
-use smartnat_tests::{Agent, App, Config, Mode, Netns, Protocol};
+use smartnat_tests::{Agent, Config, Mode, Netns};
 
 use crate::nftables;
-use crate::rig::{self, Rig};
-use crate::site::{BACKEND_PORT, MAPPINGS, Site};
+use crate::site::{MAPPINGS, Site};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
@@ -26,7 +22,7 @@ pub enum Contender {
 pub enum Running {
     Smartnat { agent: Box<Agent>, _config: Config },
     Nftables(Netns),
-    Bare { _programs: Ebpf },
+    Bare,
 }
 
 impl Contender {
@@ -38,35 +34,30 @@ impl Contender {
         }
     }
 
-    pub fn start(self, rig: &Rig, site: Site, object: &Path) -> Result<Running> {
-        let [outside, inside] = &rig.node_devices;
+    pub fn start(self, node: &Netns, site: Site, inside: &str) -> Result<Running> {
         Ok(match self {
             Self::Smartnat { mode, max_flows } => {
-                let config = Config::new(&manifests(site));
-                let mut agent = Agent::new(&rig.node)
-                    .config(&config)
-                    .flag("--mode", mode.name());
+                let config = Config::new(
+                    &(0..MAPPINGS)
+                        .map(|n| site.app(n).yaml())
+                        .collect::<String>(),
+                );
+                let mut agent = Agent::new(node).config(&config).flag("--mode", mode.name());
                 if let Some(flows) = max_flows {
                     agent.set_flag("--max-flows", flows.to_string());
                 }
                 let agent = Box::new(agent.start());
-                check_ready(&agent)?;
+                check_ready(&agent, MAPPINGS)?;
                 Running::Smartnat {
                     agent,
                     _config: config,
                 }
             }
             Self::Nftables => {
-                nftables::install(&rig.node, site, inside);
-                Running::Nftables(rig.node.clone())
+                nftables::install(node, site, inside);
+                Running::Nftables(node.clone())
             }
-            Self::Bare => {
-                let hooks = [("to_pod", outside.as_str()), ("to_client", inside)];
-                let programs = rig::attach(object, &rig.node, &rig.node_devices, &hooks)?;
-                Running::Bare {
-                    _programs: programs,
-                }
-            }
+            Self::Bare => Running::Bare,
         })
     }
 }
@@ -76,17 +67,17 @@ impl Running {
     pub fn denied(&self) -> Result<u64> {
         match self {
             Self::Smartnat { agent, .. } => {
-                let counters = &agent.status_of(&name(0))["counters"];
+                let counters = &agent.status_of(&Site::name(0))["counters"];
                 Ok(counters["dropped"]["SourceDenied"].as_u64().unwrap_or(0))
             }
             Self::Nftables(node) => nftables::denied(node),
-            Self::Bare { .. } => bail!("a bare redirect denies nothing"),
+            Self::Bare => bail!("a bare redirect denies nothing"),
         }
     }
 }
 
 /// A case with few flows would not notice that most Mappings are missing.
-fn check_ready(agent: &Agent) -> Result<()> {
+pub fn check_ready(agent: &Agent, mappings: u32) -> Result<()> {
     let status = agent.status();
     let conditions = |item: &Value| item["status"]["conditions"][0].clone();
     let all: Vec<_> = status["items"]
@@ -100,25 +91,9 @@ fn check_ready(agent: &Agent) -> Result<()> {
         .filter(|condition| condition["status"] == "True")
         .count();
     ensure!(
-        ready == MAPPINGS as usize,
-        "only {ready} of {MAPPINGS} Mappings are ready; one says {:?}",
+        ready == mappings as usize,
+        "only {ready} of {mappings} Mappings are ready; one says {:?}",
         all.iter().find(|condition| condition["status"] != "True"),
     );
     Ok(())
-}
-
-fn manifests(site: Site) -> String {
-    let app = |mapping| {
-        App::new(&name(mapping))
-            .addresses([site.public()])
-            .port(Protocol::Udp, site.frontend(mapping).port(), BACKEND_PORT)
-            .allow(site.allowed_sources(mapping))
-            .pods(site.backends(mapping))
-            .yaml()
-    };
-    (0..MAPPINGS).map(app).collect()
-}
-
-fn name(mapping: u32) -> String {
-    format!("app-{mapping}")
 }

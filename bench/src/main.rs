@@ -2,43 +2,41 @@
 
 mod cases;
 mod contender;
-mod flows;
-mod frame;
-#[path = "../ebpf/src/layout.rs"]
-#[allow(dead_code, reason = "the wire's programs use the rest")]
-mod layout;
+mod footprint;
+mod network;
 mod nftables;
+mod packets;
 mod report;
-mod rig;
+mod rounds;
 mod site;
+mod sockets;
 mod threads;
-mod trial;
+mod updates;
 
 use std::fs;
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::Parser;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
-use crate::cases::{CASES, Case, Load};
+use crate::cases::{CASES, Case, DEFAULTS, Method};
+use crate::contender::Contender;
+use crate::packets::Packets;
 use crate::report::Outcome;
-use crate::trial::Trial;
+use crate::rounds::{in_turn, progress};
+use crate::sockets::Sockets;
+use crate::updates::Stage;
 
-const MOST_DISCARDED: usize = 3;
-
-/// Measures the CPU time that a packet costs smartnat and a peer.
+/// Measures smartnat beside a peer.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]
 struct Args {
     /// The cases to run; all of them by default
-    #[arg(value_name = "CASE", value_parser = PossibleValuesParser::new(
-        CASES.map(|case| PossibleValue::new(case.name).help(case.about))
-    ))]
+    #[arg(value_name = "CASE", value_parser = case_names())]
     cases: Vec<String>,
-    /// Run 3 rounds of 400,000 packets instead of 7 of 2,000,000
+    /// Run 3 short rounds instead of 7
     #[arg(long)]
     quick: bool,
     /// Also write the medians to this file
@@ -49,86 +47,103 @@ struct Args {
     wire: PathBuf,
 }
 
+struct Bench {
+    args: Args,
+    stage: Option<Stage>,
+    /// Figures that have no peer.
+    notes: Vec<String>,
+}
+
 fn main() -> Result<ExitCode> {
-    let args = Args::parse();
-    let chosen = |case: &Case| args.cases.is_empty() || args.cases.iter().any(|n| n == case.name);
+    let mut bench = Bench {
+        args: Args::parse(),
+        stage: None,
+        notes: Vec::new(),
+    };
     let (mut figures, mut code) = (Vec::new(), ExitCode::SUCCESS);
+    let mut fail = |name: &str, error: anyhow::Error| {
+        eprintln!("{name}: {error:#}");
+        code = ExitCode::FAILURE;
+    };
     // A file that cannot be written should fail before the wait, not after it.
-    args.write_json(&figures)?;
+    bench.args.write_json(&figures)?;
 
     println!("{}", report::header());
-    for case in CASES.into_iter().filter(chosen) {
-        let outcome = measure(case, &args);
+    for case in CASES {
+        if !bench.args.has(case.name) {
+            continue;
+        }
+        let outcome = bench.measure(case);
         progress("");
         match outcome {
             Ok(outcome) => {
                 println!("{}", outcome.row());
                 figures.push(outcome.figures());
-                args.write_json(&figures)?;
+                bench.args.write_json(&figures)?;
             }
-            Err(error) => {
-                eprintln!("{}: {error:#}", case.name);
-                code = ExitCode::FAILURE;
-            }
+            Err(error) => fail(case.name, error),
         }
+    }
+    bench.stage = None;
+    if bench.args.has(footprint::NAME) {
+        let lines = footprint::measure(&bench.args.wire, bench.args.quick);
+        progress("");
+        match lines {
+            Ok(lines) => bench.notes.extend(lines),
+            Err(error) => fail(footprint::NAME, error),
+        }
+    }
+    if !bench.notes.is_empty() {
+        println!("\n{}", bench.notes.join("\n"));
     }
     Ok(code)
 }
 
-/// The two take turns, so that a change in the machine's load falls on both.
-fn measure(case: Case, args: &Args) -> Result<Outcome> {
-    let (wanted, packets) = if args.quick {
-        (3, 400_000)
-    } else {
-        (7, 2_000_000)
-    };
-    let mut sides = [case.ours, case.peer].map(|entry| (entry, None, Vec::new()));
-    let mut discarded = 0;
-    for number in 1..=wanted {
-        for (entry, kept, rounds) in &mut sides {
-            let name = entry.contender.name();
-            while rounds.len() < number {
-                progress(&format!(
-                    "{}: {name}, round {number} of {wanted}",
-                    case.name
-                ));
-                let mut trial = kept
-                    .take()
-                    .map_or_else(|| Trial::start(*entry, &args.wire), Ok)?;
-                let round = trial.round(packets)?;
-                if entry.load != Load::Opening {
-                    *kept = Some(trial);
-                }
-                if round.counts() {
-                    rounds.push(round);
-                    continue;
-                }
-                discarded += 1;
-                ensure!(
-                    discarded <= MOST_DISCARDED,
-                    "{discarded} rounds did not count; in the last, {name} got {} of {} packets right",
-                    round.handled,
-                    round.sent,
-                );
+impl Bench {
+    fn measure(&mut self, case: Case) -> Result<Outcome> {
+        let Args { quick, wire, .. } = &self.args;
+        let rounds = if *quick { 3 } else { 7 };
+        let [ours, peer] = match case.method {
+            Method::Packets(entries) => in_turn(
+                case.name,
+                rounds,
+                entries.map(|it| Packets::new(it, wire, *quick)),
+            )?,
+            Method::Sockets(work) => {
+                let [ours, peer] =
+                    [DEFAULTS, Contender::Nftables].map(|it| Sockets::start(it, work, *quick));
+                in_turn(case.name, rounds, [ours?, peer?])?
             }
-        }
+            Method::Updates { objects } => {
+                let stage = self.stage.take().map_or_else(Stage::start, Ok)?;
+                let (series, memory) = self
+                    .stage
+                    .insert(stage)
+                    .measure(case.name, objects, rounds)?;
+                self.notes.push(format!(
+                    "resident memory with {objects} Mappings: {memory} MiB"
+                ));
+                series
+            }
+        };
+        Ok(Outcome { case, ours, peer })
     }
-    let [ours, peer] = sides.map(|(_, _, rounds)| rounds);
-    Ok(Outcome {
-        case,
-        ours,
-        peer,
-        discarded,
-    })
 }
 
-fn progress(text: &str) {
-    if io::stderr().is_terminal() {
-        eprint!("\r\x1b[K{text}");
-    }
+fn case_names() -> PossibleValuesParser {
+    let cases = CASES.iter().map(|case| (case.name, case.about));
+    let all = cases.chain([(
+        footprint::NAME,
+        "map memory, idle CPU and the verifier's work",
+    )]);
+    PossibleValuesParser::new(all.map(|(name, about)| PossibleValue::new(name).help(about)))
 }
 
 impl Args {
+    fn has(&self, case: &str) -> bool {
+        self.cases.is_empty() || self.cases.iter().any(|name| name == case)
+    }
+
     fn write_json(&self, figures: &[report::Figures]) -> Result<()> {
         let Some(path) = &self.json else {
             return Ok(());

@@ -30,6 +30,7 @@ fn ruleset(site: Site, inside: &str) -> String {
     } else {
         "ip6"
     };
+    let transport = site.protocol.name().to_lowercase();
     let (mut chains, mut lists, mut backends) = (String::new(), Vec::new(), Vec::new());
     for mapping in 0..MAPPINGS {
         let frontend = site.frontend(mapping);
@@ -45,7 +46,7 @@ fn ruleset(site: Site, inside: &str) -> String {
                 counter denied {{}}
                 chain early {{
                     type filter hook prerouting priority raw;
-                    {ip} daddr {} udp dport {} {ip} saddr != @long counter name denied drop
+                    {ip} daddr {} {transport} dport {} {ip} saddr != @long counter name denied drop
                 }}\n",
                 sources.join(", "),
                 frontend.ip(),
@@ -64,17 +65,17 @@ fn ruleset(site: Site, inside: &str) -> String {
         "table {ip} gateway {{
             {chains}
             map lists {{
-                typeof {ip} daddr . udp dport : verdict
+                typeof {ip} daddr . {transport} dport : verdict
                 elements = {{ {} }}
             }}
             map backends {{
-                typeof {ip} daddr . udp dport . numgen random mod 2 : {ip} daddr . udp dport
+                typeof {ip} daddr . {transport} dport . numgen random mod 2 : {ip} daddr . {transport} dport
                 elements = {{ {} }}
             }}
             chain prerouting {{
                 type nat hook prerouting priority dstnat;
-                {ip} daddr . udp dport vmap @lists
-                dnat to {ip} daddr . udp dport . numgen random mod 2 map @backends
+                {ip} daddr . {transport} dport vmap @lists
+                dnat to {ip} daddr . {transport} dport . numgen random mod 2 map @backends
             }}
             chain postrouting {{
                 type nat hook postrouting priority srcnat;

@@ -1,18 +1,16 @@
 //! Turns rounds into figures.
 
-use std::time::Duration;
+use std::fmt;
 
 use serde::Serialize;
 
 use crate::cases::Case;
-use crate::trial::Round;
+use crate::rounds::Series;
 
 pub struct Outcome {
     pub case: Case,
-    pub ours: Vec<Round>,
-    pub peer: Vec<Round>,
-    /// Rounds that lost too many packets, and were repeated.
-    pub discarded: usize,
+    pub ours: Series,
+    pub peer: Series,
 }
 
 #[derive(Serialize)]
@@ -24,33 +22,23 @@ pub struct Figures {
     ratio: f64,
 }
 
-/// Nanoseconds for each packet, over the rounds.
-struct Spread {
+pub struct Spread {
     least: f64,
-    median: f64,
+    pub median: f64,
     most: f64,
 }
 
 pub fn header() -> String {
-    line([
-        "case",
-        "smartnat ns",
-        "peer",
-        "peer ns",
-        "ratio",
-        "target",
-        "with sink",
-        "discarded",
-    ])
+    line(["case", "unit", "smartnat", "peer", "", "ratio", "goal"])
 }
 
 impl Outcome {
     pub fn figures(&self) -> Figures {
-        let [ours, peer] = self.spreads(|round| round.node).map(|spread| spread.median);
+        let [ours, peer] = [&self.ours, &self.peer].map(|series| Spread::of(series).median);
         let rounded = |value: f64| (value * 100.0).round() / 100.0;
         Figures {
             case: self.case.name,
-            unit: "ns/packet",
+            unit: self.case.unit(),
             ours: rounded(ours),
             peer: rounded(peer),
             ratio: rounded(peer / ours),
@@ -58,37 +46,61 @@ impl Outcome {
     }
 
     pub fn row(&self) -> String {
-        let show = |s: Spread| format!("{:.0} ({:.0}-{:.0})", s.median, s.least, s.most);
-        let [ours, peer] = self.spreads(|round| round.node).map(show);
-        let [ours_whole, peer_whole] = self.spreads(|round| round.node + round.sink);
-        line([
-            self.case.name,
+        let [ours, peer] = [&self.ours, &self.peer].map(|series| Spread::of(series).to_string());
+        let figures = self.figures();
+        let mut row = line([
+            figures.case,
+            figures.unit.split('/').next().unwrap_or_default(),
             &ours,
-            self.case.peer.contender.name(),
             &peer,
-            &format!("{:.2}", self.figures().ratio),
+            self.peer.name,
+            &format!("{:.2}", figures.ratio),
             &self.case.target.to_string(),
-            &format!("{:.2}", peer_whole.median / ours_whole.median),
-            &self.discarded.to_string(),
-        ])
+        ]);
+        let with_sink = [&self.ours, &self.peer]
+            .map(|series| Spread::over(series.samples.iter().filter_map(|it| it.with_sink)));
+        if let [Some(ours), Some(peer)] = with_sink {
+            row += &format!(
+                "\n{:>67}  {:>5.2}",
+                "with the sink",
+                peer.median / ours.median
+            );
+        }
+        match self.ours.discarded + self.peer.discarded {
+            0 => row,
+            count => format!("{row}\n{:>67}  {count:>5}", "rounds discarded"),
+        }
+    }
+}
+
+impl Spread {
+    pub fn of(series: &Series) -> Self {
+        Self::over(series.samples.iter().map(|it| it.cost)).expect("a series has a round")
     }
 
-    fn spreads(&self, time: fn(&Round) -> Duration) -> [Spread; 2] {
-        [&self.ours, &self.peer].map(|rounds| {
-            let cost = |round| time(round).as_nanos() as f64 / round.handled as f64;
-            let mut costs: Vec<_> = rounds.iter().map(cost).collect();
-            costs.sort_by(f64::total_cmp);
-            Spread {
-                least: costs[0],
-                median: costs[costs.len() / 2],
-                most: costs[costs.len() - 1],
-            }
+    fn over(costs: impl Iterator<Item = f64>) -> Option<Self> {
+        let mut costs: Vec<_> = costs.collect();
+        costs.sort_by(f64::total_cmp);
+        Some(Self {
+            least: *costs.first()?,
+            median: costs[costs.len() / 2],
+            most: costs[costs.len() - 1],
         })
     }
 }
 
-fn line([case, ours, name, peer, ratio, target, whole, discarded]: [&str; 8]) -> String {
-    format!(
-        "{case:<11}  {ours:>16}  {name:<8}  {peer:>16}  {ratio:>6}  {target:>6}  {whole:>9}  {discarded:>9}"
-    )
+impl fmt::Display for Spread {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self {
+            least,
+            median,
+            most,
+        } = self;
+        let digits = usize::from(*most < 100.0);
+        write!(f, "{median:.digits$} ({least:.digits$}-{most:.digits$})")
+    }
+}
+
+fn line([case, unit, ours, peer, name, ratio, target]: [&str; 7]) -> String {
+    format!("{case:<11} {unit:<4}  {ours:>16}  {peer:>16} {name:<14}  {ratio:>5} {target:>4}")
 }

@@ -2,9 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
+use smartnat_tests::{App, Protocol};
+
 pub const MAPPINGS: u32 = 1000;
 pub const BACKEND_PORT: u16 = 8080;
-const FIRST_PORT: u16 = 20000;
+const FIRST_PORT: u16 = 20_000;
 const LONG_LIST: u32 = 10_000;
 
 const LINK_OUTSIDE: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 0);
@@ -23,11 +25,30 @@ pub enum Family {
 #[derive(Clone, Copy, Debug)]
 pub struct Site {
     pub family: Family,
+    pub protocol: Protocol,
     /// The first Mapping lists 10,000 prefixes, and every client sends to it from between them.
     pub denying: bool,
 }
 
 impl Site {
+    pub const TCP: Self = Self {
+        family: Family::V4,
+        protocol: Protocol::Tcp,
+        denying: false,
+    };
+
+    pub fn name(mapping: u32) -> String {
+        format!("app-{mapping}")
+    }
+
+    pub fn app(self, mapping: u32) -> App {
+        App::new(&Self::name(mapping))
+            .addresses([self.public()])
+            .port(self.protocol, self.frontend(mapping).port(), BACKEND_PORT)
+            .allow(self.allowed_sources(mapping))
+            .pods(self.backends(mapping))
+    }
+
     pub fn node_outside(self) -> IpAddr {
         self.address(LINK_OUTSIDE, 1)
     }

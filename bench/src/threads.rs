@@ -7,11 +7,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::panic::resume_unwind;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, gettid};
 use smartnat_tests::Netns;
 
 /// The kernel threads that receive for some devices.
@@ -67,9 +69,15 @@ impl Receivers {
     }
 }
 
+/// Uses a thread of its own, since an agent would inherit this one's core and priority.
+pub fn on_rig_core<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let pinned = || take_turns(gettid()).and_then(|()| work());
+    thread::scope(|scope| scope.spawn(pinned).join()).unwrap_or_else(|panic| resume_unwind(panic))
+}
+
 /// Puts a thread on the rig's core, where waking up interrupts no other. Each stage therefore
 /// finds a whole burst, as it would behind a busy NIC.
-pub fn take_turns(thread: Pid) -> Result<()> {
+fn take_turns(thread: Pid) -> Result<()> {
     let allowed = sched_getaffinity(Pid::this())?;
     let last = (0..CpuSet::count()).rfind(|&cpu| allowed.is_set(cpu) == Ok(true));
     let mut core = CpuSet::new();

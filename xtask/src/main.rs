@@ -41,7 +41,7 @@ enum Task {
     Dist(dist::Args),
     /// Build the agent and run its demo
     Demo(Forwarded),
-    /// Measure the agent against nftables; --help lists the cases
+    /// Measure the agent against nftables and kube-proxy; --help lists the cases
     Bench(Forwarded),
     /// Run traffic under edits, pod churn and restarts; --help lists the options
     Soak(Forwarded),
@@ -84,7 +84,8 @@ fn demo(arguments: &[OsString]) -> Result<()> {
 }
 
 fn bench(arguments: &[OsString]) -> Result<()> {
-    packages::ensure(packages::LAB)?;
+    packages::ensure(&[packages::LAB, packages::PEERS].concat())?;
+    kubernetes::ensure()?;
     let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
     let built = Built::by("--release --bin smartnat --bin smartnat-bench")?;
     let mut bench = command(built.program("smartnat-bench")?);

@@ -25,6 +25,8 @@ pub const NEIGHBOURS: &[Program] = &[
     ("wireguard-go", &["wireguard-go"]),
     ("wg", &["wireguard-tools"]),
 ];
+/// What the benchmark's kube-proxy runs.
+pub const PEERS: &[Program] = &[("iptables", &["iptables"])];
 pub const LINT: &[Program] = &[("shellcheck", &["shellcheck"])];
 
 pub fn ensure(programs: &[Program]) -> Result<()> {

@@ -1,8 +1,8 @@
 //! Plays both the clients and the pods, and judges each frame that comes out of the node.
 
-use crate::frame::Frame;
-use crate::layout::{CLIENT_SIDE, POD_SIDE};
-use crate::rig::{NODE_MACS, WIRE_MACS};
+use super::frame::Frame;
+use super::layout::{CLIENT_SIDE, POD_SIDE};
+use super::rig::{NODE_MACS, WIRE_MACS};
 use crate::site::{BACKEND_PORT, Site};
 
 const HOPS: u8 = 64;
@@ -97,6 +97,7 @@ mod tests {
 
     const SITE: Site = Site {
         family: Family::V4,
+        protocol: smartnat_tests::Protocol::Udp,
         denying: false,
     };
 

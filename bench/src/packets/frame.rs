@@ -84,7 +84,7 @@ impl Frame {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layout::{FRAME_V4, FRAME_V6};
+    use crate::packets::layout::{FRAME_V4, FRAME_V6};
     use crate::site::{Family, Site};
 
     #[test]
@@ -92,6 +92,7 @@ mod tests {
         for (family, size, addresses) in [(Family::V4, FRAME_V4, 26), (Family::V6, FRAME_V6, 22)] {
             let site = Site {
                 family,
+                protocol: smartnat_tests::Protocol::Udp,
                 denying: false,
             };
             let frame = Frame {

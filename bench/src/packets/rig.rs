@@ -19,8 +19,8 @@ use aya::maps::{DevMap, MapData, RingBuf};
 use aya::programs::{Xdp, XdpMode};
 use smartnat_tests::Netns;
 
-use crate::frame::Frame;
-use crate::layout::{CLIENT_SIDE, ENVELOPE_HEADERS, FRAME_OFFSET, POD_SIDE, RECORD_HEADER};
+use super::frame::Frame;
+use super::layout::{CLIENT_SIDE, ENVELOPE_HEADERS, FRAME_OFFSET, POD_SIDE, RECORD_HEADER};
 use crate::site::Site;
 
 pub const NODE_MACS: [[u8; 6]; 2] = [[2, 0, 0, 0, 1, 0], [2, 0, 0, 0, 1, 1]];

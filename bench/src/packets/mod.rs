@@ -1,19 +1,26 @@
-//! One contender on a rig of its own, measured round by round.
+//! The CPU time that a packet costs: one contender on a rig of its own, round by round.
 
-use std::panic::resume_unwind;
+mod flows;
+mod frame;
+#[path = "../../ebpf/src/layout.rs"]
+#[allow(dead_code, reason = "the wire's programs use the rest")]
+mod layout;
+mod rig;
+
 use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use nix::unistd::gettid;
+use anyhow::{Context, Result, ensure};
+use aya::Ebpf;
 
+use self::flows::Flows;
+use self::layout::{CLIENT_SIDE, POD_SIDE};
+use self::rig::Rig;
 use crate::cases::{Entry, Load};
 use crate::contender::{Contender, Running};
-use crate::flows::Flows;
-use crate::layout::{CLIENT_SIDE, POD_SIDE};
-use crate::rig::Rig;
-use crate::threads::{Receivers, take_turns};
+use crate::rounds::{Runner, Sample};
+use crate::threads::{Receivers, on_rig_core};
 
 /// Three NAPI polls, and less than a veth's ring of 256.
 const BURST: u32 = 192;
@@ -22,9 +29,17 @@ const BURST: u32 = 192;
 const STRIDE: u64 = 618_031;
 const STALL: Duration = Duration::from_secs(10);
 
+pub struct Packets<'a> {
+    entry: Entry,
+    object: &'a Path,
+    packets: u32,
+    kept: Option<Trial>,
+}
+
 pub struct Trial {
     entry: Entry,
-    running: Running,
+    pub running: Running,
+    _redirect: Option<Ebpf>,
     rig: Rig,
     flows: Flows,
     node: Receivers,
@@ -36,21 +51,43 @@ pub struct Trial {
     right: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Round {
-    pub sent: u64,
-    /// Delivered correctly or, under `Load::Denied`, dropped and counted.
-    pub handled: u64,
-    pub node: Duration,
-    pub sink: Duration,
+impl<'a> Packets<'a> {
+    pub fn new(entry: Entry, object: &'a Path, is_quick: bool) -> Self {
+        Self {
+            entry,
+            object,
+            packets: if is_quick { 400_000 } else { 2_000_000 },
+            kept: None,
+        }
+    }
+}
+
+impl Runner for Packets<'_> {
+    fn name(&self) -> &'static str {
+        self.entry.contender.name()
+    }
+
+    fn round(&mut self) -> Result<Sample> {
+        let kept = self.kept.take();
+        let mut trial = kept.map_or_else(|| Trial::start(self.entry, self.object), Ok)?;
+        let sample = trial.round(self.packets).context(self.name())?;
+        self.kept = Some(trial).filter(|_| self.entry.load != Load::Opening);
+        Ok(sample)
+    }
 }
 
 impl Trial {
     pub fn start(entry: Entry, object: &Path) -> Result<Self> {
         let rig = Rig::new(entry.site(), object)?;
+        let [outside, inside] = &rig.node_devices;
+        let hooks = [("to_pod", outside.as_str()), ("to_client", inside)];
+        let redirect = || rig::attach(object, &rig.node, &rig.node_devices, &hooks);
         let mut trial = Self {
             entry,
-            running: entry.contender.start(&rig, entry.site(), object)?,
+            running: entry.contender.start(&rig.node, entry.site(), inside)?,
+            _redirect: (entry.contender == Contender::Bare)
+                .then(redirect)
+                .transpose()?,
             flows: Flows::new(
                 entry.site(),
                 entry.flows,
@@ -70,16 +107,16 @@ impl Trial {
     }
 
     /// Sends about `packets`, or one for each flow under `Load::Opening`.
-    pub fn round(&mut self, packets: u32) -> Result<Round> {
+    fn round(&mut self, packets: u32) -> Result<Sample> {
         let denying = self.entry.load == Load::Denied;
         let denied_before = if denying { self.running.denied()? } else { 0 };
         let (node, sink) = (self.node.cpu_time()?, self.sink.cpu_time()?);
         (self.arrived, self.right) = (0, 0);
 
-        let sent = self.on_rig_core(|trial| match trial.entry.load {
-            Load::Steady => trial.stride(&[CLIENT_SIDE, POD_SIDE], packets),
-            Load::Denied => trial.stride(&[CLIENT_SIDE], packets),
-            Load::Opening => trial.sweep(&[CLIENT_SIDE]),
+        let sent = on_rig_core(|| match self.entry.load {
+            Load::Steady => self.stride(&[CLIENT_SIDE, POD_SIDE], packets),
+            Load::Denied => self.stride(&[CLIENT_SIDE], packets),
+            Load::Opening => self.sweep(&[CLIENT_SIDE]),
         })?;
 
         let (node, sink) = (self.node.cpu_time()? - node, self.sink.cpu_time()? - sink);
@@ -93,17 +130,18 @@ impl Trial {
             );
             handled = self.running.denied()? - denied_before;
         }
-        Ok(Round {
-            sent,
-            handled,
-            node,
-            sink,
+        let each = |time: Duration| time.as_nanos() as f64 / handled as f64;
+        Ok(Sample {
+            cost: each(node),
+            with_sink: Some(each(node + sink)),
+            flaw: (!is_enough(handled, sent))
+                .then(|| format!("got {handled} of {sent} packets right")),
         })
     }
 
     /// A flow is confirmed once its client sends again after a reply.
     fn establish(&mut self) -> Result<()> {
-        let sent = self.on_rig_core(|trial| trial.sweep(&[CLIENT_SIDE, POD_SIDE, CLIENT_SIDE]))?;
+        let sent = on_rig_core(|| self.sweep(&[CLIENT_SIDE, POD_SIDE, CLIENT_SIDE]))?;
         ensure!(
             is_enough(self.right, sent),
             "{} did not open its flows: of {sent} packets, {} arrived and {} were right",
@@ -155,19 +193,6 @@ impl Trial {
             self.right += u64::from(self.flows.accept(side, &frame));
         }
         Ok(())
-    }
-
-    /// Uses a thread of its own, since the agent would inherit this one's core and priority.
-    fn on_rig_core(&mut self, send: impl FnOnce(&mut Self) -> Result<u64> + Send) -> Result<u64> {
-        let sender = || take_turns(gettid()).and_then(|()| send(self));
-        thread::scope(|scope| scope.spawn(sender).join())
-            .unwrap_or_else(|panic| resume_unwind(panic))
-    }
-}
-
-impl Round {
-    pub fn counts(&self) -> bool {
-        is_enough(self.handled, self.sent)
     }
 }
 

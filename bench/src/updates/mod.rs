@@ -1,0 +1,212 @@
+//! The time from a write to the API server until the first connection follows it.
+//!
+//! The contenders run one after the other, because each would also work on the others' writes.
+
+mod api;
+
+use std::iter;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use serde_json::{Value, json};
+use smartnat_tests::{Agent, App, Cluster, Folder, Process};
+
+use self::api::Writer;
+use crate::contender::check_ready;
+use crate::footprint::{cpu_time, resident};
+use crate::network::Network;
+use crate::report::Spread;
+use crate::rounds::{Runner, Sample, Series, in_turn, progress};
+use crate::site::{MAPPINGS, Site};
+
+const SITE: Site = Site::TCP;
+/// Longer than kube-proxy's `minSyncPeriod`, so that it never holds a write back.
+const REST: Duration = Duration::from_millis(1500);
+const PROBE_GAP: Duration = Duration::from_micros(500);
+const DEADLINE: Duration = Duration::from_secs(30);
+const START_DEADLINE: Duration = Duration::from_secs(900);
+
+pub struct Stage {
+    cluster: Cluster,
+    writer: Writer,
+    objects: u32,
+    writes: u32,
+    /// kube-proxy sees the same objects in every case, so it is measured once.
+    peer: Option<Series>,
+}
+
+struct Updates<'a> {
+    name: &'static str,
+    stage: &'a mut Stage,
+    network: &'a Network,
+}
+
+impl Stage {
+    pub fn start() -> Result<Self> {
+        let cluster = Cluster::start();
+        cluster.install_crds();
+        Ok(Self {
+            writer: Writer::new(&cluster)?,
+            cluster,
+            objects: 0,
+            writes: 0,
+            peer: None,
+        })
+    }
+
+    /// Also returns the agent's resident memory in MiB.
+    pub fn measure(
+        &mut self,
+        case: &str,
+        objects: u32,
+        rounds: usize,
+    ) -> Result<([Series; 2], u64)> {
+        let peer = match self.peer.clone() {
+            Some(peer) => peer,
+            None => {
+                self.grow(case, MAPPINGS)?;
+                let nftables = self.kube_proxy(case, rounds, "nftables", "proxy nftables")?;
+                let iptables = self.kube_proxy(case, rounds, "iptables", "proxy iptables")?;
+                let is_faster = Spread::of(&nftables).median < Spread::of(&iptables).median;
+                self.peer
+                    .insert(if is_faster { nftables } else { iptables })
+                    .clone()
+            }
+        };
+        self.grow(case, objects)?;
+        progress(&format!("{case}: smartnat writes each status"));
+        let network = Network::new()?;
+        let mut agent = Agent::new(&network.node).cluster(&self.cluster).start();
+        let process = agent.process().id();
+        settle(process)?;
+        check_ready(&agent, objects)?;
+        let ours = self.series(case, rounds, "smartnat", &network)?;
+        let memory = resident(process)?;
+        agent.terminate();
+        Ok(([ours, peer], memory))
+    }
+
+    fn grow(&mut self, case: &str, objects: u32) -> Result<()> {
+        let numbers = (self.objects..objects).inspect(|number| {
+            if number % 100 == 0 {
+                progress(&format!("{case}: creating Service {number} of {objects}"));
+            }
+        });
+        self.writer.apply(numbers.flat_map(|number| {
+            let app = SITE.app(number);
+            let mut service = app.service();
+            service["spec"]["externalIPs"] = json!([SITE.public()]);
+            [service, slice(&app), app.mapping()]
+        }))?;
+        self.objects = objects;
+        Ok(())
+    }
+
+    fn kube_proxy(
+        &mut self,
+        case: &str,
+        rounds: usize,
+        mode: &str,
+        name: &'static str,
+    ) -> Result<Series> {
+        // With some thousands, one of its syncs holds a CPU in the kernel for half a minute.
+        ensure!(self.objects <= MAPPINGS, "too many Services for kube-proxy");
+        let (network, files) = (Network::new()?, Folder::scratch());
+        self.cluster.connect(&network.node);
+        self.writer.apply(iter::once(
+            json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "peer"}}),
+        ))?;
+        let addresses = json!({"status": {"addresses": [{"type": "InternalIP", "address": SITE.node_inside()}]}});
+        self.cluster.kubectl(&format!(
+            "patch node peer --subresource status --patch {addresses}"
+        ));
+        let mut command = network.node.command("kube-proxy");
+        command.arg("--kubeconfig").arg(self.cluster.kubeconfig());
+        command.args(["--hostname-override=peer", "--proxy-mode", mode]);
+        // These keep it from changing anything outside the namespace.
+        command.args(["--conntrack-max-per-core=0", "--oom-score-adj=0"]);
+        let mut proxy = Process::spawn(command, &files.join("kube-proxy.log"));
+        proxy.wait_until("kube-proxy forwards", || {
+            network
+                .client
+                .enter(|| network.ask(SITE.frontend(MAPPINGS - 1)))
+        });
+        settle(proxy.id())?;
+        self.series(case, rounds, name, &network)
+    }
+
+    fn series(
+        &mut self,
+        case: &str,
+        rounds: usize,
+        name: &'static str,
+        network: &Network,
+    ) -> Result<Series> {
+        let [series] = in_turn(
+            case,
+            rounds,
+            [Updates {
+                name,
+                stage: self,
+                network,
+            }],
+        )?;
+        Ok(series)
+    }
+}
+
+impl Runner for Updates<'_> {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// Gives one Service a new pod in place of its two.
+    fn round(&mut self) -> Result<Sample> {
+        let (number, network) = (self.stage.writes, self.network);
+        self.stage.writes += 1;
+        let [pod, _] = SITE.backends(u32::from(u16::MAX) / 2 - 1 - number);
+        let slice = slice(&SITE.app(number).pods([pod]));
+        let writer = &self.stage.writer;
+        thread::sleep(REST);
+        network.client.enter(|| {
+            thread::scope(|scope| {
+                let start = Instant::now();
+                let write = scope.spawn(|| writer.apply(iter::once(slice)));
+                while network.ask(SITE.frontend(number))? != pod && start.elapsed() < DEADLINE {
+                    thread::sleep(PROBE_GAP);
+                }
+                let took = start.elapsed();
+                write.join().map_err(|_| anyhow!("the writer panicked"))??;
+                ensure!(
+                    took < DEADLINE,
+                    "{} did not follow a write in {DEADLINE:?}",
+                    self.name
+                );
+                Ok(Sample::of(took.as_secs_f64() * 1e3))
+            })
+        })
+    }
+}
+
+fn slice(app: &App) -> Value {
+    let [ipv4, _] = app.slices();
+    ipv4
+}
+
+/// Waits until the process has used under 2% of a core for two seconds.
+fn settle(process: u32) -> Result<()> {
+    const WINDOW: Duration = Duration::from_secs(2);
+    let start = Instant::now();
+    loop {
+        let before = cpu_time(process)?;
+        thread::sleep(WINDOW);
+        if cpu_time(process)?.saturating_sub(before) < WINDOW / 50 {
+            return Ok(());
+        }
+        ensure!(
+            start.elapsed() < START_DEADLINE,
+            "it is still busy after {START_DEADLINE:?}"
+        );
+    }
+}
