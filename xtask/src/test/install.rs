@@ -31,7 +31,8 @@ pub fn run() -> Result<()> {
     path.push(search_path());
 
     let commit = command("git").args(["rev-parse", "HEAD"]).read()?;
-    cargo("install --locked smartnat")
+    // A debug build shares most of its dependencies with the tests', and so saves five minutes.
+    cargo("install --locked --debug smartnat")
         .args([
             "--git",
             &format!("file://{}", root().display()),
