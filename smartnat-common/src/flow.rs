@@ -156,6 +156,13 @@ impl<A: Address> Tuple<A> {
         (u32::from(self.src_port) << 16 | u32::from(self.dst_port)).to_be()
     }
 
+    /// One store, since a load of both ports would have to wait for two.
+    #[inline(always)]
+    pub fn set_wire_ports(&mut self, word: u32) {
+        let words: &mut [u32] = bytemuck::cast_slice_mut(core::slice::from_mut(self));
+        words[2 * A::WORDS] = u32::from_be(word).rotate_left(16);
+    }
+
     /// Both addresses' part of an Internet checksum.
     #[inline(always)]
     pub fn address_sum(&self) -> u64 {

@@ -36,7 +36,7 @@ pub const fn scale(hash: u32, count: u32) -> u32 {
 }
 
 #[inline(always)]
-const fn mix(value: u64) -> u64 {
+pub(crate) const fn mix(value: u64) -> u64 {
     (value ^ (value >> 32)).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 

@@ -45,6 +45,8 @@ impl Settings {
     pub const EGRESS: u32 = 1 << 1;
     /// Pods send packets of flows to addresses that are not the node's.
     pub const TRANSIT: u32 = 1 << 2;
+    /// An address that source NAT uses has frontends too.
+    pub const MAPPED_SOURCES: u32 = 1 << 3;
 
     /// The source port at `index`, which is below `snat_ports`.
     #[inline(always)]

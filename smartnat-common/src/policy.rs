@@ -9,6 +9,9 @@ use crate::address::Ip6;
 /// The object that is charged with drops which belong to no other.
 pub const NODE_OBJECT: u16 = 0;
 
+/// A program may go on using what it has read here for 2^this ticks.
+pub const COPY_SHIFT: u32 = 2;
+
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 pub struct FrontendKey {
@@ -76,7 +79,9 @@ pub struct Frontend {
     pub active: u32,
     /// The port that goes to the backends' own. Later ones keep their offset from it.
     pub first_port: u16,
-    pub reserved: [u16; 3],
+    /// The prefix length by which `sn_sieve` knows the set `sources`. Zero if it does not.
+    pub sieve: u16,
+    pub reserved: [u16; 2],
 }
 
 impl Frontend {

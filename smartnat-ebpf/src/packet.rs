@@ -1,7 +1,7 @@
 //! The working memory for one packet.
 //!
 //! It lives in a per-CPU map and not on the stack, which is too small, and where the verifier
-//! would follow every value. Nothing in it carries over from one packet to the next.
+//! would follow every value. Only the time carries over from one packet to the next.
 
 use smartnat_common::address::Address;
 use smartnat_common::flow::{Flow, Hop, Tuple, flag};
@@ -32,6 +32,8 @@ pub struct Packet<A> {
     /// The link-layer header: destination, then source.
     pub macs: [u32; 3],
     pub now: u32,
+    /// The kernel's count of timer interrupts when `now` was read.
+    jiffies: u64,
     /// What an entry's stamp should be. It lacks the object's epoch until the object is known.
     pub stamp: u32,
 
@@ -53,6 +55,7 @@ pub struct Packet<A> {
     /// It has opened a flow.
     pub opened: bool,
     pub source_port: SourcePort,
+    pub frontend: policy::Frontend,
     pub layout: Layout,
     pub pair: Pair<A>,
     pub other: Pair<A>,
@@ -128,7 +131,10 @@ impl<A: Address> Packet<A> {
         self.object = policy::NODE_OBJECT;
         self.ingress = ingress;
         self.macs = macs;
-        self.now = clock::from_nanos(helpers::nanos());
+        let jiffies = helpers::jiffies();
+        if self.jiffies != jiffies {
+            (self.jiffies, self.now) = (jiffies, clock::from_nanos(helpers::nanos()));
+        }
 
         // A packet from another neighbour misses the stamp, and its sender cannot tell by how much.
         let keyed = |i: usize| u64::from(macs[i].wrapping_add(settings.secret[i]));

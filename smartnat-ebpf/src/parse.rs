@@ -142,7 +142,7 @@ pub fn transport<A: Address>(
     if packet.protocol == TCP {
         let [ports, seq, ack, control, _] = wire.words(at)?;
         let [size, flags, _, _] = control.to_ne_bytes();
-        (packet.tuple.src_port, packet.tuple.dst_port) = halves(ports);
+        packet.tuple.set_wire_ports(ports);
         packet.segment = Segment {
             seq: u32::from_be(seq),
             ack: u32::from_be(ack),
@@ -153,7 +153,7 @@ pub fn transport<A: Address>(
         return (header >= 20 && header <= room && !contradicts).then_some(header);
     }
     let [ports, rest] = wire.words(at)?;
-    (packet.tuple.src_port, packet.tuple.dst_port) = halves(ports);
+    packet.tuple.set_wire_ports(ports);
     packet.segment.flags = 0;
     let (length, check) = halves(rest);
     let fits = !whole || (length >= 8 && u32::from(length) <= room);

@@ -111,8 +111,7 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
 
 #[inline(always)]
 fn use_device<A: Address>(packet: &mut Packet<A>, ifindex: u32) -> Option<&'static Device> {
-    let index = maps::device_index(ifindex)?;
-    let device = maps::device(index)?;
+    let (index, device) = maps::find_device(ifindex)?;
     packet.hop.device = index;
     packet.mtu = device.mtu_for::<A>();
     Some(device)

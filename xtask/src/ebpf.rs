@@ -71,6 +71,8 @@ pub fn cargo_for_bpf(toolchain: &Toolchain, verb: &str, package: &str) -> Result
         "--cfg=bpf_target_arch=\"x86_64\"",
         "-Cdebuginfo=2",
         "-Clink-arg=--btf",
+        // Otherwise a short copy becomes a call that moves one byte at a time.
+        "-Clink-arg=--disable-expand-memcpy-in-order",
         "-Ctarget-cpu=v3",
     ];
     let remaps = prefixes

@@ -6,7 +6,7 @@ use smartnat_common::address::Address;
 use smartnat_common::policy::{Affinity, Backend, BackendKey, ClientKey, Frontend};
 use smartnat_common::{clock, hash};
 
-use super::policy;
+use super::recall;
 use crate::kernel::function::separate;
 use crate::kernel::maps;
 use crate::packet::{Packet, SourcePort};
@@ -26,7 +26,8 @@ pub fn client_key<A: Address>(packet: &Packet<A>) -> ClientKey {
 
 /// Fills `packet.to`, but for a source port that is to be drawn, and `packet.toward`.
 #[inline(always)]
-pub fn choose<A: Address>(packet: &mut Packet<A>, frontend: &Frontend) -> Option<()> {
+pub fn choose<A: Address>(packet: &mut Packet<A>) -> Option<()> {
+    let frontend = &packet.frontend;
     if frontend.active == 0 {
         return None;
     }
@@ -38,7 +39,7 @@ pub fn choose<A: Address>(packet: &mut Packet<A>, frontend: &Frontend) -> Option
             frontend.active,
         )
     };
-    let backend = at(frontend.backends, index)?;
+    let (frontend, backend) = (&packet.frontend, recall::backend(packet, index)?);
     packet.to.dst = A::narrow(&backend.address);
     packet.to.dst_port = backend
         .port
@@ -52,7 +53,7 @@ pub fn choose<A: Address>(packet: &mut Packet<A>, frontend: &Frontend) -> Option
         packet.to.src = A::narrow(&backend.source);
         packet.source_port = SourcePort::DRAWN;
     }
-    packet.toward = policy::member(frontend, &packet.to.dst, backend.port)?;
+    packet.toward = backend.ifindex;
     Some(())
 }
 

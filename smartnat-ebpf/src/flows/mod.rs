@@ -7,6 +7,7 @@ mod limits;
 mod open;
 mod pair;
 pub mod policy;
+pub mod recall;
 mod reclaim;
 mod snat;
 mod table;

@@ -3,11 +3,11 @@
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::flow::{State, flag, occupancy, phase};
-use smartnat_common::policy::{Frontend, Object};
+use smartnat_common::policy::Object;
 use smartnat_common::{TCP, lifecycle};
 
 use super::table::{self, EXISTS, LINKED};
-use super::{backend, egress, limits, pair, policy, reclaim, snat};
+use super::{backend, egress, limits, pair, policy, recall, reclaim, snat};
 use crate::kernel::function::separate;
 use crate::kernel::maps;
 use crate::kernel::slot::NONE;
@@ -20,17 +20,18 @@ separate! {
     /// `FORWARD` if the packet may open a flow, which is then drafted in `packet.pair`.
     [sn_admit4, sn_admit6]
     pub fn admit<A>(packet: &mut Packet<A>) -> Verdict {
-        let Some(frontend) = policy::frontend(&packet.tuple, packet.tcp()) else {
-            return Verdict::PASS;
-        };
+        let found = recall::frontend(packet);
+        if found != Verdict::FORWARD {
+            return found;
+        }
         // The frontends of an address that has left the node stay for a while.
         if maps::holder(&packet.tuple.dst).is_none() {
             return Verdict::PASS;
         }
-        packet.object = frontend.object;
+        packet.object = packet.frontend.object;
         packet.is_reply = false;
         packet.is_egress = false;
-        if let Some(reason) = policy::objection(&frontend, &packet.tuple.src) {
+        if let Some(reason) = policy::objection(&packet.frontend, &packet.tuple.src) {
             return Verdict::drop(reason);
         }
         if packet.malformed || !packet.tuple.src.is_unicast() {
@@ -42,24 +43,13 @@ separate! {
         if packet.ttl <= 1 {
             return Verdict::refuse(Reason::TtlExpired);
         }
-        if backend::choose(packet, &frontend).is_none() {
+        if backend::choose(packet).is_none() {
             return Verdict::refuse(Reason::NoBackend);
         }
-
-        // An epoch vouches only for what was read after it, so the frontend is read once more.
-        let Some(object) = maps::object(frontend.object) else { return Verdict::AGAIN };
-        packet.stamp = packet.stamp.wrapping_add(object.epoch);
-        if !policy::frontend(&packet.tuple, packet.tcp()).is_some_and(|now| same(&now, &frontend)) {
-            return Verdict::AGAIN;
-        }
+        let Some(object) = maps::object(packet.object) else { return Verdict::AGAIN };
         draft(packet, object);
         Verdict::FORWARD
     }
-}
-
-#[inline(always)]
-fn same(a: &Frontend, b: &Frontend) -> bool {
-    a.object == b.object && a.flags == b.flags && a.sources == b.sources && a.backends == b.backends
 }
 
 /// Writes both halves into `packet.pair`, but for what depends on the source port.

@@ -5,7 +5,7 @@ use smartnat_common::counters::Reason;
 use smartnat_common::flow::{Tuple, flag};
 use smartnat_common::node::Settings;
 use smartnat_common::policy::{Frontend, FrontendKey, MemberKey, Source};
-use smartnat_common::{TCP, UDP};
+use smartnat_common::{TCP, UDP, sieve};
 
 use super::egress;
 use crate::kernel::function::separate;
@@ -61,7 +61,8 @@ pub fn is_listed<A: Address>(frontend: &Frontend, address: &A) -> bool {
         set: frontend.sources,
         address: address.widen(),
     };
-    maps::source(source) == Some(Source::ALLOW)
+    (frontend.sieve == 0 || maps::is_set(&sieve::bit(source.set, &source.address, frontend.sieve)))
+        && maps::source(source) == Some(Source::ALLOW)
 }
 
 /// The interface that routes to a pod, if the pod is in the frontend's set.

@@ -4,6 +4,7 @@
 
 use smartnat_common::address::Address;
 use smartnat_common::hash;
+use smartnat_common::node::Settings;
 use smartnat_common::policy::Frontend;
 
 use super::policy;
@@ -46,7 +47,7 @@ separate! {
         };
         if packet.victim.rank >= will_do && reclaim::evict(packet) != 0 {
             packet.to = packet.victim.key.reversed();
-        } else if draw_source(packet, draw).is_none() {
+        } else if draw_source(packet, draw) == 0 {
             return 0;
         }
 
@@ -79,8 +80,16 @@ fn claim<A: Address>(packet: &mut Packet<A>, table: u32) -> bool {
     false
 }
 
+separate! {
+    /// Separate, so that its keys are not on the stack during the deepest calls.
+    [sn_draw4, sn_draw6]
+    fn draw_source<A>(packet: &mut Packet<A>, draw: u32) -> u32 {
+        pick_source(packet, draw).is_some().into()
+    }
+}
+
 #[inline(always)]
-fn draw_source<A: Address>(packet: &mut Packet<A>, draw: u32) -> Option<()> {
+fn pick_source<A: Address>(packet: &mut Packet<A>, draw: u32) -> Option<()> {
     let settings = maps::settings()?;
     packet.to.src_port = settings.snat_port(hash::scale(helpers::random(), settings.snat_ports));
     let addresses = settings.snat_addresses[usize::from(A::V6)];
@@ -91,6 +100,9 @@ fn draw_source<A: Address>(packet: &mut Packet<A>, draw: u32) -> Option<()> {
             helpers::random()
         };
         packet.to.src = maps::snat_address(hash::scale(choice, addresses))?;
+    }
+    if !packet.is_egress && settings.features & Settings::MAPPED_SOURCES == 0 {
+        return Some(());
     }
     // Answers that outlive the flow would otherwise go to the object that has this port.
     let mapped = policy::frontend(&packet.to.reversed(), packet.tcp());

@@ -40,7 +40,7 @@ pub fn current<A: Address>(settings: &Settings) -> u32 {
 
 #[inline(always)]
 pub fn holds<A: Address>(slot: Slot<A>, state: State, key: &Tuple<A>, tcp: u32) -> bool {
-    state.is_live() && u32::from(state.flags & flag::TCP) == tcp && slot.key().same(key)
+    state.is_live() && u32::from(state.flags & flag::TCP) == tcp && slot.has_key(key)
 }
 
 /// The slot that holds this key, or `NONE`.

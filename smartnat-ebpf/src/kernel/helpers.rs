@@ -14,6 +14,13 @@ pub fn exact_nanos() -> u64 {
     unsafe { bpf::bpf_ktime_get_ns() }
 }
 
+/// One load, where [`nanos`] is a call. That clock moves only when this count does.
+#[inline(always)]
+pub fn jiffies() -> u64 {
+    // SAFETY: it has no arguments.
+    unsafe { bpf::bpf_jiffies64() }
+}
+
 #[inline(always)]
 pub fn random() -> u32 {
     // SAFETY: it has no arguments.

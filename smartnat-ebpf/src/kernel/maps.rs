@@ -15,9 +15,11 @@ use smartnat_common::policy::{
     Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
     RangeKey, Source,
 };
+use smartnat_common::sieve;
 use smartnat_common::trace::{RecentDrops, Trace, TraceBudget};
 
 use super::shared::Shared;
+use crate::flows::recall::{KnownBackend, KnownFrontend, LINES, PAGES};
 use crate::packet::Packet;
 use crate::tc::answer::Budget;
 use crate::tc::fragment::{Datagram, DatagramKey, Early, EarlyKey};
@@ -35,6 +37,8 @@ static FRONTENDS: Sparse<FrontendKey, Frontend> = HashMap::new();
 static RANGES: LpmTrie<RangeKey, Frontend, 1> = LpmTrie::new();
 #[btf_map(name = "sn_sources")]
 static SOURCES: LpmTrie<Source, u32, 1> = LpmTrie::new();
+#[btf_map(name = "sn_sieve")]
+static SIEVE: Array<sieve::Page, { sieve::PAGES }> = Array::new();
 #[btf_map(name = "sn_backends")]
 static BACKENDS: Sparse<BackendKey, Backend> = HashMap::new();
 #[btf_map(name = "sn_members")]
@@ -84,6 +88,13 @@ static OBJECT_RATES: Array<u64, 1> = Array::new();
 static SOURCE_RATES: LruHashMap<ClientKey, u64, 65_536> = LruHashMap::new();
 #[btf_map(name = "sn_confirmed")]
 static CONFIRMED: Array<u32, { 1 << NEIGHBOUR_BITS }> = Array::new();
+#[btf_map(name = "sn_known_fronts")]
+static KNOWN_FRONTENDS: PerCpuArray<[KnownFrontend; LINES], PAGES> = PerCpuArray::new();
+#[btf_map(name = "sn_known_backs")]
+static KNOWN_BACKENDS: PerCpuArray<[KnownBackend; LINES], PAGES> = PerCpuArray::new();
+/// By the low bits of an ifindex: where its entry in `sn_devices` was last found.
+#[btf_map(name = "sn_device_hints")]
+static DEVICE_HINTS: Array<[u16; MAX_DEVICES as usize], 1> = Array::new();
 #[btf_map(name = "sn_packet4")]
 static PACKET4: PerCpuArray<Packet<Ip4>, 3> = PerCpuArray::new();
 #[btf_map(name = "sn_packet6")]
@@ -180,6 +191,18 @@ pub fn frontend(key: &FrontendKey) -> Option<Frontend> {
 }
 
 #[inline(always)]
+pub fn known_frontend(line: u32) -> Option<&'static mut KnownFrontend> {
+    let page = KNOWN_FRONTENDS.get_ptr_mut(line / LINES as u32 % PAGES as u32);
+    Some(&mut own(page)?[line as usize % LINES])
+}
+
+#[inline(always)]
+pub fn known_backend(line: u32) -> Option<&'static mut KnownBackend> {
+    let page = KNOWN_BACKENDS.get_ptr_mut(line / LINES as u32 % PAGES as u32);
+    Some(&mut own(page)?[line as usize % LINES])
+}
+
+#[inline(always)]
 pub fn range(key: RangeKey) -> Option<Frontend> {
     RANGES.get(&Key::new(RangeKey::ALL_BITS, key)).copied()
 }
@@ -214,6 +237,13 @@ pub fn set_source_rate(key: &ClientKey, paid_until: u64) {
 #[inline(always)]
 pub fn source(source: Source) -> Option<u32> {
     SOURCES.get(&Key::new(Source::ALL_BITS, source)).copied()
+}
+
+#[inline(always)]
+pub fn is_set(bit: &sieve::Bit) -> bool {
+    SIEVE
+        .get(bit.page)
+        .is_some_and(|page| page[bit.word % sieve::WORDS] & bit.mask != 0)
 }
 
 #[inline(always)]
@@ -256,15 +286,30 @@ pub fn device(index: u16) -> Option<&'static Device> {
     DEVICES.get(index.into())
 }
 
+/// An interface's entry and its index. A bridge's port gives the bridge.
 #[inline(always)]
-pub fn device_index(ifindex: u32) -> Option<u16> {
-    copy(IFINDEXES.get_ptr(ifindex)).map(|index| index as u16)
+pub fn find_device(ifindex: u32) -> Option<(u16, &'static Device)> {
+    let place = |hints: *mut [u16; _]| {
+        hints
+            .cast::<u16>()
+            .wrapping_add((ifindex % MAX_DEVICES) as usize)
+    };
+    let hint = shared(DEVICE_HINTS.get_ptr_mut(0).map(place))?;
+    let index = hint.get();
+    if let Some(device) = device(index).filter(|device| device.ifindex == ifindex && ifindex != 0) {
+        return Some((index, device));
+    }
+    let index = copy(IFINDEXES.get_ptr(ifindex))? as u16;
+    let device = device(index)?;
+    if device.ifindex == ifindex {
+        hint.set(index);
+    }
+    Some((index, device))
 }
 
-/// A bridge's port gives the bridge.
 #[inline(always)]
 pub fn device_of(ifindex: u32) -> Option<&'static Device> {
-    device(device_index(ifindex)?)
+    Some(find_device(ifindex)?.1)
 }
 
 /// The interface that holds this address, if it is the node's.

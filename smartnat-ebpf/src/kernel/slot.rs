@@ -127,6 +127,16 @@ impl<A: Address> Slot<A> {
         Self::read(word_pointer(self.0, core::mem::offset_of!(Flow<A>, key)))
     }
 
+    /// Word by word, since a copy of the key would not fit the registers.
+    #[inline(always)]
+    pub fn has_key(self, key: &Tuple<A>) -> bool {
+        let words = word_pointer(self.0, core::mem::offset_of!(Flow<A>, key));
+        let wanted: &[u32] = bytemuck::cast_slice(core::slice::from_ref(key));
+        // SAFETY: `words` starts a tuple of this size inside a map value.
+        (wanted.iter().enumerate())
+            .all(|(index, word)| *word == unsafe { words.add(index).read_volatile() })
+    }
+
     #[inline(always)]
     pub fn to(self) -> Tuple<A> {
         Self::read(word_pointer(self.0, core::mem::offset_of!(Flow<A>, to)))

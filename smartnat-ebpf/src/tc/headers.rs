@@ -112,7 +112,7 @@ fn transport<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
                     kind::FOREIGN
                 };
             };
-            (packet.tuple.src_port, packet.tuple.dst_port) = parse::halves(ports);
+            packet.tuple.set_wire_ports(ports);
             packet.segment.flags = 0;
             packet.malformed = true;
         }

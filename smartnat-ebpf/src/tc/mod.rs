@@ -97,7 +97,7 @@ fn handle<A: Address>(skb: Skb, network: u32) -> Option<u32> {
         kind::ICMP => icmp::identify(skb, packet),
         // The host might make more of it than this program can, and deliver it.
         kind::OPAQUE => {
-            (packet.tuple.src_port, packet.tuple.dst_port) = (0, 0);
+            packet.tuple.set_wire_ports(0);
             maps::holder(&packet.tuple.dst).map(|_| Verdict::drop(Reason::Malformed))?
         }
         _ => return None,

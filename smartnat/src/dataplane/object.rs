@@ -39,8 +39,9 @@ const PER_OBJECT: [&str; 5] = [
     "sn_usage",
     "sn_recent_drops",
 ];
-const FIXED: [&str; 12] = [
+const FIXED: [&str; 13] = [
     "sn_settings",
+    "sn_sieve",
     "sn_fill",
     "sn_devices",
     "sn_ifindexes",

@@ -112,6 +112,8 @@ impl Snat {
 
     /// Open flows keep the address and port that they have.
     pub fn write(&self, pins: &Pins, settings: &mut SettingsMap) -> Result<()> {
+        // Until the first plan shows whether these addresses have frontends.
+        settings.update(|settings| settings.features |= Settings::MAPPED_SOURCES)?;
         let mut map: Array<_, Ip6> = pinned(&pins.map("sn_snat"))?;
         for (first, family) in [0, MAX_SNAT_ADDRESSES].into_iter().zip(&self.addresses) {
             for (index, address) in (first..).zip(family) {

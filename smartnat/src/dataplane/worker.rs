@@ -235,7 +235,11 @@ impl Worker {
             true => self.attach(true),
             false => Ok(()),
         };
-        let features = features(&plan);
+        let routed = self.host.routes.known().values().flatten();
+        let sources = routed
+            .map(|route| route.source)
+            .chain(self.snat.addresses());
+        let features = features(&plan, &sources.collect());
         self.settings
             .update(|settings| settings.features |= features)?;
         let faults = self.policy.apply(&plan, self.host.routes.known())?;

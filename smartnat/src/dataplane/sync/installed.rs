@@ -12,6 +12,7 @@ use smartnat_common::policy::{Frontend, NODE_OBJECT, Object};
 use super::admit::{Limits, sets};
 use super::lower::{Wanted, WantedObject};
 use super::place::Place;
+use super::sieve;
 use super::tables::{BackendSet, Set, SourceSet, Tables, Write};
 use crate::compile::plan::ObjectRef;
 
@@ -120,6 +121,11 @@ impl Installed {
 
     pub fn objects(&self) -> impl Iterator<Item = (&ObjectRef, u16)> {
         self.ids.iter().map(|(name, id)| (name, *id))
+    }
+
+    /// With those that no frontend uses any more.
+    pub fn source_sets(&self) -> impl Iterator<Item = (u32, &Arc<SourceSet>)> {
+        self.sources.by_id.iter().map(|(id, set)| (*id, set))
     }
 
     pub fn knows(&self, name: &ObjectRef) -> bool {
@@ -279,9 +285,11 @@ impl Installed {
                 changed.insert(id);
             }
             for (key, frontend) in &object.frontends {
-                let sources = frontend.sources.map_or(0, |set| {
-                    *source_ids[set]
-                        .get_or_insert_with(|| self.sources.ensure(&wanted.sources[set], writes))
+                let (sources, sieve) = frontend.sources.map_or((0, 0), |set| {
+                    *source_ids[set].get_or_insert_with(|| {
+                        let set = &wanted.sources[set];
+                        (self.sources.ensure(set, writes), sieve::length(set))
+                    })
                 });
                 let backends = frontend.backends.map_or(0, |set| {
                     *backend_ids[set]
@@ -296,7 +304,8 @@ impl Installed {
                         .backends
                         .map_or(0, |set| wanted.backends[set].active.len() as u32),
                     first_port: frontend.first_port,
-                    reserved: [0; 3],
+                    sieve,
+                    reserved: [0; 2],
                 };
                 frontends.insert(*key, value);
             }

@@ -109,8 +109,8 @@ pub fn backend_addresses(plan: &Plan) -> HashSet<IpAddr> {
     .collect()
 }
 
-/// The bits of `Settings::features` that this plan needs.
-pub fn features(plan: &Plan) -> u32 {
+/// The bits of `Settings::features` that this plan needs, with source NAT from `sources`.
+pub fn features(plan: &Plan, sources: &BTreeSet<IpAddr>) -> u32 {
     let mut features = if plan.dedicated.is_empty() {
         0
     } else {
@@ -121,6 +121,9 @@ pub fn features(plan: &Plan) -> u32 {
             features |= Settings::RANGES | Settings::EGRESS | Settings::TRANSIT;
         }
         for (listener, frontend) in &object.frontends {
+            if sources.contains(&listener.address) {
+                features |= Settings::MAPPED_SOURCES;
+            }
             if listener.last_port != listener.port {
                 features |= Settings::RANGES;
             }

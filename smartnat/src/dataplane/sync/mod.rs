@@ -7,6 +7,7 @@ mod installed;
 mod lower;
 mod maps;
 mod place;
+mod sieve;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use smartnat_common::clock;
+use smartnat_common::policy::COPY_SHIFT;
 use smartnat_common::policy::NODE_OBJECT;
 
 use self::admit::Limits;
@@ -24,6 +27,7 @@ use self::installed::Installed;
 pub use self::lower::{backend_addresses, features};
 use self::maps::PolicyMaps;
 pub use self::maps::decode_name;
+use self::sieve::Sieve;
 use self::tables::Write;
 use super::host::Route;
 use super::object::OBJECT_IDS;
@@ -32,11 +36,12 @@ use super::pins::Pins;
 use super::report::{Counters, Fault, node_object};
 use crate::compile::plan::{ObjectRef, Plan};
 
-/// How long a set stays after the last frontend has left it, for packets that had read that frontend.
-const GRACE: Duration = Duration::from_millis(100);
+/// How long a set stays after the last frontend has left it, for programs that have a copy of that.
+const GRACE: Duration = Duration::from_nanos((clock::TICK_NANOS << COPY_SHIFT) as u64 + 50_000_000);
 
 pub struct Policy {
     maps: PolicyMaps,
+    sieve: Sieve,
     limits: Limits,
     /// `None` after a failed write, until the maps have been read again.
     installed: Option<Installed>,
@@ -50,6 +55,7 @@ impl Policy {
         let installed = Installed::adopt(maps.read()?);
         Ok(Self {
             maps,
+            sieve: Sieve::open(pins)?,
             limits: Limits {
                 objects: OBJECT_IDS as usize - 1,
                 frontends: options.max_frontends as usize,
@@ -115,6 +121,7 @@ impl Policy {
     }
 
     fn commit(&mut self, installed: Installed, writes: &[Write]) -> Result<()> {
+        self.sieve.cover(installed.source_sets())?;
         for write in writes {
             self.maps
                 .write(write)

@@ -281,3 +281,32 @@ fn egress_leaves_from_the_public_address_and_from_mapped_ports() {
         rig.maps().check_flows();
     });
 }
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_long_list_admits_exactly_its_sources_also_after_a_restart() {
+    let hosts = FAMILIES.into_iter().flat_map(|family| {
+        (2..=200)
+            .step_by(2)
+            .map(move |n| client(family, n).to_string())
+    });
+    let wider = ["198.51.100.240/30", "2001:db8:a::1:f0/126"].map(String::from);
+    Rig::each(&web().allow(hosts.chain(wider)).yaml(), &[], |rig| {
+        for port in [40_000, 40_001] {
+            for (family, number) in FAMILIES
+                .into_iter()
+                .flat_map(|family| (1..=254).map(move |n| (family, n)))
+            {
+                let packet = Packet::first(
+                    Protocol::Udp,
+                    (client(family, number), port),
+                    (family.public, PUBLIC),
+                );
+                let is_listed = (number <= 200 && number % 2 == 0) || (240..244).contains(&number);
+                let fate = rig.run(Side::Client, &packet.ip());
+                assert_eq!(fate == Fate::Dropped, !is_listed, "{packet:?}");
+            }
+            rig.restart();
+        }
+    });
+}

@@ -6,11 +6,11 @@ use std::process::Command;
 use std::{env, fs};
 
 use serde_json::Value;
-use smartnat_common::LAYOUT;
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::flow::{PROBES, Tuple, distance};
 use smartnat_common::hash::{place, scale};
 use smartnat_common::trace::Event;
+use smartnat_common::{LAYOUT, sieve};
 use smartnat_tests::{Config, Lab, Mode, Run};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/restart/layout.txt");
@@ -138,6 +138,11 @@ fn describe_placement() -> String {
         let v6 = |from: usize| Ip6 {
             octets: std::array::from_fn(|i| octet(from + i)),
         };
+        for length in [48, 120] {
+            let bit = sieve::bit(seed.into(), &v6(0), length);
+            let place = (bit.page, bit.word, bit.mask.ilog2());
+            writeln!(text, "key {seed}, length {length}: sieve {place:?}").unwrap();
+        }
         for protocol in [0, 1] {
             let places = [
                 hash(seed, v4(0), v4(4), protocol),
