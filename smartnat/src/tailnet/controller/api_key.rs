@@ -103,16 +103,20 @@ pub async fn sign_in(store: &Store, tailnet: &Tailnet, spec: &Spec) -> Result<Ac
 
 /// Expires the working key, if there is one that still works.
 pub async fn sign_out(store: &Store, tailnet: &Tailnet, spec: &Spec) -> Result<(), Error> {
-    let owner = tailnet.as_owner();
-    let key = (store.find(&owner, "Secret", &secret_name(tailnet))).and_then(Key::read);
-    let Some((key, prefix)) = key.as_ref().and_then(|it| Some((it, it.token.prefix()?))) else {
+    let token = stored(store, tailnet);
+    let Some((token, prefix)) = token.as_ref().and_then(|it| Some((it, it.prefix()?))) else {
         return Ok(());
     };
-    let client = Client::new(&spec.api_url, key.token.clone());
+    let client = Client::new(&spec.api_url, token.clone());
     match client.expire_api_key(prefix).await {
         Err(Error::Unauthorized) => Ok(()),
         other => other,
     }
+}
+
+pub fn stored(store: &Store, tailnet: &Tailnet) -> Option<Token> {
+    let owner = tailnet.as_owner();
+    Some(Key::read(store.find(&owner, "Secret", &secret_name(tailnet))?)?.token)
 }
 
 async fn bootstrap(store: &Store, spec: &Spec) -> Result<Token, Verdict> {

@@ -152,21 +152,29 @@ impl Provider<'_> {
     /// The pod ends at once, whether or not Headscale answers.
     async fn remove(&self, egress: &Egress) -> Result<(), Verdict> {
         let removal = async {
-            for kind in ["Deployment", "Service"] {
-                self.store.prune(&egress.as_owner(), kind, &[]).await?;
-            }
+            stop(self.store, egress).await?;
             identity::remove(self.store, egress, self.survey).await?;
             (egress.hold(&self.store.client, false).await)
                 .map_err(|failure| Verdict::no("NotWritten", failure.message))
         };
-        removal.await.map_err(|Verdict { message, .. }| {
-            let message = format!(
-                "cannot remove its node and keys yet: {message}. To leave them to expire, remove \
-                 the finalizer {FINALIZER}"
-            );
-            Verdict::no("Deleting", message)
-        })
+        removal.await.map_err(|why| deleting(&why.message))
     }
+}
+
+/// Ends the pod and the Services of one that is deleted.
+pub async fn stop(store: &Store, egress: &Egress) -> Result<(), Verdict> {
+    for kind in ["Deployment", "Service"] {
+        store.prune(&egress.as_owner(), kind, &[]).await?;
+    }
+    Ok(())
+}
+
+pub fn deleting(obstacle: &str) -> Verdict {
+    let message = format!(
+        "cannot remove its node and keys yet: {obstacle}. To leave them to expire, remove the \
+         finalizer {FINALIZER}"
+    );
+    Verdict::no("Deleting", message)
 }
 
 fn tag_known(tag: Option<&str>, survey: &Survey) -> Verdict {

@@ -212,7 +212,8 @@ fn admit<'a>(tailnet: &'a Tailnet, older: &[Tailnet]) -> Result<&'a Spec, Verdic
     let spec = tailnet.spec.as_ref();
     let spec = spec.map_err(|mistakes| Verdict::no("Invalid", mistakes))?;
     let is_same = |it: &&Tailnet| {
-        it.server == spec.server || it.spec.as_ref().is_ok_and(|it| it.api_url == spec.api_url)
+        let has_api = |it: &Spec| canonical(&it.api_url) == canonical(&spec.api_url);
+        canonical(&it.server) == canonical(&spec.server) || it.spec.as_ref().is_ok_and(has_api)
     };
     match older.iter().find(is_same) {
         None => Ok(spec),
@@ -224,6 +225,16 @@ fn admit<'a>(tailnet: &'a Tailnet, older: &[Tailnet]) -> Result<&'a Spec, Verdic
             ),
         )),
     }
+}
+
+fn canonical(url: &str) -> String {
+    let url = url.to_ascii_lowercase() + "/";
+    let default_port = if url.starts_with("https:") {
+        ":443/"
+    } else {
+        ":80/"
+    };
+    url.replacen(default_port, "/", 1)
 }
 
 /// All that calls for a pass when it changes. Counters do not.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::egress::{Findings, Provider};
+use super::egress::{Findings, Provider, deleting, stop};
 use super::hosts::Hosts;
 use super::server::{self, Survey, Verdicts};
 use super::store::Store;
@@ -56,7 +56,12 @@ impl Session {
             Err(refusal) => {
                 let message = format!("Tailnet {}: {}", tailnet.key, refusal.message);
                 for &egress in egresses {
-                    let why = Verdict::no("TailnetNotReady", &message);
+                    let why = match egress.is_deleted {
+                        true => {
+                            (stop(store, egress).await.err()).unwrap_or_else(|| deleting(&message))
+                        }
+                        false => Verdict::no("TailnetNotReady", &message),
+                    };
                     found.push((egress, Findings::untouched(egress, Some(why))));
                 }
                 vec![(READY, refusal)]
@@ -181,6 +186,8 @@ async fn release(
     if let Some(spec) = spec {
         let expired = api_key::sign_out(store, tailnet, spec).await;
         expired.map_err(|error| format!("cannot expire the working key yet: {error}"))?;
+    } else if api_key::stored(store, tailnet).is_some() {
+        return Err("cannot expire the working key while the spec is refused; correct it".into());
     }
     (tailnet.hold(&store.client, false).await).map_err(|it| it.message)
 }

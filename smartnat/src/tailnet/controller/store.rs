@@ -189,7 +189,9 @@ fn holds(stored: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(fields) => fields.iter().all(|(name, value)| {
             let is_implied = stored[name].is_null() && ["apiVersion", "kind"].contains(&&**name);
-            is_implied || holds(&stored[name], value)
+            // The server respells quantities. The hash annotation shows when they change.
+            let is_respelt = ["limits", "requests"].contains(&&**name) && stored[name].is_object();
+            is_implied || is_respelt || holds(&stored[name], value)
         }),
         Value::Array(items) => {
             stored.as_array().map_or(0, Vec::len) == items.len()

@@ -21,6 +21,12 @@ pub fn life_of_keys() -> Vec<Exchange> {
         .start();
     add_tailnet(cluster, "office", &impostor.url, "hskey-api-mistyped");
     cluster.apply(EGRESS);
+    // The server stores this as 500m, which must not look like a change.
+    patch(
+        cluster,
+        BILLING,
+        json!({"spec": {"resources": {"limits": {"cpu": "0.5"}}}}),
+    );
     assert!(wait_for(cluster, OFFICE, "ApiReachable", "Unreachable").contains("certificate"));
     assert!(impostor.state().exchanges.is_empty());
     patch(cluster, OFFICE, json!({"spec": {"apiUrl": headscale.url}}));
@@ -48,6 +54,8 @@ pub fn life_of_keys() -> Vec<Exchange> {
     // The working key outlives the bootstrap key, and a rotation leaves the pod alone.
     let deployment =
         || get(cluster, "deployment smartnat-egress-billing")["metadata"]["generation"].take();
+    cluster.kubectl("-n smartnat annotate deployment smartnat-egress-billing example.com/kept=yes");
+    let annotated = deployment();
     headscale.state().api_keys[0].expire();
     let lifetimes = |it| json!({"spec": {"apiKeyLifetime": it, "authKeyLifetime": it}});
     patch(cluster, OFFICE, lifetimes("30s"));
@@ -61,7 +69,7 @@ pub fn life_of_keys() -> Vec<Exchange> {
     assert!(!headscale.state().api_keys[1].is_alive());
     assert!(headscale.state().auth_keys[0].is_alive());
     assert_ne!(auth_key(cluster), first.secret);
-    assert_eq!(deployment(), 1);
+    assert_eq!(deployment(), annotated);
     assert_eq!(get(cluster, "secret office"), bootstrap);
 
     // Keys that somebody revokes are replaced, and so is the key for an earlier tag.
@@ -79,7 +87,7 @@ pub fn life_of_keys() -> Vec<Exchange> {
     wait_until(cluster, BILLING, |it| it["status"]["tag"] == "tag:other");
     wait_for_a_pass(&headscale);
     assert!(headscale.state().register(&replaced, "third").is_err());
-    assert_eq!(deployment(), 2);
+    assert_eq!(deployment(), annotated.as_u64().unwrap() + 1);
 
     // Deletion stops the pod at once, and waits for Headscale to remove only what is its own.
     let mut stranger = own_node.unwrap();

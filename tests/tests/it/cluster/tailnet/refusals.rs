@@ -81,6 +81,13 @@ fn each_refusal_has_its_reason_and_takes_nothing_over() {
         get(cluster, BILLING)["status"]["targets"][0]["name"],
         "postgres"
     );
+    cluster.kubectl("-n smartnat delete --wait=false tneg older");
+    assert!(wait_for(cluster, "tneg older", "Ready", "Deleting").contains("polcy"));
+    assert!(
+        cluster
+            .try_kubectl("-n smartnat get deployment smartnat-egress-older")
+            .is_err()
+    );
     patch(cluster, OFFICE, json!({"spec": {"polcy": null}}));
     let moved = cluster.try_apply(&EGRESS.replace("{name: office}", "{name: twin}"));
     assert!(moved.unwrap_err().contains("cannot move"));
