@@ -1,5 +1,6 @@
 //! An object of any kind that has a status.
 
+use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -24,6 +25,8 @@ pub struct Object {
     pub recorded: Vec<GrantedPort>,
     /// Whether the record says that a TCPEndpoint adopted its port.
     pub has_adopted: bool,
+    /// Of a pool, even one with a mistake: that must not hand its ports to the host.
+    pub dedicated: Box<[IpNet]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +47,7 @@ impl Object {
             generation: 1,
             created: None,
             uid: Box::default(),
+            dedicated: Spec::dedicated(spec.as_ref().ok()),
             spec,
             recorded: Vec::new(),
             has_adopted: false,
@@ -65,7 +69,7 @@ impl From<Reservation> for Object {
 }
 
 impl Spec {
-    /// The result is incomplete, and must not be used, if any mistake was found.
+    /// The result is incomplete, and serves only [`Self::dedicated`], if any mistake was found.
     pub fn read(kind: Kind, root: &Field) -> Option<Self> {
         if kind != Kind::Service {
             root.closed(ROOT_FIELDS);
@@ -78,6 +82,13 @@ impl Spec {
             Kind::IpPolicy => ip_policy::Spec::read(root).map(Self::Policy),
             Kind::AddressPool => pool::Spec::read(root).map(Self::Pool),
             Kind::PortReservation => Reservation::read(root).map(Self::Reservation),
+        }
+    }
+
+    pub fn dedicated(read: Option<&Self>) -> Box<[IpNet]> {
+        match read {
+            Some(Self::Pool(spec)) if spec.is_dedicated => spec.addresses.clone(),
+            _ => Box::default(),
         }
     }
 

@@ -7,7 +7,7 @@ use super::ledger::{Holder, Ledger, size};
 use super::outcome::Grant;
 use super::plan::Listener;
 use super::request::Request;
-use crate::api::status::GrantedPort;
+use crate::api::status::{GrantedPort, Reason};
 
 pub fn decide<'a>(requests: &mut [Request<'a>], ledger: &mut Ledger<'a>) {
     let mut kept: Vec<_> = requests
@@ -31,7 +31,10 @@ pub fn decide<'a>(requests: &mut [Request<'a>], ledger: &mut Ledger<'a>) {
                     end_port: (part.last_port > part.port).then_some(part.last_port),
                     ..claim.port
                 };
-                Grant::new(port, part.port - claim.port.port)
+                Grant {
+                    is_suspended: claim.refusal == Some(Reason::AddressNotAllowed),
+                    ..Grant::new(port, part.port - claim.port.port)
+                }
             })
         });
         request.outcome.grants = grants.collect();
@@ -53,7 +56,13 @@ fn keep_recorded<'a>(request: &Request<'a>, ledger: &mut Ledger<'a>) -> Vec<Vec<
             let Some(part) = intersection(wanted, held.listener()) else {
                 break;
             };
-            if ledger.check(holder, part).is_ok()
+            // A mistake in a pool, once mended, must not have cost anybody a port.
+            let is_suspended = || {
+                ledger.pools.has_invalid
+                    && !ledger.snapshot.is_cluster_ip(part.address)
+                    && ledger.is_free(part)
+            };
+            if (ledger.check(holder, part).is_ok() || is_suspended())
                 && parts.iter().all(|it| intersection(*it, part).is_none())
             {
                 ledger.take(holder, part);
@@ -75,6 +84,14 @@ fn complete<'a>(
     let holder = Holder::new(request, Some(index));
     let claim = &mut request.claims[index];
     let whole = claim.port.listener();
+    if let Err(problem) = (ledger.pools).grant(holder.id.kind, holder.namespace, whole.address) {
+        // The reservation stays, so its port must not look free.
+        if claim.reservation.is_some() && ledger.is_free(whole) {
+            ledger.take(holder, whole);
+        }
+        claim.refusal = Some(problem.reason);
+        return request.outcome.report(problem);
+    }
     if parts[..] == [whole] {
         return;
     }

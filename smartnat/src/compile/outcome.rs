@@ -28,6 +28,8 @@ pub struct Grant {
     /// How far into its range it starts, when only a part of the range is granted.
     pub offset: u16,
     pub backends: Arc<Backends>,
+    /// It stays on record and is not served, while a pool that may grant it is invalid.
+    pub is_suspended: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +81,7 @@ impl Grant {
             port,
             offset,
             backends,
+            is_suspended: false,
         }
     }
 }

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use super::{Problem, Snapshot};
 use crate::api::kind::Kind;
 use crate::api::object::Spec;
-use crate::api::pool;
 use crate::api::status::Reason;
+use crate::api::{pool, values};
 
 #[derive(Clone, Copy)]
 pub struct Pool<'a> {
@@ -21,6 +21,7 @@ pub struct Pools<'a> {
     valid: Vec<Pool<'a>>,
     /// An invalid pool counts, so that a mistake in the only one does not open every address.
     needs_grant: bool,
+    pub has_invalid: bool,
     /// What live nodes hold, each with whether it is a primary address. Those come last.
     held: BTreeSet<(bool, IpAddr)>,
 }
@@ -41,11 +42,13 @@ impl<'a> Pools<'a> {
         Self {
             snapshot,
             valid: valid.collect(),
+            has_invalid: (snapshot.of_kind(Kind::AddressPool)).any(|(_, it)| it.spec.is_err()),
             needs_grant: snapshot.settings.require_pool
                 || snapshot.of_kind(Kind::AddressPool).next().is_some(),
-            held: (held.filter(|address| !snapshot.is_cluster_ip(**address)))
-                .map(|address| (is_primary(address), *address))
-                .collect(),
+            held: (held
+                .filter(|it| !snapshot.is_cluster_ip(**it) && values::unroutable(**it).is_none()))
+            .map(|address| (is_primary(address), *address))
+            .collect(),
         }
     }
 
@@ -132,10 +135,12 @@ impl<'a> Pools<'a> {
 
     /// Never a primary address: the host's own connections, and SSH to it, need their ports.
     pub fn dedicated(&self, local: &BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
-        let pools = self.valid.iter().filter(|pool| pool.spec.is_dedicated);
-        (pools.flat_map(|pool| self.held_of(pool.spec)))
+        let pools = self.snapshot.of_kind(Kind::AddressPool);
+        let prefixes: Vec<_> = pools.flat_map(|(_, pool)| &pool.dedicated).collect();
+        (self.held.iter())
             .filter(|(is_primary, address)| !is_primary && local.contains(address))
-            .map(|(_, address)| address)
+            .map(|(_, address)| *address)
+            .filter(|address| prefixes.iter().any(|net| net.contains(address)))
             .collect()
     }
 

@@ -64,6 +64,11 @@ fn lower(
     }
     let sources = merger.sources(lists);
     for grant in grants {
+        if grant.is_suspended {
+            plan.frontends
+                .insert(grant.port.listener(), Frontend::Withdrawn);
+            continue;
+        }
         let frontend = Frontend::Serve {
             sources: sources.clone(),
             backends: grant.backends.clone(),
@@ -85,6 +90,7 @@ fn find_backends(target: &Target, outcome: &mut Outcome) {
     let problems = outcome
         .grants
         .iter_mut()
+        .filter(|grant| !grant.is_suspended)
         .filter_map(|grant| target.fill(grant));
     if let Some(gravest) = problems.min_by_key(|problem| problem.reason) {
         outcome.report(gravest);

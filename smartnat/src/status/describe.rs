@@ -105,6 +105,10 @@ impl View {
         else {
             return OwnEntry::NotServed;
         };
+        // The plan keeps an address for a while after it has left.
+        if !(wanted.frontends.keys()).any(|it| local.addresses.contains_key(&it.address)) {
+            return OwnEntry::NotServed;
+        }
         // A report now would let the leader call it ready once the missing port is reserved.
         if outcome.is_waiting && outcome.problem.is_none() && id.kind.stores_nodes() {
             return OwnEntry::Pending;

@@ -91,13 +91,24 @@ impl View {
             return;
         };
         // Most changes are status writes. One that records what was decided anyway cannot change
-        // any decision.
+        // any decision, unless it takes a refused port off the record and so lets another be found.
         let is_decided = |old: &Object| {
             let outcome = self.compiled.outcomes.get(&id);
-            (&old.spec, old.created, &old.uid, old.has_adopted)
-                == (&new.spec, new.created, &new.uid, new.has_adopted)
-                && (old.recorded == new.recorded
-                    || outcome.is_some_and(|it| it.ports().eq(new.recorded.iter().copied())))
+            let outcome = outcome.filter(|it| it.problem.is_none() || old.recorded.is_empty());
+            (
+                &old.spec,
+                &old.dedicated,
+                old.created,
+                &old.uid,
+                old.has_adopted,
+            ) == (
+                &new.spec,
+                &new.dedicated,
+                new.created,
+                &new.uid,
+                new.has_adopted,
+            ) && (old.recorded == new.recorded
+                || outcome.is_some_and(|it| it.ports().eq(new.recorded.iter().copied())))
         };
         self.is_stale |= !self.snapshot.objects.get(&id).is_some_and(is_decided);
         self.changed.insert(id.clone());
@@ -116,7 +127,7 @@ impl View {
             {
                 (object.recorded, object.has_adopted) = record;
                 has_changed = true;
-                self.is_stale |= !outcome.offers.is_empty();
+                self.is_stale |= !outcome.offers.is_empty() || outcome.problem.is_some();
             }
         }
         for change in mem::take(&mut self.compiled.changes) {

@@ -12,6 +12,16 @@ fn pool(more: Value) -> Value {
     pool
 }
 
+fn hold(snapshot: &mut Snapshot, addresses: &[&str]) {
+    let node = Node {
+        addresses: addresses.iter().map(|it| it.parse().unwrap()).collect(),
+        primary_addresses: [].into(),
+        protected_ports: Vec::new(),
+        ephemeral_ports: 32_768..=60_999,
+    };
+    snapshot.nodes.insert("nat".into(), node);
+}
+
 fn listeners(compiled: &Compiled, name: &str) -> Vec<(u16, u16)> {
     let granted = compiled.outcomes[&key(name)]
         .ports()
@@ -148,4 +158,58 @@ fn a_tunnel_borrows_only_its_own_namespaces_port_and_shares_it_with_none() {
     );
     assert!(problem(&compiled, "thief").contains("belongs to TCPEndpoint default/db"));
     assert_eq!(compiled.plan.objects.len(), 1);
+}
+
+#[test]
+fn a_mistake_in_a_pool_keeps_its_ports_held_and_shut() {
+    let mut leaving = mapping("b", &[V4], &[80]);
+    leaving["spec"]["egress"] = true.into();
+    let broken = pool(json!({"dedicated": true, "port": "1-2"}));
+    let mut snapshot = snapshot(&[
+        broken,
+        web(),
+        pod("10.244.0.1"),
+        mapping("a", &[V4], &[80, 81]),
+        leaving,
+    ]);
+    hold(&mut snapshot, &[V4]);
+    record(&mut snapshot, "b", 80);
+    let compiled = run(&snapshot);
+    assert_eq!(
+        (ports(&compiled, "a"), ports(&compiled, "b")),
+        (vec![], vec![80])
+    );
+    assert!(problem(&compiled, "b").starts_with("AddressNotAllowed: "));
+    assert_eq!(*frontend(&compiled, "b", 80), Frontend::Withdrawn);
+    assert!(
+        compiled
+            .plan
+            .objects
+            .values()
+            .all(|it| it.egress.is_empty())
+    );
+    assert_eq!(json!(compiled.plan.dedicated), json!([V4]));
+}
+
+#[test]
+fn a_reserved_port_is_not_free_while_its_namespace_has_no_grant() {
+    let selector = json!({"matchLabels": {"kubernetes.io/metadata.name": "default"}});
+    let reservation = json!({"address": V4, "port": 20_000, "namespace": "gone", "alias": "db", "reclaimPolicy": "Retain"});
+    let compiled = run(&snapshot(&[
+        pool(json!({"namespaceSelector": selector})),
+        object("PortReservation", "tcp-203.0.113.10-20000", reservation),
+        mapping("thief", &[V4], &[20_000]),
+    ]));
+    assert!(problem(&compiled, "thief").contains("belongs to PortReservation"));
+}
+
+#[test]
+fn nothing_is_allocated_on_a_link_local_address() {
+    let mut snapshot = snapshot(&[
+        object("AddressPool", "all", json!({"addresses": ["0.0.0.0/0"]})),
+        object("TCPEndpoint", "db", json!({"alias": "db"})),
+    ]);
+    hold(&mut snapshot, &["169.254.20.10", V4]);
+    let changes = run(&snapshot).changes;
+    assert_eq!(changes[0].reservation().address.to_string(), V4);
 }

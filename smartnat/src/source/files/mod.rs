@@ -130,6 +130,7 @@ fn insert(snapshot: &mut Snapshot, object: &Object, findings: &[Finding]) {
         });
         let object = object::Object {
             created: own.created,
+            dedicated: object::Spec::dedicated(own.spec.as_deref()),
             ..object::Object::new(spec)
         };
         snapshot.objects.insert(own.kind.id(key.clone()), object);

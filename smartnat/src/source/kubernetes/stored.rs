@@ -40,6 +40,7 @@ pub fn read(kind: Kind, object: &Value) -> (Object, Stored) {
     let (metadata, status) = (&object["metadata"], &object["status"]);
     let text = |name| metadata[name].as_str().unwrap_or_default().into();
     let (spec, mistakes) = field::read(object, |root| Spec::read(kind, root));
+    let dedicated = Spec::dedicated(spec.as_ref());
     let spec = spec.filter(|_| mistakes.is_empty()).ok_or_else(|| {
         let lines: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
         lines.join("\n")
@@ -52,6 +53,7 @@ pub fn read(kind: Kind, object: &Value) -> (Object, Stored) {
         spec,
         recorded: details.recorded(),
         has_adopted: status["adopted"] == true,
+        dedicated,
     };
     let stored = Stored {
         uid: text("uid"),

@@ -1,7 +1,7 @@
 //! Each refusal gives its reason, and ends by itself with its cause.
 
 use serde_json::json;
-use smartnat_tests::{App, Lab, Mode, Protocol, V4, eventually, to_yaml};
+use smartnat_tests::{App, Lab, Mode, Protocol, V4, eventually, eventually_eq, to_yaml};
 
 use super::{endpoint, object, pool, tunnel, url, wait_for};
 use crate::cluster::{start, start_agent};
@@ -180,4 +180,14 @@ fn load_balancers_share_an_address_where_their_ports_allow() {
         cluster.get("service foreign")["status"],
         json!({"loadBalancer": {}})
     );
+
+    // Nothing else changes, so only its own loss can make it look for another address.
+    cluster.kubectl("delete services second third");
+    let rest = object(
+        "AddressPool",
+        "shared",
+        json!({"addresses": [V4.other_public]}),
+    );
+    cluster.apply(&to_yaml(&[rest]));
+    eventually_eq("the address", json!(V4.other_public), || address("beside"));
 }
