@@ -15,11 +15,13 @@ use nix::sched::{CloneFlags, setns, unshare};
 use crate::{Folder, Run, eventually, sys};
 
 /// A new namespace copies some settings from the host's, and tests must not depend on those.
-const BASELINE: [(&str, &str); 4] = [
+const BASELINE: [(&str, &str); 5] = [
     ("net/ipv4/ip_forward", "0"),
     ("net/ipv4/conf/all/rp_filter", "0"),
     ("net/ipv4/conf/default/rp_filter", "0"),
     ("net/ipv6/conf/default/accept_dad", "0"),
+    // On Linux 6.1 a real packet can interrupt a test run of a program, and the two share memory.
+    ("net/ipv6/conf/default/router_solicitations", "0"),
 ];
 
 /// Clones are handles to the same namespace.

@@ -28,7 +28,6 @@ pub struct Tracer {
     control: Array<MapData, Trace>,
     budgets: PerCpuArray<MapData, TraceBudget>,
     ring: RingBuf<MapData>,
-    lost_before: u64,
     _lock: File,
 }
 
@@ -67,13 +66,13 @@ impl Tracer {
             control: maps.map("sn_trace")?,
             budgets: maps.map("sn_trace_budget")?,
             ring: maps.map("sn_events")?,
-            lost_before: 0,
             _lock: lock,
         };
-        // A reader that was killed leaves its filter and its events behind.
+        // A reader that was killed leaves its filter, its events and its counts behind.
         tracer.stop()?;
         tracer.read();
-        tracer.lost_before = tracer.lost()?;
+        let unspent = vec![TraceBudget::default(); tracer.budgets.get(&0, 0)?.len()];
+        tracer.budgets.set(0, unspent.try_into()?, 0)?;
         // The filter goes first, since a program may see a write when it is half done.
         let unarmed = Trace {
             outcomes: 0,
@@ -106,8 +105,7 @@ impl Tracer {
     /// Wanted events since the start that were over the rate, or found the ring full.
     pub fn lost(&self) -> Result<u64> {
         let budgets = self.budgets.get(&0, 0)?;
-        let total: u64 = budgets.iter().map(|budget| budget.lost).sum();
-        Ok(total.saturating_sub(self.lost_before))
+        Ok(budgets.iter().map(|budget| budget.lost).sum())
     }
 }
 

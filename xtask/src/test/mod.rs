@@ -7,6 +7,7 @@ mod vm;
 
 use std::env;
 use std::process::{Command, ExitCode};
+use std::thread;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -140,6 +141,13 @@ impl Session<'_> {
                 .args(self.harness);
             harness.args(tests.iter().map(|test| &test.name));
             if suite != Suite::Unit {
+                // These tests spend much of their time waiting.
+                let threads = 2 * thread::available_parallelism()?.get().min(4);
+                let chosen = env::var_os("RUST_TEST_THREADS");
+                harness.env(
+                    "RUST_TEST_THREADS",
+                    chosen.unwrap_or(threads.to_string().into()),
+                );
                 harness = as_root(harness);
             }
             self.tally.harness(name, &mut harness);
