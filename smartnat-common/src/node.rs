@@ -29,7 +29,9 @@ pub struct Settings {
     pub snat_ranges: [PortRange; MAX_PORT_RANGES],
     /// What some object uses. Without it, no packet pays for the lookups that it takes.
     pub features: u32,
-    pub reserved: [u32; 9],
+    /// Until this tick, an agent is there to raise `epoch`.
+    pub watched_until: u32,
+    pub reserved: [u32; 8],
 }
 
 #[repr(C)]

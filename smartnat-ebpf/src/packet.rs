@@ -1,7 +1,7 @@
 //! The working memory for one packet.
 //!
 //! It lives in a per-CPU map and not on the stack, which is too small, and where the verifier
-//! would follow every value. Only the time carries over from one packet to the next.
+//! would follow every value. Only the clock's fields carry over from one packet to the next.
 
 use smartnat_common::address::Address;
 use smartnat_common::flow::{Flow, Hop, Tuple, flag};
@@ -11,8 +11,10 @@ use smartnat_common::{TCP, clock, policy};
 
 use crate::kernel::helpers;
 
-/// Every flow checks its next hop once in 2^9 ticks (34 s), also while no agent runs.
-const RECHECK_SHIFT: u32 = 9;
+/// A stamp ages once in 2^9 ticks (34 s), so that flows check their next hop while no agent runs.
+const AGE_SHIFT: u32 = 9;
+/// That changes only so many of its top bits.
+pub const AGE_BITS: u32 = 3;
 
 #[repr(C)]
 pub struct Packet<A> {
@@ -34,6 +36,8 @@ pub struct Packet<A> {
     pub now: u32,
     /// The kernel's count of timer interrupts when `now` was read.
     jiffies: u64,
+    /// No flow has been checked for its age alone since then.
+    pub may_recheck: bool,
     /// What an entry's stamp should be. It lacks the object's epoch until the object is known.
     pub stamp: u32,
 
@@ -134,13 +138,14 @@ impl<A: Address> Packet<A> {
         let jiffies = helpers::jiffies();
         if self.jiffies != jiffies {
             (self.jiffies, self.now) = (jiffies, clock::from_nanos(helpers::nanos()));
+            self.may_recheck = true;
         }
 
         // A packet from another neighbour misses the stamp, and its sender cannot tell by how much.
         let keyed = |i: usize| u64::from(macs[i].wrapping_add(settings.secret[i]));
         let link = (keyed(0) * keyed(1)) ^ (keyed(2) * u64::from(settings.secret[3]));
         self.stamp = (settings.epoch)
-            .wrapping_add(self.now >> RECHECK_SHIFT)
+            .wrapping_add(self.now >> AGE_SHIFT << (u32::BITS - AGE_BITS))
             .wrapping_add((link >> 24) as u32);
     }
 

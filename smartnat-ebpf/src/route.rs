@@ -3,7 +3,7 @@
 use smartnat_common::address::Address;
 use smartnat_common::clock;
 use smartnat_common::counters::Reason;
-use smartnat_common::flow::flag;
+use smartnat_common::flow::{Hop, flag};
 use smartnat_common::node::Device;
 
 use crate::flows;
@@ -121,15 +121,20 @@ fn use_device<A: Address>(packet: &mut Packet<A>, ifindex: u32) -> Option<&'stat
 /// only redirected packets use has died or changed its MAC.
 #[inline(always)]
 fn is_due_for_confirmation<A: Address>(packet: &Packet<A>, in_xdp: bool) -> bool {
-    let Some(last) = maps::confirmed(packet.hop) else {
-        return false;
-    };
-    let first_use = last.get() == 0;
-    let due = packet.now.wrapping_sub(last.get()) > CONFIRM_EVERY;
-    if first_use || (due && !in_xdp) {
+    let due = is_due(packet.hop, packet.now);
+    if let Some(last) = maps::confirmed(packet.hop)
+        && (last.get() == 0 || (due && !in_xdp))
+    {
         last.set(packet.now);
     }
-    due && !first_use
+    due
+}
+
+/// Not at its first use.
+#[inline(always)]
+pub fn is_due(hop: Hop, now: u32) -> bool {
+    let last = maps::confirmed(hop).map_or(0, |last| last.get());
+    last != 0 && now.wrapping_sub(last) > CONFIRM_EVERY
 }
 
 /// The stamp goes last: with it, the fast path trusts the rest.

@@ -1,6 +1,7 @@
 //! `cargo xtask`: builds, checks and measures smartnat.
 
 mod btf;
+mod chart;
 mod crds;
 mod dist;
 mod ebpf;
@@ -33,6 +34,8 @@ enum Task {
     BuildEbpf,
     /// Regenerate crds/, and the chart's copy of them and of examples/rbac.yaml
     Crds,
+    /// Redraw docs/performance.svg from docs/performance.json
+    Chart,
     /// Run rustfmt, clippy and shellcheck, and compare generated files with their sources
     Lint,
     /// Run every suite, one suite, or the tests whose names match
@@ -66,6 +69,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Setup => setup::everything()?,
         Task::BuildEbpf => ebpf::write(&Toolchain::ensure()?)?,
         Task::Crds => crds::write()?,
+        Task::Chart => chart::write()?,
         Task::Lint => lint::run()?,
         Task::Test(args) => return test::run(&args),
         Task::Dist(args) => dist::run(&args)?,

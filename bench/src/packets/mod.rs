@@ -56,7 +56,7 @@ impl<'a> Packets<'a> {
         Self {
             entry,
             object,
-            packets: if is_quick { 400_000 } else { 2_000_000 },
+            packets: if is_quick { 400_000 } else { 1_000_000 },
             kept: None,
         }
     }

@@ -9,7 +9,8 @@ use smartnat_common::node::Settings;
 use super::table;
 use crate::kernel::maps;
 use crate::kernel::slot::{self, MAIN, NONE, Slot};
-use crate::packet::Packet;
+use crate::packet::{AGE_BITS, Packet};
+use crate::route;
 use crate::verdict::Verdict;
 
 /// `FORWARD`, with the rewrite and the hop in `packet`; `UNKNOWN` if there is no such flow; and
@@ -44,7 +45,8 @@ pub fn follow<A: Address>(packet: &mut Packet<A>, settings: &Settings) -> Verdic
     let Some(object) = maps::object(id) else {
         return Verdict::AGAIN;
     };
-    let current = slot.stamp() == packet.stamp.wrapping_add(object.epoch)
+    let drift = slot.stamp() ^ packet.stamp.wrapping_add(object.epoch);
+    let current = (drift == 0 || (drift << AGE_BITS == 0 && can_wait(packet, settings, slot)))
         && slot.ingress() == packet.ingress
         && clock::remaining(slot.expires(), packet.now) >= 0;
     if !current || !lifecycle::is_routine(state, packet.segment) {
@@ -70,4 +72,14 @@ pub fn follow<A: Address>(packet: &mut Packet<A>, settings: &Settings) -> Verdic
     packet.is_reply = state.has(flag::REPLY);
     packet.is_egress = state.has(flag::EGRESS);
     Verdict::FORWARD
+}
+
+/// All stamps age at once, and a million checks in a row would cost five times what forwarding does.
+/// While an agent follows the routes, they are needed only to keep each neighbour probed. One in each
+/// timer tick is made anyway, for changes of which the kernel tells nobody.
+#[inline(always)]
+fn can_wait<A: Address>(packet: &mut Packet<A>, settings: &Settings, slot: Slot<A>) -> bool {
+    clock::remaining(settings.watched_until, packet.now) >= 0
+        && !core::mem::take(&mut packet.may_recheck)
+        && !route::is_due(slot.hop(), packet.now)
 }

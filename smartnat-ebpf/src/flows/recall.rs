@@ -82,7 +82,8 @@ separate! {
 
 #[inline(always)]
 fn same(a: &Frontend, b: &Frontend) -> bool {
-    a.object == b.object && a.flags == b.flags && a.sources == b.sources && a.backends == b.backends
+    (a.object, a.flags, a.sources, a.backends, a.first_port)
+        == (b.object, b.flags, b.sources, b.backends, b.first_port)
 }
 
 /// The pod at `index` of the set of `packet.frontend`.

@@ -1,4 +1,4 @@
-//! A packet in TC, read and written through helpers, so that its bytes may lie anywhere.
+//! A packet in TC, whose bytes may lie anywhere.
 
 use core::hint::black_box;
 use core::mem::MaybeUninit;
@@ -70,7 +70,7 @@ impl Skb {
         Context::new(self.0.cast())
     }
 
-    fields!(len pkt_type protocol vlan_present vlan_tci ifindex gso_size);
+    fields!(len pkt_type protocol vlan_present vlan_tci ifindex gso_size data data_end);
 
     #[inline(always)]
     pub fn load<T: Pod>(self, offset: u32) -> Option<T> {
@@ -168,6 +168,14 @@ impl Skb {
 impl Wire for Skb {
     #[inline(always)]
     fn words<const N: usize>(&self, offset: u32) -> Option<[u32; N]> {
-        self.load(offset)
+        // Headers are nearly always in the linear part, where reading them needs no call.
+        let first = self.data() as usize + (offset % 128) as usize;
+        if offset >= 128 || first + 4 * N > self.data_end() as usize {
+            return self.load(offset);
+        }
+        // SAFETY: the bounds have just been checked. As in `frame`, they may be unaligned.
+        Some(core::array::from_fn(|index| unsafe {
+            (first as *const u32).add(index).read_volatile()
+        }))
     }
 }

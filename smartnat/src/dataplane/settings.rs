@@ -2,15 +2,18 @@
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use aya::maps::{Array, MapData};
 use smartnat_common::address::Ip6;
+use smartnat_common::clock;
 use smartnat_common::node::{MAX_PORT_RANGES, MAX_SNAT_ADDRESSES, PortRange, Settings};
 
 use super::object::pinned;
 use super::options::Options;
 use super::pins::Pins;
+use crate::inspect::clock::Now;
 
 type Ports = RangeInclusive<u16>;
 
@@ -48,6 +51,12 @@ impl SettingsMap {
 
     pub fn is_resizing(&self) -> bool {
         self.value.resizing != 0
+    }
+
+    /// Spares flows their own regular checks of the routes, for this long.
+    pub fn watch_for(&mut self, duration: Duration) -> Result<()> {
+        let until = Now::read()?.tick().wrapping_add(clock::ticks(duration));
+        self.update(|settings| settings.watched_until = until)
     }
 
     /// Makes every flow check its source, backend and next hop at its next packet.

@@ -172,7 +172,8 @@ impl Worker {
             self.pending.hops = false;
             self.may_invalidate = Instant::now() + INVALIDATION_GAP;
         }
-        plan.and(interfaces)
+        plan.and(interfaces)?;
+        self.settings.watch_for(2 * INSPECTION)
     }
 
     async fn sync_interfaces(&mut self) -> Result<()> {

@@ -1,7 +1,9 @@
 //! When a flow begins and ends.
 
+use aya::maps::Array;
+use smartnat_common::node::Settings;
 use smartnat_tests::tcp::{ACK, FIN, RST, SYN};
-use smartnat_tests::{FAMILIES, Protocol, Rig};
+use smartnat_tests::{FAMILIES, Fate, Protocol, Rig, Side, V4};
 
 use super::{Flow, first, web};
 
@@ -59,5 +61,44 @@ fn a_syn_starts_a_new_flow_only_after_a_close() {
         }
         assert_eq!(maps.check_flows(), 16);
         assert_eq!(rig.agent.status_of("web")["counters"]["flowsActive"], 16);
+    });
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn only_age_waits_for_its_check_and_only_while_an_agent_watches() {
+    const AGE: u32 = 1 << 29;
+    Rig::each(&web().pods([V4.pods[0]]).yaml(), &[], |rig| {
+        rig.agent.kill();
+        let mut map: Array<_, Settings> = rig.maps().open("sn_settings");
+        let watched = map.get(&0, 0).unwrap();
+        let lapsed = watched.watched_until.wrapping_sub(1000);
+        let far = watched.watched_until.wrapping_add(100_000);
+        for (ports, change, watched_until) in [(1..50, AGE, lapsed), (50..100, AGE + 1, far)] {
+            map.set(0, watched, 0).unwrap();
+            let packets: Vec<_> = ports.map(|port| first(V4, Protocol::Udp, port)).collect();
+            for packet in &packets {
+                rig.forward(packet);
+            }
+            let pod = V4.pods[0];
+            rig.lab.node.ip(&format!(
+                "route add blackhole {pod}/32 table 7\nrule add prio 1 lookup 7"
+            ));
+            let epoch = watched.epoch.wrapping_add(change);
+            map.set(
+                0,
+                Settings {
+                    epoch,
+                    watched_until,
+                    ..watched
+                },
+                0,
+            )
+            .unwrap();
+            for packet in &packets {
+                assert_eq!(rig.run(Side::Client, &packet.ip()), Fate::Dropped);
+            }
+            rig.lab.node.ip("rule delete prio 1\nroute flush table 7");
+        }
     });
 }
