@@ -49,6 +49,9 @@ impl<'a, S: Set> Pool<'a, S> {
 /// An object that does not fit gets a fault. Its ports are withdrawn, so that they do not fall to
 /// the host: those that it has always, and new ones if they fit.
 pub fn admit(wanted: &mut Wanted, installed: &Installed, limits: &Limits) {
+    if all_fit(wanted, installed, limits) {
+        return;
+    }
     let mut sources = Pool::new(&wanted.sources, limits.prefixes);
     let mut backends = Pool::new(&wanted.backends, limits.backends);
     let mut frontends = limits.frontends;
@@ -132,6 +135,16 @@ pub fn admit(wanted: &mut Wanted, installed: &Installed, limits: &Limits) {
         }
         wanted.faults.insert(name, Fault::CapacityExceeded(message));
     }
+}
+
+/// The usual case, which needs no order and so is much cheaper to see.
+fn all_fit(wanted: &Wanted, installed: &Installed, limits: &Limits) -> bool {
+    let frontends = wanted.objects.values().map(|object| object.frontends.len());
+    let new = wanted.objects.keys().filter(|name| !installed.knows(name));
+    frontends.sum::<usize>() <= limits.frontends
+        && wanted.sources.iter().map(Set::size).sum::<usize>() <= limits.prefixes
+        && wanted.backends.iter().map(Set::size).sum::<usize>() <= limits.backends
+        && installed.objects().count() + new.count() <= limits.objects
 }
 
 /// The positions of an object's source sets, and of its backend sets.
