@@ -35,8 +35,11 @@ fn draw() -> Result<String> {
     let cases: Vec<Value> = serde_json::from_str(&text).context(FIGURES)?;
     let ratios = cases.iter().filter_map(|case| case["ratio"].as_f64());
     let scale = LONGEST / ratios.fold(1.0, f64::max);
-    let rows: Option<String> = (cases.iter().enumerate()).map(|(index, case)| row(case, TOP + index * ROW, scale)).collect();
-    let rows = rows.with_context(|| format!("{FIGURES} is not what `cargo xtask bench --json` writes"))?;
+    let rows: Option<String> = (cases.iter().enumerate())
+        .map(|(index, case)| row(case, TOP + index * ROW, scale))
+        .collect();
+    let rows =
+        rows.with_context(|| format!("{FIGURES} is not what `cargo xtask bench --json` writes"))?;
     let (bottom, even) = (TOP + cases.len() * ROW, LEFT + scale);
     let (height, below) = (bottom + ROW, bottom + 16);
     Ok(format!(
@@ -52,7 +55,11 @@ fn draw() -> Result<String> {
 
 fn row(case: &Value, top: usize, scale: f64) -> Option<String> {
     let (name, unit) = (case["case"].as_str()?, case["unit"].as_str()?);
-    let (ours, peer, ratio) = (case["ours"].as_f64()?, case["peer"].as_f64()?, case["ratio"].as_f64()?);
+    let (ours, peer, ratio) = (
+        case["ours"].as_f64()?,
+        case["peer"].as_f64()?,
+        case["ratio"].as_f64()?,
+    );
     let (length, base) = (ratio * scale, top + 14);
     let (label, value) = (LEFT - 8.0, LEFT + length.max(scale) + 8.0);
     Some(format!(

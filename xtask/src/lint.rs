@@ -5,19 +5,20 @@ use anyhow::{Result, ensure};
 use crate::setup::bpf::Toolchain;
 use crate::setup::packages;
 use crate::shell::{Run, Step, cargo, command, root, say};
-use crate::{crds, ebpf};
+use crate::{chart, crds, ebpf};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 /// Runs them all, so that one run shows everything there is to mend.
 pub fn run() -> Result<()> {
-    let checks: [Step; 6] = [
+    let checks: [Step; 7] = [
         ("rustfmt", || cargo("fmt --all --check").run()),
         ("shellcheck", shellcheck),
         ("clippy", clippy),
         ("clippy for BPF", clippy_for_bpf),
         ("the eBPF object", || ebpf::check(&Toolchain::ensure()?)),
         ("the CRDs and the chart's copies", crds::check),
+        ("the benchmark's chart", chart::check),
     ];
     let mut failed = Vec::new();
     for (name, check) in checks {
