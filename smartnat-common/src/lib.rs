@@ -17,6 +17,7 @@ pub mod lifecycle;
 pub mod node;
 mod plain;
 pub mod policy;
+pub mod rule;
 pub mod sieve;
 pub mod trace;
 

@@ -12,6 +12,7 @@ use crate::policy::{
     Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
     RangeKey, Source,
 };
+use crate::rule::Rule;
 use crate::trace::{Event, RecentDrops, Trace, TraceBudget};
 
 // SAFETY: its fields are `Pod`, and the sizes below leave no room for padding.
@@ -47,6 +48,7 @@ map_bytes! {
     RangeKey = 20,
     Frontend = 24,
     Source = 20,
+    Rule = 4,
     BackendKey = 8,
     Backend = 36,
     MemberKey = 24,

@@ -115,8 +115,6 @@ pub struct Source {
 impl Source {
     pub const SET_BITS: u32 = 32;
     pub const ALL_BITS: u32 = Self::SET_BITS + 128;
-    /// The value of a prefix that admits; zero denies. The longest match decides.
-    pub const ALLOW: u32 = 1;
 }
 
 #[repr(C)]

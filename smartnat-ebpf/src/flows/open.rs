@@ -31,7 +31,7 @@ separate! {
         packet.object = packet.frontend.object;
         packet.is_reply = false;
         packet.is_egress = false;
-        if let Some(reason) = policy::objection(&packet.frontend, &packet.tuple.src) {
+        if let Some(reason) = policy::objection_unless(&packet.frontend, || recall::is_listed(packet)) {
             return Verdict::drop(reason);
         }
         if packet.malformed || !packet.tuple.src.is_unicast() {

@@ -5,6 +5,7 @@ use smartnat_common::counters::Reason;
 use smartnat_common::flow::{Tuple, flag};
 use smartnat_common::node::Settings;
 use smartnat_common::policy::{Frontend, FrontendKey, MemberKey, Source};
+use smartnat_common::rule::Rule;
 use smartnat_common::{TCP, UDP, sieve};
 
 use super::egress;
@@ -46,23 +47,38 @@ pub fn uses(feature: u32) -> bool {
 /// Why this frontend turns the client away, if it does.
 #[inline(always)]
 pub fn objection<A: Address>(frontend: &Frontend, client: &A) -> Option<Reason> {
+    objection_unless(frontend, || is_listed(frontend, client))
+}
+
+#[inline(always)]
+pub fn objection_unless(frontend: &Frontend, is_listed: impl FnOnce() -> bool) -> Option<Reason> {
     if frontend.has(Frontend::WITHDRAWN) {
         return Some(Reason::Withdrawn);
     }
     if frontend.has(Frontend::UNMAPPED) {
         return Some(Reason::UnmappedPort);
     }
-    (!frontend.has(Frontend::OPEN) && !is_listed(frontend, client)).then_some(Reason::SourceDenied)
+    (!frontend.has(Frontend::OPEN) && !is_listed()).then_some(Reason::SourceDenied)
 }
 
 #[inline(always)]
 pub fn is_listed<A: Address>(frontend: &Frontend, address: &A) -> bool {
+    admitting(frontend, address).is_some()
+}
+
+/// The rule of the frontend's set that decides about this address, if it admits it.
+#[inline(always)]
+pub fn admitting<A: Address>(frontend: &Frontend, address: &A) -> Option<Rule> {
     let source = Source {
         set: frontend.sources,
         address: address.widen(),
     };
-    (frontend.sieve == 0 || maps::is_set(&sieve::bit(source.set, &source.address, frontend.sieve)))
-        && maps::source(source) == Some(Source::ALLOW)
+    if frontend.sieve != 0
+        && !maps::is_set(&sieve::bit(source.set, &source.address, frontend.sieve))
+    {
+        return None;
+    }
+    maps::source(source).filter(|rule| rule.admits != 0)
 }
 
 /// The interface that routes to a pod, if the pod is in the frontend's set.

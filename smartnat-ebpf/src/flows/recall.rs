@@ -6,6 +6,7 @@
 
 use smartnat_common::address::{Address, Ip6};
 use smartnat_common::policy::{COPY_SHIFT, Frontend};
+use smartnat_common::rule::Admitted;
 
 use super::{backend, policy};
 use crate::kernel::function::separate;
@@ -25,7 +26,8 @@ pub struct KnownFrontend {
     period: u32,
     epoch: u32,
     frontend: Frontend,
-    reserved: [u32; 3],
+    /// The prefix that last let a client in.
+    admitted: Admitted,
 }
 
 #[repr(C)]
@@ -47,12 +49,8 @@ separate! {
     /// Sets `packet.frontend`, and adds its object's epoch to the stamp. `PASS` if there is none.
     [sn_frontend4, sn_frontend6]
     pub fn frontend<A>(packet: &mut Packet<A>) -> Verdict {
-        let (address, port) = (packet.tuple.dst.widen(), u32::from(packet.tuple.dst_port));
-        let kind = packet.tcp() | if A::V6 { 4 } else { 2 };
-        let (port_and_kind, period) = (port << 8 | kind, packet.now >> COPY_SHIFT);
-        // Neighbouring ports never share a line.
-        let start = (address.word(3) ^ address.word(1) ^ kind).wrapping_mul(0x9e37_79b9) >> 20;
-        let Some(known) = maps::known_frontend(start + port) else { return Verdict::AGAIN };
+        let (address, period) = (packet.tuple.dst.widen(), packet.now >> COPY_SHIFT);
+        let Some((known, port_and_kind)) = line(packet) else { return Verdict::AGAIN };
         let is_current = known.port_and_kind == port_and_kind
             && known.period == period
             && known.address.difference(&address) == 0
@@ -75,9 +73,42 @@ separate! {
         if !packet.frontend.has(Frontend::UNMAPPED) {
             (known.address, known.port_and_kind) = (packet.tuple.dst.widen(), port_and_kind);
             (known.period, known.epoch, known.frontend) = (period, epoch, packet.frontend);
+            known.admitted = Admitted::default();
         }
         Verdict::FORWARD
     }
+}
+
+/// Whether the set of `packet.frontend` admits the packet's source. Call after [`frontend`].
+#[inline(always)]
+pub fn is_listed<A: Address>(packet: &Packet<A>) -> bool {
+    let (frontend, source) = (&packet.frontend, &packet.tuple.src);
+    let Some((known, port_and_kind)) = line(packet) else {
+        return false;
+    };
+    if (known.port_and_kind, known.frontend.sources) != (port_and_kind, frontend.sources) {
+        return false;
+    }
+    if known.admitted.holds(source) {
+        return true;
+    }
+    let Some(rule) = policy::admitting(frontend, source) else {
+        return false;
+    };
+    if let Some(admitted) = Admitted::around(source, rule) {
+        known.admitted = admitted;
+    }
+    true
+}
+
+/// The place for a copy of the packet's frontend, and the `port_and_kind` that it would have.
+#[inline(always)]
+fn line<A: Address>(packet: &Packet<A>) -> Option<(&'static mut KnownFrontend, u32)> {
+    let (address, port) = (packet.tuple.dst.widen(), u32::from(packet.tuple.dst_port));
+    let kind = packet.tcp() | if A::V6 { 4 } else { 2 };
+    // Neighbouring ports never share a line.
+    let start = (address.word(3) ^ address.word(1) ^ kind).wrapping_mul(0x9e37_79b9) >> 20;
+    Some((maps::known_frontend(start + port)?, port << 8 | kind))
 }
 
 #[inline(always)]

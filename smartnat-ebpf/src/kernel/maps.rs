@@ -15,6 +15,7 @@ use smartnat_common::policy::{
     Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
     RangeKey, Source,
 };
+use smartnat_common::rule::Rule;
 use smartnat_common::sieve;
 use smartnat_common::trace::{RecentDrops, Trace, TraceBudget};
 
@@ -36,7 +37,7 @@ static FRONTENDS: Sparse<FrontendKey, Frontend> = HashMap::new();
 #[btf_map(name = "sn_ranges")]
 static RANGES: LpmTrie<RangeKey, Frontend, 1> = LpmTrie::new();
 #[btf_map(name = "sn_sources")]
-static SOURCES: LpmTrie<Source, u32, 1> = LpmTrie::new();
+static SOURCES: LpmTrie<Source, Rule, 1> = LpmTrie::new();
 #[btf_map(name = "sn_sieve")]
 static SIEVE: Array<sieve::Page, { sieve::PAGES }> = Array::new();
 #[btf_map(name = "sn_backends")]
@@ -235,7 +236,7 @@ pub fn set_source_rate(key: &ClientKey, paid_until: u64) {
 }
 
 #[inline(always)]
-pub fn source(source: Source) -> Option<u32> {
+pub fn source(source: Source) -> Option<Rule> {
     SOURCES.get(&Key::new(Source::ALL_BITS, source)).copied()
 }
 

@@ -50,6 +50,15 @@ impl<'a> Merger<'a> {
         }
     }
 
+    /// For a look at some objects only, which leaves everything for the next.
+    pub fn continuing(snapshot: &'a Snapshot) -> Self {
+        Self {
+            snapshot,
+            earlier: Merged::new(),
+            used: snapshot.merged.take(),
+        }
+    }
+
     pub fn lists(&self, user: &Key, access: &Access) -> Result<Lists, Problem> {
         let policies = access.policies.iter().map(|name| {
             let id = Kind::IpPolicy.id(user.sibling(name.clone()));

@@ -101,6 +101,7 @@ impl<'a> Target<'a> {
     pub fn fill(&self, grant: &mut Grant) -> Option<Problem> {
         let (backends, problem) = self.backends(&grant.port);
         let Some(backends) = backends else {
+            grant.backends = NONE.clone();
             return problem;
         };
         grant.backends = backends.clone();

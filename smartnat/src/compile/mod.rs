@@ -7,7 +7,9 @@ mod access;
 mod allocate;
 mod backends;
 mod balancers;
+mod difference;
 mod egress;
+mod endpoints;
 mod grants;
 mod ledger;
 pub mod node;
@@ -25,6 +27,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+pub use self::difference::differing;
+use self::endpoints::Users;
 use self::ledger::Ledger;
 pub use self::outcome::{Facts, Outcome, Problem};
 use self::plan::{ObjectRef, Plan};
@@ -41,6 +45,8 @@ pub struct Compiled {
     pub outcomes: BTreeMap<Id, Outcome>,
     /// What the keeper of the reservations should do. Nothing rests on one until it is done.
     pub changes: Vec<Change>,
+    users: Users,
+    has_egress: bool,
 }
 
 /// Decides every object, and plans the frontends of the node that holds the `local` addresses.
@@ -53,6 +59,7 @@ pub fn compile(snapshot: &Snapshot, local: &BTreeSet<IpAddr>) -> Compiled {
     changes.extend(allocate::ports(&mut requests, &mut ledger));
     tunnels::attach(&mut requests);
 
+    let users = Users::index(snapshot, &requests);
     let mut plans = serve::frontends(snapshot, &mut requests, local);
     let has_egress = egress::assign(&mut requests, &mut plans, &ledger, local);
     access::list_users(&mut requests);
@@ -60,7 +67,9 @@ pub fn compile(snapshot: &Snapshot, local: &BTreeSet<IpAddr>) -> Compiled {
     // Last, so that the pools' usage counts only what is on record.
     balancers::offer_addresses(&mut requests, &mut ledger);
 
-    let objects = plans.into_iter().map(|(id, plan)| (object_ref(id), plan));
+    let objects = plans
+        .into_iter()
+        .map(|(id, plan)| (object_ref(id), Arc::new(plan)));
     let plan = Plan {
         objects: objects.collect(),
         dedicated: ledger.pools.dedicated(local),
@@ -74,20 +83,23 @@ pub fn compile(snapshot: &Snapshot, local: &BTreeSet<IpAddr>) -> Compiled {
         plan: Arc::new(plan),
         outcomes: outcomes.collect(),
         changes,
+        users,
+        has_egress,
     }
 }
 
 pub fn object_ref(id: &Id) -> ObjectRef {
     ObjectRef {
         kind: id.kind.name().into(),
-        namespace: (*id.key.namespace).into(),
-        name: (*id.key.name).into(),
+        namespace: id.key.namespace.clone(),
+        name: id.key.name.clone(),
     }
 }
 
 /// `None` for what is not an object, such as the node itself.
 pub fn object_id(object: &ObjectRef) -> Option<Id> {
-    Some(Kind::named(&object.kind)?.id(Key::new(&object.namespace, &object.name)))
+    let (namespace, name) = (object.namespace.clone(), object.name.clone());
+    Some(Kind::named(&object.kind)?.id(Key { namespace, name }))
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! What one node should forward. Every kind of resource lowers to this.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
@@ -8,11 +9,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use litemap::LiteMap;
 
 /// The objects with a frontend on this node. No two of their [`Listener`]s overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    pub objects: BTreeMap<ObjectRef, ObjectPlan>,
+    /// Successive plans share those that stay the same.
+    pub objects: BTreeMap<ObjectRef, Arc<ObjectPlan>>,
     /// Addresses of this node whose TCP and UDP ports are dropped unless a frontend has them.
     pub dedicated: BTreeSet<IpAddr>,
     /// Destinations inside the cluster, which `egress` leaves alone. So it does the node's own.
@@ -22,14 +25,15 @@ pub struct Plan {
 /// Names an object; displays as `kind/namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectRef {
-    pub kind: String,
-    pub namespace: String,
-    pub name: String,
+    pub kind: Cow<'static, str>,
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ObjectPlan {
-    pub frontends: BTreeMap<Listener, Frontend>,
+    /// Mostly there is one, for which a tree would take ten times the memory.
+    pub frontends: LiteMap<Listener, Frontend>,
     pub timeouts: Timeouts,
     pub limits: Limits,
     /// Pods whose own flows leave from an address of this object's frontends, each with that

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use litemap::LiteMap;
+
 use super::access::Merger;
 use super::backends::Target;
 use super::plan::{Frontend, ObjectPlan};
@@ -10,6 +12,7 @@ use super::request::Request;
 use super::{Outcome, Snapshot};
 use crate::api::kind::Id;
 use crate::api::object::Spec;
+use crate::api::publication::Publication;
 
 pub type Plans<'a> = BTreeMap<&'a Id, ObjectPlan>;
 
@@ -22,7 +25,15 @@ pub fn frontends<'a>(
     let mut merger = Merger::new(snapshot);
     let mut plans = Plans::new();
     for request in requests.iter_mut().filter(|it| it.id.kind.forwards()) {
-        let plan = lower(snapshot, request, &mut merger, local);
+        let (id, publication) = (request.id, request.spec.and_then(Spec::publication));
+        let plan = lower(
+            snapshot,
+            id,
+            publication,
+            &mut request.outcome,
+            &mut merger,
+            local,
+        );
         if !plan.frontends.is_empty() {
             plans.insert(request.id, plan);
         }
@@ -31,15 +42,17 @@ pub fn frontends<'a>(
     plans
 }
 
-fn lower(
+/// Without a `publication`, the object only keeps its ports.
+pub fn lower(
     snapshot: &Snapshot,
-    request: &mut Request,
+    id: &Id,
+    publication: Option<&Publication>,
+    outcome: &mut Outcome,
     merger: &mut Merger,
     local: &BTreeSet<IpAddr>,
 ) -> ObjectPlan {
-    let (id, outcome) = (request.id, &mut request.outcome);
     let mut plan = ObjectPlan::default();
-    let Some(publication) = request.spec.and_then(Spec::publication) else {
+    let Some(publication) = publication else {
         let ports = outcome.ports().filter(|port| local.contains(&port.address));
         plan.frontends = ports
             .map(|it| (it.listener(), Frontend::Withdrawn))
@@ -63,6 +76,7 @@ fn lower(
         return plan;
     }
     let sources = merger.sources(lists);
+    plan.frontends = LiteMap::with_capacity(grants.clone().count());
     for grant in grants {
         if grant.is_suspended {
             plan.frontends

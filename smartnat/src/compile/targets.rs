@@ -52,7 +52,7 @@ pub fn plan(
             frontends: frontends.collect(),
             ..ObjectPlan::default()
         };
-        (object_ref(&served.target.name, identity), plan)
+        (object_ref(&served.target.name, identity), Arc::new(plan))
     };
     Plan {
         objects: targets.iter().map(object).collect(),
@@ -63,7 +63,7 @@ pub fn plan(
 pub fn object_ref(target: &str, identity: u32) -> ObjectRef {
     ObjectRef {
         kind: "Target".into(),
-        namespace: identity.to_string(),
+        namespace: identity.to_string().into(),
         name: target.into(),
     }
 }

@@ -15,6 +15,7 @@ use smartnat_common::flow::{OVERHANG, SLOTS_PER_FLOW};
 use smartnat_common::policy::{
     Backend, BackendKey, Frontend, FrontendKey, MemberKey, RangeKey, Source,
 };
+use smartnat_common::rule::Rule;
 use tracing::info;
 
 use super::object::{Binding, FLOWS, NEXT_FLOWS, Object, Programs, pinned, pinned_entries};
@@ -51,7 +52,7 @@ fn policy_maps(options: &Options) -> [(&'static str, u32, Copier); 5] {
         (
             "sn_sources",
             2 * options.max_prefixes,
-            copy_trie::<Source, u32>,
+            copy_trie::<Source, Rule>,
         ),
         (
             "sn_ranges",

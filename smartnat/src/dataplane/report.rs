@@ -114,8 +114,8 @@ pub fn protocol_name(number: u8) -> String {
 /// Stands for the node where drops belong to no object, such as those on a dedicated address.
 pub fn node_object() -> ObjectRef {
     ObjectRef {
-        kind: "Node".to_owned(),
-        namespace: String::new(),
-        name: String::new(),
+        kind: "Node".into(),
+        namespace: Arc::default(),
+        name: Arc::default(),
     }
 }

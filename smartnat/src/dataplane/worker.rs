@@ -101,7 +101,6 @@ impl Worker {
                     }
                     // The first plan shows which of the inherited interfaces are still needed.
                     self.pending.links |= self.plan.is_none();
-                    self.pending.routes = true;
                     self.plan.clone_from(&plans.borrow_and_update());
                 }
                 Some(request) = requests.recv() => {
@@ -214,9 +213,17 @@ impl Worker {
     }
 
     async fn sync_plan(&mut self) -> Result<()> {
-        let Some(plan) = self.plan.clone().filter(|_| self.pending.routes) else {
+        let earlier = self.programmed.clone().filter(|_| !self.pending.routes);
+        let is_done = |plan: &Arc<Plan>| {
+            earlier
+                .as_ref()
+                .is_some_and(|it| Arc::ptr_eq(&it.plan, plan))
+        };
+        let Some(plan) = self.plan.clone().filter(|plan| !is_done(plan)) else {
             return Ok(());
         };
+        // If this attempt fails, the next one takes nothing for granted.
+        self.pending.routes = true;
         let _timer = self.timing.durations.start_timer();
         let routes = &mut self.host.routes;
         routes.resolve(backend_addresses(&plan)).await?;
@@ -243,7 +250,9 @@ impl Worker {
         let features = features(&plan, &sources.collect());
         self.settings
             .update(|settings| settings.features |= features)?;
-        let faults = self.policy.apply(&plan, self.host.routes.known())?;
+        let faults = self
+            .policy
+            .apply(&plan, earlier.as_ref(), self.host.routes.known())?;
         let objects = plan.objects.len().max(1) as u32;
         self.settings
             .update(|settings| (settings.objects, settings.features) = (objects, features))?;

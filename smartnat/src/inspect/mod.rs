@@ -127,7 +127,7 @@ impl Names {
 
 /// `kind/namespace/name`, without the parts that an object lacks.
 pub fn label(object: &ObjectRef) -> String {
-    let parts = [&object.kind, &object.namespace, &object.name].map(String::as_str);
+    let parts = [&*object.kind, &object.namespace, &object.name];
     let parts: Vec<_> = parts.into_iter().filter(|part| !part.is_empty()).collect();
     parts.join("/")
 }

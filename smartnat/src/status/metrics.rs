@@ -123,7 +123,7 @@ impl NodeMetrics {
         let backends = page.gauges("backends", "Pods that take new flows.", &with(&[]))?;
 
         for (object, mut counters) in self.maps.counters()? {
-            let labels = [&object.kind, &object.namespace, &object.name].map(String::as_str);
+            let labels = [&*object.kind, &object.namespace, &object.name];
             let and = |last| [labels[0], labels[1], labels[2], last];
             if object == node_object() {
                 counters
@@ -167,7 +167,7 @@ impl NodeMetrics {
                 } else {
                     pods(plan)
                 };
-                let labels = [&object.kind, &object.namespace, &object.name];
+                let labels = [&*object.kind, &object.namespace, &object.name];
                 backends.with_label_values(&labels).set(pods as f64);
             }
         }

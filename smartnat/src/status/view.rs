@@ -1,17 +1,19 @@
 //! What this process knows, and which objects' status may have changed with it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
 use tracing::debug;
 
+use crate::api::endpoint_slice::EndpointSlice;
 use crate::api::kind::{Id, Kind};
+use crate::api::meta::Key;
 use crate::api::object::Object;
 use crate::compile::node::Node;
 use crate::compile::plan::{ObjectRef, Plan};
-use crate::compile::{Change, Compiled, Facts, Outcome, Snapshot, compile, object_id};
+use crate::compile::{Change, Compiled, Facts, Outcome, Snapshot, compile, differing, object_id};
 use crate::dataplane::report::{Counters, NodeState};
 
 pub type CounterMap = BTreeMap<ObjectRef, Counters>;
@@ -23,7 +25,10 @@ pub struct View {
     /// `None` in a process that runs no dataplane.
     pub(super) local: Option<NodeState>,
     pub(super) counters: CounterMap,
+    /// Anything may have changed since the last compilation.
     is_stale: bool,
+    /// The Services whose slices have.
+    stale_endpoints: HashSet<Key>,
     has_compiled: bool,
     changed: BTreeSet<Id>,
     /// Objects whose status waits for the dataplane.
@@ -39,6 +44,7 @@ impl View {
             local: None,
             counters: CounterMap::new(),
             is_stale: true,
+            stale_endpoints: HashSet::new(),
             has_compiled: false,
             changed: BTreeSet::new(),
             pending: BTreeSet::new(),
@@ -73,6 +79,14 @@ impl View {
     /// For the kinds without a status. `edit` returns whether it changed anything.
     pub fn edit(&mut self, edit: impl FnOnce(&mut Snapshot) -> bool) {
         self.is_stale |= edit(&mut self.snapshot);
+    }
+
+    pub fn set_slice(&mut self, key: Key, slice: Option<EndpointSlice>) {
+        let versions = [self.snapshot.slice(&key), slice.as_ref()];
+        let services = versions.map(|it| Some(key.sibling(it?.service.clone())));
+        if self.snapshot.set_slice(key, slice) && !self.is_stale {
+            self.stale_endpoints.extend(services.into_iter().flatten());
+        }
     }
 
     pub fn replace_objects(&mut self, snapshot: Snapshot) {
@@ -110,9 +124,20 @@ impl View {
             ) && (old.recorded == new.recorded
                 || outcome.is_some_and(|it| it.ports().eq(new.recorded.iter().copied())))
         };
-        self.is_stale |= !self.snapshot.objects.get(&id).is_some_and(is_decided);
         self.changed.insert(id.clone());
-        self.snapshot.objects.insert(id, new);
+        match self
+            .snapshot
+            .objects
+            .get_mut(&id)
+            .filter(|old| is_decided(old))
+        {
+            // The old spec stays, since the plan shares its parts.
+            Some(old) => (old.generation, old.recorded) = (new.generation, new.recorded),
+            None => {
+                self.is_stale = true;
+                self.snapshot.objects.insert(id, new);
+            }
+        }
     }
 
     /// Does what the leader and the API server do in a cluster: puts the last compilation's ports
@@ -143,7 +168,7 @@ impl View {
     }
 
     pub fn is_stale(&self) -> bool {
-        self.is_stale
+        self.is_stale || !self.stale_endpoints.is_empty()
     }
 
     pub fn set_node(&mut self, name: &str, node: Option<Node>) {
@@ -185,7 +210,8 @@ impl View {
 
     /// Compiles if anything has changed, and hands `apply` the plan if that has.
     pub fn compile(&mut self, apply: impl FnOnce(Arc<Plan>)) {
-        if !mem::take(&mut self.is_stale) {
+        let services = mem::take(&mut self.stale_endpoints);
+        if !self.is_stale && services.is_empty() {
             return;
         }
         let started = Instant::now();
@@ -193,9 +219,22 @@ impl View {
             .local
             .iter()
             .flat_map(|it| it.addresses.keys().chain(&it.lingering));
-        let mut new = compile(&self.snapshot, &addresses.copied().collect());
-        if self.has_compiled && new.plan == self.compiled.plan {
-            new.plan = self.compiled.plan.clone();
+        let addresses = addresses.copied().collect();
+        let before = self.compiled.plan.clone();
+        if !mem::take(&mut self.is_stale)
+            && let Some(users) =
+                self.compiled
+                    .follow_endpoints(&self.snapshot, &addresses, &services)
+        {
+            if !Arc::ptr_eq(&before, &self.compiled.plan) {
+                apply(self.compiled.plan.clone());
+            }
+            debug!(objects = users.len(), took = ?started.elapsed(), "followed endpoints");
+            return self.changed.extend(users);
+        }
+        let mut new = compile(&self.snapshot, &addresses);
+        if self.has_compiled && new.plan == before {
+            new.plan = before;
         } else {
             apply(new.plan.clone());
         }
@@ -229,24 +268,4 @@ fn shown(state: &NodeState) -> impl Iterator<Item = impl PartialEq> {
             .find(|it| it.name == local.interface);
         (address, interface)
     })
-}
-
-/// The keys that only one map has, or whose values differ, in one pass over both.
-fn differing<'a, K: Ord, V: PartialEq>(
-    old: &'a BTreeMap<K, V>,
-    new: &'a BTreeMap<K, V>,
-) -> impl Iterator<Item = &'a K> {
-    let mut keys = Vec::new();
-    let mut old = old.iter().peekable();
-    for (key, value) in new {
-        let mut is_same = false;
-        while let Some((old_key, old_value)) = old.next_if(|(old_key, _)| *old_key <= key) {
-            match old_key == key {
-                true => is_same = old_value == value,
-                false => keys.push(old_key),
-            }
-        }
-        keys.extend((!is_same).then_some(key));
-    }
-    keys.into_iter().chain(old.map(|(key, _)| key))
 }

@@ -1,3 +1,4 @@
+mod endpoints;
 mod policies;
 mod ports;
 
@@ -159,7 +160,7 @@ fn a_port_goes_to_its_holder_then_the_oldest_then_the_first_by_name() {
     let mut objects = ["a", "b", "c"].map(|name| mapping(name, &[V4], &[80]));
     let winners = |snapshot: &Snapshot| {
         let plan = run(snapshot).plan;
-        (plan.objects.keys().map(|it| it.name.clone())).collect::<Vec<_>>()
+        (plan.objects.keys().map(|it| it.name.to_string())).collect::<Vec<_>>()
     };
     assert_eq!(winners(&snapshot(&objects)), ["a"]);
 

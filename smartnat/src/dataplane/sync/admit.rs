@@ -126,10 +126,7 @@ pub fn admit(wanted: &mut Wanted, installed: &Installed, limits: &Limits) {
             if id <= ids && !object.frontends.is_empty() {
                 ids -= id;
                 let withdrawn = WantedFrontend::only(Frontend::WITHDRAWN);
-                object
-                    .frontends
-                    .values_mut()
-                    .for_each(|frontend| *frontend = withdrawn);
+                (object.frontends.iter_mut()).for_each(|(_, frontend)| *frontend = withdrawn);
                 wanted.objects.insert(name.clone(), object);
             }
         }

@@ -33,6 +33,8 @@ struct Sets<S> {
     by_id: BTreeMap<u32, Arc<S>>,
     by_content: HashMap<Arc<S>, u32>,
     last_id: u32,
+    /// Of all together.
+    size: usize,
 }
 
 impl<S: Set> Sets<S> {
@@ -43,6 +45,7 @@ impl<S: Set> Sets<S> {
             .collect();
         Self {
             by_content: by_id.iter().map(|(id, set)| (set.clone(), *id)).collect(),
+            size: by_id.values().map(|set| set.size()).sum(),
             last_id: by_id.keys().last().copied().unwrap_or(0),
             by_id,
         }
@@ -57,6 +60,7 @@ impl<S: Set> Sets<S> {
         }
         let (id, set) = (self.last_id, Arc::new(set.clone()));
         set.write(id, true, writes);
+        self.size += set.size();
         self.by_content.insert(set.clone(), id);
         self.by_id.insert(id, set);
         id
@@ -65,6 +69,7 @@ impl<S: Set> Sets<S> {
     fn collect(&mut self, used: &HashSet<u32>, writes: &mut Vec<Write>) {
         for (id, set) in self.by_id.extract_if(.., |id, _| !used.contains(id)) {
             set.write(id, false, writes);
+            self.size -= set.size();
         }
         self.by_content.retain(|_, id| used.contains(id));
     }
@@ -84,11 +89,7 @@ impl<S: Set> Sets<S> {
         let new = sets
             .into_iter()
             .filter(|set| !self.by_content.contains_key(*set));
-        self.by_id
-            .values()
-            .map(|set| set.size())
-            .chain(new.map(Set::size))
-            .sum()
+        self.size + new.map(Set::size).sum::<usize>()
     }
 }
 
@@ -134,6 +135,20 @@ impl Installed {
 
     pub fn has(&self, place: &Place) -> bool {
         self.frontends.contains_key(place)
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.suspect
+    }
+
+    /// Whether all of `wanted` would fit beside all that is here, garbage included.
+    pub fn has_room_to_add(&self, limits: &Limits, wanted: &Wanted) -> bool {
+        let places = wanted.objects.values().flat_map(|it| it.frontends.keys());
+        let names = wanted.objects.keys();
+        self.ids.len() + names.filter(|name| !self.knows(name)).count() <= limits.objects
+            && self.frontends.len() + places.filter(|it| !self.has(it)).count() <= limits.frontends
+            && self.sources.size_with(&wanted.sources) <= limits.prefixes
+            && self.backends.size_with(&wanted.backends) <= limits.backends
     }
 
     /// Whether garbage may be in the way. The maps are twice as large as the limits.
@@ -193,24 +208,33 @@ impl Installed {
         }
         let frontends = self.prepare(wanted, &mut changed, &mut writes);
 
-        let gone = self
-            .frontends
-            .iter()
-            .filter(|(key, _)| !frontends.contains_key(key));
+        let scope: Option<BTreeSet<u16>> = (wanted.scope.as_ref()).map(|names| {
+            names
+                .iter()
+                .filter_map(|it| self.ids.get(it))
+                .copied()
+                .collect()
+        });
+        let gone = self.frontends.iter().filter(|(key, old)| {
+            scope.as_ref().is_none_or(|ids| ids.contains(&old.object))
+                && !frontends.contains_key(key)
+        });
         let removals = gone.map(|(key, _)| (*key, None));
         let differing = frontends
             .iter()
             .filter(|(key, new)| self.frontends.get(key) != Some(new));
         // Removals go last: a range that changes is made of other blocks, and must not lapse.
-        for (key, new) in differing
+        let switches = differing
             .map(|(key, new)| (*key, Some(*new)))
-            .chain(removals)
-        {
-            let owners = self.frontends.get(&key).into_iter().chain(&new);
-            changed.extend(owners.map(|frontend| frontend.object));
+            .chain(removals);
+        for (key, new) in switches.collect::<Vec<_>>() {
+            let old = match new {
+                Some(new) => self.frontends.insert(key, new),
+                None => self.frontends.remove(&key),
+            };
+            changed.extend(old.iter().chain(&new).map(|frontend| frontend.object));
             writes.push(Write::Frontend(key, new));
         }
-        self.frontends = frontends;
 
         self.has_garbage |= !writes.is_empty();
         if !changed.is_empty() {
@@ -259,7 +283,7 @@ impl Installed {
         changed: &mut BTreeSet<u16>,
         writes: &mut Vec<Write>,
     ) -> HashMap<Place, Frontend> {
-        let mut frontends = HashMap::with_capacity(self.frontends.len());
+        let mut frontends = HashMap::with_capacity(wanted.objects.len());
         let mut source_ids = vec![None; wanted.sources.len()];
         let mut backend_ids = vec![None; wanted.backends.len()];
         let mut last_id = NODE_OBJECT;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 use ipnet::IpNet;
+use litemap::LiteMap;
 use smartnat_common::clock;
 use smartnat_common::lifecycle::{DEFAULT_DNS, DEFAULT_TCP, DEFAULT_UDP};
 use smartnat_common::node::Settings;
@@ -21,13 +22,15 @@ use crate::compile::plan::{
 use crate::dataplane::host::Route;
 use crate::dataplane::report::{Fault, node_object};
 
-type Routes = HashMap<IpAddr, Option<Route>>;
+pub type Routes = HashMap<IpAddr, Option<Route>>;
 
 const EVERY_PORT: RangeInclusive<u16> = 0..=u16::MAX;
 const PROTOCOLS: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];
 
 #[derive(Debug, Default)]
 pub struct Wanted {
+    /// The objects that are replaced or removed, while all others stay. `None` is all.
+    pub scope: Option<Vec<ObjectRef>>,
     pub objects: BTreeMap<ObjectRef, WantedObject>,
     /// Each distinct set once, however many frontends use it.
     pub sources: IndexSet<SourceSet>,
@@ -35,9 +38,9 @@ pub struct Wanted {
     pub faults: BTreeMap<ObjectRef, Fault>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct WantedObject {
-    pub frontends: BTreeMap<Place, WantedFrontend>,
+    pub frontends: LiteMap<Place, WantedFrontend>,
     /// Without an epoch.
     pub record: Object,
 }
@@ -68,7 +71,11 @@ impl WantedFrontend {
     }
 }
 
-impl WantedObject {
+/// Collects an object's frontends, which come in any order.
+#[derive(Default)]
+struct Draft(BTreeMap<Place, WantedFrontend>);
+
+impl Draft {
     fn add(
         &mut self,
         side: Side,
@@ -83,8 +90,14 @@ impl WantedObject {
         };
         for place in Place::cover(side, address, protocol, ports) {
             // Where two public ports lead to one port of a pod, it sends from the lower.
-            self.frontends.entry(place).or_insert(frontend);
+            self.0.entry(place).or_insert(frontend);
         }
+    }
+
+    fn finish(self, record: Object) -> WantedObject {
+        let mut frontends = LiteMap::with_capacity(self.0.len());
+        frontends.extend(self.0);
+        WantedObject { frontends, record }
     }
 }
 
@@ -142,17 +155,38 @@ pub fn features(plan: &Plan, sources: &BTreeSet<IpAddr>) -> u32 {
 }
 
 pub fn lower(plan: &Plan, routes: &Routes) -> Wanted {
+    let mut wanted = lower_objects(plan.objects.iter(), &plan.internal, routes);
+    let mut node = Draft::default();
+    for &address in &plan.dedicated {
+        for protocol in PROTOCOLS {
+            node.add(
+                Side::Destination,
+                address,
+                protocol,
+                EVERY_PORT,
+                WantedFrontend::only(Flag::UNMAPPED),
+            );
+        }
+    }
+    if !node.0.is_empty() {
+        (wanted.objects).insert(node_object(), node.finish(Object::default()));
+    }
+    wanted
+}
+
+pub fn lower_objects<'a>(
+    objects: impl Iterator<Item = (&'a ObjectRef, &'a Arc<ObjectPlan>)>,
+    internal: &Arc<BTreeSet<IpNet>>,
+    routes: &Routes,
+) -> Wanted {
     let mut lowering = Lowering {
         wanted: Wanted::default(),
         routes,
         lists: HashMap::new(),
         pools: HashMap::new(),
     };
-    for (name, planned) in &plan.objects {
-        let mut object = WantedObject {
-            record: record(planned),
-            ..WantedObject::default()
-        };
+    for (name, planned) in objects {
+        let mut object = Draft::default();
         for (listener, frontend) in &planned.frontends {
             let frontend = lowering.frontend(listener, frontend);
             object.add(
@@ -166,21 +200,9 @@ pub fn lower(plan: &Plan, routes: &Routes) -> Wanted {
         if let Some(fault) = lowering.unreachable(planned, &object) {
             lowering.wanted.faults.insert(name.clone(), fault);
         }
-        lowering.egress(planned, &plan.internal, &mut object);
+        lowering.egress(planned, internal, &mut object);
+        let object = object.finish(record(planned));
         lowering.wanted.objects.insert(name.clone(), object);
-    }
-
-    for &address in &plan.dedicated {
-        let node = lowering.wanted.objects.entry(node_object()).or_default();
-        for protocol in PROTOCOLS {
-            node.add(
-                Side::Destination,
-                address,
-                protocol,
-                EVERY_PORT,
-                WantedFrontend::only(Flag::UNMAPPED),
-            );
-        }
     }
     lowering.wanted
 }
@@ -243,16 +265,13 @@ impl Lowering<'_> {
             })
     }
 
-    fn unreachable(&self, planned: &ObjectPlan, object: &WantedObject) -> Option<Fault> {
+    fn unreachable(&self, planned: &ObjectPlan, object: &Draft) -> Option<Fault> {
         let pod = planned
             .frontends
             .values()
             .filter_map(backends_of)
             .find_map(|set| set.active.first())?;
-        let mut sets = object
-            .frontends
-            .values()
-            .filter_map(|frontend| frontend.backends);
+        let mut sets = object.0.values().filter_map(|frontend| frontend.backends);
         sets.all(|set| self.wanted.backends[set].active.is_empty()).then(|| {
             Fault::NoRoute(format!("this node has no route to any backend, such as {}; add a route to the pods' network", pod.ip()))
         })
@@ -263,7 +282,7 @@ impl Lowering<'_> {
         &mut self,
         planned: &ObjectPlan,
         internal: &Arc<BTreeSet<IpNet>>,
-        object: &mut WantedObject,
+        object: &mut Draft,
     ) {
         let mut leave = |pod: IpAddr, public: IpAddr, port: u16| {
             let ifindex = self.routes.get(&pod).copied().flatten()?.ifindex;
@@ -278,8 +297,9 @@ impl Lowering<'_> {
                         reserved: 0,
                     },
                 )]
-                .into(),
-                members: [((pod.into(), 0), ifindex)].into(),
+                .into_iter()
+                .collect(),
+                members: [((pod.into(), 0), ifindex)].into_iter().collect(),
             };
             Some(WantedFrontend {
                 sources: self.list(internal, pod, internal.iter().zip(std::iter::repeat(&true))),
@@ -344,7 +364,7 @@ fn backend_set(backends: &Backends, routes: &Routes) -> BackendSet {
             reserved: 0,
         })
     });
-    let members = backends.active.iter().chain(&backends.draining).map(|pod| {
+    let members = backends.active.union(&backends.draining).map(|pod| {
         let ifindex = route(pod.ip()).map_or(0, |route| route.ifindex);
         ((pod.ip().into(), pod.port()), ifindex)
     });

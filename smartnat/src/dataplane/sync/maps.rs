@@ -8,6 +8,7 @@ use bytemuck::Zeroable;
 use smartnat_common::policy::{
     Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, RangeKey, Source,
 };
+use smartnat_common::rule::Rule;
 
 use super::place::Place;
 use super::tables::{Tables, Write};
@@ -19,7 +20,7 @@ use crate::dataplane::pins::Pins;
 pub struct PolicyMaps {
     frontends: HashMap<MapData, FrontendKey, Frontend>,
     ranges: LpmTrie<MapData, RangeKey, Frontend>,
-    sources: LpmTrie<MapData, Source, u32>,
+    sources: LpmTrie<MapData, Source, Rule>,
     backends: HashMap<MapData, BackendKey, Backend>,
     members: HashMap<MapData, MemberKey, u32>,
     names: HashMap<MapData, u32, Name>,
@@ -65,13 +66,17 @@ impl PolicyMaps {
             );
         }
         for entry in self.sources.iter() {
-            let (key, action) = entry?;
+            let (key, rule) = entry?;
             let bits = key.prefix_len().saturating_sub(Source::SET_BITS) as u8;
             let set = tables.sources.entry(key.data().set).or_default();
-            set.insert((key.data().address, bits), action == Source::ALLOW);
+            set.insert((key.data().address, bits), rule.admits != 0);
         }
-        for entry in self.backends.iter() {
-            let (key, backend) = entry?;
+        // In order, since a set is a sorted list.
+        let mut backends = self.backends.iter().collect::<Result<Vec<_>, _>>()?;
+        backends.sort_unstable_by_key(|(key, _)| key.index);
+        let mut members = self.members.iter().collect::<Result<Vec<_>, _>>()?;
+        members.sort_unstable_by_key(|(key, _)| (key.address, key.port));
+        for (key, backend) in backends {
             tables
                 .backends
                 .entry(key.set)
@@ -79,8 +84,7 @@ impl PolicyMaps {
                 .active
                 .insert(key.index, backend);
         }
-        for entry in self.members.iter() {
-            let (key, ifindex) = entry?;
+        for (key, ifindex) in members {
             let set = tables.backends.entry(key.set).or_default();
             set.members.insert((key.address, key.port), ifindex);
         }
@@ -113,15 +117,12 @@ impl PolicyMaps {
                 let name = name.as_ref().map(encode).transpose()?;
                 put(&mut self.names, &u32::from(*id), name)
             }
-            &Write::Source(set, (address, bits), admits) => {
-                let action = admits.map(|admits| if admits { Source::ALLOW } else { 0 });
-                put_prefix(
-                    &mut self.sources,
-                    Source::SET_BITS + u32::from(bits),
-                    Source { set, address },
-                    action,
-                )
-            }
+            &Write::Source(set, (address, bits), rule) => put_prefix(
+                &mut self.sources,
+                Source::SET_BITS + u32::from(bits),
+                Source { set, address },
+                rule,
+            ),
             Write::Object(id, record) => Ok(self.objects.set(u32::from(*id), record, 0)?),
             Write::ResetCounters(id) => self.counters.reset(*id),
         }
@@ -160,14 +161,11 @@ fn encode(object: &ObjectRef) -> Result<Name> {
 
 pub fn decode_name(name: &Name) -> ObjectRef {
     let text = String::from_utf8_lossy(bytemuck::bytes_of(name));
-    let mut parts = text
-        .trim_end_matches('\0')
-        .splitn(3, '/')
-        .map(str::to_owned);
+    let mut parts = text.trim_end_matches('\0').splitn(3, '/');
     let mut next = || parts.next().unwrap_or_default();
     ObjectRef {
-        kind: next(),
-        namespace: next(),
-        name: next(),
+        kind: next().to_owned().into(),
+        namespace: next().into(),
+        name: next().into(),
     }
 }

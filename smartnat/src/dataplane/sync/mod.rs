@@ -1,8 +1,9 @@
 //! Makes the policy maps hold a plan.
 //!
-//! `lower`, `admit` and `installed` decide and do no I/O. `maps` carries out their writes.
+//! `lower`, `amend`, `admit` and `installed` decide and do no I/O. `maps` carries out their writes.
 
 mod admit;
+mod amend;
 mod installed;
 mod lower;
 mod maps;
@@ -12,8 +13,7 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashMap};
-use std::net::IpAddr;
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,16 +24,16 @@ use smartnat_common::policy::NODE_OBJECT;
 
 use self::admit::Limits;
 use self::installed::Installed;
+use self::lower::{Routes, Wanted};
 pub use self::lower::{backend_addresses, features};
 use self::maps::PolicyMaps;
 pub use self::maps::decode_name;
 use self::sieve::Sieve;
 use self::tables::Write;
-use super::host::Route;
 use super::object::OBJECT_IDS;
 use super::options::Options;
 use super::pins::Pins;
-use super::report::{Counters, Fault, node_object};
+use super::report::{Counters, Fault, Programmed, node_object};
 use crate::compile::plan::{ObjectRef, Plan};
 
 /// How long a set stays after the last frontend has left it, for programs that have a copy of that.
@@ -68,22 +68,21 @@ impl Policy {
         })
     }
 
-    /// Returns the objects that carry no traffic.
+    /// Returns the objects that carry no traffic. `earlier` is the outcome of the last call, if that
+    /// succeeded and no route has changed since.
     pub fn apply(
         &mut self,
         plan: &Plan,
-        routes: &HashMap<IpAddr, Option<Route>>,
+        earlier: Option<&Programmed>,
+        routes: &Routes,
     ) -> Result<BTreeMap<ObjectRef, Fault>> {
-        let mut wanted = lower::lower(plan, routes);
-        let installed = self.take()?;
-        let crowded = installed.is_crowded(&self.limits, &wanted);
-        self.installed = Some(installed);
-        if crowded {
-            thread::sleep(GRACE.saturating_sub(self.last_change.elapsed()));
-            self.collect_garbage()?;
-        }
+        let amended = earlier
+            .zip(self.installed.as_ref())
+            .and_then(|(earlier, installed)| {
+                amend::amend(plan, earlier, routes, installed, &self.limits)
+            });
+        let wanted = amended.map_or_else(|| self.lower_whole(plan, routes), Ok)?;
         let mut installed = self.take()?;
-        admit::admit(&mut wanted, &installed, &self.limits);
         let writes = installed.update(&wanted);
         let outcome = self.commit(installed, &writes);
         if !writes.is_empty() {
@@ -112,6 +111,22 @@ impl Policy {
         let objects = self.installed.insert(installed).objects();
         let node = node_object();
         (self.maps.counters).read_all(objects.chain([(&node, NODE_OBJECT)]))
+    }
+
+    fn lower_whole(&mut self, plan: &Plan, routes: &Routes) -> Result<Wanted> {
+        let mut wanted = lower::lower(plan, routes);
+        let installed = self.take()?;
+        if self
+            .installed
+            .insert(installed)
+            .is_crowded(&self.limits, &wanted)
+        {
+            thread::sleep(GRACE.saturating_sub(self.last_change.elapsed()));
+            self.collect_garbage()?;
+        }
+        let installed = self.take()?;
+        admit::admit(&mut wanted, self.installed.insert(installed), &self.limits);
+        Ok(wanted)
     }
 
     fn take(&mut self) -> Result<Installed> {

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use litemap::LiteMap;
 use smartnat_common::address::Ip6;
 use smartnat_common::policy::{Backend, BackendKey, Frontend, MemberKey, Object};
+use smartnat_common::rule::Rule;
 
 use super::place::Place;
 use crate::compile::plan::ObjectRef;
@@ -14,12 +16,13 @@ pub type Prefix = (Ip6, u8);
 /// Each prefix with whether it admits.
 pub type SourceSet = BTreeMap<Prefix, bool>;
 
+/// Sorted lists, since most sets are far smaller than one node of a tree.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BackendSet {
     /// By index, from zero.
-    pub active: BTreeMap<u32, Backend>,
+    pub active: LiteMap<u32, Backend>,
     /// Each with the interface that routes to it.
-    pub members: BTreeMap<(Ip6, u16), u32>,
+    pub members: LiteMap<(Ip6, u16), u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -36,7 +39,7 @@ pub struct Tables {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
     Frontend(Place, Option<Frontend>),
-    Source(u32, Prefix, Option<bool>),
+    Source(u32, Prefix, Option<Rule>),
     Backend(BackendKey, Option<Backend>),
     Member(MemberKey, Option<u32>),
     Name(u16, Option<ObjectRef>),
@@ -73,10 +76,16 @@ impl Set for SourceSet {
     }
 
     fn write(&self, id: u32, add: bool, writes: &mut Vec<Write>) {
-        writes.extend(
-            self.iter()
-                .map(|(prefix, admits)| Write::Source(id, *prefix, add.then_some(*admits))),
-        );
+        let is_whole = self.values().all(|admits| *admits).into();
+        writes.extend(self.iter().map(|(&prefix, &admits)| {
+            let rule = Rule {
+                admits: admits.into(),
+                is_whole,
+                bits: prefix.1,
+                reserved: 0,
+            };
+            Write::Source(id, prefix, add.then_some(rule))
+        }));
     }
 }
 

@@ -1,23 +1,25 @@
 //! Seeded histories of plans, with every prefix of their writes checked and some of them cut short.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use fastrand::Rng;
 use ipnet::IpNet;
+use litemap::LiteMap;
 use smartnat_common::policy;
 
 use super::admit::{Limits, admit};
+use super::amend::amend;
 use super::installed::Installed;
-use super::lower::lower;
+use super::lower::{Routes, Wanted, lower};
 use super::place::{Place, Side};
 use super::tables::{Tables, Write};
 use crate::compile::plan::{
     Backends, Frontend, Listener, ObjectPlan, ObjectRef, Plan, Protocol, Sources,
 };
 use crate::dataplane::host::Route;
-use crate::dataplane::report::Fault;
+use crate::dataplane::report::{Fault, Programmed};
 
 const ROOMY: Limits = Limits {
     objects: 100,
@@ -27,7 +29,7 @@ const ROOMY: Limits = Limits {
 };
 
 /// What a client meets at a frontend: its object, the clients of 0..8 that it admits, its pods.
-type Behaviour = (String, Option<(Vec<u8>, Vec<SocketAddr>)>);
+type Behaviour = (Arc<str>, Option<(Vec<u8>, Vec<SocketAddr>)>);
 
 fn client(number: u8) -> IpAddr {
     Ipv4Addr::new(198, 51, 100, number).into()
@@ -39,9 +41,9 @@ fn pod(number: u8) -> SocketAddr {
 
 fn name(number: u16) -> ObjectRef {
     ObjectRef {
-        kind: "Mapping".to_owned(),
-        namespace: "default".to_owned(),
-        name: format!("m{number}"),
+        kind: "Mapping".into(),
+        namespace: "default".into(),
+        name: format!("m{number}").into(),
     }
 }
 
@@ -72,11 +74,9 @@ fn serve(clients: impl IntoIterator<Item = u8>, pods: impl IntoIterator<Item = u
 }
 
 fn plan(frontends: impl IntoIterator<Item = (u16, u16, Frontend)>) -> Plan {
-    let mut objects: BTreeMap<_, ObjectPlan> = BTreeMap::new();
+    let mut objects: BTreeMap<_, Arc<ObjectPlan>> = BTreeMap::new();
     for (object, port, frontend) in frontends {
-        objects
-            .entry(name(object))
-            .or_default()
+        Arc::make_mut(objects.entry(name(object)).or_default())
             .frontends
             .insert(listener(port), frontend);
     }
@@ -86,9 +86,22 @@ fn plan(frontends: impl IntoIterator<Item = (u16, u16, Frontend)>) -> Plan {
     }
 }
 
-fn random_plan(rng: &mut Rng) -> Plan {
+/// Ports that are not drawn anew stay as they are in `old`.
+fn random_plan(rng: &mut Rng, old: &Plan) -> Plan {
     let mut frontends = Vec::new();
+    let is_edit = rng.bool();
     for port in 1..=6 {
+        if is_edit && rng.u8(..4) > 0 {
+            frontends.extend((0..4).filter_map(|object| {
+                let planned = old.objects.get(&name(object))?;
+                Some((
+                    object,
+                    port,
+                    planned.frontends.get(&listener(port))?.clone(),
+                ))
+            }));
+            continue;
+        }
         let mut some = |count: u8| (0..count).filter(|_| rng.bool()).collect::<Vec<_>>();
         let mut frontend = serve(some(3), some(3));
         match (rng.u8(..8), &mut frontend) {
@@ -112,14 +125,24 @@ fn writes(
     plan: &Plan,
     limits: &Limits,
 ) -> (Vec<Write>, BTreeMap<ObjectRef, Fault>) {
+    let wanted = whole(installed, plan, &routes(0), limits);
+    (installed.update(&wanted), wanted.faults)
+}
+
+fn whole(installed: &Installed, plan: &Plan, routes: &Routes, limits: &Limits) -> Wanted {
+    let mut wanted = lower(plan, routes);
+    admit(&mut wanted, installed, limits);
+    wanted
+}
+
+fn routes(first_reachable: u8) -> Routes {
     let route = Some(Route {
         ifindex: 2,
         source: pod(254).ip(),
     });
-    let routes: HashMap<_, _> = (0..200).map(|number| (pod(number).ip(), route)).collect();
-    let mut wanted = lower(plan, &routes);
-    admit(&mut wanted, installed, limits);
-    (installed.update(&wanted), wanted.faults)
+    (first_reachable..200)
+        .map(|number| (pod(number).ip(), route))
+        .collect()
 }
 
 /// As the kernel would, which refuses to remove what is not there.
@@ -130,18 +153,25 @@ fn apply(tables: &mut Tables, write: &Write) {
             None => assert!(map.remove(&key).is_some()),
         }
     }
+    fn put_listed<K: Ord, V>(map: &mut LiteMap<K, V>, key: K, value: Option<V>) {
+        match value {
+            Some(value) => drop(map.insert(key, value)),
+            None => assert!(map.remove(&key).is_some()),
+        }
+    }
     match write.clone() {
         Write::Frontend(key, value) => put(&mut tables.frontends, key, value),
-        Write::Source(set, prefix, value) => {
-            put(tables.sources.entry(set).or_default(), prefix, value)
+        Write::Source(set, prefix, rule) => {
+            let admits = rule.map(|rule| rule.admits != 0);
+            put(tables.sources.entry(set).or_default(), prefix, admits)
         }
-        Write::Backend(key, value) => put(
+        Write::Backend(key, value) => put_listed(
             &mut tables.backends.entry(key.set).or_default().active,
             key.index,
             value,
         ),
         Write::Member(key, value) => {
-            put(
+            put_listed(
                 &mut tables.backends.entry(key.set).or_default().members,
                 (key.address, key.port),
                 value,
@@ -164,7 +194,8 @@ fn adopt(tables: &Tables) -> Installed {
 /// Follows the maps as the program does, and panics on a reference to nothing.
 fn in_maps(tables: &Tables) -> BTreeMap<Place, Behaviour> {
     let behaviour = |frontend: &policy::Frontend| {
-        assert!(tables.objects[&frontend.object].tcp_timeout > 0);
+        let is_unmapped = frontend.flags & policy::Frontend::UNMAPPED != 0;
+        assert!(tables.objects[&frontend.object].tcp_timeout > 0 || is_unmapped);
         let listed = |n: &u8| {
             tables
                 .sources
@@ -233,11 +264,18 @@ fn every_prefix_of_an_update_is_safe_and_any_failure_converges() {
         let mut installed = adopt(&tables);
         // What each object's flows were last told: its epoch, and its frontends then.
         let mut told: BTreeMap<u16, (u32, Vec<_>)> = BTreeMap::new();
+        let mut earlier = Programmed {
+            plan: Arc::default(),
+            faults: BTreeMap::new(),
+        };
         for _ in 0..12 {
-            let plan = random_plan(&mut rng);
+            let plan = random_plan(&mut rng, &earlier.plan);
             let (before, after) = (in_maps(&tables), in_plan(&plan));
             loop {
-                let mut all = writes(&mut installed, &plan, &ROOMY).0;
+                let mut all = match amend(&plan, &earlier, &routes(0), &installed, &ROOMY) {
+                    Some(wanted) if rng.bool() => installed.update(&wanted),
+                    _ => writes(&mut installed, &plan, &ROOMY).0,
+                };
                 if rng.bool() {
                     all.extend(installed.collect(|id| told.contains_key(&id) && id % 2 == 0));
                 }
@@ -262,6 +300,7 @@ fn every_prefix_of_an_update_is_safe_and_any_failure_converges() {
                 installed = adopt(&tables);
             }
             assert_eq!(in_maps(&tables), after, "seed {seed}");
+            earlier.plan = Arc::new(plan);
 
             for (id, object) in &tables.names {
                 let own: Vec<_> = after
@@ -288,6 +327,46 @@ fn every_prefix_of_an_update_is_safe_and_any_failure_converges() {
         tables.objects.clear();
         assert_eq!(tables, Tables::default(), "seed {seed}: something leaked");
     }
+}
+
+#[test]
+fn an_amendment_ends_where_the_whole_plan_would_even_near_the_limits() {
+    let (mut amended, mut declined) = (0, 0);
+    for seed in 0..300 {
+        let mut rng = Rng::with_seed(seed);
+        let limits = Limits {
+            frontends: rng.usize(4..10),
+            backends: rng.usize(4..16),
+            prefixes: rng.usize(4..24),
+            ..ROOMY
+        };
+        let (routes, mut tables) = (routes(1), Tables::default());
+        let mut installed = adopt(&tables);
+        let mut earlier = Programmed {
+            plan: Arc::default(),
+            faults: BTreeMap::new(),
+        };
+        for _ in 0..12 {
+            let mut plan = random_plan(&mut rng, &earlier.plan);
+            plan.dedicated
+                .extend((rng.u8(..8) == 0).then_some(listener(1).address));
+            let (mut expected, mut twin) = (tables.clone(), adopt(&tables));
+            let all = whole(&twin, &plan, &routes, &limits);
+            (twin.update(&all).iter()).for_each(|write| apply(&mut expected, write));
+
+            let amendment = amend(&plan, &earlier, &routes, &installed, &limits);
+            amended += usize::from(amendment.is_some());
+            declined += usize::from(amendment.is_none());
+            let wanted = amendment.unwrap_or_else(|| whole(&installed, &plan, &routes, &limits));
+            let mut writes = installed.update(&wanted);
+            writes.extend(installed.collect(|_| false));
+            writes.iter().for_each(|write| apply(&mut tables, write));
+            assert_eq!(in_maps(&tables), in_maps(&expected), "seed {seed}");
+            assert_eq!(wanted.faults, all.faults, "seed {seed}");
+            (earlier.plan, earlier.faults) = (Arc::new(plan), wanted.faults);
+        }
+    }
+    assert!(amended > 500 && declined > 500, "{amended}, {declined}");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::counters::Reason;
 use smartnat_common::node::Settings;
 use smartnat_common::policy::{Frontend, FrontendKey, RangeKey, Source};
+use smartnat_common::rule;
 
 use super::{Outcome, Rule, Target, Walk, by_family};
 use crate::inspect::{found, protocol_number, show_ranges, show_some};
@@ -177,7 +178,7 @@ impl Walk<'_> {
 
     /// A set is of its frontend's family.
     fn rules(&self, frontend: &Frontend) -> Result<Vec<Rule>> {
-        let sources: LpmTrie<MapData, Source, u32> = self.maps.map("sn_sources")?;
+        let sources: LpmTrie<MapData, Source, rule::Rule> = self.maps.map("sn_sources")?;
         let mut rules = Vec::new();
         for key in sources.keys() {
             let key = key?;
@@ -190,11 +191,7 @@ impl Walk<'_> {
                 false => IpNet::new(wide.octets.into(), bits as u8),
             }?;
             if let Some(value) = found(sources.get(&key, 0))? {
-                let action = if value == Source::ALLOW {
-                    "allow"
-                } else {
-                    "deny"
-                };
+                let action = if value.admits != 0 { "allow" } else { "deny" };
                 rules.push(Rule { cidr, action });
             }
         }

@@ -108,7 +108,7 @@ impl Cluster {
             Change::Slice(Event::Listed(keys)) => {
                 self.listed.insert(endpoint_slice::KIND);
                 for key in missing(view.snapshot().slice_keys(), &keys) {
-                    view.edit(|snapshot| snapshot.set_slice(key, None));
+                    view.set_slice(key, None);
                 }
             }
             Change::Lease(Event::Listed(keys)) => {
@@ -134,7 +134,7 @@ impl Cluster {
     pub fn end_lingering(&mut self, view: &mut View) {
         let now = Instant::now();
         while let Some((_, key)) = self.lingering.pop_front_if(|(end, _)| *end <= now) {
-            view.edit(|snapshot| snapshot.set_slice(key, None));
+            view.set_slice(key, None);
         }
     }
 
@@ -160,9 +160,9 @@ impl Cluster {
             // No real name has a slash.
             let key = key.sibling(format!("lingering/{}", self.lingered).into());
             (self.lingering).push_back((Instant::now() + LINGER, key.clone()));
-            view.edit(|snapshot| snapshot.set_slice(key, Some(left)));
+            view.set_slice(key, Some(left));
         }
-        view.edit(|snapshot| snapshot.set_slice(key, slice));
+        view.set_slice(key, slice);
     }
 }
 

@@ -126,7 +126,7 @@ impl<'a> Server<'a> {
         };
         for (object, counters) in &counters {
             if *object == targets::object_ref(&object.name, self.identity) {
-                self.counters.entry(object.name.clone()).or_default()[1] = counters.into();
+                self.counters.entry(object.name.to_string()).or_default()[1] = counters.into();
             }
         }
     }

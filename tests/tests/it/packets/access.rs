@@ -2,9 +2,10 @@
 
 use std::net::IpAddr;
 
+use serde_json::json;
 use smartnat_common::counters::Reason::SourceDenied;
 use smartnat_tests::tcp::ACK;
-use smartnat_tests::{App, Fate, Ip, Packet, Protocol, Rig, Side, V4, V6};
+use smartnat_tests::{App, Fate, Ip, Packet, Protocol, Rig, Side, V4, V6, to_yaml};
 
 use super::{Flow, POD, PUBLIC, first, kinds, web};
 
@@ -146,4 +147,44 @@ fn replies_come_only_from_the_pod(rig: &Rig) {
         }
         flow.reply(rig, ACK, 5001, 1001);
     }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn an_admitted_source_vouches_for_no_denied_one() {
+    let rules = [
+        ("198.51.100.0/24", "allow"),
+        ("198.51.100.9", "deny"),
+        ("2001:db8:a::/48", "allow"),
+        ("2001:db8:a:9::/64", "deny"),
+    ];
+    let policy = json!({
+        "apiVersion": "smartnat.aureacentral.com/v1alpha1",
+        "kind": "IPPolicy",
+        "metadata": {"name": "holed"},
+        "spec": {"rules": rules.map(|(cidr, action)| json!({"cidr": cidr, "action": action}))},
+    });
+    let holed = App::new("holed").ports(9000, POD);
+    let holed = holed.spec("ipPolicies", json!(["holed"]));
+    // A CPU keeps its copies of two ports this far apart in the same place.
+    let twin = App::new("twin").ports(PUBLIC + 4096, POD);
+    let twin = twin.allow(["192.0.2.0/24", "2001:db8:b::/48"]);
+    let manifests = web().yaml() + &holed.yaml() + &twin.yaml() + &to_yaml(&[policy]);
+    Rig::each(&manifests, &[], |rig| {
+        let families = [(V4, "198.51.100.9"), (V6, "2001:db8:a:9::1")];
+        for (port, (family, hole)) in (40_000..40_020).zip(families.into_iter().cycle()) {
+            let hole: IpAddr = hole.parse().unwrap();
+            for (mapping, public, source, is_denied) in [
+                ("holed", 9000, family.allowed, false),
+                ("holed", 9000, hole, true),
+                ("web", PUBLIC, family.allowed, false),
+                ("web", PUBLIC, family.denied, true),
+                ("twin", PUBLIC + 4096, family.allowed, true),
+            ] {
+                let packet = Packet::first(Protocol::Udp, (source, port), (family.public, public));
+                let (_, drops) = rig.run_counted(mapping, Side::Client, &packet.ip());
+                assert_eq!(drops == [SourceDenied], is_denied, "{packet:?}");
+            }
+        }
+    });
 }
