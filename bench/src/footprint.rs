@@ -62,12 +62,15 @@ pub fn measure(object: &Path, is_quick: bool) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// In MiB. The agent maps none of the kernel's tables, so they are not in it.
-pub fn resident(process: u32) -> Result<u64> {
+/// In MiB: now, and the most so far. The kernel's tables are not in it.
+pub fn resident(process: u32) -> Result<[u64; 2]> {
     let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let (_, rest) = status.split_once("VmRSS:").context("the agent has ended")?;
-    let kibibytes: u64 = rest.split_whitespace().next().unwrap_or_default().parse()?;
-    Ok(kibibytes.div_ceil(1024))
+    let read = |field| -> Result<u64> {
+        let (_, rest) = status.split_once(field).context("the agent has ended")?;
+        let kibibytes: u64 = rest.split_whitespace().next().unwrap_or_default().parse()?;
+        Ok(kibibytes.div_ceil(1024))
+    };
+    Ok([read("VmRSS:")?, read("VmHWM:")?])
 }
 
 /// Of the threads that it has now.

@@ -116,12 +116,12 @@ impl Bench {
             }
             Method::Updates { objects } => {
                 let stage = self.stage.take().map_or_else(Stage::start, Ok)?;
-                let (series, memory) = self
+                let (series, [memory, peak]) = self
                     .stage
                     .insert(stage)
                     .measure(case.name, objects, rounds)?;
                 self.notes.push(format!(
-                    "resident memory with {objects} Mappings: {memory} MiB"
+                    "resident memory with {objects} Mappings: {memory} MiB, and {peak} at its peak"
                 ));
                 series
             }

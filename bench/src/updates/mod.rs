@@ -55,13 +55,13 @@ impl Stage {
         })
     }
 
-    /// Also returns the agent's resident memory in MiB.
+    /// Also returns the agent's [`resident`] memory, after it has been asked for its status and scraped.
     pub fn measure(
         &mut self,
         case: &str,
         objects: u32,
         rounds: usize,
-    ) -> Result<([Series; 2], u64)> {
+    ) -> Result<([Series; 2], [u64; 2])> {
         let peer = match self.peer.clone() {
             Some(peer) => peer,
             None => {
@@ -81,6 +81,7 @@ impl Stage {
         let process = agent.process().id();
         settle(process)?;
         check_ready(&agent, objects)?;
+        ensure!(agent.get("/metrics")?.0 == 200, "the agent has no metrics");
         let ours = self.series(case, rounds, "smartnat", &network)?;
         let memory = resident(process)?;
         agent.terminate();

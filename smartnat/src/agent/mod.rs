@@ -3,6 +3,8 @@
 mod cluster;
 mod files;
 mod health;
+#[cfg(target_env = "gnu")]
+mod heap;
 mod local;
 mod options;
 pub mod socket;
@@ -22,6 +24,8 @@ pub async fn run(options: &Options, pin_dir: &Path, state_dir: &Path) -> anyhow:
         stop.await;
         info!("stopping; what is programmed keeps forwarding until `smartnat cleanup`");
     });
+    #[cfg(target_env = "gnu")]
+    tokio::spawn(heap::keep_trimmed());
     match &options.config {
         Some(path) => files::run(options, path, pin_dir, state_dir, stop).await,
         None => cluster::run(options, pin_dir, state_dir, stop).await,

@@ -1,31 +1,23 @@
 //! The Prometheus metrics. They come from the pinned maps, so they go on while a sync is stuck.
 
-use std::collections::BTreeSet;
+mod objects;
+
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
 use nix::time::{ClockId, clock_gettime};
 use prometheus::core::Collector;
-use prometheus::{Gauge, GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
-use smartnat_common::counters::Reason;
+use prometheus::{Gauge, GaugeVec, Opts, Registry, TextEncoder};
 use tokio::sync::watch;
 use tracing::warn;
 
-use crate::compile::plan::{Frontend, ObjectPlan};
-use crate::dataplane::report::{NodeState, node_object};
+use crate::dataplane::report::NodeState;
 use crate::dataplane::{Dataplane, Timing};
 use crate::inspect::Maps;
 
 pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
 
-/// Alerts rest on these, and `increase` misses the drop that a series starts with.
-const FROM_ZERO: [Reason; 4] = [
-    Reason::NoBackend,
-    Reason::NoRoute,
-    Reason::SnatExhausted,
-    Reason::TableFull,
-];
 /// Between two looks at the source ports. A slow look lengthens it, to keep them under 0.2% of a CPU.
 const SHORTEST_REST: Duration = Duration::from_secs(10);
 const REST_FACTOR: u32 = 500;
@@ -53,12 +45,14 @@ pub fn render(is_ready: bool, node: Option<&NodeMetrics>) -> Result<String> {
         "1 when /readyz answers 200.",
         u8::from(is_ready).into(),
     )?;
+    let mut text = String::new();
     if let Some(node) = node {
         let state = node.state.borrow().clone();
         node.add_node(&page, &state)?;
-        node.add_objects(&page, &state)?;
+        objects::write(&mut text, node.maps.counters()?, state.programmed.as_ref())?;
     }
-    Ok(TextEncoder::new().encode_to_string(&page.0.gather())?)
+    TextEncoder::new().encode_utf8(&page.0.gather(), &mut text)?;
+    Ok(text)
 }
 
 impl NodeMetrics {
@@ -102,77 +96,6 @@ impl NodeMetrics {
         let help = "Time since the maps and hooks were last found to match the plan.";
         page.gauge("sync_age_seconds", help, self.timing.age().as_secs_f64())
     }
-
-    fn add_objects(&self, page: &Page, state: &NodeState) -> Result<()> {
-        let with = |more: &[&'static str]| [&["kind", "namespace", "name"], more].concat();
-        let packets =
-            page.counters("packets_total", "Forwarded packets.", &with(&["direction"]))?;
-        let bytes = page.counters(
-            "bytes_total",
-            "Forwarded bytes of IP.",
-            &with(&["direction"]),
-        )?;
-        let by_xdp = page.counters(
-            "xdp_packets_total",
-            "Packets that XDP forwarded.",
-            &with(&[]),
-        )?;
-        let opened = page.counters("flows_opened_total", "New flows.", &with(&[]))?;
-        let drops = page.counters("drops_total", "Dropped packets.", &with(&["reason"]))?;
-        let active = page.gauges("flows_active", "Flows that are open now.", &with(&[]))?;
-        let backends = page.gauges("backends", "Pods that take new flows.", &with(&[]))?;
-
-        for (object, mut counters) in self.maps.counters()? {
-            let labels = [&*object.kind, &object.namespace, &object.name];
-            let and = |last| [labels[0], labels[1], labels[2], last];
-            if object == node_object() {
-                counters
-                    .dropped
-                    .entry(Reason::Malformed.name())
-                    .or_default();
-            } else {
-                packets
-                    .with_label_values(&and("in"))
-                    .inc_by(counters.packets_in);
-                packets
-                    .with_label_values(&and("out"))
-                    .inc_by(counters.packets_out);
-                bytes
-                    .with_label_values(&and("in"))
-                    .inc_by(counters.bytes_in);
-                bytes
-                    .with_label_values(&and("out"))
-                    .inc_by(counters.bytes_out);
-                by_xdp
-                    .with_label_values(&labels)
-                    .inc_by(counters.packets_xdp);
-                opened
-                    .with_label_values(&labels)
-                    .inc_by(counters.flows_total);
-                active
-                    .with_label_values(&labels)
-                    .set(counters.flows_active as f64);
-                for reason in FROM_ZERO {
-                    counters.dropped.entry(reason.name()).or_default();
-                }
-            }
-            for (reason, count) in counters.dropped {
-                drops.with_label_values(&and(reason)).inc_by(count);
-            }
-        }
-        if let Some(programmed) = &state.programmed {
-            for (object, plan) in &programmed.plan.objects {
-                let pods = if programmed.faults.contains_key(object) {
-                    0
-                } else {
-                    pods(plan)
-                };
-                let labels = [&*object.kind, &object.namespace, &object.name];
-                backends.with_label_values(&labels).set(pods as f64);
-            }
-        }
-        Ok(())
-    }
 }
 
 /// Apart from scrapes, so that no number of them costs a look at the flow tables.
@@ -192,20 +115,6 @@ fn cpu_time() -> Duration {
     clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
 }
 
-/// A pod with both families counts once.
-fn pods(plan: &ObjectPlan) -> usize {
-    let active = plan
-        .frontends
-        .values()
-        .filter_map(|frontend| match frontend {
-            Frontend::Serve { backends, .. } => Some(&backends.active),
-            Frontend::Withdrawn => None,
-        });
-    let addresses: BTreeSet<_> = active.flatten().map(|pod| pod.ip()).collect();
-    let v4 = addresses.iter().filter(|it| it.is_ipv4()).count();
-    v4.max(addresses.len() - v4)
-}
-
 impl Page {
     fn add<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
         self.0.register(Box::new(collector.clone()))?;
@@ -219,9 +128,5 @@ impl Page {
 
     fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> Result<GaugeVec> {
         self.add(GaugeVec::new(Opts::new(name, help), labels)?)
-    }
-
-    fn counters(&self, name: &str, help: &str, labels: &[&str]) -> Result<IntCounterVec> {
-        self.add(IntCounterVec::new(Opts::new(name, help), labels)?)
     }
 }
