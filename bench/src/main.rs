@@ -24,10 +24,10 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 use crate::cases::{CASES, Case, DEFAULTS, Method};
 use crate::contender::Contender;
 use crate::packets::Packets;
-use crate::report::Outcome;
+use crate::report::{Outcome, Spread};
 use crate::rounds::{in_turn, progress};
 use crate::sockets::Sockets;
-use crate::updates::Stage;
+use crate::updates::{Measured, Stage};
 
 /// Measures smartnat beside a peer.
 #[derive(Parser)]
@@ -116,13 +116,19 @@ impl Bench {
             }
             Method::Updates { objects } => {
                 let stage = self.stage.take().map_or_else(Stage::start, Ok)?;
-                let (series, [memory, peak]) = self
+                let Measured {
+                    series,
+                    edits,
+                    memory: [memory, peak],
+                } = self
                     .stage
                     .insert(stage)
                     .measure(case.name, objects, rounds)?;
                 self.notes.push(format!(
                     "resident memory with {objects} Mappings: {memory} MiB, and {peak} at its peak"
                 ));
+                let took = Spread::of(&edits);
+                (self.notes).push(format!("a write to one of {objects} Mappings: {took} ms"));
                 series
             }
         };

@@ -36,8 +36,26 @@ pub struct Stage {
     peer: Option<Series>,
 }
 
+pub struct Measured {
+    /// Ours and the peer's, for a write to an EndpointSlice.
+    pub series: [Series; 2],
+    /// Ours, for a write to a Mapping.
+    pub edits: Series,
+    /// The agent's [`resident`] memory, after it has also been asked for its status and scraped.
+    pub memory: [u64; 2],
+}
+
+#[derive(Clone, Copy)]
+enum Edit {
+    /// Gives one Service a new pod in place of its two.
+    Slice,
+    /// Points one Mapping at another Service.
+    Mapping,
+}
+
 struct Updates<'a> {
     name: &'static str,
+    edit: Edit,
     stage: &'a mut Stage,
     network: &'a Network,
 }
@@ -55,13 +73,7 @@ impl Stage {
         })
     }
 
-    /// Also returns the agent's [`resident`] memory, after it has been asked for its status and scraped.
-    pub fn measure(
-        &mut self,
-        case: &str,
-        objects: u32,
-        rounds: usize,
-    ) -> Result<([Series; 2], [u64; 2])> {
+    pub fn measure(&mut self, case: &str, objects: u32, rounds: usize) -> Result<Measured> {
         let peer = match self.peer.clone() {
             Some(peer) => peer,
             None => {
@@ -82,10 +94,15 @@ impl Stage {
         settle(process)?;
         check_ready(&agent, objects)?;
         ensure!(agent.get("/metrics")?.0 == 200, "the agent has no metrics");
-        let ours = self.series(case, rounds, "smartnat", &network)?;
+        let ours = self.series(case, rounds, "smartnat", Edit::Slice, &network)?;
+        let edits = self.series(case, rounds, "smartnat", Edit::Mapping, &network)?;
         let memory = resident(process)?;
         agent.terminate();
-        Ok(([ours, peer], memory))
+        Ok(Measured {
+            series: [ours, peer],
+            edits,
+            memory,
+        })
     }
 
     fn grow(&mut self, case: &str, objects: u32) -> Result<()> {
@@ -134,7 +151,7 @@ impl Stage {
                 .enter(|| network.ask(SITE.frontend(MAPPINGS - 1)))
         });
         settle(proxy.id())?;
-        self.series(case, rounds, name, &network)
+        self.series(case, rounds, name, Edit::Slice, &network)
     }
 
     fn series(
@@ -142,6 +159,7 @@ impl Stage {
         case: &str,
         rounds: usize,
         name: &'static str,
+        edit: Edit,
         network: &Network,
     ) -> Result<Series> {
         let [series] = in_turn(
@@ -149,6 +167,7 @@ impl Stage {
             rounds,
             [Updates {
                 name,
+                edit,
                 stage: self,
                 network,
             }],
@@ -162,19 +181,29 @@ impl Runner for Updates<'_> {
         self.name
     }
 
-    /// Gives one Service a new pod in place of its two.
     fn round(&mut self) -> Result<Sample> {
         let (number, network) = (self.stage.writes, self.network);
         self.stage.writes += 1;
-        let [pod, _] = SITE.backends(u32::from(u16::MAX) / 2 - 1 - number);
-        let slice = slice(&SITE.app(number).pods([pod]));
+        let (object, pods) = match self.edit {
+            Edit::Slice => {
+                let [pod, _] = SITE.backends(u32::from(u16::MAX) / 2 - 1 - number);
+                (slice(&SITE.app(number).pods([pod])), [pod; 2])
+            }
+            Edit::Mapping => {
+                let (mut mapping, other) = (SITE.app(number).mapping(), MAPPINGS - 1 - number);
+                mapping["spec"]["serviceName"] = Site::name(other).into();
+                (mapping, SITE.backends(other))
+            }
+        };
         let writer = &self.stage.writer;
         thread::sleep(REST);
         network.client.enter(|| {
             thread::scope(|scope| {
                 let start = Instant::now();
-                let write = scope.spawn(|| writer.apply(iter::once(slice)));
-                while network.ask(SITE.frontend(number))? != pod && start.elapsed() < DEADLINE {
+                let write = scope.spawn(|| writer.apply(iter::once(object)));
+                while !pods.contains(&network.ask(SITE.frontend(number))?)
+                    && start.elapsed() < DEADLINE
+                {
                     thread::sleep(PROBE_GAP);
                 }
                 let took = start.elapsed();

@@ -3,13 +3,20 @@
 //! glibc keeps every free page that lies below a used one. A relist, a scrape or a whole compilation
 //! would thus raise the resident memory for good.
 
-#![expect(unsafe_code, reason = "no crate wraps this call")]
+#![expect(unsafe_code, reason = "calls into the C allocator")]
 
 use std::time::Duration;
 
 const INTERVAL: Duration = Duration::from_secs(5);
+/// Larger blocks get a mapping of their own, and a thread's arena keeps no more at its end, where
+/// trimming does not reach. Left alone, glibc raises both limits with each large block that is freed.
+const LARGE: libc::c_int = 1 << 20;
 
 pub async fn keep_trimmed() {
+    for limit in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: it takes only numbers, and either value of a limit suits an allocation under way.
+        unsafe { libc::mallopt(limit, LARGE) };
+    }
     loop {
         tokio::time::sleep(INTERVAL).await;
         // SAFETY: it takes only a number, and locks each arena while it works on it.
