@@ -192,6 +192,7 @@ impl Runner for Updates<'_> {
             Edit::Mapping => {
                 let (mut mapping, other) = (SITE.app(number).mapping(), MAPPINGS - 1 - number);
                 mapping["spec"]["serviceName"] = Site::name(other).into();
+                mapping["spec"]["ports"][0]["servicePort"] = SITE.frontend(other).port().into();
                 (mapping, SITE.backends(other))
             }
         };

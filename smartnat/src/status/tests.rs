@@ -129,3 +129,19 @@ fn only_changes_are_written_and_counters_are_not_urgent() {
     view.set_counters([(object_ref(&key()), counters)].into());
     assert_eq!(decide(&view, &written, true), (2, false, false));
 }
+
+#[test]
+fn a_slice_that_moves_to_another_service_takes_its_pods_along() {
+    let (mut view, first) = compiled();
+    let name = Key::new("default", "web-ipv4");
+    let mut slice = view.snapshot().slice(&name).unwrap().clone();
+    for (service, is_as_at_first) in [("other", false), ("web", true)] {
+        view.take_changed();
+        slice.service = service.into();
+        view.set_slice(name.clone(), Some(slice.clone()));
+        let mut plan = None;
+        view.compile(|new| plan = Some(new));
+        assert_eq!(plan.unwrap() == first, is_as_at_first);
+        assert_eq!(view.take_changed(), [key()].into());
+    }
+}

@@ -12,8 +12,21 @@ fn random_objects(rng: &mut Rng) -> Vec<Value> {
     let mut api = web();
     api["metadata"]["name"] = "api".into();
     api["spec"]["clusterIP"] = "10.96.0.21".into();
+    if rng.bool() {
+        api["spec"]["type"] = "LoadBalancer".into();
+        api["spec"]["loadBalancerClass"] = "smartnat.aureacentral.com/nat".into();
+        api["spec"]["loadBalancerIP"] = V4.into();
+    }
     let rules = json!({"rules": [{"cidr": "198.51.100.0/24", "action": "allow"}]});
     let mut objects = vec![web(), api, object("IPPolicy", "office", rules)];
+    let reservation = json!({"address": V4, "port": 20_000, "namespace": "default", "alias": "db"});
+    let tunnel =
+        json!({"protocol": "tcp", "portOrAlias": "db", "upstream": {"url": "tcp://web:80"}});
+    objects.extend([
+        object("PortReservation", "tcp-203.0.113.10-20000", reservation),
+        object("TCPEndpoint", "db", json!({"alias": "db"})),
+        object("Tunnel", "db", tunnel),
+    ]);
     for name in ["a", "b", "c", "d"] {
         let address = [V4, V6, "192.0.2.1"][rng.usize(..3)];
         let mut it = mapping(name, &[address], &[rng.u16(80..84), rng.u16(90..94) * 10]);
