@@ -11,12 +11,15 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::socket::{setsockopt, sockopt};
+use nix::sys::time::{TimeVal, TimeValLike};
 use smartnat_tests::Netns;
 
 use crate::site::{BACKEND_PORT, Site};
 
 pub const INSIDE: &str = "inside";
 const PATIENCE: Duration = Duration::from_secs(10);
+const PROBE_PATIENCE: Duration = Duration::from_millis(2);
 
 pub struct Network {
     pub client: Netns,
@@ -55,6 +58,9 @@ impl Network {
             site.public()
         ));
         let server = pods.enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, BACKEND_PORT)))?;
+        // This bounds `accept`, and the sockets that it returns inherit it.
+        let patience = TimeVal::seconds(PATIENCE.as_secs().cast_signed());
+        setsockopt(&server, sockopt::ReceiveTimeout, &patience)?;
         Ok(Self {
             client,
             node,
@@ -72,6 +78,17 @@ impl Network {
             "a connection came from {source}, without source NAT"
         );
         Ok([near, far])
+    }
+
+    /// Tries to connect, and returns the backends that have accepted since the last try. It waits for
+    /// nothing, since a change of backends may cut a connection at any step.
+    pub fn probe(&self, frontend: SocketAddr) -> Result<Vec<IpAddr>> {
+        let _near = TcpStream::connect_timeout(&frontend, PROBE_PATIENCE);
+        self.server.set_nonblocking(true)?;
+        let accepted = self.server.incoming().map_while(Result::ok);
+        let backends = accepted.map(|far| Ok(far.local_addr()?.ip())).collect();
+        self.server.set_nonblocking(false)?;
+        backends
     }
 
     /// Connects, sends a byte each way and closes. Returns the backend that answered.

@@ -5,6 +5,7 @@
 mod api;
 
 use std::iter;
+use std::net::IpAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -202,7 +203,8 @@ impl Runner for Updates<'_> {
             thread::scope(|scope| {
                 let start = Instant::now();
                 let write = scope.spawn(|| writer.apply(iter::once(object)));
-                while !pods.contains(&network.ask(SITE.frontend(number))?)
+                let is_new = |pod: &IpAddr| pods.contains(pod);
+                while !network.probe(SITE.frontend(number))?.iter().any(is_new)
                     && start.elapsed() < DEADLINE
                 {
                     thread::sleep(PROBE_GAP);
