@@ -4,7 +4,7 @@
 //! direction, and its `to`, reversed, is the other's key.
 //!
 //! The table is a flat array. A key hashes to its *home* slot and lives at one of [`PROBES`] places
-//! near it. The home's `residents` has a bit for each place in use, so a lookup reads no slot in
+//! near it. The home's `occupied` has a bit for each place in use, so a lookup reads no slot in
 //! vain, and one compare-and-swap on it both publishes an entry and proves its key unique.
 
 use bytemuck::{Pod, Zeroable};
@@ -17,8 +17,8 @@ pub const SLOTS_PER_FLOW: u32 = 3;
 /// At two thirds, all of these places are taken for fewer than one key in 10^8.
 pub const PROBES: u32 = 48;
 
-/// The bits of `residents` that mark places. The rest count insertions.
-pub const PLACES: u64 = (1 << PROBES) - 1;
+/// The bits of `occupied` that mark places. The rest count insertions.
+pub const PROBE_MASK: u64 = (1 << PROBES) - 1;
 
 /// How far past its home an entry at `probe` lives.
 #[inline(always)]
@@ -42,12 +42,12 @@ pub struct Tuple<A> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flow<A> {
     /// Belongs to the slot as a home, not to the entry that lives in it.
-    pub residents: u64,
+    pub occupied: u64,
     pub hop: Hop,
     pub state: State,
     /// The epochs and link-layer addresses under which the source, the backend and `hop` were
     /// last checked.
-    pub stamp: u32,
+    pub cookie: u32,
     /// The flow lives while either half's deadline lies ahead.
     pub expires: u32,
     /// The interface on which this direction arrives.

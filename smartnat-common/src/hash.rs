@@ -7,7 +7,7 @@ pub type Secret = [u32; 10];
 
 /// Hashes a flow key under a secret, so that no sender can aim many keys at one home.
 #[inline(always)]
-pub fn place<A: Address>(secret: &Secret, tuple: &Tuple<A>, protocol: u32) -> u32 {
+pub fn flow<A: Address>(secret: &Secret, tuple: &Tuple<A>, protocol: u32) -> u32 {
     let product = |pair: usize, a: u32, b: u32| {
         u64::from(a.wrapping_add(secret[2 * pair]))
             * u64::from(b.wrapping_add(secret[2 * pair + 1]))
@@ -69,7 +69,7 @@ mod tests {
                 src_port: 20_000 + (number % 1000) as u16,
                 dst_port: 53,
             };
-            let home = scale(place(&secret, &tuple, 0), homes);
+            let home = scale(flow(&secret, &tuple, 0), homes);
             let free = (0..PROBES)
                 .map(|probe| (home + distance(probe)) as usize)
                 .find(|&slot| !taken[slot]);

@@ -17,8 +17,8 @@ pub mod lifecycle;
 pub mod node;
 mod plain;
 pub mod policy;
+pub mod prefilter;
 pub mod rule;
-pub mod sieve;
 pub mod trace;
 
 /// The version of the pinned layout. It changes with any key, value or hash in this crate.

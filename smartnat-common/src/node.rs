@@ -80,7 +80,7 @@ impl Device {
     /// It runs smartnat's native XDP, so XDP can send on it.
     pub const XDP: u32 = 1;
     /// Its packets have no Ethernet header.
-    pub const BARE: u32 = 1 << 1;
+    pub const L3_DEVICE: u32 = 1 << 1;
     pub const LOOPBACK: u32 = 1 << 2;
     /// An IP tunnel, which takes its far end from the packet's route.
     pub const NEEDS_ROUTE: u32 = 1 << 3;
@@ -99,23 +99,23 @@ impl Device {
 /// Only programs change the table: they always run to their end, and an agent can be killed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Chore {
+pub struct FlowOp {
     pub task: u32,
     /// 4 or 6.
     pub family: u32,
-    /// The first of [`Chore::SLOTS`] slots.
+    /// The first of [`FlowOp::SLOTS`] slots.
     pub first: u32,
     /// A sweep checks the flows of objects whose epoch is above this against their frontends.
-    pub audited: u32,
+    pub revalidated: u32,
 }
 
-impl Chore {
+impl FlowOp {
     pub const SLOTS: u32 = 1024;
     /// Removes the flows that have expired or are no longer allowed.
     pub const SWEEP: u32 = 0;
     /// Moves flows to the table that a resize fills. The result counts the entries left behind.
     pub const MOVE: u32 = 1;
-    /// Each ends the one flow whose request's key follows the chore. The result is one of the next
+    /// Each ends the one flow whose request's key follows the op. The result is one of the next
     /// three.
     pub const KILL_TCP: u32 = 2;
     pub const KILL_UDP: u32 = 3;

@@ -7,7 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::address::{Address, Ip4, Ip6};
 use crate::counters::{Counters, Usage};
 use crate::flow::{Flow, Hop, State, Tuple, WideFlow};
-use crate::node::{Chore, Device, Settings};
+use crate::node::{Device, FlowOp, Settings};
 use crate::policy::{
     Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
     RangeKey, Source,
@@ -60,7 +60,7 @@ map_bytes! {
     Usage = 8,
     Settings = 128,
     Device = 20,
-    Chore = 16,
+    FlowOp = 16,
     RecentDrops = 360,
     Trace = 84,
     TraceBudget = 16,

@@ -80,7 +80,7 @@ pub struct Frontend {
     /// The port that goes to the backends' own. Later ones keep their offset from it.
     pub first_port: u16,
     /// The prefix length by which `sn_sieve` knows the set `sources`. Zero if it does not.
-    pub sieve: u16,
+    pub prefilter: u16,
     pub reserved: [u16; 2],
 }
 

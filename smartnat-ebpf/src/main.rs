@@ -43,7 +43,7 @@ pub fn sn_tc_bare(context: TcContext) -> i32 {
     tc::run(Skb::new(context), 0)
 }
 
-/// Never attached. The agent runs it with a chore in place of a packet.
+/// Never attached. The agent runs it with a op in place of a packet.
 #[classifier]
 pub fn sn_tend(context: TcContext) -> i32 {
     flows::tend::run(Skb::new(context))

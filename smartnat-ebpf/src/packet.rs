@@ -11,7 +11,7 @@ use smartnat_common::{TCP, clock, policy};
 
 use crate::kernel::helpers;
 
-/// A stamp ages once in 2^9 ticks (34 s), so that flows check their next hop while no agent runs.
+/// A cookie ages once in 2^9 ticks (34 s), so that flows check their next hop while no agent runs.
 const AGE_SHIFT: u32 = 9;
 /// That changes only so many of its top bits.
 pub const AGE_BITS: u32 = 3;
@@ -38,8 +38,8 @@ pub struct Packet<A> {
     jiffies: u64,
     /// No flow has been checked for its age alone since then.
     pub may_recheck: bool,
-    /// What an entry's stamp should be. It lacks the object's epoch until the object is known.
-    pub stamp: u32,
+    /// What an entry's cookie should be. It lacks the object's epoch until the object is known.
+    pub cookie: u32,
 
     // What to do with it.
     pub to: Tuple<A>,
@@ -141,10 +141,10 @@ impl<A: Address> Packet<A> {
             self.may_recheck = true;
         }
 
-        // A packet from another neighbour misses the stamp, and its sender cannot tell by how much.
+        // A packet from another neighbour misses the cookie, and its sender cannot tell by how much.
         let keyed = |i: usize| u64::from(macs[i].wrapping_add(settings.secret[i]));
         let link = (keyed(0) * keyed(1)) ^ (keyed(2) * u64::from(settings.secret[3]));
-        self.stamp = (settings.epoch)
+        self.cookie = (settings.epoch)
             .wrapping_add(self.now >> AGE_SHIFT << (u32::BITS - AGE_BITS))
             .wrapping_add((link >> 24) as u32);
     }

@@ -41,7 +41,7 @@ pub fn resolve<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: boo
 }
 
 /// Whether a request comes from among the pods with a source that is not there. Its flow never gets
-/// a stamp, so each such packet ends here.
+/// a cookie, so each such packet ends here.
 #[inline(always)]
 fn is_forged<A: Address>(context: Context, packet: &Packet<A>) -> bool {
     let Some(device) = maps::device_of(packet.ingress) else {
@@ -99,7 +99,7 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
             }
         }
         Route::Unresolved { ifindex } => {
-            if use_device(packet, ifindex)?.flags & Device::BARE == 0 {
+            if use_device(packet, ifindex)?.flags & Device::L3_DEVICE == 0 {
                 packet.via_kernel = true;
             } else {
                 remember(packet, true);
@@ -137,7 +137,7 @@ pub fn is_due(hop: Hop, now: u32) -> bool {
     last != 0 && now.wrapping_sub(last) > CONFIRM_EVERY
 }
 
-/// The stamp goes last: with it, the fast path trusts the rest.
+/// The cookie goes last: with it, the fast path trusts the rest.
 #[inline(always)]
 fn remember<A: Address>(packet: &Packet<A>, routed: bool) {
     let own = packet.own();
@@ -162,7 +162,7 @@ fn remember<A: Address>(packet: &Packet<A>, routed: bool) {
     slot.set_hop(packet.hop);
     slot.set_mtu(packet.mtu);
     slot.set_ingress(packet.ingress);
-    slot.set_stamp(packet.stamp);
+    slot.set_stamp(packet.cookie);
     if slot.state().version != state.version {
         // Those writes went to the slot's next flow.
         slot.set_stamp(0);

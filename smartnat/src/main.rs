@@ -1,20 +1,14 @@
 //! A NAT gateway for Kubernetes that forwards in XDP and TC.
 
 mod agent;
-mod api;
+mod cleanup_nodes;
 mod cli;
-mod compile;
-mod convert;
-mod dataplane;
 mod demo;
-mod inspect;
-mod kube_spec;
+mod doctor;
+mod egress_pod;
+mod explain;
 mod logging;
-mod manifest;
-mod source;
-mod state;
-mod status;
-mod tailnet;
+mod metrics;
 
 use std::process::ExitCode;
 

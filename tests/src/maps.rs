@@ -7,7 +7,7 @@ use aya::Pod;
 use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray};
 use smartnat_common::address::{Address, Ip4};
 use smartnat_common::counters::Counters;
-use smartnat_common::flow::{Flow, PLACES, WideFlow, flag, occupancy};
+use smartnat_common::flow::{Flow, PROBE_MASK, WideFlow, flag, occupancy};
 use smartnat_common::policy::{Name, Object};
 
 use crate::Agent;
@@ -103,7 +103,7 @@ fn whole_pairs<A: Address + std::fmt::Debug>(slots: &[Flow<A>]) -> u32 {
     assert_eq!(by_key.len(), used.len(), "two entries have one key");
     let marked: u32 = slots
         .iter()
-        .map(|slot| (slot.residents & PLACES).count_ones())
+        .map(|slot| (slot.occupied & PROBE_MASK).count_ones())
         .sum();
     assert_eq!(
         marked as usize,

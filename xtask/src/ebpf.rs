@@ -16,7 +16,7 @@ pub const BENCH: &str = "smartnat-bench-ebpf";
 /// Every package that builds only for BPF.
 pub const PACKAGES: [&str; 2] = [DATAPLANE, BENCH];
 
-const COMMITTED: &str = "smartnat/src/dataplane/smartnat.bpf.o";
+const COMMITTED: &str = "crates/dataplane/src/smartnat.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// Rebuilds the object that the `smartnat` crate embeds.

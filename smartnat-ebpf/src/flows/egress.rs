@@ -28,7 +28,7 @@ separate! {
             return Verdict::PASS;
         };
         let Some(object) = maps::object(frontend.object) else { return Verdict::PASS };
-        packet.stamp = packet.stamp.wrapping_add(object.epoch);
+        packet.cookie = packet.cookie.wrapping_add(object.epoch);
         packet.object = frontend.object;
         packet.is_reply = false;
         packet.is_egress = true;

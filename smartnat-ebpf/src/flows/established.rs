@@ -2,7 +2,7 @@
 
 use smartnat_common::address::Address;
 use smartnat_common::clock;
-use smartnat_common::flow::{PLACES, flag};
+use smartnat_common::flow::{PROBE_MASK, flag};
 use smartnat_common::lifecycle;
 use smartnat_common::node::Settings;
 
@@ -22,9 +22,9 @@ pub fn follow<A: Address>(packet: &mut Packet<A>, settings: &Settings) -> Verdic
         return Verdict::AGAIN;
     };
     let mut state = slot.state();
-    let residents = slot.residents().get();
-    if residents & 1 == 0 || !table::holds(slot, state, &packet.tuple, tcp) {
-        if residents & PLACES <= 1 && !slot::is_resizing::<A>() {
+    let occupied = slot.occupied().get();
+    if occupied & 1 == 0 || !table::holds(slot, state, &packet.tuple, tcp) {
+        if occupied & PROBE_MASK <= 1 && !slot::is_resizing::<A>() {
             return Verdict::UNKNOWN;
         }
         let at = table::locate(&mut packet.tuple, tcp);
@@ -45,7 +45,7 @@ pub fn follow<A: Address>(packet: &mut Packet<A>, settings: &Settings) -> Verdic
     let Some(object) = maps::object(id) else {
         return Verdict::AGAIN;
     };
-    let drift = slot.stamp() ^ packet.stamp.wrapping_add(object.epoch);
+    let drift = slot.cookie() ^ packet.cookie.wrapping_add(object.epoch);
     let current = (drift == 0 || (drift << AGE_BITS == 0 && can_wait(packet, settings, slot)))
         && slot.ingress() == packet.ingress
         && clock::remaining(slot.expires(), packet.now) >= 0;

@@ -29,19 +29,19 @@ separate! {
     /// Judges a packet that [`established::follow`] could not; `hint` is what that returned.
     [sn_decide4, sn_decide6]
     pub fn decide<A>(packet: &mut Packet<A>, hint: u32) -> Verdict {
-        let base = packet.stamp;
+        let base = packet.cookie;
         packet.opened = false;
         let mut verdict = Verdict::from(hint);
         for _ in 0..ATTEMPTS {
             if verdict == Verdict::AGAIN {
-                packet.stamp = base;
+                packet.cookie = base;
                 verdict = track::track(packet);
             }
             if verdict == Verdict::UNKNOWN {
                 if packet.related {
                     return Verdict::PASS;
                 }
-                packet.stamp = base;
+                packet.cookie = base;
                 verdict = open::admit(packet);
                 if verdict == Verdict::PASS && policy::uses(Settings::EGRESS) {
                     verdict = egress::admit(packet);

@@ -69,7 +69,7 @@ pub fn draft<A: Address>(packet: &mut Packet<A>, object: &Object) {
     for flow in [&mut packet.pair.request.flow, &mut packet.pair.reply.flow] {
         flow.state = state;
         flow.hop = last_hop;
-        flow.stamp = 0;
+        flow.cookie = 0;
         flow.expires = expires;
         flow.ingress = 0;
         flow.ack = 0;

@@ -6,7 +6,7 @@ use smartnat_common::flow::{Tuple, flag};
 use smartnat_common::node::Settings;
 use smartnat_common::policy::{Frontend, FrontendKey, MemberKey, Source};
 use smartnat_common::rule::Rule;
-use smartnat_common::{TCP, UDP, sieve};
+use smartnat_common::{TCP, UDP, prefilter};
 
 use super::egress;
 use crate::kernel::function::separate;
@@ -73,8 +73,12 @@ pub fn admitting<A: Address>(frontend: &Frontend, address: &A) -> Option<Rule> {
         set: frontend.sources,
         address: address.widen(),
     };
-    if frontend.sieve != 0
-        && !maps::is_set(&sieve::bit(source.set, &source.address, frontend.sieve))
+    if frontend.prefilter != 0
+        && !maps::is_set(&prefilter::bit(
+            source.set,
+            &source.address,
+            frontend.prefilter,
+        ))
     {
         return None;
     }

@@ -46,7 +46,7 @@ pub struct KnownBackend {
 const _: () = assert!(size_of::<KnownFrontend>() == 64 && size_of::<KnownBackend>() == 64);
 
 separate! {
-    /// Sets `packet.frontend`, and adds its object's epoch to the stamp. `PASS` if there is none.
+    /// Sets `packet.frontend`, and adds its object's epoch to the cookie. `PASS` if there is none.
     [sn_frontend4, sn_frontend6]
     pub fn frontend<A>(packet: &mut Packet<A>) -> Verdict {
         let (address, period) = (packet.tuple.dst.widen(), packet.now >> COPY_SHIFT);
@@ -57,14 +57,14 @@ separate! {
             && maps::object(known.frontend.object).is_some_and(|object| object.epoch == known.epoch);
         if is_current {
             packet.frontend = known.frontend;
-            packet.stamp = packet.stamp.wrapping_add(known.epoch);
+            packet.cookie = packet.cookie.wrapping_add(known.epoch);
             return Verdict::FORWARD;
         }
 
         let Some(first) = policy::frontend(&packet.tuple, packet.tcp()) else { return Verdict::PASS };
         let Some(epoch) = maps::object(first.object).map(|object| object.epoch) else { return Verdict::AGAIN };
         packet.frontend = first;
-        packet.stamp = packet.stamp.wrapping_add(epoch);
+        packet.cookie = packet.cookie.wrapping_add(epoch);
         // An epoch vouches only for what was read after it, so the frontend is read once more.
         if !policy::frontend(&packet.tuple, packet.tcp()).is_some_and(|now| same(&now, &packet.frontend)) {
             return Verdict::AGAIN;

@@ -1,7 +1,7 @@
 //! Finds, adds and removes single entries, without locks. `smartnat_common::flow` has the layout.
 
 use smartnat_common::address::Address;
-use smartnat_common::flow::{PLACES, PROBES, State, Tuple, distance, flag, occupancy};
+use smartnat_common::flow::{PROBE_MASK, PROBES, State, Tuple, distance, flag, occupancy};
 use smartnat_common::hash;
 use smartnat_common::node::Settings;
 
@@ -22,7 +22,7 @@ const ATTEMPTS: u32 = 8;
 pub fn home<A: Address>(settings: &Settings, key: &Tuple<A>, tcp: u32, table: u32) -> u32 {
     table
         | hash::scale(
-            hash::place(&settings.secret, key, tcp),
+            hash::flow(&settings.secret, key, tcp),
             slot::homes::<A>(table),
         )
 }
@@ -69,7 +69,7 @@ separate! {
         let Some(settings) = maps::settings() else { return NONE };
         let home = home(settings, key, tcp, table);
         let Some(slot) = Slot::<A>::at(home) else { return NONE };
-        let mut places = slot.residents().get() & PLACES;
+        let mut places = slot.occupied().get() & PROBE_MASK;
         for probe in 0..PROBES {
             if places == 0 {
                 break;
@@ -97,7 +97,7 @@ separate! {
         let Some(slot) = Slot::<A>::at(half.at) else { return 0 };
         let flow = &mut half.flow;
         flow.state = slot.state();
-        flow.stamp = slot.stamp();
+        flow.cookie = slot.cookie();
         flow.hop = slot.hop();
         flow.expires = slot.expires();
         flow.ingress = slot.ingress();
@@ -116,13 +116,13 @@ separate! {
     pub fn link<A>(half: &mut Half<A>, table: u32) -> u32 {
         let Some(settings) = maps::settings() else { return NO_ROOM };
         let home = home(settings, &half.flow.key, half.tcp(), table);
-        let Some(residents) = Slot::<A>::at(home).map(Slot::residents) else { return NO_ROOM };
+        let Some(occupied) = Slot::<A>::at(home).map(Slot::occupied) else { return NO_ROOM };
         let mut probe = PROBES;
         let mut outcome = NO_ROOM;
         for _ in 0..ATTEMPTS {
-            let before = residents.get();
+            let before = occupied.get();
             let tcp = half.tcp();
-            if before & PLACES != 0 && search(&mut half.flow.key, tcp, table) != NONE {
+            if before & PROBE_MASK != 0 && search(&mut half.flow.key, tcp, table) != NONE {
                 outcome = EXISTS;
                 break;
             }
@@ -133,7 +133,7 @@ separate! {
                 }
             }
             // The count in the top bits fails the swap after any other insertion here.
-            if residents.swap(before, (before | 1 << probe).wrapping_add(1 << PROBES)) {
+            if occupied.swap(before, (before | 1 << probe).wrapping_add(1 << PROBES)) {
                 return LINKED;
             }
         }
@@ -170,7 +170,7 @@ separate! {
         let flow = &mut half.flow;
         flow.state.version = state.version;
         slot.set_hop(flow.hop);
-        slot.set_stamp(flow.stamp);
+        slot.set_stamp(flow.cookie);
         slot.set_expires(flow.expires);
         slot.set_ingress(flow.ingress);
         slot.set_ack(flow.ack);
@@ -188,11 +188,11 @@ separate! {
     pub fn unlink<A>(key: &mut Tuple<A>, tcp: u32, at: u32) -> u32 {
         let Some(settings) = maps::settings() else { return 0 };
         let home = home(settings, key, tcp, at & NEXT);
-        let Some(residents) = Slot::<A>::at(home).map(Slot::residents) else { return 0 };
+        let Some(occupied) = Slot::<A>::at(home).map(Slot::occupied) else { return 0 };
         let Some(probe) = (0..PROBES).find(|&probe| home + distance(probe) == at) else {
             return 0;
         };
-        residents.add((1_u64 << probe).wrapping_neg());
+        occupied.add((1_u64 << probe).wrapping_neg());
         free::<A>(at);
         1
     }

@@ -3,7 +3,7 @@
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::clock;
 use smartnat_common::flow::{flag, occupancy};
-use smartnat_common::node::Chore;
+use smartnat_common::node::FlowOp;
 
 use super::table::{self, LINKED};
 use super::{pair, policy};
@@ -17,41 +17,39 @@ use crate::verdict::Verdict;
 
 #[inline(always)]
 pub fn run(skb: Skb) -> i32 {
-    let result = skb
-        .load::<Chore>(ETHERNET)
-        .and_then(|chore| match chore.family {
-            4 => perform::<Ip4>(skb, chore),
-            _ => perform::<Ip6>(skb, chore),
-        });
+    let result = skb.load::<FlowOp>(ETHERNET).and_then(|op| match op.family {
+        4 => perform::<Ip4>(skb, op),
+        _ => perform::<Ip6>(skb, op),
+    });
     result.map_or(-1, u32::cast_signed)
 }
 
 #[inline(always)]
-fn perform<A: Address>(skb: Skb, chore: Chore) -> Option<u32> {
-    if matches!(chore.task, Chore::KILL_TCP | Chore::KILL_UDP) {
+fn perform<A: Address>(skb: Skb, op: FlowOp) -> Option<u32> {
+    if matches!(op.task, FlowOp::KILL_TCP | FlowOp::KILL_UDP) {
         let pair = &mut maps::kill_memory::<A>()?.pair;
-        pair.request.flow.key = skb.load(ETHERNET + size_of::<Chore>() as u32)?;
-        let tcp = if chore.task == Chore::KILL_TCP {
+        pair.request.flow.key = skb.load(ETHERNET + size_of::<FlowOp>() as u32)?;
+        let tcp = if op.task == FlowOp::KILL_TCP {
             flag::TCP
         } else {
             0
         };
         return Some(match pair::load(pair, tcp.into()) {
-            pair::ABSENT | pair::BY_REPLY => Chore::ABSENT,
-            pair::BY_REQUEST if pair::remove(pair) != 0 => Chore::KILLED,
-            _ => Chore::BUSY,
+            pair::ABSENT | pair::BY_REPLY => FlowOp::ABSENT,
+            pair::BY_REQUEST if pair::remove(pair) != 0 => FlowOp::KILLED,
+            _ => FlowOp::BUSY,
         });
     }
     let memory = maps::chore_memory::<A>()?;
     memory.now = clock::from_nanos(helpers::nanos());
     let mut total = 0_u32;
-    if chore.task == Chore::SWEEP {
-        for offset in 0..Chore::SLOTS {
-            total = total.wrapping_add(sweep(memory, chore.first + offset, chore.audited));
+    if op.task == FlowOp::SWEEP {
+        for offset in 0..FlowOp::SLOTS {
+            total = total.wrapping_add(sweep(memory, op.first + offset, op.revalidated));
         }
     } else {
-        for offset in 0..Chore::SLOTS {
-            total = total.wrapping_add(relocate(memory, chore.first + offset));
+        for offset in 0..FlowOp::SLOTS {
+            total = total.wrapping_add(relocate(memory, op.first + offset));
         }
     }
     Some(total)
@@ -60,13 +58,13 @@ fn perform<A: Address>(skb: Skb, chore: Chore) -> Option<u32> {
 separate! {
     /// Returns 1 if the flow in this slot should go, and another CPU was in the way.
     [sn_sweep4, sn_sweep6]
-    fn sweep<A>(memory: &mut Packet<A>, at: u32, audited: u32) -> u32 {
+    fn sweep<A>(memory: &mut Packet<A>, at: u32, revalidated: u32) -> u32 {
         let Some(slot) = Slot::<A>::at(at) else { return 0 };
         let state = slot.state();
         if !state.is_live() || state.has(flag::REPLY) {
             return 0;
         }
-        let changed = maps::object(slot.object()).is_some_and(|object| object.epoch > audited);
+        let changed = maps::object(slot.object()).is_some_and(|object| object.epoch > revalidated);
         let idle = clock::remaining(slot.expires(), memory.now) < 0;
         if !(idle || changed) {
             return 0;

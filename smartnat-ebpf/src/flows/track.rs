@@ -58,9 +58,9 @@ separate! {
 
         // The epoch is read before the maps that it stands for.
         let Some(object) = maps::object(packet.object) else { return Verdict::UNKNOWN };
-        packet.stamp = packet.stamp.wrapping_add(object.epoch);
+        packet.cookie = packet.cookie.wrapping_add(object.epoch);
         let own = &packet.own().flow;
-        packet.needs_route = own.stamp != packet.stamp || own.ingress != packet.ingress;
+        packet.needs_route = own.cookie != packet.cookie || own.ingress != packet.ingress;
         if !packet.needs_route {
             return Verdict::FORWARD;
         }
@@ -113,7 +113,7 @@ pub fn follow_client<A: Address>(packet: &Packet<A>) {
     };
     let moved = request.ingress() != packet.ingress;
     if moved || !reply.state().has(flag::ROUTED) {
-        // The stamp of a direction that has moved must not match until it has a route again.
+        // The cookie of a direction that has moved must not match until it has a route again.
         request.set_stamp(0);
         request.set_ingress(packet.ingress);
         reply.set_stamp(0);

@@ -15,8 +15,8 @@ use smartnat_common::policy::{
     Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
     RangeKey, Source,
 };
+use smartnat_common::prefilter;
 use smartnat_common::rule::Rule;
-use smartnat_common::sieve;
 use smartnat_common::trace::{RecentDrops, Trace, TraceBudget};
 
 use super::shared::Shared;
@@ -39,7 +39,7 @@ static RANGES: LpmTrie<RangeKey, Frontend, 1> = LpmTrie::new();
 #[btf_map(name = "sn_sources")]
 static SOURCES: LpmTrie<Source, Rule, 1> = LpmTrie::new();
 #[btf_map(name = "sn_sieve")]
-static SIEVE: Array<sieve::Page, { sieve::PAGES }> = Array::new();
+static PREFILTER: Array<prefilter::Page, { prefilter::PAGES }> = Array::new();
 #[btf_map(name = "sn_backends")]
 static BACKENDS: Sparse<BackendKey, Backend> = HashMap::new();
 #[btf_map(name = "sn_members")]
@@ -241,10 +241,10 @@ pub fn source(source: Source) -> Option<Rule> {
 }
 
 #[inline(always)]
-pub fn is_set(bit: &sieve::Bit) -> bool {
-    SIEVE
+pub fn is_set(bit: &prefilter::Bit) -> bool {
+    PREFILTER
         .get(bit.page)
-        .is_some_and(|page| page[bit.word % sieve::WORDS] & bit.mask != 0)
+        .is_some_and(|page| page[bit.word % prefilter::WORDS] & bit.mask != 0)
 }
 
 #[inline(always)]

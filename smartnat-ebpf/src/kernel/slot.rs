@@ -94,7 +94,7 @@ impl<A: Address> Slot<A> {
     fields! {
         hop set_hop: Hop as u64,
         state set_state: State as u32,
-        stamp set_stamp: u32 as u32,
+        cookie set_stamp: u32 as u32,
         expires set_expires: u32 as u32,
         ingress set_ingress: u32 as u32,
         ack set_ack: u32 as u32,
@@ -103,8 +103,8 @@ impl<A: Address> Slot<A> {
     }
 
     #[inline(always)]
-    pub fn residents(self) -> Shared<u64> {
-        word!(self, residents as u64)
+    pub fn occupied(self) -> Shared<u64> {
+        word!(self, occupied as u64)
     }
 
     #[inline(always)]

@@ -88,7 +88,7 @@ pub fn emit<A: Address>(skb: Skb, packet: &Packet<A>, device: &Device) -> Option
         skb.pop_vlan()?;
     }
     // The kernel takes the link-layer header off for a device that has none.
-    if device.flags & (Device::BARE | Device::NEEDS_ROUTE) == Device::BARE {
+    if device.flags & (Device::L3_DEVICE | Device::NEEDS_ROUTE) == Device::L3_DEVICE {
         return Some(helpers::redirect(device.ifindex).cast_unsigned());
     }
     if packet.layout.network == 0 {

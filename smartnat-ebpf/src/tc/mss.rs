@@ -25,7 +25,7 @@ separate! {
         let (Some(from), Some(to)) = (maps::device_of(packet.ingress), maps::device(packet.hop.device)) else {
             return 0;
         };
-        if (from.flags | to.flags) & Device::BARE == 0 {
+        if (from.flags | to.flags) & Device::L3_DEVICE == 0 {
             return 0;
         }
         let mtu = u32::from(packet.mtu.min(from.mtu_for::<A>()));

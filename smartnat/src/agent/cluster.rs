@@ -13,17 +13,17 @@ use super::health::Health;
 use super::local::Local;
 use super::socket::Reply;
 use super::{Options, Role};
-use crate::api::field::quote;
-use crate::api::values;
-use crate::compile::Snapshot;
-use crate::source::kubernetes::{self, Cluster, definitions, watch};
-use crate::state::StateDir;
-use crate::status::election::Election;
-use crate::status::node_lease::{self, MAX_NODE_NAME};
-use crate::status::publisher::Publisher;
-use crate::status::reserver::Reserver;
-use crate::status::view::View;
-use crate::tailnet::controller::Controller;
+use smartnat_api::field::quote;
+use smartnat_api::values;
+use smartnat_config::state::StateDir;
+use smartnat_core::compile::Snapshot;
+use smartnat_core::status::index::Index;
+use smartnat_k8s::source::{self as kubernetes, Cluster, definitions, watch};
+use smartnat_k8s::status::election::Election;
+use smartnat_k8s::status::node_lease::{self, MAX_NODE_NAME};
+use smartnat_k8s::status::publisher::Publisher;
+use smartnat_k8s::status::reserver::Reserver;
+use smartnat_tailnet::controller::Controller;
 
 /// Changes that are already waiting are compiled together. None is ever waited for.
 const MAX_BATCH: usize = 1024;
@@ -45,10 +45,10 @@ pub async fn run(
     let state_dir = state_dir.transpose()?;
     let health = Health::serve(options.listen).await?;
     definitions::check(client.clone(), health.obstacle.clone());
-    let mut view = View::new(name.clone(), Snapshot::new(options.settings()));
+    let mut index = Index::new(name.clone(), Snapshot::new(options.settings()));
     let mut local = None;
     if let Some(state_dir) = state_dir {
-        let started = Local::start(options, pin_dir, state_dir, &health, &mut view).await?;
+        let started = Local::start(options, pin_dir, state_dir, &health, &mut index).await?;
         let local = local.insert(started);
         local.poll_counters(options.status_interval);
         let duration = options.lease_duration * 3;
@@ -71,7 +71,7 @@ pub async fn run(
     let mut reply = None;
     let result = loop {
         if cluster.has_listed_objects() {
-            view.compile(|plan| local.iter().for_each(|local| local.apply(plan.clone())));
+            index.compile(|plan| local.iter().for_each(|local| local.apply(plan.clone())));
             // Only now, so that a process which cannot read the objects never blocks one that can.
             if election.is_none() && options.role != Role::Agent && cluster.has_listed_nodes() {
                 let duration = options.lease_duration;
@@ -80,18 +80,18 @@ pub async fn run(
                 tailnets.spawn(controller.run(joined.is_leader.clone()));
             }
             let is_leader = election.as_ref().is_some_and(|it| *it.is_leader.borrow());
-            reserver.pump(&view, &cluster.stored, is_leader);
-            publisher.pump(&mut view, &mut cluster.stored, is_leader);
+            reserver.pump(&index, &cluster.stored, is_leader);
+            publisher.pump(&mut index, &mut cluster.stored, is_leader);
         }
-        health.update(&view);
+        health.update(&index);
         if let Some(reply) = reply.take() {
-            answer(reply, &view, &cluster);
+            answer(reply, &index, &cluster);
         }
 
         let expiry = cluster.next_expiry();
         let news = async {
             match &mut local {
-                Some(local) => local.next(&mut view).await,
+                Some(local) => local.next(&mut index).await,
                 None => pending().await,
             }
         };
@@ -106,10 +106,10 @@ pub async fn run(
                 if count == 0 {
                     break Err(anyhow!("the watches have stopped"));
                 }
-                batch.drain(..).for_each(|change| cluster.apply(change, &mut view));
+                batch.drain(..).for_each(|change| cluster.apply(change, &mut index));
             }
             () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {
-                cluster.end_lingering(&mut view);
+                cluster.end_lingering(&mut index);
             }
             () = publisher.wait() => {}
             () = reserver.wait() => {}
@@ -134,14 +134,14 @@ fn node_name(options: &Options) -> anyhow::Result<String> {
     Ok(name)
 }
 
-fn answer(reply: Reply, view: &View, cluster: &Cluster) {
-    if !view.has_compiled() {
+fn answer(reply: Reply, index: &Index, cluster: &Cluster) {
+    if !index.has_compiled() {
         return reply.refuse(
             "the agent has not listed the cluster's objects yet, and forwards as it did before \
              it started; see its log",
         );
     }
-    reply.send(view, Vec::new(), |id| match cluster.stored.get(id) {
+    reply.send(index, Vec::new(), |id| match cluster.stored.get(id) {
         Some(stored) => (&stored.nodes, stored.ready.as_ref()),
         None => (&[], None),
     });

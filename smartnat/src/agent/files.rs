@@ -10,13 +10,13 @@ use super::Options;
 use super::health::Health;
 use super::local::Local;
 use super::socket::Reply;
-use crate::api::kind::Id;
-use crate::api::status::Condition;
-use crate::compile::Snapshot;
-use crate::source::files::{Manifests, watch};
-use crate::state::{Record, StateDir};
-use crate::status::view::View;
-use crate::status::{is_news, log_transition};
+use smartnat_api::kind::Id;
+use smartnat_api::status::Condition;
+use smartnat_config::files::{Manifests, watch};
+use smartnat_config::state::{Record, StateDir};
+use smartnat_core::compile::Snapshot;
+use smartnat_core::status::index::Index;
+use smartnat_k8s::status::{is_news, log_transition};
 
 /// Each round of compiling and recording settles one step, such as a reservation, then the port of
 /// the Tunnel that waits for it.
@@ -24,7 +24,7 @@ const MAX_ROUNDS: usize = 8;
 
 /// Keeps what an API server would: generations, conditions, granted ports and reservations.
 struct Agent {
-    view: View,
+    index: Index,
     local: Local,
     conditions: HashMap<Id, Condition>,
     warnings: Vec<String>,
@@ -43,10 +43,10 @@ pub async fn run(
     let record = state_dir.load_record()?;
     let health = Health::serve(options.listen).await?;
     let snapshot = Snapshot::new(options.settings());
-    let mut view = View::new(options.node_name()?, snapshot);
-    let local = Local::start(options, pin_dir, state_dir, &health, &mut view).await?;
+    let mut index = Index::new(options.node_name()?, snapshot);
+    let local = Local::start(options, pin_dir, state_dir, &health, &mut index).await?;
     let mut agent = Agent {
-        view,
+        index,
         local,
         conditions: HashMap::new(),
         warnings: Vec::new(),
@@ -59,20 +59,20 @@ pub async fn run(
     let mut reply: Option<Reply> = None;
     loop {
         agent.sync();
-        health.update(&agent.view);
+        health.update(&agent.index);
         if let Some(reply) = reply.take() {
-            reply.send(&agent.view, agent.warnings.clone(), |id| {
+            reply.send(&agent.index, agent.warnings.clone(), |id| {
                 (&[], agent.conditions.get(id))
             });
         }
         tokio::select! {
             () = &mut stop => return Ok(()),
-            news = agent.local.next(&mut agent.view) => reply = news?,
+            news = agent.local.next(&mut agent.index) => reply = news?,
             changed = manifests.changed() => {
                 changed.ok().context("the thread that watches the files has stopped")?;
                 info!("reloading {}", path.display());
                 let latest = manifests.borrow_and_update().clone();
-                agent.load(&latest, Record::of(agent.view.snapshot()));
+                agent.load(&latest, Record::of(agent.index.snapshot()));
             }
         }
     }
@@ -80,7 +80,7 @@ pub async fn run(
 
 impl Agent {
     fn load(&mut self, manifests: &Manifests, record: Record) {
-        let old = self.view.snapshot();
+        let old = self.index.snapshot();
         let mut new = old.emptied();
         let mut findings = manifests.fill(&mut new);
         findings.extend(manifests.cluster_only());
@@ -90,12 +90,12 @@ impl Agent {
                 object.generation = old.generation + i64::from(old.spec != object.spec);
             }
         }
-        self.view.replace_objects(new);
+        self.index.replace_objects(new);
 
         let failures = manifests.failures.iter();
         let failures = failures.map(|it| format!("{it} (its last good content stays in use)"));
         // The findings of most objects are in their status.
-        let objects = self.view.snapshot().objects.iter();
+        let objects = self.index.snapshot().objects.iter();
         let invalid = objects.filter(|(_, object)| object.spec.is_err());
         let invalid: HashSet<_> = invalid.map(|(id, _)| Some(id.to_string())).collect();
         let findings = findings.iter().filter(|it| !invalid.contains(&it.object));
@@ -109,18 +109,18 @@ impl Agent {
     fn sync(&mut self) {
         let mut plan = None;
         for _ in 0..MAX_ROUNDS {
-            if !self.view.is_stale() {
+            if !self.index.is_stale() {
                 break;
             }
-            self.view.compile(|new| plan = Some(new));
-            self.is_record_unsaved |= self.view.keep_record();
+            self.index.compile(|new| plan = Some(new));
+            self.is_record_unsaved |= self.index.keep_record();
         }
         // On disk before it is live, so that a crash cannot give a live port to another object.
         if self.is_record_unsaved {
             match self
                 .local
                 .state_dir
-                .save_record(&Record::of(self.view.snapshot()))
+                .save_record(&Record::of(self.index.snapshot()))
             {
                 Ok(()) => self.is_record_unsaved = false,
                 Err(failure) => error!("{failure:#}; a restart may decide conflicts afresh"),
@@ -129,18 +129,18 @@ impl Agent {
         if let Some(plan) = plan {
             self.local.apply(plan);
         }
-        for id in self.view.take_changed() {
+        for id in self.index.take_changed() {
             self.update_condition(id);
         }
     }
 
     fn update_condition(&mut self, id: Id) {
         let old = self.conditions.remove(&id);
-        let Some(mut description) = self.view.describe(&id, &[], old.as_ref()) else {
+        let Some(mut description) = self.index.describe(&id, &[], old.as_ref()) else {
             return;
         };
         if description.is_pending {
-            self.view.await_dataplane(id.clone());
+            self.index.await_dataplane(id.clone());
         }
         if let Some(new) = description.status.conditions.pop() {
             let is_new =

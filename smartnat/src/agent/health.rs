@@ -17,8 +17,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use crate::status::metrics::{self, NodeMetrics};
-use crate::status::view::View;
+use crate::metrics::{self, NodeMetrics};
+use smartnat_core::status::index::Index;
 
 /// Idle clients must not use up the descriptors that the dataplane needs.
 const MAX_CONNECTIONS: usize = 128;
@@ -64,13 +64,13 @@ impl Health {
     }
 
     /// Call after each turn of the loop.
-    pub fn update(&self, view: &View) {
-        let is_programmed = view.local().is_none_or(|it| it.programmed.is_some());
-        if view.has_compiled()
+    pub fn update(&self, index: &Index) {
+        let is_programmed = index.local().is_none_or(|it| it.programmed.is_some());
+        if index.has_compiled()
             && is_programmed
             && (self.last_sync.send_replace(Some(Timestamp::now()))).is_none()
         {
-            info!(objects = view.outcomes().len(), "the first sync is done");
+            info!(objects = index.outcomes().len(), "the first sync is done");
         }
     }
 }

@@ -11,14 +11,14 @@ use tracing::warn;
 use super::Options;
 use super::health::Health;
 use super::socket::{self, Query, Reply};
-use crate::compile::node::{Node, PortRange};
-use crate::compile::plan::{Plan, Protocol};
-use crate::dataplane::Dataplane;
-use crate::dataplane::report::NodeState;
-use crate::inspect::Maps;
-use crate::state::StateDir;
-use crate::status::metrics::NodeMetrics;
-use crate::status::view::{CounterMap, View};
+use crate::metrics::NodeMetrics;
+use smartnat_config::state::StateDir;
+use smartnat_core::node::{Node, PortRange};
+use smartnat_core::plan::{Plan, Protocol};
+use smartnat_core::report::NodeState;
+use smartnat_core::status::index::{CounterMap, Index};
+use smartnat_dataplane::Dataplane;
+use smartnat_dataplane::inspect::Maps;
 
 pub struct Local {
     pub state_dir: StateDir,
@@ -36,7 +36,7 @@ impl Local {
         pin_dir: &Path,
         state_dir: StateDir,
         health: &Health,
-        view: &mut View,
+        index: &mut Index,
     ) -> anyhow::Result<Self> {
         let dataplane = Dataplane::start(options.dataplane.clone(), pin_dir).await?;
         let queries = socket::serve(&state_dir, dataplane.clone())?;
@@ -60,7 +60,7 @@ impl Local {
             counters: None,
             queries,
         };
-        local.refresh(view);
+        local.refresh(index);
         Ok(local)
     }
 
@@ -88,31 +88,31 @@ impl Local {
         });
     }
 
-    /// Brings the next piece of news into `view`, and returns the reply if someone asked for
+    /// Brings the next piece of news into `index`, and returns the reply if someone asked for
     /// the status. Safe to cancel.
-    pub async fn next(&mut self, view: &mut View) -> anyhow::Result<Option<Reply>> {
+    pub async fn next(&mut self, index: &mut Index) -> anyhow::Result<Option<Reply>> {
         let counters = async { self.counters.as_mut()?.recv().await };
         tokio::select! {
             changed = self.state.changed() => {
                 changed.ok().context("the dataplane has stopped")?;
-                self.refresh(view);
+                self.refresh(index);
             }
-            Some(counters) = counters => view.set_counters(counters),
+            Some(counters) = counters => index.set_counters(counters),
             Some(query) = self.queries.recv() => {
-                view.set_counters(query.counters);
+                index.set_counters(query.counters);
                 return Ok(Some(query.reply));
             }
         }
         Ok(None)
     }
 
-    fn refresh(&mut self, view: &mut View) {
+    fn refresh(&mut self, index: &mut Index) {
         let state = self.state.borrow_and_update().clone();
         let node = describe(&state, &self.protected_ports);
         if *self.node.borrow() != node {
             self.node.send_replace(node.clone());
         }
-        view.set_local(state, node);
+        index.set_local(state, node);
     }
 }
 

@@ -9,10 +9,10 @@ use clap::ArgAction::Set;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
 
-use crate::api::{mapping, values};
-use crate::compile::Settings;
-use crate::compile::node::PortRange;
-use crate::{dataplane, tailnet};
+use smartnat_api::{mapping, values};
+use smartnat_core::compile::Settings;
+use smartnat_core::node::PortRange;
+use {smartnat_dataplane as dataplane, smartnat_tailnet as tailnet};
 
 /// SSH, BGP, etcd, the API server, the node's Kubernetes daemons, then VXLAN, Geneve and WireGuard.
 const PROTECTED_PORTS: &str = "22/tcp,179/tcp,2379-2380/tcp,6443/tcp,10250-10259/tcp,\

@@ -18,11 +18,11 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, warn};
 
-use crate::api::kind::Id;
-use crate::api::status::{Condition, NodeStatus};
-use crate::dataplane::Dataplane;
-use crate::state::{self, StateDir};
-use crate::status::view::{CounterMap, View};
+use smartnat_api::kind::Id;
+use smartnat_api::status::{Condition, NodeStatus};
+use smartnat_config::state::{self, StateDir};
+use smartnat_core::status::index::{CounterMap, Index};
+use smartnat_dataplane::Dataplane;
 
 const STATUS: &str = "status\n";
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -139,18 +139,18 @@ impl Reply {
     /// `earlier` gives the nodes' entries and the condition that an object had so far.
     pub fn send<'a>(
         self,
-        view: &View,
+        index: &Index,
         mut warnings: Vec<String>,
         earlier: impl Fn(&Id) -> (&'a [NodeStatus], Option<&'a Condition>),
     ) {
-        warnings.extend(view.local().and_then(|local| local.error.clone()));
+        warnings.extend(index.local().and_then(|local| local.error.clone()));
         let objects = || {
-            view.outcomes().keys().filter_map(|id| {
+            index.outcomes().keys().filter_map(|id| {
                 let (entries, ready) = earlier(id);
-                Some(view.to_json(id, &view.describe(id, entries, ready)?.status))
+                Some(index.to_json(id, &index.describe(id, entries, ready)?.status))
             })
         };
-        let interfaces = view.local().into_iter().flat_map(|it| &it.interfaces);
+        let interfaces = index.local().into_iter().flat_map(|it| &it.interfaces);
         let in_tc = interfaces.filter(|it| !it.reason.is_empty());
         let list = List {
             api_version: "v1".into(),

@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::Global;
 use super::output::{Format, Output, print, print_json};
-use crate::{dataplane, state};
+use smartnat_config::state;
+use smartnat_dataplane as dataplane;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::api::values;
-use crate::manifest::sweep;
-use crate::source::kubernetes;
+use crate::cleanup_nodes;
+use smartnat_api::values;
+use smartnat_k8s::source as kubernetes;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let unfinished = tokio::runtime::Runtime::new()?.block_on(async {
-        sweep::run(kubernetes::client(None).await?, &args.node, args.timeout).await
+        cleanup_nodes::run(kubernetes::client(None).await?, &args.node, args.timeout).await
     })?;
     for (node, why) in &unfinished {
         eprintln!("error: {node} may still forward, since {why}");

@@ -8,7 +8,7 @@ use anyhow::bail;
 use serde_json::json;
 
 use super::output::{Format, Output, print, print_json};
-use crate::convert::{Options, Severity, convert};
+use smartnat_config::convert::{Options, Severity, convert};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::output::{Format, Output, print, print_json};
-use crate::api;
+use smartnat_api as api;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use serde_json::json;
 
 use super::output::{Format, Output, print, print_json};
-use crate::dataplane::Mode;
 use crate::demo::{self, Event};
+use smartnat_dataplane::Mode;
 
 #[derive(clap::Args)]
 pub struct Args {

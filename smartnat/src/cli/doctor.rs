@@ -7,8 +7,8 @@ use serde_json::json;
 use super::layout::notes;
 use super::output::{Format, Output, print, print_json};
 use super::{Global, block_on};
-use crate::inspect::counted;
-use crate::inspect::doctor::{Finding, Level, examine};
+use crate::doctor::{Finding, Level, examine};
+use smartnat_dataplane::inspect::counted;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,11 +6,11 @@ use std::process::ExitCode;
 use super::layout::notes;
 use super::output::{Format, Output, print, print_json};
 use super::{Global, block_on};
-use crate::api::values;
-use crate::compile::plan::Protocol;
-use crate::dataplane::Host;
-use crate::inspect::Maps;
-use crate::inspect::explain::{Explanation, Packet, Verdict, explain};
+use crate::explain::{Explanation, Packet, Verdict, explain};
+use smartnat_api::values;
+use smartnat_core::plan::Protocol;
+use smartnat_dataplane::Host;
+use smartnat_dataplane::inspect::Maps;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: smartnat explain --from 198.51.100.7 tcp://203.0.113.10:8000")]

@@ -11,12 +11,12 @@ use serde_json::json;
 use super::Global;
 use super::layout::columns;
 use super::output::{Format, Output, print, print_json};
-use crate::api::values;
-use crate::inspect::clock::{Now, show_seconds};
-use crate::inspect::filter::Filter;
-use crate::inspect::flows::Flow;
-use crate::inspect::kill::Killer;
-use crate::inspect::{Maps, Names, counted};
+use smartnat_api::values;
+use smartnat_dataplane::clock::{Now, show_seconds};
+use smartnat_dataplane::inspect::filter::Filter;
+use smartnat_dataplane::inspect::flows::Flow;
+use smartnat_dataplane::inspect::kill::Killer;
+use smartnat_dataplane::inspect::{Maps, Names, counted};
 
 #[derive(clap::Args)]
 pub struct Args {

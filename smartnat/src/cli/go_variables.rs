@@ -8,8 +8,8 @@ use clap::Command;
 use regex::Regex;
 use tracing::info;
 
-use crate::api::field::quote;
-use crate::api::values;
+use smartnat_api::field::quote;
+use smartnat_api::values;
 
 const PREFIX: &str = "SNCTRLR_";
 const UNNEEDED: [&str; 5] = [

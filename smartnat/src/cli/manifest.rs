@@ -7,9 +7,9 @@ use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
 
 use super::output::{Format, Output, print, print_json};
-use crate::api::values;
-use crate::manifest::{self, LOCAL_IMAGE, Overrides};
-use crate::source::files::manifest::{decode, read_bytes};
+use smartnat_api::values;
+use smartnat_config::files::manifest::{decode, read_bytes};
+use smartnat_config::manifest::{self, LOCAL_IMAGE, Overrides};
 
 #[derive(clap::Args)]
 pub struct Args {

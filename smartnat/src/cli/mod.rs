@@ -92,7 +92,7 @@ enum Command {
     /// Run smartnat on this kernel, between throwaway network namespaces
     Demo(demo::Args),
     /// Forward to tailnet targets; the process inside a TailnetEgress's pod
-    Egress(Box<crate::tailnet::pod::Options>),
+    Egress(Box<crate::egress_pod::Options>),
     /// Detach from every interface and remove all state, which ends every connection
     Cleanup(cleanup::Args),
     /// Run cleanup on each NAT node, as the Job of `manifest --cleanup` does

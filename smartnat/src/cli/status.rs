@@ -11,8 +11,8 @@ use super::Global;
 use super::layout::{abbreviate, notes, plain_table};
 use super::output::{Format, Output, print, print_json};
 use crate::agent::socket::{self, List};
-use crate::api::kind::Kind;
-use crate::api::status::{Reason, Status, Summary};
+use smartnat_api::kind::Kind;
+use smartnat_api::status::{Reason, Status, Summary};
 
 /// How many of each node's recent drops are shown.
 const DROPS_SHOWN: usize = 3;

@@ -13,9 +13,9 @@ use serde::Serialize;
 use super::Global;
 use super::layout::{abbreviate, columns, notes};
 use super::output::{Format, Output, stream};
-use crate::api::values;
-use crate::dataplane::report::{Counters, node_object};
-use crate::inspect::{Maps, brief, counted, label};
+use smartnat_api::values;
+use smartnat_core::report::{Counters, node_object};
+use smartnat_dataplane::inspect::{Maps, brief, counted, label};
 
 const CLEAR: &str = "\x1b[H\x1b[J";
 /// What the columns of numbers leave of a line.

@@ -18,12 +18,12 @@ use super::layout::WIDTH;
 use super::output::{Format, Output, stream};
 use super::{Global, block_on};
 use crate::agent::stop_signal;
-use crate::api::values;
-use crate::inspect::event::{Reader, Sighting};
-use crate::inspect::filter::Filter;
-use crate::inspect::pcap::Pcap;
-use crate::inspect::trace::Tracer;
-use crate::inspect::{Maps, counted};
+use smartnat_api::values;
+use smartnat_dataplane::inspect::event::{Reader, Sighting};
+use smartnat_dataplane::inspect::filter::Filter;
+use smartnat_dataplane::inspect::pcap::Pcap;
+use smartnat_dataplane::inspect::trace::Tracer;
+use smartnat_dataplane::inspect::{Maps, counted};
 
 const POLL: Duration = Duration::from_millis(20);
 const LOSS_REPORTS: Duration = Duration::from_secs(1);

@@ -8,10 +8,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::output::{Format, Output, print, print_json};
-use crate::api::kind::Kind;
-use crate::api::status::Reason;
-use crate::compile::{Snapshot, compile};
-use crate::source::files::{Finding, Manifests};
+use smartnat_api::kind::Kind;
+use smartnat_api::status::Reason;
+use smartnat_config::files::{Finding, Manifests};
+use smartnat_core::compile::{Snapshot, compile};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -14,7 +14,7 @@ use nix::sched::{CloneFlags, unshare};
 use serde_json::Value;
 
 use super::sys;
-use crate::dataplane::Mode;
+use smartnat_dataplane::Mode;
 
 /// A folder that every Linux has. A private mount hides what it holds.
 const SCRATCH: &str = "/run";

@@ -15,8 +15,8 @@ use serde_json::Value;
 use self::agent::Agent;
 use self::network::{ALLOWED, DENIED, Network};
 use self::traffic::{Connection, Pod};
-use crate::compile::plan::Protocol;
-use crate::dataplane::Mode;
+use smartnat_core::plan::Protocol;
+use smartnat_dataplane::Mode;
 
 const MANIFESTS: &str = include_str!("demo.yaml");
 const PROTOCOLS: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];

@@ -12,7 +12,7 @@ use nix::sched::{CloneFlags, setns, unshare};
 use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
 
 use super::sys;
-use crate::dataplane::Mode;
+use smartnat_dataplane::Mode;
 
 pub const ALLOWED: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 7);
 pub const DENIED: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 66);

@@ -10,7 +10,7 @@ use std::time::Duration;
 use socket2::{Domain, Socket, Type};
 
 use super::network::{DENIED, Namespace, POD, PUBLIC};
-use crate::compile::plan::Protocol;
+use smartnat_core::plan::Protocol;
 
 const POD_PORT: u16 = 7;
 const PUBLIC_PORT: u16 = 8080;

@@ -8,9 +8,9 @@ use std::{env, fs};
 use serde_json::Value;
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::flow::{PROBES, Tuple, distance};
-use smartnat_common::hash::{place, scale};
+use smartnat_common::hash::{self, scale};
 use smartnat_common::trace::Event;
-use smartnat_common::{LAYOUT, sieve};
+use smartnat_common::{LAYOUT, prefilter};
 use smartnat_tests::{Config, Lab, Mode, Run};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/restart/layout.txt");
@@ -139,7 +139,7 @@ fn describe_placement() -> String {
             octets: std::array::from_fn(|i| octet(from + i)),
         };
         for length in [48, 120] {
-            let bit = sieve::bit(seed.into(), &v6(0), length);
+            let bit = prefilter::bit(seed.into(), &v6(0), length);
             let place = (bit.page, bit.word, bit.mask.ilog2());
             writeln!(text, "key {seed}, length {length}: sieve {place:?}").unwrap();
         }
@@ -167,5 +167,5 @@ fn hash<A: Address>(seed: u8, src: A, dst: A, protocol: u32) -> u32 {
         src_port: 40_000 + u16::from(seed),
         dst_port: 443,
     };
-    place(&secret, &tuple, protocol)
+    hash::flow(&secret, &tuple, protocol)
 }

@@ -1,0 +1,182 @@
+//! ingress-nginx's tcp and udp ConfigMaps.
+
+mod controller;
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde_json::json;
+
+use self::controller::Controller;
+use super::input::{Input, Kind};
+use super::object::{Field, Object};
+use super::output::{Origin, Output};
+use smartnat_api::meta::Key;
+use smartnat_api::values;
+
+pub const KINDS: &[Kind] = &[CONFIG_MAP, SERVICE];
+
+const CONFIG_MAP: Kind = ("v1", "ConfigMap");
+const SERVICE: Kind = ("v1", "Service");
+
+#[derive(clap::Args)]
+#[group(id = "ingress-nginx")]
+pub struct Options {
+    /// The public addresses for the ports of ingress-nginx's ConfigMaps
+    #[arg(long = "address", env = "SMARTNAT_ADDRESS", value_name = "IP")]
+    #[arg(value_delimiter = ',', value_parser = public_address)]
+    addresses: Vec<IpAddr>,
+
+    /// ConfigMaps of TCP ports whose names do not say so
+    #[arg(long, env = "SMARTNAT_TCP_CONFIGMAP", value_name = "NAME")]
+    #[arg(value_delimiter = ',')]
+    tcp_configmap: Vec<String>,
+
+    /// ConfigMaps of UDP ports whose names do not say so
+    #[arg(long, env = "SMARTNAT_UDP_CONFIGMAP", value_name = "NAME")]
+    #[arg(value_delimiter = ',')]
+    udp_configmap: Vec<String>,
+}
+
+pub fn config_maps(input: &Input, options: &Options, output: &mut Output) {
+    for object in input.all(CONFIG_MAP) {
+        if let Some(protocol) = protocol(object, options) {
+            config_map(object, protocol, input, options, output);
+        }
+    }
+}
+
+/// Only the controller's flags say what a ConfigMap is for, so its name and content must.
+fn protocol(object: &Object, options: &Options) -> Option<&'static str> {
+    let name = &*object.key.name;
+    let flags = [
+        ("tcp", &options.tcp_configmap),
+        ("udp", &options.udp_configmap),
+    ];
+    let flagged = flags.map(|(it, names)| names.iter().any(|n| n == name).then_some(it));
+    let named = flags.map(|(it, _)| name.split(['-', '.']).any(|word| word == it).then_some(it));
+    let entries = object.peek().get("data").entries();
+    let has_port = entries.iter().any(|(key, _)| values::port(key).is_ok());
+    let has_target = entries.iter().any(|(key, value)| {
+        let target = value.text().and_then(|text| text.split_once(':'));
+        values::port(key).is_ok() && target.is_some_and(|(service, _)| service.contains('/'))
+    });
+    match (flagged, named) {
+        ([Some(protocol), None] | [None, Some(protocol)], _) => Some(protocol),
+        ([None, None], [Some(protocol), None] | [None, Some(protocol)]) if has_port => {
+            Some(protocol)
+        }
+        ([None, None], _) if !has_target => None,
+        _ => {
+            object.root().fail(&format!(
+                "left out: its ports could be TCP or UDP; \
+                 give either --tcp-configmap {name} or --udp-configmap {name}"
+            ));
+            None
+        }
+    }
+}
+
+fn config_map(
+    object: &Object,
+    protocol: &str,
+    input: &Input,
+    options: &Options,
+    output: &mut Output,
+) {
+    let data = object.body("data");
+    let metadata = object.peek().get("metadata");
+    metadata.lose(&["labels"], "they describe ingress-nginx");
+    if options.addresses.is_empty() {
+        return data.fail("left out: the ports have no public address; give one with --address IP");
+    }
+    let controller = Controller::find(object, input);
+    // A wrong entry loses only its own port.
+    let is_closed = object.is_faulty();
+
+    let mut services: BTreeMap<Key, BTreeMap<u16, u16>> = BTreeMap::new();
+    for (key, entry) in data.entries() {
+        let entry = entry.required("write namespace/service:port");
+        let target = entry.parse(|text| target(text, protocol, input));
+        let port = values::port(key).and_then(|port| controller.public_port(port, protocol));
+        match (port, target) {
+            (Ok(port), Some((service, to))) => {
+                services.entry(service).or_default().insert(port, to);
+            }
+            (Ok(_), None) => {}
+            (Err(error), _) => entry.fail(&format!("left out: the key {error}")),
+        }
+    }
+    for (service, ports) in services {
+        let ports = ports
+            .iter()
+            .map(|(port, to)| json!({"port": port, "protocol": protocol, "servicePort": to}));
+        let mut spec = json!({
+            "addresses": options.addresses,
+            "ports": ports.collect::<Vec<_>>(),
+            "serviceName": *service.name,
+        });
+        let origin = Origin::elsewhere(object, service).suffixed(protocol);
+        if !controller.sources.is_empty() {
+            spec["allowedSources"] = controller.sources.iter().map(ToString::to_string).collect();
+        }
+        if is_closed {
+            spec["ipPolicies"] = json!([output.close("Mapping", &origin)]);
+        }
+        output.add("Mapping", &origin, spec);
+    }
+}
+
+/// Reads `namespace/service:port[:PROXY[:PROXY]]`.
+fn target(text: &str, protocol: &str, input: &Input) -> Result<(Key, u16), String> {
+    let malformed = || "is left out: write it as namespace/service:port".to_owned();
+    let [service, port, ref proxy @ ..] = *text.split(':').collect::<Vec<_>>() else {
+        return Err(malformed());
+    };
+    let name = |text| values::name(text).map_err(|_| malformed());
+    let (namespace, service) = service.split_once('/').ok_or_else(malformed)?;
+    let service = Key::new(&name(namespace)?, &name(service)?);
+    if proxy.iter().any(|it| it.eq_ignore_ascii_case("proxy")) {
+        return Err(
+            "is left out: smartnat neither reads nor sends a PROXY header, so clients \
+                    could forge one; turn it off at both ends, then remove it here"
+                .into(),
+        );
+    }
+    if proxy.iter().any(|it| !it.is_empty()) {
+        return Err(malformed());
+    }
+    if port.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Ok((service, values::port(port).map_err(|_| malformed())?));
+    }
+    let number = input.get(SERVICE, &service).and_then(|service| {
+        let mut ports = service_ports(service, protocol);
+        let named = ports.find(|it| it.get("name").text() == Some(port))?;
+        named.get("port").parse(values::port)
+    });
+    let number = number.ok_or_else(|| {
+        format!(
+            "is left out: no Service {service} in the input has a {protocol} port of that name; \
+             add the Service, or write the port's number"
+        )
+    })?;
+    Ok((service, number))
+}
+
+fn service_ports<'a>(service: &'a Object, protocol: &str) -> impl Iterator<Item = Field<'a>> {
+    let ports = service.root().get("spec").get("ports").items();
+    ports.into_iter().filter(move |port| {
+        let own = port.get("protocol").text().unwrap_or("tcp");
+        own.eq_ignore_ascii_case(protocol)
+    })
+}
+
+fn public_address(text: &str) -> Result<IpAddr, String> {
+    let address = values::address(text.trim()).map_err(|error| format!("it {error}"))?;
+    match values::unroutable(address) {
+        Some(what) => Err(format!(
+            "it is {what}; use an external address of a NAT node"
+        )),
+        None => Ok(address),
+    }
+}

@@ -1,0 +1,253 @@
+//! One object of the input, which collects what there is to say about its fields.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::files::yaml::{Error, Node};
+use crate::files::{Finding, Place};
+use smartnat_api::field::{self, FieldError, child_path, quote, resembles};
+use smartnat_api::meta::{self, Key};
+
+/// A copy of the old object, which would be wrong on the new one.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+pub type Note = (Finding, Severity);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+pub struct Object {
+    pub key: Key,
+    kind: &'static str,
+    file: Arc<str>,
+    node: Node,
+    value: Value,
+    /// They count only once the object is used.
+    mistakes: Vec<FieldError>,
+    notes: RefCell<BTreeSet<Note>>,
+    used: Cell<bool>,
+    faulty: Cell<bool>,
+}
+
+/// One place in an object. Unlike the API's own reader, it has warnings and no limit on notes.
+pub struct Field<'a> {
+    pub object: &'a Object,
+    value: &'a Value,
+    path: String,
+}
+
+impl Object {
+    pub fn read(file: &Arc<str>, node: &Node, kind: &'static str) -> Result<Self, Error> {
+        let mut mistakes = Vec::new();
+        let value = node.to_json("", &mut mistakes);
+        let (key, wrong) = field::read(&value, Key::read);
+        if let Some(first) = wrong.first() {
+            let line = node.line_of(&first.path);
+            return Err(Error::new(line, format!("{kind}: {first}")));
+        }
+        mistakes.extend(field::read(&value, meta::check).1);
+        Ok(Self {
+            key: key.ok_or_else(|| Error::new(node.line, "give the object a name"))?,
+            kind,
+            file: file.clone(),
+            node: node.clone(),
+            value,
+            mistakes,
+            notes: RefCell::default(),
+            used: Cell::default(),
+            faulty: Cell::default(),
+        })
+    }
+
+    /// For a look that does not make the object part of the conversion.
+    pub fn peek(&self) -> Field<'_> {
+        Field {
+            object: self,
+            value: &self.value,
+            path: String::new(),
+        }
+    }
+
+    pub fn root(&self) -> Field<'_> {
+        if !self.used.replace(true) {
+            for FieldError { path, message } in &self.mistakes {
+                self.note(Severity::Error, path, message);
+            }
+        }
+        self.peek()
+    }
+
+    /// The field that holds the object's content, with the rest of the object accounted for.
+    pub fn body(&self, name: &str) -> Field<'_> {
+        let root = self.root();
+        root.only(&[name, "apiVersion", "kind", "metadata", "status"]);
+        let metadata = root.get("metadata");
+        metadata.lose(&["ownerReferences"], "the new object has no owner");
+        for (name, annotation) in metadata.get("annotations").entries() {
+            if name != LAST_APPLIED {
+                annotation.warn("not carried over: annotations are not copied");
+            }
+        }
+        root.get(name)
+    }
+
+    pub fn is_faulty(&self) -> bool {
+        self.faulty.get()
+    }
+
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        self.value == other.value && self.mistakes == other.mistakes
+    }
+
+    pub fn place(&self) -> Place {
+        Place {
+            file: self.file.clone(),
+            line: self.node.line,
+        }
+    }
+
+    /// Says why nothing is made of the object, where that is no failure.
+    pub fn leave_out(&self, path: &str, why: &str) {
+        self.used.set(true);
+        self.note(Severity::Warning, path, &format!("left out: {why}"));
+    }
+
+    pub fn into_notes(self) -> BTreeSet<Note> {
+        if !self.used.get() {
+            self.leave_out("", "nothing that is converted uses it");
+        }
+        self.notes.into_inner()
+    }
+
+    fn note(&self, severity: Severity, path: &str, message: &str) {
+        self.faulty.update(|was| was || severity == Severity::Error);
+        let mut place = self.place();
+        let mut message = message.to_owned();
+        if !path.is_empty() {
+            place.line = self.node.line_of(path);
+            message = format!("{path}: {message}");
+        }
+        let finding = Finding {
+            place,
+            object: Some(self.to_string()),
+            message,
+        };
+        self.notes.borrow_mut().insert((finding, severity));
+    }
+}
+
+impl<'a> Field<'a> {
+    pub fn get(&self, name: &str) -> Self {
+        self.child(&self.value[name], child_path(&self.path, name))
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.value.is_null()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match self.value {
+            Value::Array(items) => items.is_empty(),
+            Value::Object(fields) => fields.is_empty(),
+            _ => self.is_absent() || self.text() == Some(""),
+        }
+    }
+
+    /// The reader keeps numbers and booleans as text.
+    pub fn text(&self) -> Option<&'a str> {
+        self.value.as_str().map(str::trim)
+    }
+
+    /// The parser's error continues a sentence that starts with the value.
+    pub fn parse<T>(&self, parser: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        let parsed = match self.text() {
+            Some(text) => parser(text).map_err(|error| format!("{} {error}", quote(text))),
+            None if self.is_absent() => return None,
+            None => Err("is a list or an object; give one plain value".into()),
+        };
+        parsed.map_err(|error| self.fail(&error)).ok()
+    }
+
+    pub fn required(self, remedy: &str) -> Self {
+        if self.is_absent() {
+            self.fail(&format!("is missing; {remedy}"));
+        }
+        self
+    }
+
+    pub fn items(&self) -> Vec<Self> {
+        if !self.is_absent() && !self.value.is_array() {
+            self.fail("is not a list; put it in [brackets] or start each entry with \"- \"");
+        }
+        let items = self.value.as_array().into_iter().flatten().enumerate();
+        let item = |(index, value)| self.child(value, format!("{}[{index}]", self.path));
+        items.map(item).collect()
+    }
+
+    pub fn entries(&self) -> Vec<(&'a str, Self)> {
+        if !self.is_absent() && !self.value.is_object() {
+            self.fail("is not an object; write its fields as \"name: value\"");
+        }
+        let names = self.value.as_object().into_iter().flat_map(|it| it.keys());
+        names.map(|name| (&**name, self.get(name))).collect()
+    }
+
+    /// Any other field is an error, because it may be a restriction.
+    pub fn only(&self, known: &[&str]) {
+        for (name, field) in self.entries() {
+            if !known.contains(&name) {
+                field.fail(&match resembles(name, known) {
+                    Some(meant) => format!("unknown field; did you mean {meant}?"),
+                    None => "unknown field, which may restrict access; if not, remove it".into(),
+                });
+            }
+        }
+    }
+
+    /// Names those of the fields that are set, and whose loss lets nobody in.
+    pub fn lose(&self, names: &[&str], why: &str) {
+        for field in names.iter().map(|name| self.get(name)) {
+            if !field.is_empty() {
+                field.warn(&format!("not carried over: {why}"));
+            }
+        }
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.object.note(Severity::Warning, &self.path, message);
+    }
+
+    pub fn fail(&self, message: &str) {
+        self.object.note(Severity::Error, &self.path, message);
+    }
+
+    fn child(&self, value: &'a Value, path: String) -> Self {
+        Self {
+            object: self.object,
+            value,
+            path,
+        }
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind, self.key)
+    }
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Error => "error",
+            Self::Warning => "warning",
+        })
+    }
+}

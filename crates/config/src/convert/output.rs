@@ -1,0 +1,181 @@
+//! The resources that a conversion makes.
+
+use std::collections::{BTreeMap, HashSet};
+
+use ipnet::IpNet;
+use serde_json::{Value, json};
+
+use super::object::Object;
+use super::upstream::Upstream;
+use smartnat_api::API_VERSION;
+use smartnat_api::meta::Key;
+
+pub const NEW_ADDRESS: &str = "the public address and port will come from an AddressPool";
+
+/// Leaves room for a suffix within the 63 characters of an alias.
+const MAX_STEM: usize = 56;
+const MAX_NAME: usize = 253;
+
+#[derive(Default)]
+pub struct Output {
+    resources: Vec<Value>,
+    names: HashSet<(&'static str, Key)>,
+    aliases: HashSet<Key>,
+}
+
+/// Where a resource comes from, and what it will be called if that name is free.
+#[derive(Clone)]
+pub struct Origin<'a> {
+    object: &'a Object,
+    key: Key,
+    /// Without one, kubectl chooses the namespace, as it did for the source.
+    has_namespace: bool,
+    labels: BTreeMap<&'a str, &'a str>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rule {
+    pub deny: bool,
+    pub cidr: IpNet,
+}
+
+impl Output {
+    /// Returns the name that the resource got.
+    pub fn add(&mut self, kind: &'static str, origin: &Origin, spec: Value) -> String {
+        let key = free(&origin.key, MAX_NAME, |key| {
+            self.names.insert((kind, key.clone()))
+        });
+        if key != origin.key {
+            origin.object.peek().warn(&format!(
+                "its {kind} is named {}, because {} is taken or too long",
+                key.name, origin.key.name
+            ));
+        }
+        let mut metadata = json!({"name": *key.name});
+        if origin.has_namespace {
+            metadata["namespace"] = json!(*key.namespace);
+        }
+        if !origin.labels.is_empty() {
+            metadata["labels"] = json!(origin.labels);
+        }
+        let resource =
+            json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec});
+        self.resources.push(resource);
+        key.name.to_string()
+    }
+
+    /// `None` admits nobody.
+    pub fn policy(&mut self, origin: &Origin, rules: Option<&[Rule]>) -> String {
+        let rule = |cidr: &str, deny| {
+            let action = if deny { "deny" } else { "allow" };
+            json!({"action": action, "cidr": cidr})
+        };
+        let rules: Vec<_> = match rules {
+            Some(rules) => (rules.iter().map(|it| rule(&it.cidr.to_string(), it.deny))).collect(),
+            None => vec![rule("0.0.0.0/0", true), rule("::/0", true)],
+        };
+        self.add("IPPolicy", origin, json!({"rules": rules}))
+    }
+
+    /// Makes the policy that stands in for whatever could not be carried over.
+    pub fn close(&mut self, kind: &str, origin: &Origin) -> String {
+        let name = self.policy(&origin.suffixed("closed"), None);
+        origin.object.peek().fail(&format!(
+            "its {kind} admits nobody; correct the errors and convert again, \
+             or write the rules in IPPolicy {name}"
+        ));
+        name
+    }
+
+    /// Keeps `reserve` from choosing an alias that the input uses.
+    pub fn keep_alias(&mut self, alias: Key) {
+        self.aliases.insert(alias);
+    }
+
+    /// Makes a TCPEndpoint, and returns its alias.
+    pub fn reserve(&mut self, origin: &Origin) -> String {
+        let wanted = origin.key.sibling(origin.key.name.replace('.', "-").into());
+        let alias = free(&wanted, MAX_STEM, |key| self.aliases.insert(key.clone()));
+        self.add("TCPEndpoint", origin, json!({"alias": *alias.name}));
+        alias.name.to_string()
+    }
+
+    /// Call it once the source has been read in full, since an error in that closes the Tunnel.
+    pub fn tunnel(
+        &mut self,
+        origin: &Origin,
+        upstream: &Upstream,
+        alias: Option<String>,
+        mut policies: Vec<String>,
+    ) {
+        let mut spec = json!({"protocol": "tcp", "upstream": {"url": upstream.url()}});
+        if let Some(alias) = alias {
+            spec["portOrAlias"] = alias.into();
+        }
+        if origin.object.is_faulty() {
+            policies.push(self.close("Tunnel", origin));
+        }
+        if !policies.is_empty() {
+            spec["ipPolicies"] = policies.into();
+        }
+        self.add("Tunnel", origin, spec);
+    }
+
+    pub fn into_resources(self) -> Vec<Value> {
+        self.resources
+    }
+}
+
+impl<'a> Origin<'a> {
+    /// With the object's own name, namespace and labels.
+    pub fn of(object: &'a Object) -> Self {
+        let metadata = object.peek().get("metadata");
+        let labels = metadata.get("labels").entries().into_iter();
+        Self {
+            object,
+            key: object.key.clone(),
+            has_namespace: !metadata.get("namespace").is_empty(),
+            labels: (labels.map(|(name, it)| (name, it.text().unwrap_or_default()))).collect(),
+        }
+    }
+
+    /// A Tunnel must not be applied to another namespace than its upstream named.
+    pub fn beside(object: &'a Object, upstream: &Upstream) -> Self {
+        let mut origin = Self::of(object);
+        origin.has_namespace |= upstream.is_qualified;
+        origin
+    }
+
+    pub fn elsewhere(object: &'a Object, key: Key) -> Self {
+        Self {
+            object,
+            key,
+            has_namespace: true,
+            labels: BTreeMap::new(),
+        }
+    }
+
+    pub fn suffixed(&self, suffix: &str) -> Self {
+        let name = format!("{}-{suffix}", self.key.name);
+        Self {
+            key: self.key.sibling(name.into()),
+            ..self.clone()
+        }
+    }
+}
+
+/// The first of `name`, `name-2`, `name-3`... that `claim` accepts.
+fn free(wanted: &Key, limit: usize, mut claim: impl FnMut(&Key) -> bool) -> Key {
+    let stem: String = wanted.name.chars().take(MAX_STEM).collect();
+    let stem = stem.trim_end_matches(['-', '.']);
+    let mut key = match wanted.name.len() > limit {
+        true => wanted.sibling(stem.into()),
+        false => wanted.clone(),
+    };
+    let mut number = 1;
+    while !claim(&key) {
+        number += 1;
+        key = wanted.sibling(format!("{stem}-{number}").into());
+    }
+    key
+}

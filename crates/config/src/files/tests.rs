@@ -1,0 +1,171 @@
+use super::*;
+use smartnat_api::kind::Kind;
+use smartnat_api::meta::Key;
+
+const MAPPING: &str = "\
+apiVersion: smartnat.aureacentral.com/v1alpha1
+kind: Mapping
+metadata:
+  name: web
+spec:
+  addresses: [203.0.113.10]
+  allowedSources: [198.51.100.0/24]
+  serviceName: web
+  ports:
+  - port: 80
+    protocol: tcp
+";
+
+/// The snapshot of one file, and every complaint about it.
+fn load(mut snapshot: Snapshot, bytes: &[u8]) -> (Snapshot, Vec<String>) {
+    let findings = match manifest::parse("a.yaml".into(), bytes) {
+        Ok(objects) => Manifests {
+            files: vec![Arc::new(objects)],
+            failures: Vec::new(),
+        }
+        .fill(&mut snapshot),
+        Err(failure) => vec![failure],
+    };
+    (snapshot, findings.iter().map(ToString::to_string).collect())
+}
+
+fn indented(text: &str) -> String {
+    text.replace('\n', "\n  ")
+}
+
+#[test]
+fn ordinary_spellings_mean_the_same() {
+    let json = r#"{"apiVersion": "smartnat.aureacentral.com/v1alpha1", "kind": "Mapping",
+	"metadata": {"name": "web", "creationTimestamp": null},
+	"spec": {"addresses": ["203.0.113.10"], "allowedSources": ["198.51.100.0\/24"],
+		"serviceName": "web", "ports": [{"port": 80}]}}"#;
+    let utf16 = format!("\u{feff}{MAPPING}");
+    let utf16: Vec<_> = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let list = format!(
+        "apiVersion: v1\nkind: List\nitems:\n- {}",
+        indented(MAPPING)
+    );
+    let spellings: [(&str, Vec<u8>); _] = [
+        ("CRLF", MAPPING.replace('\n', "\r\n").into()),
+        ("BOM", format!("\u{feff}{MAPPING}").into()),
+        ("UTF-16", utf16),
+        ("Latin-1", [b"# caf\xe9\n", MAPPING.as_bytes()].concat()),
+        ("empty", format!("---\n# x\n---\n{MAPPING}---\n").into()),
+        ("JSON", json.into()),
+        ("JSON array", format!("[{json}]").into()),
+        ("List", list.into()),
+        ("quoted", MAPPING.replace("80", "' 80 '").into()),
+        ("fraction", MAPPING.replace("80", "80.0").into()),
+        ("upper case", MAPPING.replace("tcp", "TCP").into()),
+        ("copy", format!("{MAPPING}---\n{MAPPING}").into()),
+        (
+            "anchor",
+            (MAPPING.replace("name: web", "name: &n web"))
+                .replace("Name: web", "Name: *n")
+                .into(),
+        ),
+        (
+            "merge",
+            (MAPPING.replace("protocol: tcp", "<<: [{port: 1, protocol: tcp}]")).into(),
+        ),
+        (
+            "other kinds",
+            format!("apiVersion: getambassador.io/v2\nkind: Mapping\n---\n{MAPPING}").into(),
+        ),
+    ];
+    let (expected, _) = load(Snapshot::default(), MAPPING.as_bytes());
+    assert!(
+        expected.objects[&Kind::Mapping.id(Key::new("default", "web"))]
+            .spec
+            .is_ok()
+    );
+    for (name, bytes) in spellings {
+        let (snapshot, findings) = load(Snapshot::default(), &bytes);
+        assert_eq!(findings, [""; 0], "{name}");
+        assert_eq!(snapshot.objects, expected.objects, "{name}");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_mapping_has_a_line_and_spares_the_others() {
+    let other = MAPPING.replace("name: web", "name: other");
+    let redefined = format!("{MAPPING}---\n{}", MAPPING.replace("80", "81"));
+    #[rustfmt::skip]
+    let cases = [
+        (MAPPING.replace("allowedSources", "alowedSources"), "7: Mapping default/web: spec.alowedSources: unknown"),
+        (format!("{MAPPING}  allowedSources: []\n"), "12: Mapping default/web: spec.allowedSources: is given twice"),
+        (format!("{MAPPING}allowedSources: []\n"), "12: Mapping default/web: allowedSources: unknown field"),
+        (MAPPING.replace("tcp", "icmp"), "11: Mapping default/web: spec.ports[0].protocol: \"icmp\""),
+        (MAPPING.replace("spec:", "  namspace: x\nspec:"), "5: Mapping default/web: metadata.namspace: unknown"),
+        (redefined, "13: Mapping default/web: metadata.name: already defined differently at a.yaml:1"),
+    ];
+    for (text, expected) in cases {
+        let text = format!("{text}---\n{other}");
+        let (snapshot, findings) = load(Snapshot::default(), text.as_bytes());
+        assert!(
+            matches!(&findings[..], [only] if only.starts_with(&format!("a.yaml:{expected}"))),
+            "expected {expected}, got {findings:?}"
+        );
+        let valid = snapshot.objects.values().map(|it| it.spec.is_ok());
+        assert_eq!(valid.collect::<Vec<_>>(), [true, false], "{expected}");
+    }
+}
+
+#[test]
+fn a_file_whose_objects_are_unclear_is_refused() {
+    let mut laughs = String::from("a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n");
+    for level in 1..12 {
+        let aliases = vec![format!("*a{}", level - 1); 10].join(", ");
+        laughs += &format!("a{level}: &a{level} [{aliases}]\n");
+    }
+    #[rustfmt::skip]
+    let cases = [
+        (MAPPING.replace("  serviceName", "\tserviceName"), "8: not valid YAML"),
+        (MAPPING.replace("Mapping", "Gateway"), "2: kind: \"Gateway\" is not known; write AddressPool or"),
+        (MAPPING.replace("Mapping", "TcpEndpoint"), "2: kind: \"TcpEndpoint\" is not known; write TCPEndpoint"),
+        (MAPPING.replace("v1alpha1", "v1"), "1: apiVersion: \"smartnat.aureacentral.com/v1\""),
+        (MAPPING.replace("central", "centrl"), "1: apiVersion: \"smartnat.aureacentrl.com"),
+        (MAPPING.replace("name: web", "name: Web"), "4: Mapping: metadata.name: \"Web\""),
+        (MAPPING.repeat(2), "12: apiVersion is given twice; put a line with ---"),
+        ("apiVersion: v1\nkind: service\n".into(), "2: kind: \"service\" is not known; write Service"),
+        ("apiVersion: v1\nkind: List\nitem: []\n".into(), "1: this List has no items"),
+        ("apiVersion: discovery.k8s.io/v1\nkind: Slice\n".into(), "2: kind: \"Slice\" is not known"),
+        ("apiVersion: v1\nkind: ''\n".into(), "1: kind: is missing or empty"),
+        ("// note\n{}\n".into(), "1: a comment cannot start with a slash"),
+        ("hello\n".into(), "1: this is not a Kubernetes object"),
+        ("a: &a [*a]\n".into(), "1: this alias is inside its own anchor"),
+        (format!("{}{}", "[".repeat(100), "]".repeat(100)), "1: nested more than 64 levels"),
+        (laughs, "7: more than 4000000 values"),
+    ];
+    for (text, expected) in cases {
+        let (snapshot, findings) = load(Snapshot::default(), text.as_bytes());
+        assert!(
+            matches!(&findings[..], [only] if only.starts_with(&format!("a.yaml:{expected}"))),
+            "expected {expected}, got {findings:?}"
+        );
+        assert!(snapshot.objects.is_empty());
+    }
+}
+
+#[test]
+fn a_service_may_have_new_fields_but_no_misspelt_ones() {
+    let text = "\
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+spec:
+  trafficDistribution: PreferClose
+  ports: [{port: 53, protocl: UDP}]
+";
+    let expected = "a.yaml:6: Service default/web: spec.ports[0].protocl: unknown field; did you \
+                    mean protocol?";
+    assert_eq!(load(Snapshot::default(), text.as_bytes()).1, [expected]);
+}
+
+#[test]
+fn an_oversized_file_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len((64 << 20) + 1).unwrap();
+    let failures = Manifests::read(&[file.path().into()]).failures;
+    assert!(failures[0].message.starts_with("is larger than 64 MiB"));
+}

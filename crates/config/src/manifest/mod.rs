@@ -1,0 +1,175 @@
+//! The objects of an install, for those who do not use Helm.
+
+pub mod cleanup;
+
+use anyhow::{Result, anyhow};
+use serde_json::{Value, json};
+
+use crate::kube_spec::{self, Setting};
+use smartnat_api::field::FieldError;
+use smartnat_api::{self as api, values};
+
+/// What `cargo xtask dist` calls the image. No registry has it.
+pub const LOCAL_IMAGE: &str = concat!("localhost/smartnat:", env!("CARGO_PKG_VERSION"));
+const RBAC: &str = include_str!("../../../../examples/rbac.yaml");
+const WORKLOADS: &str = include_str!("workloads.yaml");
+const AGENT: &str = "smartnat-agent";
+const CONTROLLER: &str = "smartnat-controller";
+
+/// What the command line says. It wins over the file.
+#[derive(Default)]
+pub struct Overrides {
+    pub image: Option<String>,
+    pub namespace: Option<String>,
+    /// The nodes to clean, instead of the labelled ones.
+    pub nodes: Vec<String>,
+}
+
+pub struct Manifest {
+    pub image: String,
+    pub install: Vec<Value>,
+    pub cleanup: Vec<Value>,
+}
+
+/// `file` is what the user wrote, or null.
+pub fn render(file: &Value, overrides: &Overrides) -> Result<Manifest> {
+    let [rbac, workloads] = [RBAC, WORKLOADS].map(serde_saphyr::from_multiple::<Value>);
+    let manifest = customise(rbac?, workloads?, &Setting::new(file), overrides);
+    manifest.map_err(|mistake| match &*mistake.path {
+        "" => anyhow!(mistake.message),
+        _ => anyhow!("{mistake}"),
+    })
+}
+
+fn customise(
+    rbac: Vec<Value>,
+    mut workloads: Vec<Value>,
+    file: &Setting,
+    overrides: &Overrides,
+) -> Result<Manifest, FieldError> {
+    let (metadata, spec) = (file.get("metadata"), file.get("spec"));
+    let components = spec.get("components");
+    file.closed(&["spec", "apiVersion", "kind", "metadata"])?;
+    metadata.closed(&["namespace", "name", "labels", "annotations"])?;
+    spec.closed(&["components", "image", "hub", "imagePullSecrets"])?;
+    components.closed(&["agent", "controller", "cleanup"])?;
+
+    let namespace = metadata.get("namespace");
+    let written = namespace.text()?.map(values::name).transpose();
+    let written = written.map_err(|why| namespace.wrong(why))?;
+    let namespace = overrides.namespace.clone().or(written);
+    let namespace = namespace.as_deref().unwrap_or("smartnat");
+    let image = overrides.image.clone().unwrap_or(image(&spec)?);
+    let secrets = pull_secrets(&spec)?;
+    for workload in &mut workloads {
+        workload["metadata"]["namespace"] = namespace.into();
+        fill_pod(workload, &image, &secrets);
+    }
+
+    let mut install: Vec<_> = api::definitions().into_iter().map(kept).collect();
+    install.extend(rbac.into_iter().map(|it| moved(it, namespace)));
+    install.extend(workloads);
+    change(&components.get("agent"), AGENT, &mut install)?;
+    change(&components.get("controller"), CONTROLLER, &mut install)?;
+
+    let find = |kind: &str| install.iter().find(|it| it["kind"] == kind);
+    let [agent, controller] =
+        ["DaemonSet", "Deployment"].map(|it| find(it).unwrap_or(&Value::Null));
+    let surge = &agent["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"];
+    if ![Value::Null, json!(0), json!("0%")].contains(surge) {
+        return Err(components.get("agent").wrong(
+            "a node runs one agent at a time, so maxSurge would stall every rollout; remove it, \
+             since forwarding goes on while the agent is replaced",
+        ));
+    }
+    let mut cleanup = cleanup::objects(agent, controller, namespace, &overrides.nodes);
+    change(&components.get("cleanup"), cleanup::NAME, &mut cleanup)?;
+    Ok(Manifest {
+        image,
+        install,
+        cleanup,
+    })
+}
+
+fn change(component: &Setting, name: &str, objects: &mut [Value]) -> Result<(), FieldError> {
+    component.closed(&["kubeSpec"])?;
+    let changes = component.get("kubeSpec");
+    let mut objects: Vec<_> = objects.iter_mut().collect();
+    // The component's own workload and Service come first, so that its settings go to them.
+    objects.sort_by_key(|it| {
+        (
+            it["metadata"]["name"] != name,
+            it["spec"]["template"].is_null(),
+        )
+    });
+    kube_spec::apply(changes.value, objects).map_err(|mistake| changes.within(mistake))
+}
+
+fn image(spec: &Setting) -> Result<String, FieldError> {
+    match (spec.get("image").text()?, spec.get("hub").text()?) {
+        (Some(_), Some(_)) => Err(spec.wrong("has both image and hub; keep one")),
+        (Some(""), _) | (_, Some("")) => Err(spec.wrong("names an empty image")),
+        (Some(image), None) => Ok(image.to_owned()),
+        (None, Some(hub)) => Ok(LOCAL_IMAGE.replace("localhost", hub.trim_end_matches('/'))),
+        (None, None) => Ok(LOCAL_IMAGE.to_owned()),
+    }
+}
+
+fn pull_secrets(spec: &Setting) -> Result<Vec<Value>, FieldError> {
+    let secret = |secret: &Setting| {
+        secret.closed(&["name"])?;
+        let name = secret.get("name").text()?;
+        Ok(json!({"name": name.ok_or_else(|| secret.wrong("has no name"))?}))
+    };
+    let secrets = spec.get("imagePullSecrets").items()?;
+    secrets.iter().map(secret).collect()
+}
+
+fn fill_pod(workload: &mut Value, image: &str, secrets: &[Value]) {
+    let is_controller = workload["metadata"]["name"] == CONTROLLER;
+    let Some(pod) = workload.pointer_mut("/spec/template/spec") else {
+        return;
+    };
+    if !secrets.is_empty() {
+        pod["imagePullSecrets"] = secrets.into();
+    }
+    let container = &mut pod["containers"][0];
+    container["image"] = image.into();
+    container["imagePullPolicy"] = "IfNotPresent".into();
+    if let (true, Some(env)) = (is_controller, container["env"].as_array_mut()) {
+        env.push(json!({"name": "SMARTNAT_IMAGE", "value": image}));
+        let names: Vec<_> = secrets
+            .iter()
+            .filter_map(|it| it["name"].as_str())
+            .collect();
+        if !names.is_empty() {
+            env.push(json!({"name": "SMARTNAT_IMAGE_PULL_SECRETS", "value": names.join(",")}));
+        }
+    }
+}
+
+/// Deleting a CRD deletes every object of its kind, so no tool should do that in passing.
+fn kept(mut definition: Value) -> Value {
+    let annotations = &mut definition["metadata"]["annotations"];
+    annotations["helm.sh/resource-policy"] = "keep".into();
+    annotations["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false".into();
+    definition
+}
+
+/// An object of `examples/rbac.yaml`, in the install's namespace.
+fn moved(mut object: Value, namespace: &str) -> Value {
+    if object["kind"] == "Namespace" {
+        let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});
+        object["metadata"] = json!({"name": namespace, "labels": labels});
+        return object;
+    }
+    object["metadata"]["labels"] = json!({"app.kubernetes.io/name": "smartnat"});
+    if let Some(own) = object.pointer_mut("/metadata/namespace") {
+        *own = namespace.into();
+    }
+    let subjects = object.get_mut("subjects").and_then(Value::as_array_mut);
+    for subject in subjects.into_iter().flatten() {
+        subject["namespace"] = namespace.into();
+    }
+    object
+}

@@ -1,0 +1,242 @@
+//! Which pods stand behind a port of a Service.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, LazyLock};
+
+use ipnet::IpNet;
+
+use super::outcome::Grant;
+use super::{Problem, Snapshot};
+use crate::plan::{Backends, Protocol};
+use smartnat_api::endpoint_slice::{EndpointSlice, Health};
+use smartnat_api::kind::Kind;
+use smartnat_api::meta::Key;
+use smartnat_api::service::Service;
+use smartnat_api::status::{GrantedPort, Reason};
+use smartnat_api::values;
+
+pub static NONE: LazyLock<Arc<Backends>> = LazyLock::new(Arc::default);
+
+/// The endpoints of one address family behind one named port, from all slices of a Service.
+#[derive(Clone, Debug)]
+pub struct Pool {
+    backends: Arc<Backends>,
+    /// The lowest address that was left out, and why.
+    refused: Option<(IpAddr, &'static str)>,
+}
+
+/// Picks one [`Pool`] of a Service.
+#[derive(Clone, Copy, Debug)]
+pub struct PoolKey<Name> {
+    pub port_name: Name,
+    pub protocol: Protocol,
+    pub is_ipv6: bool,
+}
+
+/// The Service of one object.
+pub struct Target<'a> {
+    kind: Kind,
+    key: Key,
+    pub service: Option<&'a Service>,
+    snapshot: &'a Snapshot,
+}
+
+/// `None` when no slice has an endpoint for it.
+pub fn pool<'a>(
+    slices: impl Iterator<Item = &'a EndpointSlice>,
+    key: PoolKey<&str>,
+    cidrs: &[IpNet],
+) -> Option<Pool> {
+    let [mut ready, mut terminating, mut all] = [const { BTreeSet::new() }; 3];
+    let mut refused = BTreeSet::new();
+    for slice in slices {
+        let mut ports = slice.ports.iter();
+        let Some(port) = ports.find(|it| (&*it.name, it.protocol) == (key.port_name, key.protocol))
+        else {
+            continue;
+        };
+        for endpoint in slice
+            .endpoints
+            .iter()
+            .filter(|it| it.address.is_ipv6() == key.is_ipv6)
+        {
+            if let Some(why) = refusal(endpoint.address, cidrs) {
+                refused.insert((endpoint.address, why));
+                continue;
+            }
+            let socket = SocketAddr::new(endpoint.address, port.port);
+            all.insert(socket);
+            match endpoint.health {
+                Health::Ready => ready.insert(socket),
+                Health::Terminating => terminating.insert(socket),
+                Health::NotReady => continue,
+            };
+        }
+    }
+    let active = if ready.is_empty() { terminating } else { ready };
+    let draining = &all - &active;
+    (!all.is_empty() || !refused.is_empty()).then(|| Pool {
+        backends: Arc::new(Backends { active, draining }),
+        refused: refused.first().copied(),
+    })
+}
+
+fn refusal(address: IpAddr, cidrs: &[IpNet]) -> Option<&'static str> {
+    let inside = cidrs.is_empty() || cidrs.iter().any(|cidr| cidr.contains(&address));
+    values::unroutable(address).or((!inside).then_some("outside the agent's --backend-cidrs"))
+}
+
+impl<'a> Target<'a> {
+    pub fn find(snapshot: &'a Snapshot, kind: Kind, key: Key) -> Self {
+        Self {
+            kind,
+            service: snapshot.service(&key),
+            snapshot,
+            key,
+        }
+    }
+
+    /// Gives the grant its pods, and says why none of them takes new flows if that is so.
+    pub fn fill(&self, grant: &mut Grant) -> Option<Problem> {
+        let (backends, problem) = self.backends(&grant.port);
+        let Some(backends) = backends else {
+            grant.backends = NONE.clone();
+            return problem;
+        };
+        grant.backends = backends.clone();
+        let listener = grant.port.listener();
+        let reach = grant.offset + (listener.last_port - listener.port);
+        let fits = |pod: &&SocketAddr| pod.port().checked_add(reach).is_some();
+        if reach == 0
+            || (grant.offset == 0
+                && backends
+                    .active
+                    .iter()
+                    .chain(&backends.draining)
+                    .all(|pod| fits(&pod)))
+        {
+            return problem;
+        }
+        let shift = |pods: &BTreeSet<SocketAddr>| {
+            let pods = pods.iter().filter(fits);
+            pods.map(|pod| SocketAddr::new(pod.ip(), pod.port() + grant.offset))
+                .collect()
+        };
+        grant.backends = Arc::new(Backends {
+            active: shift(&backends.active),
+            draining: shift(&backends.draining),
+        });
+        let overflow = backends.active.iter().find(|pod| !fits(pod)).map(|pod| {
+            let message = format!(
+                "spec.ports: {listener} starts at {pod} and would end above port 65535; shorten \
+                 the range or lower the Service's targetPort"
+            );
+            Problem::new(Reason::PortNotFound, message)
+        });
+        overflow.or(problem)
+    }
+
+    fn backends(&self, port: &GrantedPort) -> (Option<Arc<Backends>>, Option<Problem>) {
+        let port_name = match self.port_name(port) {
+            Ok(name) => name,
+            Err(problem) => return (None, Some(problem)),
+        };
+        let pool = |is_ipv6| {
+            let protocol = port.protocol;
+            self.snapshot.pool(
+                &self.key,
+                PoolKey {
+                    port_name,
+                    protocol,
+                    is_ipv6,
+                },
+            )
+        };
+        let own = pool(port.address.is_ipv6());
+        let is_empty = own.as_ref().is_none_or(|it| it.backends.active.is_empty());
+        let problem = is_empty
+            .then(|| self.why_empty(port, own.as_ref(), pool(!port.address.is_ipv6()).as_ref()));
+        (own.map(|pool| pool.backends), problem)
+    }
+
+    fn port_name(&self, wanted: &GrantedPort) -> Result<&'a str, Problem> {
+        let Key { namespace, name } = &self.key;
+        let field = self.kind.service_field();
+        let Some(service) = self.service else {
+            return Err(Problem::absence(
+                Reason::ServiceNotFound,
+                format!(
+                    "{field}: there is no Service \"{name}\" in namespace {namespace}; \
+                     create it or correct the name"
+                ),
+            ));
+        };
+        if service.is_external_name {
+            return Err(Problem::new(
+                Reason::BackendNotAllowed,
+                format!(
+                    "{field}: Service \"{name}\" is an ExternalName; name a Service \
+                     that has endpoints"
+                ),
+            ));
+        }
+        let mut ports = service.ports.iter();
+        let found =
+            ports.find(|it| (it.port, it.protocol) == (wanted.service_port, wanted.protocol));
+        found.map(|port| &*port.name).ok_or_else(|| {
+            let offered = service.ports.iter().take(8);
+            let offered: Vec<_> = offered
+                .map(|port| format!("{}/{}", port.port, port.protocol))
+                .collect();
+            let (field, fix) = match self.kind {
+                Kind::Tunnel => (field, "the URL's port"),
+                _ => ("spec.ports", "servicePort and protocol"),
+            };
+            Problem::new(
+                Reason::PortNotFound,
+                format!(
+                    "{field}: Service \"{name}\" has no port {}/{}; add it to the Service, or \
+                     set {fix} to one of [{}]",
+                    wanted.service_port,
+                    wanted.protocol,
+                    offered.join(", ")
+                ),
+            )
+        })
+    }
+
+    fn why_empty(&self, port: &GrantedPort, own: Option<&Pool>, other: Option<&Pool>) -> Problem {
+        let (name, field) = (&self.key.name, self.kind.service_field());
+        let service_port = format!("{}/{}", port.service_port, port.protocol);
+        if let Some((address, why)) = own.and_then(|pool| pool.refused) {
+            return Problem::new(
+                Reason::BackendNotAllowed,
+                format!(
+                    "{field}: endpoint {address} of Service \"{name}\" is {why}; give \
+                     the Service endpoints in the pod network"
+                ),
+            );
+        }
+        let message = if own.is_none() && other.is_some() {
+            let (wanted, found) = match port.address {
+                IpAddr::V4(_) => ("IPv4", "IPv6"),
+                IpAddr::V6(_) => ("IPv6", "IPv4"),
+            };
+            format!(
+                "{}: {} needs {wanted} endpoints and Service \"{name}\" has only \
+                 {found} ones for port {service_port}; make the Service dual-stack or remove the \
+                 address",
+                self.kind.address_field(),
+                port.address
+            )
+        } else {
+            format!(
+                "{field}: Service \"{name}\" has no ready endpoint for port \
+                 {service_port}; check its pods, and that its EndpointSlices have a port of the \
+                 same name"
+            )
+        };
+        Problem::absence(Reason::NoReadyEndpoints, message)
+    }
+}

@@ -1,0 +1,151 @@
+//! Which addresses a namespace may use.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use super::{Problem, Snapshot};
+use smartnat_api::kind::Kind;
+use smartnat_api::object::Spec;
+use smartnat_api::status::Reason;
+use smartnat_api::{pool, values};
+
+#[derive(Clone, Copy)]
+pub struct Pool<'a> {
+    pub name: &'a str,
+    pub spec: &'a pool::Spec,
+}
+
+pub struct Pools<'a> {
+    snapshot: &'a Snapshot,
+    /// By name.
+    valid: Vec<Pool<'a>>,
+    /// An invalid pool counts, so that a mistake in the only one does not open every address.
+    needs_grant: bool,
+    pub has_invalid: bool,
+    /// What live nodes hold, each with whether it is a primary address. Those come last.
+    held: BTreeSet<(bool, IpAddr)>,
+}
+
+impl<'a> Pools<'a> {
+    pub fn new(snapshot: &'a Snapshot) -> Self {
+        let valid = snapshot.of_kind(Kind::AddressPool);
+        let valid = valid.filter_map(|(id, object)| match &object.spec {
+            Ok(Spec::Pool(spec)) => Some(Pool {
+                name: &id.key.name,
+                spec,
+            }),
+            _ => None,
+        });
+        let nodes = || snapshot.nodes.values();
+        let is_primary = |address| nodes().any(|node| node.primary_addresses.contains(address));
+        let held = nodes().flat_map(|node| &node.addresses);
+        Self {
+            snapshot,
+            valid: valid.collect(),
+            has_invalid: (snapshot.of_kind(Kind::AddressPool)).any(|(_, it)| it.spec.is_err()),
+            needs_grant: snapshot.settings.require_pool
+                || snapshot.of_kind(Kind::AddressPool).next().is_some(),
+            held: (held
+                .filter(|it| !snapshot.is_cluster_ip(**it) && values::unroutable(**it).is_none()))
+            .map(|address| (is_primary(address), *address))
+            .collect(),
+        }
+    }
+
+    /// The pool whose range, quota and `allowEgress` apply: the first by name that grants it.
+    pub fn governing(&self, namespace: &str, address: IpAddr) -> Option<Pool<'a>> {
+        self.granted_to(namespace)
+            .find(|pool| pool.spec.contains(address))
+    }
+
+    /// Like [`Self::governing`], but it is `None` only where no grant is needed.
+    pub fn grant(
+        &self,
+        kind: Kind,
+        namespace: &str,
+        address: IpAddr,
+    ) -> Result<Option<Pool<'a>>, Problem> {
+        let refuse = |why: String| {
+            let message = format!("{}: {address} {why}", kind.address_field());
+            Err(Problem::new(Reason::AddressNotAllowed, message))
+        };
+        if self.snapshot.is_cluster_ip(address) {
+            return refuse(
+                "is the ClusterIP of a Service; use an external address of a NAT node".into(),
+            );
+        }
+        match self.governing(namespace, address) {
+            None if self.needs_grant => refuse(format!(
+                "is not granted to namespace {namespace} by a valid AddressPool; use an address \
+                 that is, or ask an administrator for this one"
+            )),
+            pool => Ok(pool),
+        }
+    }
+
+    /// The addresses to allocate on, the best first, and never none.
+    pub fn candidates(
+        &self,
+        field: &str,
+        namespace: &str,
+        name: Option<&str>,
+    ) -> Result<Vec<(IpAddr, Pool<'a>)>, Problem> {
+        let pools = self.granted_to(namespace);
+        let pools: Vec<_> = (pools.filter(|it| name.is_none_or(|name| name == it.name))).collect();
+        let Some(first) = pools.first() else {
+            return Err(self.none_granted(field, namespace, name));
+        };
+        let held = self.held.iter().filter_map(|&(_, address)| {
+            let pool = pools.iter().find(|pool| pool.spec.contains(address))?;
+            Some((address, *pool))
+        });
+        let held: Vec<_> = held.collect();
+        if held.is_empty() {
+            let message = format!(
+                "{field}: no NAT node holds an address of AddressPool {}; add one to an interface \
+                 that an agent's --interfaces matches",
+                first.name
+            );
+            return Err(Problem::new(Reason::AddressNotOnAnyNode, message));
+        }
+        Ok(held)
+    }
+
+    pub fn none_granted(&self, field: &str, namespace: &str, name: Option<&str>) -> Problem {
+        let named = name
+            .map(|name| format!(" named \"{name}\""))
+            .unwrap_or_default();
+        let message = format!(
+            "{field}: no valid AddressPool{named} is granted to namespace {namespace}, so nothing \
+             can be allocated; ask an administrator for one"
+        );
+        Problem {
+            is_absence: !self.needs_grant,
+            ..Problem::new(Reason::AddressNotAllowed, message)
+        }
+    }
+
+    /// The pool's addresses on live nodes, each with whether it is a primary one.
+    pub fn held_of(&self, pool: &pool::Spec) -> impl Iterator<Item = (bool, IpAddr)> {
+        self.held
+            .iter()
+            .copied()
+            .filter(|(_, address)| pool.contains(*address))
+    }
+
+    /// Never a primary address: the host's own connections, and SSH to it, need their ports.
+    pub fn dedicated(&self, local: &BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
+        let pools = self.snapshot.of_kind(Kind::AddressPool);
+        let prefixes: Vec<_> = pools.flat_map(|(_, pool)| &pool.dedicated).collect();
+        (self.held.iter())
+            .filter(|(is_primary, address)| !is_primary && local.contains(address))
+            .map(|(_, address)| *address)
+            .filter(|address| prefixes.iter().any(|net| net.contains(address)))
+            .collect()
+    }
+
+    fn granted_to(&self, namespace: &str) -> impl Iterator<Item = Pool<'a>> {
+        let labels = self.snapshot.namespaces.get(namespace);
+        (self.valid.iter().copied()).filter(move |pool| pool.spec.selector.selects(labels))
+    }
+}

@@ -1,0 +1,112 @@
+//! Puts backends and sources behind the granted ports of every kind.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use litemap::LiteMap;
+
+use super::access::Merger;
+use super::backends::Target;
+use super::request::Request;
+use super::{Outcome, Snapshot};
+use crate::plan::{Frontend, ObjectPlan};
+use smartnat_api::kind::Id;
+use smartnat_api::object::Spec;
+use smartnat_api::publication::Publication;
+
+pub type Plans<'a> = BTreeMap<&'a Id, ObjectPlan>;
+
+/// The plans of the objects that have a port on a `local` address.
+pub fn frontends<'a>(
+    snapshot: &Snapshot,
+    requests: &mut [Request<'a>],
+    local: &BTreeSet<IpAddr>,
+) -> Plans<'a> {
+    let mut merger = Merger::new(snapshot);
+    let mut plans = Plans::new();
+    for request in requests.iter_mut().filter(|it| it.id.kind.forwards()) {
+        let (id, publication) = (request.id, request.spec.and_then(Spec::publication));
+        let plan = lower(
+            snapshot,
+            id,
+            publication,
+            &mut request.outcome,
+            &mut merger,
+            local,
+        );
+        if !plan.frontends.is_empty() {
+            plans.insert(request.id, plan);
+        }
+    }
+    merger.finish();
+    plans
+}
+
+/// Without a `publication`, the object only keeps its ports.
+pub fn lower(
+    snapshot: &Snapshot,
+    id: &Id,
+    publication: Option<&Publication>,
+    outcome: &mut Outcome,
+    merger: &mut Merger,
+    local: &BTreeSet<IpAddr>,
+) -> ObjectPlan {
+    let mut plan = ObjectPlan::default();
+    let Some(publication) = publication else {
+        let ports = outcome.ports().filter(|port| local.contains(&port.address));
+        plan.frontends = ports
+            .map(|it| (it.listener(), Frontend::Withdrawn))
+            .collect();
+        return plan;
+    };
+    let target = Target::find(
+        snapshot,
+        id.kind,
+        id.key.sibling(publication.service_name.clone()),
+    );
+    find_backends(&target, outcome);
+    let lists = merger.lists(&id.key, &publication.access);
+    let lists = lists.map_err(|problem| outcome.report(problem)).ok();
+
+    let grants = outcome.grants.iter();
+    let mut grants = grants
+        .filter(|it| local.contains(&it.port.address))
+        .peekable();
+    if grants.peek().is_none() {
+        return plan;
+    }
+    let sources = merger.sources(lists);
+    plan.frontends = LiteMap::with_capacity(grants.clone().count());
+    for grant in grants {
+        if grant.is_suspended {
+            plan.frontends
+                .insert(grant.port.listener(), Frontend::Withdrawn);
+            continue;
+        }
+        let frontend = Frontend::Serve {
+            sources: sources.clone(),
+            backends: grant.backends.clone(),
+            affinity: target.service.is_some_and(|service| service.has_affinity),
+            preserve_client_ip: (publication.preserve_client_ip)
+                .unwrap_or(snapshot.settings.preserve_client_ip),
+        };
+        plan.frontends.insert(grant.port.listener(), frontend);
+    }
+    plan.timeouts = publication.timeouts;
+    plan.limits = publication.limits;
+    plan
+}
+
+fn find_backends(target: &Target, outcome: &mut Outcome) {
+    outcome.service_vip = target
+        .service
+        .and_then(|it| it.cluster_ips.first().copied());
+    let problems = outcome
+        .grants
+        .iter_mut()
+        .filter(|grant| !grant.is_suspended)
+        .filter_map(|grant| target.fill(grant));
+    if let Some(gravest) = problems.min_by_key(|problem| problem.reason) {
+        outcome.report(gravest);
+    }
+}

@@ -1,0 +1,250 @@
+//! Everything that `compile` reads, indexed the way it reads it.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+
+use super::access::Merged;
+use super::backends::{self, Pool, PoolKey};
+use crate::node::Node;
+use smartnat_api::endpoint_slice::EndpointSlice;
+use smartnat_api::kind::{Id, Kind};
+use smartnat_api::meta::Key;
+use smartnat_api::node::ClusterNode;
+use smartnat_api::object::{Object, Spec};
+use smartnat_api::reservation::Reservation;
+use smartnat_api::selector::{self, Labels};
+use smartnat_api::service::Service;
+
+#[derive(Debug, Default)]
+pub struct Snapshot {
+    pub objects: BTreeMap<Id, Object>,
+    pub namespaces: HashMap<String, Labels>,
+    /// The members of the cluster, by name.
+    pub cluster_nodes: HashMap<String, ClusterNode>,
+    /// The live NAT nodes, by name.
+    pub nodes: BTreeMap<String, Node>,
+    services: HashMap<Key, Service>,
+    /// How many Services have each ClusterIP. Only files can give one to two.
+    cluster_ips: HashMap<IpAddr, usize>,
+    /// By Service, which need not exist.
+    endpoints: HashMap<Key, Endpoints>,
+    /// From a slice to its Service.
+    owners: HashMap<Key, Arc<str>>,
+    pub(super) settings: Settings,
+    /// The source rules of the last compilation, which are costly to merge.
+    pub(super) merged: RefCell<Merged>,
+}
+
+/// The flags that take part in decisions, and so must be the same in all processes.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Backends outside these are refused, unless it is empty.
+    pub backend_cidrs: Vec<IpNet>,
+    pub cluster_cidrs: Vec<IpNet>,
+    pub require_pool: bool,
+    pub max_ports: Option<usize>,
+    /// These two are the defaults of a Mapping's fields.
+    pub preserve_client_ip: bool,
+    pub egress: bool,
+}
+
+#[derive(Debug, Default)]
+struct Endpoints {
+    slices: Vec<(Arc<str>, EndpointSlice)>,
+    /// Derived from `slices` on first use. Successive plans share these, which makes them cheap
+    /// to build, to keep and to compare.
+    pools: RefCell<Vec<KnownPool>>,
+}
+
+type KnownPool = (PoolKey<Box<str>>, Option<Pool>);
+
+impl Snapshot {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            ..Self::default()
+        }
+    }
+
+    /// A snapshot with the same nodes and settings, and no objects.
+    pub fn emptied(&self) -> Self {
+        Self {
+            nodes: self.nodes.clone(),
+            merged: self.merged.clone(),
+            ..Self::new(self.settings.clone())
+        }
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = (&Id, &Object)> {
+        let from = self.objects.range(kind.id(Key::new("", ""))..);
+        from.take_while(move |(id, _)| id.kind == kind)
+    }
+
+    pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
+        (self.of_kind(Kind::PortReservation)).filter_map(|(_, object)| object.reservation())
+    }
+
+    /// Whether a pool is named that is known to lack the address. One that is missing or invalid
+    /// moves nobody to another port.
+    pub(super) fn pool_excludes(&self, pool: Option<&str>, address: IpAddr) -> bool {
+        let pool =
+            pool.and_then(|name| self.objects.get(&Kind::AddressPool.id(Key::new("", name))));
+        matches!(pool.map(|it| &it.spec), Some(Ok(Spec::Pool(spec))) if !spec.contains(address))
+    }
+
+    pub(super) fn host_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let members = self.cluster_nodes.values().flat_map(|it| &it.addresses);
+        let gateways = self.nodes.values().flat_map(|it| &it.primary_addresses);
+        members.chain(gateways).copied()
+    }
+
+    /// The destinations that are known to be inside the cluster.
+    pub(super) fn internal(&self) -> BTreeSet<IpNet> {
+        let members = || self.cluster_nodes.values();
+        let networks = members().flat_map(|node| &node.pod_cidrs);
+        let networks = networks.chain(&self.settings.cluster_cidrs);
+        let mut networks = IpNet::aggregate(&networks.copied().collect());
+        networks.sort_unstable_by_key(IpNet::addr);
+        let is_covered = |address: &IpAddr| {
+            let after = networks.partition_point(|net| net.addr() <= *address);
+            networks[..after]
+                .last()
+                .is_some_and(|net| net.contains(address))
+        };
+        let slices = self.endpoints.values().flat_map(|it| &it.slices);
+        let endpoints = slices.flat_map(|(_, slice)| &slice.endpoints);
+        let hosts = (endpoints.map(|endpoint| &endpoint.address))
+            .chain(self.cluster_ips.keys())
+            .chain(members().flat_map(|node| &node.addresses))
+            .filter(|address| !is_covered(address));
+        (hosts
+            .map(|address| IpNet::from(*address))
+            .chain(networks.iter().copied()))
+        .collect()
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_namespace(&mut self, name: &str, labels: Option<Labels>) -> bool {
+        replace(&mut self.namespaces, name, labels)
+    }
+
+    /// Files need no Namespace for each namespace that they name.
+    pub fn imply_namespace(&mut self, name: String) {
+        (self.namespaces.entry(name)).or_insert_with_key(|name| selector::implied_labels(name));
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_cluster_node(&mut self, name: &str, node: Option<ClusterNode>) -> bool {
+        replace(&mut self.cluster_nodes, name, node)
+    }
+
+    pub fn service(&self, key: &Key) -> Option<&Service> {
+        self.services.get(key)
+    }
+
+    pub fn service_keys(&self) -> impl Iterator<Item = &Key> {
+        self.services.keys()
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_service(&mut self, key: Key, service: Option<Service>) -> bool {
+        if self.services.get(&key) == service.as_ref() {
+            return false;
+        }
+        let old = self.services.remove(&key);
+        for address in old.iter().flat_map(|old| &old.cluster_ips) {
+            match self.cluster_ips.get_mut(address) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.cluster_ips.remove(address)),
+            }
+        }
+        if let Some(service) = service {
+            for address in &service.cluster_ips {
+                *self.cluster_ips.entry(*address).or_default() += 1;
+            }
+            self.services.insert(key, service);
+        }
+        true
+    }
+
+    pub fn is_cluster_ip(&self, address: IpAddr) -> bool {
+        self.cluster_ips.contains_key(&address)
+    }
+
+    pub fn slice(&self, key: &Key) -> Option<&EndpointSlice> {
+        let service = key.sibling(self.owners.get(key)?.clone());
+        let mut slices = self.endpoints.get(&service)?.slices.iter();
+        slices.find_map(|(name, slice)| (*name == key.name).then_some(slice))
+    }
+
+    pub fn slice_keys(&self) -> impl Iterator<Item = &Key> {
+        self.owners.keys()
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_slice(&mut self, key: Key, slice: Option<EndpointSlice>) -> bool {
+        if self.slice(&key) == slice.as_ref() {
+            return false;
+        }
+        if let Some(service) = self.owners.remove(&key).map(|name| key.sibling(name))
+            && let Some(endpoints) = self.endpoints.get_mut(&service)
+        {
+            endpoints.slices.retain(|(name, _)| *name != key.name);
+            endpoints.pools.take();
+            if endpoints.slices.is_empty() {
+                self.endpoints.remove(&service);
+            }
+        }
+        if let Some(slice) = slice {
+            let service = key.sibling(slice.service.clone());
+            self.owners.insert(key.clone(), slice.service.clone());
+            let endpoints = self.endpoints.entry(service).or_default();
+            // Most Services have one slice, and a plain push would make room for four.
+            endpoints.slices.reserve_exact(1);
+            endpoints.slices.push((key.name, slice));
+            endpoints.pools.take();
+        }
+        true
+    }
+
+    pub(super) fn pool(&self, service: &Key, key: PoolKey<&str>) -> Option<Pool> {
+        let endpoints = self.endpoints.get(service)?;
+        let mut known = endpoints.pools.borrow_mut();
+        let PoolKey {
+            port_name,
+            protocol,
+            is_ipv6,
+        } = key;
+        let is_it = |it: &PoolKey<Box<str>>| {
+            (&*it.port_name, it.protocol, it.is_ipv6) == (port_name, protocol, is_ipv6)
+        };
+        if let Some((_, pool)) = known.iter().find(|(it, _)| is_it(it)) {
+            return pool.clone();
+        }
+        let slices = endpoints.slices.iter().map(|(_, slice)| slice);
+        let pool = backends::pool(slices, key, &self.settings.backend_cidrs);
+        known.reserve_exact(1);
+        known.push((
+            PoolKey {
+                port_name: port_name.into(),
+                protocol,
+                is_ipv6,
+            },
+            pool.clone(),
+        ));
+        pool
+    }
+}
+
+fn replace<T: PartialEq>(map: &mut HashMap<String, T>, name: &str, value: Option<T>) -> bool {
+    let is_new = map.get(name) != value.as_ref();
+    match value {
+        Some(value) => map.insert(name.to_owned(), value),
+        None => map.remove(name),
+    };
+    is_new
+}

@@ -1,0 +1,119 @@
+//! Lends the port of each TCPEndpoint to one Tunnel of its namespace.
+
+use std::collections::HashMap;
+
+use super::Problem;
+use super::outcome::Grant;
+use super::request::Request;
+use crate::plan::Listener;
+use smartnat_api::kind::{Id, Kind};
+use smartnat_api::object::Spec;
+use smartnat_api::status::{GrantedPort, Reason};
+use smartnat_api::tunnel::PortOrAlias;
+
+struct Endpoint<'a> {
+    id: &'a Id,
+    /// `None` while it is invalid.
+    alias: Option<&'a str>,
+    port: Option<GrantedPort>,
+    problem: Option<Problem>,
+}
+
+pub fn attach(requests: &mut [Request]) {
+    let mut endpoints = HashMap::<_, Vec<_>>::new();
+    for request in requests.iter().filter(|it| it.id.kind == Kind::TcpEndpoint) {
+        endpoints
+            .entry(request.namespace())
+            .or_default()
+            .push(Endpoint {
+                id: request.id,
+                alias: match request.spec {
+                    Some(Spec::Endpoint(spec)) => Some(&spec.alias),
+                    _ => None,
+                },
+                port: request.outcome.ports().next(),
+                problem: request.outcome.problem.clone(),
+            });
+    }
+    let mut wanted = Vec::new();
+    for request in requests.iter_mut().filter(|it| it.id.kind == Kind::Tunnel) {
+        let endpoints = endpoints.get(request.namespace()).map_or(&[][..], |it| it);
+        if let Some(port) = wanted_port(request, endpoints) {
+            wanted.push((!has_on_record(request, port.listener()), port, request));
+        }
+    }
+    // Stable, so new claims stay in the order of their age.
+    wanted.sort_by_key(|(is_new, ..)| *is_new);
+    let mut borrowers = HashMap::new();
+    for (_, port, request) in wanted {
+        let borrower = *borrowers.entry(port.listener()).or_insert(request.id);
+        if borrower == request.id {
+            request.outcome.grants.push(Grant::new(port, 0));
+        } else {
+            let message = format!(
+                "spec.portOrAlias: {} belongs to {borrower}; use another TCPEndpoint",
+                port.listener()
+            );
+            (request.outcome).report(Problem::new(Reason::PortConflict, message));
+        }
+    }
+}
+
+fn wanted_port(request: &mut Request, endpoints: &[Endpoint]) -> Option<GrantedPort> {
+    let had = |it: &&Endpoint| {
+        it.port
+            .is_some_and(|port| has_on_record(request, port.listener()))
+    };
+    let had = endpoints.iter().find(had);
+    let Some(Spec::Tunnel(spec)) = request.spec else {
+        let mut recorded = request.object.recorded.iter().copied();
+        let listener = had?.port?.listener();
+        return recorded.find(|port| !port.allocated && port.listener() == listener);
+    };
+    let name = spec.endpoint.as_ref()?;
+    let is_named = |endpoint: &&Endpoint| match name {
+        PortOrAlias::Alias(alias) => endpoint.alias == Some(alias),
+        PortOrAlias::Port(number) => endpoint.port.is_some_and(|it| it.port == *number),
+    };
+    let named = had
+        .filter(is_named)
+        .or_else(|| endpoints.iter().find(is_named));
+    let Some(endpoint) = named.or(had.filter(|it| it.alias.is_none())) else {
+        let name = match name {
+            PortOrAlias::Alias(alias) => format!("the alias \"{alias}\""),
+            PortOrAlias::Port(number) => format!("port {number}"),
+        };
+        let message = format!(
+            "spec.portOrAlias: no TCPEndpoint in namespace {} has {name}; create one, or leave \
+             the field out",
+            request.namespace()
+        );
+        (request.outcome).report(Problem::absence(Reason::PortNotFound, message));
+        return None;
+    };
+    match &endpoint.problem {
+        Some(problem) => {
+            // The Tunnel keeps the port, and nothing is forwarded on it.
+            request.spec = request.spec.filter(|_| endpoint.port.is_none());
+            request.outcome.report(Problem {
+                message: format!(
+                    "spec.portOrAlias: {} is not ready: {}",
+                    endpoint.id, problem.message
+                ),
+                ..problem.clone()
+            });
+        }
+        None => request.outcome.is_waiting = endpoint.port.is_none(),
+    }
+    let port = endpoint.port?;
+    Some(GrantedPort::new(
+        port.address,
+        port.protocol,
+        port.port,
+        spec.service_port,
+    ))
+}
+
+fn has_on_record(request: &Request, listener: Listener) -> bool {
+    (request.object.recorded.iter()).any(|port| port.listener() == listener)
+}

@@ -1,0 +1,9 @@
+//! Every decision about objects: `Snapshot -> compile -> Plan`, and `Plan + reports -> status`.
+//!
+//! Nothing here does I/O or reads a clock, so files and Kubernetes share all of it.
+
+pub mod compile;
+pub mod node;
+pub mod plan;
+pub mod report;
+pub mod status;

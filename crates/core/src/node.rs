@@ -1,0 +1,76 @@
+//! What the cluster knows about a NAT node: its addresses, and the ports that it keeps for itself.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Listener, Protocol};
+use smartnat_api::values;
+
+/// Also the format in which a node's Lease carries this.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Node {
+    pub addresses: BTreeSet<IpAddr>,
+    /// The addresses that the host's own connections leave from.
+    pub primary_addresses: BTreeSet<IpAddr>,
+    pub protected_ports: Vec<PortRange>,
+    pub ephemeral_ports: RangeInclusive<u16>,
+}
+
+/// Written `22`, `22/tcp` or `2379-2380/tcp`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortRange {
+    pub ports: RangeInclusive<u16>,
+    /// `None` is both.
+    pub protocol: Option<Protocol>,
+}
+
+impl Node {
+    /// Why the host needs this port itself, and what to do about it.
+    pub fn protection(&self, listener: Listener) -> Option<String> {
+        if !self.primary_addresses.contains(&listener.address) {
+            return None;
+        }
+        let overlaps = |ports: &RangeInclusive<u16>| {
+            *ports.start() <= listener.last_port && listener.port <= *ports.end()
+        };
+        let covers = |range: &PortRange| {
+            overlaps(&range.ports) && range.protocol.is_none_or(|only| only == listener.protocol)
+        };
+        if self.protected_ports.iter().any(covers) {
+            return Some(
+                "is one of the agent's --protected-ports; choose another port, or a secondary \
+                 address"
+                    .into(),
+            );
+        }
+        overlaps(&self.ephemeral_ports).then(|| {
+            format!(
+                "would take replies to the host's own connections; choose a port outside {}-{}, \
+                 or a secondary address",
+                self.ephemeral_ports.start(),
+                self.ephemeral_ports.end()
+            )
+        })
+    }
+}
+
+impl FromStr for PortRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parse = || {
+            let (ports, protocol) = match text.split_once('/') {
+                Some((ports, protocol)) => (ports, Some(values::protocol(protocol.trim()).ok()?)),
+                None => (text, None),
+            };
+            let ports = values::port_range(ports).ok()?;
+            Some(Self { ports, protocol })
+        };
+        parse().ok_or_else(|| "write ports like 22, 22/tcp or 2379-2380/tcp".into())
+    }
+}

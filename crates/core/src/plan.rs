@@ -1,0 +1,80 @@
+//! What one node should forward. Every kind of resource lowers to this.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use litemap::LiteMap;
+pub use smartnat_api::forwarding::{Limits, Listener, Protocol, Timeouts};
+
+/// The objects with a frontend on this node. No two of their [`Listener`]s overlap.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    /// Successive plans share those that stay the same.
+    pub objects: BTreeMap<ObjectRef, Arc<ObjectPlan>>,
+    /// Addresses of this node whose TCP and UDP ports are dropped unless a frontend has them.
+    pub dedicated: BTreeSet<IpAddr>,
+    /// Destinations inside the cluster, which `egress` leaves alone. So it does the node's own.
+    pub internal: Arc<BTreeSet<IpNet>>,
+}
+
+/// Names an object; displays as `kind/namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ObjectRef {
+    pub kind: Cow<'static, str>,
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ObjectPlan {
+    /// Mostly there is one, for which a tree would take ten times the memory.
+    pub frontends: LiteMap<Listener, Frontend>,
+    pub timeouts: Timeouts,
+    pub limits: Limits,
+    /// Pods whose own flows leave from an address of this object's frontends, each with that
+    /// address. A flow from a port behind one of them leaves from its public port. No pod is in
+    /// two objects.
+    pub egress: BTreeMap<IpAddr, IpAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Frontend {
+    /// The port stays with its object, and its traffic is dropped.
+    Withdrawn,
+    Serve {
+        sources: Sources,
+        backends: Arc<Backends>,
+        /// The client's address alone picks the pod, so that all its flows to any port reach one.
+        affinity: bool,
+        /// No source NAT.
+        preserve_client_ip: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Sources {
+    Everyone,
+    /// Prefixes of either family, with host bits cleared. An empty set admits nobody.
+    Only(Arc<BTreeSet<IpNet>>),
+    /// The longest prefix that holds a source says whether it is admitted. With none, it is not.
+    Rules(Arc<BTreeMap<IpNet, bool>>),
+}
+
+/// The pods behind one frontend, all of the listener's address family.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Backends {
+    /// Take new flows.
+    pub active: BTreeSet<SocketAddr>,
+    /// Keep the flows that they have: still in a slice, but not active.
+    pub draining: BTreeSet<SocketAddr>,
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.kind, self.namespace, self.name)
+    }
+}

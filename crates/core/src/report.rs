@@ -1,0 +1,121 @@
+//! What the dataplane tells the rest of the agent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::plan::{ObjectRef, Plan};
+
+/// The node as it is now. A new value is published only when it differs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeState {
+    /// The addresses on interfaces that match `--interfaces`: those that this node can serve.
+    pub addresses: BTreeMap<IpAddr, LocalAddress>,
+    /// Addresses that have just left. A plan keeps their frontends, in case they come back.
+    pub address_grace: BTreeSet<IpAddr>,
+    /// Where the host's own connections take their source ports from.
+    pub ephemeral_ports: RangeInclusive<u16>,
+    /// The interfaces that smartnat is attached to, by name.
+    pub interfaces: Vec<Interface>,
+    /// `None` until the first plan is in the maps.
+    pub programmed: Option<Programmed>,
+    /// Why the newest plan is not in the maps. The dataplane keeps trying.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LocalAddress {
+    pub interface: String,
+    /// The host's own connections leave from this address.
+    pub primary: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interface {
+    pub name: String,
+    pub hook: Hook,
+    /// Why XDP does not run here; empty when it does.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hook {
+    Xdp,
+    Tc,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Programmed {
+    /// The very `Arc` that was given to `Dataplane::apply`.
+    pub plan: Arc<Plan>,
+    /// The objects of that plan which carry no traffic on this node.
+    pub faults: BTreeMap<ObjectRef, Fault>,
+}
+
+/// Each holds a message that names the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    CapacityExceeded(String),
+    /// The object has backends, and this node can reach none of them.
+    NoRoute(String),
+}
+
+/// One object's totals on this node. "In" is from clients to pods.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    pub packets_in: u64,
+    pub packets_out: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub flows_active: u64,
+    pub flows_total: u64,
+    /// Forwarded packets of both directions, by the hook that forwarded them.
+    pub packets_xdp: u64,
+    pub packets_tc: u64,
+    /// Only the reasons that have occurred.
+    pub dropped: BTreeMap<&'static str, u64>,
+    /// The latest first.
+    pub recent: Vec<RecentDrop>,
+}
+
+/// The last drop of one source's packets to one destination, for one reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RecentDrop {
+    pub tick: u32,
+    /// In whole seconds, so that it reads the same each time.
+    pub time: Timestamp,
+    pub source: IpAddr,
+    pub destination: SocketAddr,
+    pub protocol: u8,
+    pub reason: &'static str,
+}
+
+impl Hook {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Xdp => "xdp",
+            Self::Tc => "tc",
+        }
+    }
+}
+
+/// The name of an IP protocol number.
+pub fn protocol_name(number: u8) -> String {
+    match number {
+        6 => "tcp".to_owned(),
+        17 => "udp".to_owned(),
+        other => format!("ip{other}"),
+    }
+}
+
+/// Stands for the node where drops belong to no object, such as those on a dedicated address.
+pub fn node_object() -> ObjectRef {
+    ObjectRef {
+        kind: "Node".into(),
+        namespace: Arc::default(),
+        name: Arc::default(),
+    }
+}

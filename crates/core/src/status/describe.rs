@@ -1,0 +1,222 @@
+//! The status of one object, as this process sees it.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::details::details;
+use super::index::Index;
+use crate::compile::{Outcome, object_ref};
+use crate::report::{self, Fault, NodeState};
+use smartnat_api::kind::Id;
+use smartnat_api::object::Object;
+use smartnat_api::status::{
+    Condition, Counters, InterfaceStatus, NodeStatus, READY, Reason, RecentDrop, Status,
+};
+
+pub struct Description {
+    pub status: Status,
+    /// The dataplane has not caught up, so this node's entry is still the earlier one.
+    pub is_pending: bool,
+}
+
+enum OwnEntry {
+    NotServed,
+    Pending,
+    Current(Box<NodeStatus>),
+}
+
+impl Index {
+    /// `entries` and `ready` are from the object's earlier status. `None` if it does not exist.
+    pub fn describe(
+        &self,
+        id: &Id,
+        entries: &[NodeStatus],
+        ready: Option<&Condition>,
+    ) -> Option<Description> {
+        let object = self.snapshot.objects.get(id)?;
+        let outcome = self.compiled.outcomes.get(id)?;
+
+        let earlier = entries.iter().find(|entry| self.is_local(&entry.name));
+        let own = self.own_entry(id, object, outcome, earlier);
+        let is_pending = matches!(own, OwnEntry::Pending);
+        let mut nodes: Vec<_> = (entries.iter())
+            .filter(|entry| self.snapshot.nodes.contains_key(&entry.name))
+            .filter(|entry| is_pending || !self.is_local(&entry.name))
+            .cloned()
+            .collect();
+        if let OwnEntry::Current(entry) = own {
+            nodes.push(*entry);
+        }
+        nodes.sort_by(|a, b| a.name.cmp(&b.name));
+
+        let mut counters = Counters::default();
+        nodes.iter().for_each(|node| counters.add(&node.counters));
+        let verdict = match is_pending && outcome.problem.is_none() && !id.kind.stores_nodes() {
+            true => None,
+            false => self.verdict(id, object, outcome, &nodes),
+        };
+        let condition = match verdict {
+            Some((reason, message)) => Some(condition(reason, message, object, ready)),
+            None => ready.cloned(),
+        };
+        let status = Status {
+            details: details(id.kind, object, outcome, |address| {
+                nodes.iter().any(|node| self.serves(node, address))
+            }),
+            conditions: condition.into_iter().collect(),
+            counters: id.kind.forwards().then_some(counters),
+            nodes,
+        };
+        Some(Description { status, is_pending })
+    }
+
+    /// The whole object, with its spec as it was understood.
+    pub fn to_json(&self, id: &Id, status: &Status) -> Value {
+        let mut json = json!({
+            "apiVersion": id.kind.api_version(),
+            "kind": id.kind,
+            "metadata": {"name": *id.key.name},
+            "status": status,
+        });
+        if id.kind.is_namespaced() {
+            json["metadata"]["namespace"] = json!(*id.key.namespace);
+        }
+        if let Some(object) = self.snapshot.objects.get(id) {
+            json["metadata"]["generation"] = object.generation.into();
+            if let Ok(spec) = &object.spec {
+                json["spec"] = spec.to_json();
+            }
+        }
+        json
+    }
+
+    fn own_entry(
+        &self,
+        id: &Id,
+        object: &Object,
+        outcome: &Outcome,
+        earlier: Option<&NodeStatus>,
+    ) -> OwnEntry {
+        let name = object_ref(id);
+        let (Some(local), Some(wanted)) = (&self.local, self.compiled.plan.objects.get(&name))
+        else {
+            return OwnEntry::NotServed;
+        };
+        // The plan keeps an address for a while after it has left.
+        if !(wanted.frontends.keys()).any(|it| local.addresses.contains_key(&it.address)) {
+            return OwnEntry::NotServed;
+        }
+        // A report now would let the leader call it ready once the missing port is reserved.
+        if outcome.is_waiting && outcome.problem.is_none() && id.kind.stores_nodes() {
+            return OwnEntry::Pending;
+        }
+        let programmed = local.programmed.as_ref();
+        let programmed = programmed.filter(|it| it.plan.objects.get(&name) == Some(wanted));
+        let (reason, message) = match (programmed, &local.error) {
+            (None, None) => return OwnEntry::Pending,
+            (None, Some(error)) => (Reason::NotProgrammed, error.as_str()),
+            (Some(programmed), _) => match (programmed.faults.get(&name), &outcome.problem) {
+                (Some(Fault::CapacityExceeded(why)), _) => (Reason::CapacityExceeded, why.as_str()),
+                (_, Some(problem)) => (problem.reason, problem.message.as_str()),
+                (Some(Fault::NoRoute(why)), None) => (Reason::NoReadyEndpoints, why.as_str()),
+                (None, None) => (Reason::Programmed, ""),
+            },
+        };
+        let (counters, recent_drops) = match (self.counters.get(&name), earlier) {
+            (Some(read), _) => (read.into(), read.recent.iter().map(Into::into).collect()),
+            (None, Some(entry)) => (entry.counters.clone(), entry.recent_drops.clone()),
+            (None, None) => Default::default(),
+        };
+        OwnEntry::Current(Box::new(NodeStatus {
+            name: self.node_name.clone(),
+            observed_generation: object.generation,
+            reason: reason.to_string(),
+            message: message.to_owned(),
+            interfaces: interfaces(local, outcome),
+            counters,
+            recent_drops,
+        }))
+    }
+
+    pub(super) fn holds(&self, node: &str, address: IpAddr) -> bool {
+        let node = self.snapshot.nodes.get(node);
+        node.is_some_and(|node| node.addresses.contains(&address))
+    }
+
+    fn serves(&self, entry: &NodeStatus, address: IpAddr) -> bool {
+        let unserved = [Reason::CapacityExceeded, Reason::NotProgrammed];
+        self.holds(&entry.name, address) && unserved.iter().all(|it| it.to_string() != entry.reason)
+    }
+}
+
+fn condition(
+    reason: String,
+    message: String,
+    object: &Object,
+    earlier: Option<&Condition>,
+) -> Condition {
+    let status = if Reason::is_ready(&reason) {
+        "True"
+    } else {
+        "False"
+    };
+    Condition {
+        r#type: READY.into(),
+        status: status.into(),
+        reason,
+        message,
+        observed_generation: object.generation,
+        last_transition_time: match earlier {
+            Some(earlier) if earlier.status == status => earlier.last_transition_time.clone(),
+            _ => format!("{:.0}", Timestamp::now()),
+        },
+    }
+}
+
+fn interfaces(local: &NodeState, outcome: &Outcome) -> Vec<InterfaceStatus> {
+    let names: BTreeSet<_> = (outcome.ports())
+        .filter_map(|port| Some(&local.addresses.get(&port.address)?.interface))
+        .collect();
+    let used = local
+        .interfaces
+        .iter()
+        .filter(|it| names.contains(&it.name));
+    used.map(|interface| InterfaceStatus {
+        name: interface.name.clone(),
+        mode: interface.hook.name().into(),
+        reason: interface.reason.clone(),
+    })
+    .collect()
+}
+
+impl From<&report::Counters> for Counters {
+    fn from(counters: &report::Counters) -> Self {
+        let dropped = counters.dropped.iter();
+        Self {
+            packets_in: counters.packets_in,
+            packets_out: counters.packets_out,
+            bytes_in: counters.bytes_in,
+            bytes_out: counters.bytes_out,
+            flows_active: counters.flows_active,
+            flows_total: counters.flows_total,
+            packets_xdp: counters.packets_xdp,
+            packets_tc: counters.packets_tc,
+            dropped: dropped.map(|(why, n)| ((*why).into(), *n)).collect(),
+        }
+    }
+}
+
+impl From<&report::RecentDrop> for RecentDrop {
+    fn from(drop: &report::RecentDrop) -> Self {
+        Self {
+            time: drop.time.to_string(),
+            source: drop.source.to_string(),
+            destination: drop.destination.to_string(),
+            protocol: report::protocol_name(drop.protocol),
+            reason: drop.reason.to_owned(),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! The part of a status that differs by kind, and the columns of `kubectl get`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+use std::net::IpAddr;
+
+use crate::compile::{Facts, Outcome};
+use smartnat_api::details::{
+    BalancerDetails, Details, EndpointDetails, LoadBalancer, NoDetails, PolicyDetails, PoolDetails,
+    TunnelDetails,
+};
+use smartnat_api::kind::Kind;
+use smartnat_api::object::{Object, Spec};
+use smartnat_api::publication::Access;
+use smartnat_api::status::{ConfiguredAddress, Overview, Summary};
+
+/// Over all addresses of an object, whose status must fit in etcd.
+const MAX_POD_IPS: usize = 8192;
+const MAX_USERS: usize = 256;
+
+pub fn details(
+    kind: Kind,
+    object: &Object,
+    outcome: &Outcome,
+    is_served: impl Fn(IpAddr) -> bool,
+) -> Details {
+    let spec = object.spec.as_ref().ok();
+    let first = outcome.ports().next();
+    match kind {
+        Kind::Mapping => Details::Mapping(overview(spec, outcome, is_served)),
+        Kind::Tunnel => Details::Tunnel(TunnelDetails {
+            url: first
+                .map(|port| port.listener().to_string())
+                .unwrap_or_default(),
+            ports: outcome.record(),
+            summary: summary(spec, outcome),
+        }),
+        Kind::Service => Details::Balancer(BalancerDetails {
+            load_balancer: LoadBalancer::new(&outcome.record()),
+            summary: Some(summary(spec, outcome)),
+        }),
+        Kind::TcpEndpoint => Details::Endpoint(EndpointDetails {
+            host: first.map(|port| port.address),
+            port: first.map(|port| port.port),
+            adopted: outcome.facts == Facts::Adopted,
+        }),
+        Kind::IpPolicy => Details::Policy(policy(spec, &outcome.facts)),
+        Kind::AddressPool => Details::Pool(match &outcome.facts {
+            Facts::Pool { details, .. } => (**details).clone(),
+            _ => PoolDetails::default(),
+        }),
+        Kind::PortReservation => Details::None(NoDetails {}),
+    }
+}
+
+/// Such as `a,b+3`.
+pub fn list_briefly(items: impl ExactSizeIterator<Item = impl Display>, shown: usize) -> String {
+    let more = items.len().saturating_sub(shown);
+    let texts: Vec<_> = items.take(shown).map(|item| item.to_string()).collect();
+    match more {
+        0 => texts.join(","),
+        _ => format!("{}+{more}", texts.join(",")),
+    }
+}
+
+fn overview(
+    spec: Option<&Spec>,
+    outcome: &Outcome,
+    is_served: impl Fn(IpAddr) -> bool,
+) -> Overview {
+    let refusal = outcome.problem.as_ref();
+    let refusal = refusal.filter(|problem| problem.reason.refuses_spec());
+    let pods = pods(outcome);
+    let served = pods
+        .iter()
+        .filter(|(address, _)| spec.is_some() && is_served(**address));
+    let configured = served.map(|(address, ips)| {
+        let shown = ips.iter().take(MAX_POD_IPS / pods.len());
+        let pod_ips = shown.map(ToString::to_string).collect();
+        (address.to_string(), ConfiguredAddress { pod_ips })
+    });
+    Overview {
+        invalid: refusal.map_or("no", |it| &it.message).into(),
+        service_vip: (outcome.service_vip.map(|it| it.to_string())).unwrap_or_default(),
+        configured_addresses: configured.collect(),
+        ports: outcome.record(),
+        summary: summary(spec, outcome),
+    }
+}
+
+fn policy(spec: Option<&Spec>, facts: &Facts) -> PolicyDetails {
+    let users = match facts {
+        Facts::Users(users) => &users[..],
+        _ => &[],
+    };
+    let shown = users.iter().take(MAX_USERS);
+    PolicyDetails {
+        rule_count: match spec {
+            Some(Spec::Policy(spec)) => spec.rules.list.len(),
+            _ => 0,
+        },
+        user_count: users.len(),
+        users: shown
+            .map(|id| format!("{}/{}", id.kind, id.key.name))
+            .collect(),
+    }
+}
+
+/// Those that take new flows, by public address.
+fn pods(outcome: &Outcome) -> BTreeMap<IpAddr, BTreeSet<IpAddr>> {
+    let mut pods = BTreeMap::<_, BTreeSet<_>>::new();
+    for grant in &outcome.grants {
+        let active = grant.backends.active.iter().map(|socket| socket.ip());
+        pods.entry(grant.port.address).or_default().extend(active);
+    }
+    pods
+}
+
+fn summary(spec: Option<&Spec>, outcome: &Outcome) -> Summary {
+    let Some(publication) = spec.and_then(Spec::publication) else {
+        return Summary::default();
+    };
+    let pods = pods(outcome);
+    let (addresses, ports): (Vec<_>, Vec<_>) = match spec {
+        // As written, so that a refused port shows too.
+        Some(Spec::Mapping(spec)) => {
+            let ports = spec.ports.iter().map(|entry| {
+                let mut allocated = outcome
+                    .ports()
+                    .filter(|it| it.allocated && entry.port.is_none());
+                match allocated.find(|it| {
+                    (it.protocol, it.service_port) == (entry.protocol, entry.service_port)
+                }) {
+                    Some(it) => format!("{}/{}", it.port, it.protocol),
+                    None => entry.to_string(),
+                }
+            });
+            (spec.addresses.to_vec(), ports.collect())
+        }
+        _ => {
+            let ports: BTreeSet<_> = outcome.ports().map(|it| (it.port, it.protocol)).collect();
+            let ports = ports
+                .iter()
+                .map(|(port, protocol)| format!("{port}/{protocol}"));
+            (pods.keys().copied().collect(), ports.collect())
+        }
+    };
+    Summary {
+        addresses: list_briefly(addresses.iter(), 1),
+        ports: list_briefly(ports.iter(), 2),
+        // A dual-stack pod has an address in each family, so a union would count it twice.
+        backends: pods.values().map(BTreeSet::len).max().unwrap_or_default(),
+        sources: sources(&publication.access, &addresses),
+    }
+}
+
+fn sources(access: &Access, addresses: &[IpAddr]) -> String {
+    let narrowing = access.sources.as_deref().filter(|prefixes| {
+        let mut everything = prefixes.iter().filter(|prefix| prefix.prefix_len() == 0);
+        !everything.any(|prefix| addresses.iter().any(|address| prefix.contains(address)))
+    });
+    let policies = access.policies.iter().map(|name| name as &dyn Display);
+    let prefixes = narrowing
+        .into_iter()
+        .flatten()
+        .map(|prefix| prefix as &dyn Display);
+    let all: Vec<_> = policies.chain(prefixes).collect();
+    match all.is_empty() {
+        true => "OPEN".into(),
+        false => list_briefly(all.iter(), 1),
+    }
+}

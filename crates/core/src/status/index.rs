@@ -1,0 +1,271 @@
+//! What this process knows, and which objects' status may have changed with it.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tracing::debug;
+
+use crate::compile::{Change, Compiled, Facts, Outcome, Snapshot, compile, differing, object_id};
+use crate::node::Node;
+use crate::plan::{ObjectRef, Plan};
+use crate::report::{Counters, NodeState};
+use smartnat_api::endpoint_slice::EndpointSlice;
+use smartnat_api::kind::{Id, Kind};
+use smartnat_api::meta::Key;
+use smartnat_api::object::Object;
+
+pub type CounterMap = BTreeMap<ObjectRef, Counters>;
+
+pub struct Index {
+    pub node_name: String,
+    pub(super) snapshot: Snapshot,
+    pub(super) compiled: Compiled,
+    /// `None` in a process that runs no dataplane.
+    pub(super) local: Option<NodeState>,
+    pub(super) counters: CounterMap,
+    /// Anything may have changed since the last compilation.
+    is_stale: bool,
+    /// The Services whose slices have.
+    stale_endpoints: HashSet<Key>,
+    has_compiled: bool,
+    changed: BTreeSet<Id>,
+    /// Objects whose status waits for the dataplane.
+    pending: BTreeSet<Id>,
+}
+
+impl Index {
+    pub fn new(node_name: String, snapshot: Snapshot) -> Self {
+        Self {
+            node_name,
+            snapshot,
+            compiled: Compiled::default(),
+            local: None,
+            counters: CounterMap::new(),
+            is_stale: true,
+            stale_endpoints: HashSet::new(),
+            has_compiled: false,
+            changed: BTreeSet::new(),
+            pending: BTreeSet::new(),
+        }
+    }
+
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.snapshot
+    }
+
+    pub fn outcomes(&self) -> &BTreeMap<Id, Outcome> {
+        &self.compiled.outcomes
+    }
+
+    /// What the reservations lack, as of the last compilation.
+    pub fn reservation_changes(&self) -> &[Change] {
+        &self.compiled.changes
+    }
+
+    pub fn local(&self) -> Option<&NodeState> {
+        self.local.as_ref()
+    }
+
+    pub fn is_local(&self, node: &str) -> bool {
+        self.local.is_some() && self.node_name == node
+    }
+
+    pub fn has_compiled(&self) -> bool {
+        self.has_compiled
+    }
+
+    /// For the kinds without a status. `edit` returns whether it changed anything.
+    pub fn edit(&mut self, edit: impl FnOnce(&mut Snapshot) -> bool) {
+        self.is_stale |= edit(&mut self.snapshot);
+    }
+
+    pub fn set_slice(&mut self, key: Key, slice: Option<EndpointSlice>) {
+        let versions = [self.snapshot.slice(&key), slice.as_ref()];
+        let services = versions.map(|it| Some(key.sibling(it?.service.clone())));
+        if self.snapshot.set_slice(key, slice) && !self.is_stale {
+            self.stale_endpoints.extend(services.into_iter().flatten());
+        }
+    }
+
+    pub fn replace_objects(&mut self, snapshot: Snapshot) {
+        let old = mem::replace(&mut self.snapshot, snapshot);
+        self.changed.extend(old.objects.into_keys());
+        self.touch_all();
+        self.is_stale = true;
+    }
+
+    pub fn set_object(&mut self, id: Id, object: Option<Object>) {
+        let Some(new) = object else {
+            if self.snapshot.objects.remove(&id).is_some() {
+                self.is_stale = true;
+                self.changed.insert(id);
+            }
+            return;
+        };
+        // Most changes are status writes. One that records what was decided anyway cannot change
+        // any decision, unless it takes a refused port off the record and so lets another be found.
+        let is_decided = |old: &Object| {
+            let outcome = self.compiled.outcomes.get(&id);
+            let outcome = outcome.filter(|it| it.problem.is_none() || old.recorded.is_empty());
+            (
+                &old.spec,
+                &old.dedicated,
+                old.created,
+                &old.uid,
+                old.has_adopted,
+            ) == (
+                &new.spec,
+                &new.dedicated,
+                new.created,
+                &new.uid,
+                new.has_adopted,
+            ) && (old.recorded == new.recorded
+                || outcome.is_some_and(|it| it.ports().eq(new.recorded.iter().copied())))
+        };
+        self.changed.insert(id.clone());
+        match self
+            .snapshot
+            .objects
+            .get_mut(&id)
+            .filter(|old| is_decided(old))
+        {
+            // The old spec stays, since the plan shares its parts.
+            Some(old) => (old.generation, old.recorded) = (new.generation, new.recorded),
+            None => {
+                self.is_stale = true;
+                self.snapshot.objects.insert(id, new);
+            }
+        }
+    }
+
+    /// Does what the leader and the API server do in a cluster: puts the last compilation's ports
+    /// and reservations on record. Returns whether that changed the record.
+    pub fn keep_record(&mut self) -> bool {
+        let mut has_changed = false;
+        let outcomes = self.compiled.outcomes.values();
+        for ((id, object), outcome) in self.snapshot.objects.iter_mut().zip(outcomes) {
+            let record = (outcome.record(), outcome.facts == Facts::Adopted);
+            if id.kind != Kind::PortReservation
+                && (&object.recorded, object.has_adopted) != (&record.0, record.1)
+            {
+                (object.recorded, object.has_adopted) = record;
+                has_changed = true;
+                self.is_stale |= !outcome.offers.is_empty() || outcome.problem.is_some();
+            }
+        }
+        for change in mem::take(&mut self.compiled.changes) {
+            let id = change.reservation().id();
+            let reservation = match change {
+                Change::Create(it) | Change::Update(it) => Some(it),
+                Change::Delete(_) => None,
+            };
+            self.set_object(id, reservation.map(Object::from));
+            has_changed = true;
+        }
+        has_changed
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.is_stale || !self.stale_endpoints.is_empty()
+    }
+
+    pub fn set_node(&mut self, name: &str, node: Option<Node>) {
+        if self.snapshot.nodes.get(name) == node.as_ref() {
+            return;
+        }
+        match node {
+            Some(node) => self.snapshot.nodes.insert(name.to_owned(), node),
+            None => self.snapshot.nodes.remove(name),
+        };
+        self.touch_all();
+        self.is_stale = true;
+    }
+
+    pub fn set_local(&mut self, state: NodeState, node: Node) {
+        self.set_node(&self.node_name.clone(), Some(node));
+        self.changed.append(&mut self.pending);
+        match &self.local {
+            Some(old) if shown(old).eq(shown(&state)) && old.error == state.error => {
+                let none = BTreeMap::new();
+                let [old, new] = [old, &state]
+                    .map(|state| state.programmed.as_ref().map_or(&none, |it| &it.faults));
+                self.changed
+                    .extend(differing(old, new).filter_map(object_id));
+            }
+            _ => self.touch_all(),
+        }
+        self.is_stale |= self
+            .local
+            .as_ref()
+            .is_some_and(|old| old.address_grace != state.address_grace);
+        self.local = Some(state);
+    }
+
+    pub fn set_counters(&mut self, counters: CounterMap) {
+        (self.changed).extend(differing(&self.counters, &counters).filter_map(object_id));
+        self.counters = counters;
+    }
+
+    /// Compiles if anything has changed, and hands `apply` the plan if that has.
+    pub fn compile(&mut self, apply: impl FnOnce(Arc<Plan>)) {
+        let services = mem::take(&mut self.stale_endpoints);
+        if !self.is_stale && services.is_empty() {
+            return;
+        }
+        let started = Instant::now();
+        let addresses = self
+            .local
+            .iter()
+            .flat_map(|it| it.addresses.keys().chain(&it.address_grace));
+        let addresses = addresses.copied().collect();
+        let before = self.compiled.plan.clone();
+        if !mem::take(&mut self.is_stale)
+            && let Some(users) =
+                self.compiled
+                    .follow_endpoints(&self.snapshot, &addresses, &services)
+        {
+            if !Arc::ptr_eq(&before, &self.compiled.plan) {
+                apply(self.compiled.plan.clone());
+            }
+            debug!(objects = users.len(), took = ?started.elapsed(), "followed endpoints");
+            return self.changed.extend(users);
+        }
+        let mut new = compile(&self.snapshot, &addresses);
+        if self.has_compiled && new.plan == before {
+            new.plan = before;
+        } else {
+            apply(new.plan.clone());
+        }
+        debug!(objects = new.outcomes.len(), took = ?started.elapsed(), "compiled");
+        (self.changed).extend(differing(&self.compiled.outcomes, &new.outcomes).cloned());
+        self.compiled = new;
+        self.has_compiled = true;
+    }
+
+    /// The objects whose status may differ since the last call, deleted ones included.
+    pub fn take_changed(&mut self) -> BTreeSet<Id> {
+        mem::take(&mut self.changed)
+    }
+
+    /// Reports the object as changed once the dataplane has news.
+    pub fn await_dataplane(&mut self, id: Id) {
+        self.pending.insert(id);
+    }
+
+    pub fn touch_all(&mut self) {
+        self.changed.extend(self.snapshot.objects.keys().cloned());
+    }
+}
+
+/// The part of a node's interfaces that status shows. Pods' interfaces come and go all the time.
+fn shown(state: &NodeState) -> impl Iterator<Item = impl PartialEq> {
+    state.addresses.iter().map(|(address, local)| {
+        let interface = state
+            .interfaces
+            .iter()
+            .find(|it| it.name == local.interface);
+        (address, interface)
+    })
+}

@@ -1,0 +1,111 @@
+//! Reads an object's counters, and starts them afresh.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use anyhow::Result;
+use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues};
+use bytemuck::Zeroable;
+use jiff::Timestamp;
+use smartnat_common::counters::{self as kernel, Reason, Usage};
+use smartnat_common::trace::RecentDrops;
+
+use super::object::pinned;
+use super::pins::Pins;
+use crate::clock::Now;
+use smartnat_core::plan::ObjectRef;
+use smartnat_core::report::{Counters, RecentDrop};
+
+pub struct CounterMaps {
+    counters: PerCpuArray<MapData, kernel::Counters>,
+    usage: Array<MapData, Usage>,
+    recent: Array<MapData, RecentDrops>,
+    cpus: usize,
+}
+
+impl CounterMaps {
+    pub fn open(pins: &Pins) -> Result<Self> {
+        Ok(Self {
+            counters: pinned(&pins.map("sn_counters"))?,
+            usage: pinned(&pins.map("sn_usage"))?,
+            recent: pinned(&pins.map("sn_recent_drops"))?,
+            cpus: aya::util::nr_cpus().map_err(|(_, error)| error)?,
+        })
+    }
+
+    pub fn read(&self, id: u16) -> Result<Counters> {
+        let usage = self.usage.get(&id.into(), 0)?;
+        let mut total = Counters {
+            flows_active: usage.flows.saturating_sub(usage.closed).into(),
+            ..Counters::default()
+        };
+        for cpu in self.counters.get(&id.into(), 0)?.iter() {
+            total.packets_in += cpu.packets_in;
+            total.packets_out += cpu.packets_out;
+            total.bytes_in += cpu.bytes_in;
+            total.bytes_out += cpu.bytes_out;
+            total.flows_total += cpu.flows_total;
+            total.packets_xdp += cpu.packets_xdp;
+            for &reason in Reason::ALL {
+                if let dropped @ 1.. = cpu.dropped.of(reason) {
+                    *total.dropped.entry(reason.name()).or_default() += dropped;
+                }
+            }
+        }
+        total.packets_tc = (total.packets_in + total.packets_out).saturating_sub(total.packets_xdp);
+        if !total.dropped.is_empty() {
+            total.recent = self.recent_drops(id)?;
+        }
+        Ok(total)
+    }
+
+    /// Only the node has two ids, and it counts nothing but drops.
+    pub fn read_all<'a>(
+        &self,
+        objects: impl Iterator<Item = (&'a ObjectRef, u16)>,
+    ) -> Result<BTreeMap<ObjectRef, Counters>> {
+        let mut all = BTreeMap::<_, Counters>::new();
+        for (object, id) in objects {
+            let mut counters = self.read(id)?;
+            if let Some(other) = all.remove(object) {
+                for (reason, count) in other.dropped {
+                    *counters.dropped.entry(reason).or_default() += count;
+                }
+                counters.recent.extend(other.recent);
+                counters.recent.sort_by_key(|drop| Reverse(drop.time));
+            }
+            all.insert(object.clone(), counters);
+        }
+        Ok(all)
+    }
+
+    fn recent_drops(&self, id: u16) -> Result<Vec<RecentDrop>> {
+        let (recent, now) = (self.recent.get(&id.into(), 0)?, Now::read()?);
+        let whole = recent.drops.iter().filter(|drop| drop.is_whole());
+        let mut drops: Vec<_> = whole
+            .filter_map(|drop| {
+                Some(RecentDrop {
+                    tick: drop.tick,
+                    time: Timestamp::from_second(now.time_of_tick(drop.tick).as_second()).ok()?,
+                    source: drop.source.into(),
+                    destination: SocketAddr::new(drop.destination.into(), drop.port),
+                    protocol: drop.protocol,
+                    reason: Reason::ALL.get(usize::from(drop.reason))?.name(),
+                })
+            })
+            .collect();
+        drops.sort_by_key(|drop| now.tick().wrapping_sub(drop.tick));
+        Ok(drops)
+    }
+
+    pub fn has_flows(&self, id: u16) -> Result<bool> {
+        Ok(self.usage.get(&id.into(), 0)?.flows != 0)
+    }
+
+    pub fn reset(&mut self, id: u16) -> Result<()> {
+        self.recent.set(id.into(), RecentDrops::zeroed(), 0)?;
+        let zeros = PerCpuValues::try_from(vec![kernel::Counters::default(); self.cpus])?;
+        Ok(self.counters.set(id.into(), zeros, 0)?)
+    }
+}

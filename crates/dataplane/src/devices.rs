@@ -1,0 +1,138 @@
+//! Tells the programs about each interface and address of the node.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use aya::Pod;
+use aya::maps::{Array, HashMap, MapData};
+use smartnat_common::address::Ip6;
+use smartnat_common::node::{Device, MAX_DEVICES};
+
+use super::host::{Host, Kind};
+use super::object::pinned;
+use super::pins::Pins;
+
+pub struct Devices {
+    devices: Array<MapData, Device>,
+    ifindexes: HashMap<MapData, u32, u32>,
+    addresses: HashMap<MapData, Ip6, u32>,
+    /// For each ifindex, the index and the content of its entry in `devices`.
+    written: BTreeMap<u32, (u32, Device)>,
+    last_index: u32,
+    tunnel_mtu: u16,
+}
+
+impl Devices {
+    pub fn open(pins: &Pins, tunnel_mtu: Option<u16>) -> Result<Self> {
+        let devices: Array<_, Device> = pinned(&pins.map("sn_devices"))?;
+        let ifindexes: HashMap<_, u32, u32> = pinned(&pins.map("sn_ifindexes"))?;
+        let mut written = BTreeMap::new();
+        for entry in ifindexes.iter() {
+            let (ifindex, index) = entry?;
+            let device = devices.get(&index, 0)?;
+            if device.ifindex == ifindex {
+                written.insert(ifindex, (index, device));
+            }
+        }
+        Ok(Self {
+            devices,
+            ifindexes,
+            addresses: pinned(&pins.map("sn_addresses"))?,
+            last_index: written.values().map(|(index, _)| *index).max().unwrap_or(0),
+            written,
+            tunnel_mtu: tunnel_mtu.unwrap_or(u16::MAX),
+        })
+    }
+
+    pub fn write_addresses(&mut self, wanted: &BTreeMap<Ip6, u32>) -> Result<()> {
+        mirror(&mut self.addresses, wanted)
+    }
+
+    /// A bridge's port stands for the bridge, and has no entry of its own.
+    pub fn write(&mut self, host: &Host, runs_xdp: impl Fn(u32) -> bool) -> Result<()> {
+        let has_entry = |ifindex: &u32| {
+            host.links
+                .get(ifindex)
+                .is_some_and(|link| link.controller.is_none())
+        };
+        for (&ifindex, link) in host.links.iter().filter(|(ifindex, _)| has_entry(ifindex)) {
+            let flags = [
+                (Device::XDP, runs_xdp(ifindex)),
+                (Device::L3_DEVICE, link.mac.is_none()),
+                (Device::LOOPBACK, link.kind == Kind::Loopback),
+                (
+                    Device::NEEDS_ROUTE,
+                    link.mac.is_none() && !link.kind.is_one_of(&["tun", "wireguard"]),
+                ),
+                (
+                    Device::CHECKS_SOURCE,
+                    matches!(link.kind, Kind::Veth | Kind::Bridge { .. })
+                        || link.kind.is_one_of(&["netkit"]),
+                ),
+            ];
+            let mtu = link.mtu.try_into().unwrap_or(u16::MAX);
+            let device = Device {
+                ifindex,
+                group: host.routes.group(ifindex),
+                mac: link.mac.unwrap_or_default(),
+                mtu: link.mac.map_or(mtu.min(self.tunnel_mtu), |_| mtu),
+                flags: flags
+                    .iter()
+                    .filter(|(_, set)| *set)
+                    .map(|(flag, _)| flag)
+                    .sum(),
+            };
+            let index = match self.written.get(&ifindex) {
+                Some((_, present)) if *present == device => continue,
+                Some((index, _)) => *index,
+                None => self.free_index()?,
+            };
+            self.devices.set(index, device, 0)?;
+            self.written.insert(ifindex, (index, device));
+        }
+
+        let index_of = |&ifindex: &u32| {
+            let owner = host.bridge_of(ifindex).unwrap_or(ifindex);
+            Some((
+                ifindex,
+                self.written.get(&owner).filter(|_| has_entry(&owner))?.0,
+            ))
+        };
+        let indexes = host.links.keys().filter_map(index_of).collect();
+        mirror(&mut self.ifindexes, &indexes)?;
+        for (_, (index, _)) in self
+            .written
+            .extract_if(.., |ifindex, _| !has_entry(ifindex))
+        {
+            self.devices.set(index, Device::default(), 0)?;
+        }
+        Ok(())
+    }
+
+    /// Goes round, so that an index rests before it is used again. Zero is no device.
+    fn free_index(&mut self) -> Result<u32> {
+        let taken: BTreeSet<_> = self.written.values().map(|(index, _)| *index).collect();
+        let mut candidates = (self.last_index + 1..MAX_DEVICES).chain(1..=self.last_index);
+        self.last_index = candidates
+            .find(|index| !taken.contains(index))
+            .with_context(|| format!("this node has more than {} interfaces", MAX_DEVICES - 1))?;
+        Ok(self.last_index)
+    }
+}
+
+fn mirror<K: Pod + Ord>(
+    map: &mut HashMap<MapData, K, u32>,
+    wanted: &BTreeMap<K, u32>,
+) -> Result<()> {
+    let present: BTreeMap<_, _> = map.iter().collect::<Result<_, _>>()?;
+    for key in present.keys().filter(|key| !wanted.contains_key(key)) {
+        map.remove(key)?;
+    }
+    for (key, value) in wanted
+        .iter()
+        .filter(|(key, value)| present.get(key) != Some(value))
+    {
+        map.insert(key, value, 0)?;
+    }
+    Ok(())
+}

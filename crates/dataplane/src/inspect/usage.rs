@@ -1,0 +1,80 @@
+//! How close the node is to running out of source ports.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+
+use anyhow::Result;
+use smartnat_common::flow::phase;
+use smartnat_common::node::Settings;
+
+use super::Maps;
+use super::flows::Flow;
+use smartnat_core::plan::Protocol;
+
+/// How many flows of a full pool a sample meets. That puts its error at about 1.5%.
+const SAMPLES: f64 = 4096.0;
+/// A table for so many flows is read whole.
+const SMALL_TABLE: u32 = 32_768;
+
+/// The flows toward one of these draw from the same ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Pool {
+    pub protocol: Protocol,
+    pub toward: SocketAddr,
+    /// The public address of egress flows. Others may take any source NAT address.
+    pub from: Option<IpAddr>,
+}
+
+impl Pool {
+    pub fn of(flow: &Flow) -> Option<Self> {
+        flow.source_nat().map(|source| Self {
+            protocol: flow.to.protocol,
+            toward: flow.to.dst,
+            from: flow.is_egress().then_some(source.ip()),
+        })
+    }
+
+    pub fn size(&self, settings: &Settings) -> u64 {
+        let addresses = match self.from {
+            Some(_) => 1,
+            None => settings.snat_addresses[usize::from(self.toward.is_ipv6())].max(1),
+        };
+        u64::from(settings.snat_ports) * u64::from(addresses)
+    }
+}
+
+impl Maps {
+    /// The fullest pool, with the share of it that is in use. Closed flows do not count, since they
+    /// give up their ports on demand.
+    ///
+    /// The hash spreads each pool evenly, so a part of a large table tells enough.
+    pub fn busiest_pool(&self) -> Result<Option<(Pool, f64)>> {
+        let settings = self.settings()?;
+        let largest = settings.max_flows.into_iter().max().unwrap_or(0);
+        let share = sampled_share(largest, settings.snat_ports);
+        let mut used = HashMap::<Pool, u32>::new();
+        self.each_flow(share, |flow| {
+            if let Some(pool) = Pool::of(&flow).filter(|_| flow.state.phase != phase::CLOSED) {
+                *used.entry(pool).or_default() += 1;
+            }
+        })?;
+        // Flows keep the ports that an earlier --snat-ports gave them.
+        let usage = |(pool, flows): (Pool, u32)| {
+            (
+                pool,
+                (f64::from(flows) / share / pool.size(&settings) as f64).min(1.0),
+            )
+        };
+        Ok(used
+            .into_iter()
+            .map(usage)
+            .max_by(|a, b| a.1.total_cmp(&b.1)))
+    }
+}
+
+fn sampled_share(max_flows: u32, ports: u32) -> f64 {
+    match max_flows {
+        ..=SMALL_TABLE => 1.0,
+        _ => (SAMPLES / f64::from(ports.max(1))).min(1.0),
+    }
+}

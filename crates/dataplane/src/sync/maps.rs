@@ -1,0 +1,171 @@
+//! Reads and writes the pinned policy maps.
+
+use anyhow::{Context, Result};
+use aya::Pod;
+use aya::maps::lpm_trie::Key;
+use aya::maps::{Array, HashMap, LpmTrie, MapData};
+use bytemuck::Zeroable;
+use smartnat_common::policy::{
+    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, RangeKey, Source,
+};
+use smartnat_common::rule::Rule;
+
+use super::place::Place;
+use super::tables::{Tables, Write};
+use crate::counters::CounterMaps;
+use crate::object::pinned;
+use crate::pins::Pins;
+use smartnat_core::plan::ObjectRef;
+
+pub struct PolicyMaps {
+    frontends: HashMap<MapData, FrontendKey, Frontend>,
+    ranges: LpmTrie<MapData, RangeKey, Frontend>,
+    sources: LpmTrie<MapData, Source, Rule>,
+    backends: HashMap<MapData, BackendKey, Backend>,
+    members: HashMap<MapData, MemberKey, u32>,
+    names: HashMap<MapData, u32, Name>,
+    objects: Array<MapData, Object>,
+    pub counters: CounterMaps,
+}
+
+impl PolicyMaps {
+    pub fn open(pins: &Pins) -> Result<Self> {
+        Ok(Self {
+            frontends: pinned(&pins.map("sn_frontends"))?,
+            ranges: pinned(&pins.map("sn_ranges"))?,
+            sources: pinned(&pins.map("sn_sources"))?,
+            backends: pinned(&pins.map("sn_backends"))?,
+            members: pinned(&pins.map("sn_members"))?,
+            names: pinned(&pins.map("sn_names"))?,
+            objects: pinned(&pins.map("sn_objects"))?,
+            counters: CounterMaps::open(pins)?,
+        })
+    }
+
+    pub fn read(&self) -> Result<Tables> {
+        let mut tables = Tables::default();
+        for entry in self.frontends.iter() {
+            let (key, frontend) = entry?;
+            tables.frontends.insert(
+                Place {
+                    key,
+                    port_bits: Place::ONE_PORT,
+                },
+                frontend,
+            );
+        }
+        for entry in self.ranges.iter() {
+            let (key, frontend) = entry?;
+            let port_bits = key.prefix_len().saturating_sub(RangeKey::BITS_BEFORE_PORT);
+            tables.frontends.insert(
+                Place {
+                    key: key.data().into(),
+                    port_bits,
+                },
+                frontend,
+            );
+        }
+        for entry in self.sources.iter() {
+            let (key, rule) = entry?;
+            let bits = key.prefix_len().saturating_sub(Source::SET_BITS) as u8;
+            let set = tables.sources.entry(key.data().set).or_default();
+            set.insert((key.data().address, bits), rule.admits != 0);
+        }
+        // In order, since a set is a sorted list.
+        let mut backends = self.backends.iter().collect::<Result<Vec<_>, _>>()?;
+        backends.sort_unstable_by_key(|(key, _)| key.index);
+        let mut members = self.members.iter().collect::<Result<Vec<_>, _>>()?;
+        members.sort_unstable_by_key(|(key, _)| (key.address, key.port));
+        for (key, backend) in backends {
+            tables
+                .backends
+                .entry(key.set)
+                .or_default()
+                .active
+                .insert(key.index, backend);
+        }
+        for (key, ifindex) in members {
+            let set = tables.backends.entry(key.set).or_default();
+            set.members.insert((key.address, key.port), ifindex);
+        }
+        for entry in self.names.iter() {
+            let (id, name) = entry?;
+            tables.names.insert(id as u16, decode_name(&name));
+            tables.objects.insert(id as u16, self.objects.get(&id, 0)?);
+        }
+        Ok(tables)
+    }
+
+    pub fn write(&mut self, write: &Write) -> Result<()> {
+        match write {
+            Write::Frontend(
+                Place {
+                    key,
+                    port_bits: Place::ONE_PORT,
+                },
+                value,
+            ) => put(&mut self.frontends, key, *value),
+            &Write::Frontend(Place { key, port_bits }, value) => put_prefix(
+                &mut self.ranges,
+                RangeKey::BITS_BEFORE_PORT + port_bits,
+                key.into(),
+                value,
+            ),
+            Write::Backend(key, value) => put(&mut self.backends, key, *value),
+            Write::Member(key, value) => put(&mut self.members, key, *value),
+            Write::Name(id, name) => {
+                let name = name.as_ref().map(encode).transpose()?;
+                put(&mut self.names, &u32::from(*id), name)
+            }
+            &Write::Source(set, (address, bits), rule) => put_prefix(
+                &mut self.sources,
+                Source::SET_BITS + u32::from(bits),
+                Source { set, address },
+                rule,
+            ),
+            Write::Object(id, record) => Ok(self.objects.set(u32::from(*id), record, 0)?),
+            Write::ResetCounters(id) => self.counters.reset(*id),
+        }
+    }
+}
+
+fn put<K: Pod, V: Pod>(map: &mut HashMap<MapData, K, V>, key: &K, value: Option<V>) -> Result<()> {
+    Ok(match value {
+        Some(value) => map.insert(key, value, 0),
+        None => map.remove(key),
+    }?)
+}
+
+fn put_prefix<K: Pod, V: Pod>(
+    trie: &mut LpmTrie<MapData, K, V>,
+    bits: u32,
+    data: K,
+    value: Option<V>,
+) -> Result<()> {
+    let key = Key::new(bits, data);
+    Ok(match value {
+        Some(value) => trie.insert(&key, value, 0),
+        None => trie.remove(&key),
+    }?)
+}
+
+fn encode(object: &ObjectRef) -> Result<Name> {
+    let (text, mut name) = (object.to_string(), Name::zeroed());
+    let room = name
+        .name
+        .get_mut(..text.len())
+        .with_context(|| format!("the name {text} is too long"))?;
+    room.copy_from_slice(bytemuck::cast_slice(text.as_bytes()));
+    Ok(name)
+}
+
+pub fn decode_name(name: &Name) -> ObjectRef {
+    let text = String::from_utf8_lossy(bytemuck::bytes_of(name));
+    let mut parts = text.trim_end_matches('\0').splitn(3, '/');
+    let mut next = || parts.next().unwrap_or_default();
+    ObjectRef {
+        kind: next().to_owned().into(),
+        namespace: next().into(),
+        name: next().into(),
+    }
+}

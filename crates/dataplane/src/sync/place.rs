@@ -1,0 +1,98 @@
+//! Where a frontend is in the maps: one port in a hash, or an aligned block of them in a trie.
+
+use std::net::IpAddr;
+use std::ops::RangeInclusive;
+
+use smartnat_common::policy::FrontendKey;
+use smartnat_common::{TCP, UDP};
+
+use smartnat_core::plan::Protocol;
+
+/// Which end of a packet the address and the ports are.
+#[derive(Clone, Copy)]
+pub enum Side {
+    Destination,
+    Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Place {
+    /// With the block's first port.
+    pub key: FrontendKey,
+    /// How many of the port's bits must match.
+    pub port_bits: u32,
+}
+
+impl Place {
+    pub const ONE_PORT: u32 = u16::BITS;
+
+    /// The fewest blocks that hold exactly these ports: at most 30.
+    pub fn cover(
+        side: Side,
+        address: IpAddr,
+        protocol: Protocol,
+        ports: RangeInclusive<u16>,
+    ) -> impl Iterator<Item = Self> {
+        let side = match side {
+            Side::Destination => 0,
+            Side::Source => FrontendKey::BY_SOURCE,
+        };
+        let (mut next, end) = (u32::from(*ports.start()), u32::from(*ports.end()) + 1);
+        std::iter::from_fn(move || {
+            let free_bits = next
+                .trailing_zeros()
+                .min(end.checked_sub(next)?.checked_ilog2()?);
+            let key = FrontendKey {
+                address: address.into(),
+                port: next as u16,
+                protocol: match protocol {
+                    Protocol::Tcp => TCP,
+                    Protocol::Udp => UDP,
+                },
+                family: side | if address.is_ipv4() { 4 } else { 6 },
+            };
+            next += 1 << free_bits;
+            Some(Self {
+                key,
+                port_bits: Self::ONE_PORT - free_bits,
+            })
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_hold_a_range_exactly() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        let random = std::iter::repeat_with(|| (rng.u16(..), rng.u16(..))).take(200);
+        for (a, b) in random.chain([
+            (0, 65_535),
+            (1, 65_534),
+            (80, 80),
+            (65_535, 65_535),
+            (10_000, 19_999),
+        ]) {
+            let ports = a.min(b)..=a.max(b);
+            let places: Vec<_> = Place::cover(
+                Side::Destination,
+                [192, 0, 2, 1].into(),
+                Protocol::Udp,
+                ports.clone(),
+            )
+            .collect();
+            assert!(places.len() <= 30);
+            let held = places.iter().flat_map(|place| {
+                let (first, size) = (
+                    u32::from(place.key.port),
+                    1 << (Place::ONE_PORT - place.port_bits),
+                );
+                assert_eq!(first % size, 0);
+                first..first + size
+            });
+            assert!(held.eq(ports.map(u32::from)));
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! An object with a status, as the API server holds it.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use smartnat_api::details::Details;
+use smartnat_api::kind::Kind;
+use smartnat_api::object::{Object, Spec};
+use smartnat_api::status::{Condition, Counters, NodeStatus, READY};
+use smartnat_api::{field, meta};
+
+/// The Go SmartNat put this on every Mapping, and is no longer there to take it off.
+pub const OLD_FINALIZER: &str = "mapping.finalizers.aureacentral.com";
+
+/// What a status writer compares with, so that it writes only changes.
+#[derive(Clone, Debug)]
+pub struct Stored {
+    pub uid: Box<str>,
+    pub resource_version: Box<str>,
+    /// A write has shown that the server has a newer version, which the watch will bring.
+    pub is_outdated: bool,
+    /// The position of [`OLD_FINALIZER`].
+    pub old_finalizer: Option<usize>,
+    details: u64,
+    pub ready: Option<Condition>,
+    pub counters: Counters,
+    /// In the server's order.
+    pub nodes: Box<[NodeStatus]>,
+}
+
+impl Stored {
+    pub fn has_details(&self, details: &Details) -> bool {
+        self.details == digest(details)
+    }
+}
+
+pub fn read(kind: Kind, object: &Value) -> (Object, Stored) {
+    let (metadata, status) = (&object["metadata"], &object["status"]);
+    let text = |name| metadata[name].as_str().unwrap_or_default().into();
+    let (spec, mistakes) = field::read(object, |root| Spec::read(kind, root));
+    let dedicated = Spec::dedicated(spec.as_ref());
+    let spec = spec.filter(|_| mistakes.is_empty()).ok_or_else(|| {
+        let lines: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
+        lines.join("\n")
+    });
+    let details = Details::read(kind, status);
+    let read = Object {
+        generation: metadata["generation"].as_i64().unwrap_or_default(),
+        created: field::read(object, meta::created).0,
+        uid: text("uid"),
+        spec,
+        recorded: details.recorded(),
+        has_adopted: status["adopted"] == true,
+        dedicated,
+    };
+    let stored = Stored {
+        uid: text("uid"),
+        resource_version: text("resourceVersion"),
+        is_outdated: false,
+        old_finalizer: items(&metadata["finalizers"])
+            .position(|name| kind == Kind::Mapping && name == OLD_FINALIZER),
+        details: digest(&details),
+        ready: items(&status["conditions"])
+            .find(|condition| condition["type"] == READY)
+            .and_then(|condition| Condition::deserialize(condition).ok()),
+        counters: Counters::deserialize(&status["counters"]).unwrap_or_default(),
+        nodes: items(&status["nodes"]).map(node).collect(),
+    };
+    (read, stored)
+}
+
+/// An entry that does not decode keeps its name, so that it is overwritten or pruned.
+fn node(entry: &Value) -> NodeStatus {
+    let mut node = NodeStatus::deserialize(entry).unwrap_or_else(|_| NodeStatus {
+        name: entry["name"].as_str().unwrap_or_default().into(),
+        ..NodeStatus::default()
+    });
+    node.interfaces.shrink_to_fit();
+    node
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn digest(details: &Details) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    details.hash(&mut hasher);
+    hasher.finish()
+}

@@ -1,0 +1,167 @@
+//! Creates, updates and deletes PortReservations, while this process is the leader.
+//!
+//! A creation fails if the port has a reservation, and the other two name the version that they
+//! were decided on. So two leaders at once cannot give one port to two objects.
+
+use std::collections::HashMap;
+use std::panic::resume_unwind;
+use std::time::Duration;
+
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::core::DynamicObject;
+use kube::{Api, Client};
+use serde_json::json;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::{debug, warn};
+
+use super::publisher::Store;
+use super::{REQUEST_TIMEOUT, explain};
+use crate::source::watch::{api_of, resource_of};
+use smartnat_api::kind::{Id, Kind};
+use smartnat_api::reservation::Reservation;
+use smartnat_core::compile::Change;
+use smartnat_core::status::index::Index;
+
+const MAX_IN_FLIGHT: usize = 16;
+/// How long the watch may take to show a change before that is decided afresh.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct Reserver {
+    client: Client,
+    /// By reservation. An entry stays until the watch shows another version.
+    attempts: HashMap<Id, Attempt>,
+    requests: JoinSet<Id>,
+}
+
+struct Attempt {
+    based_on: Option<Box<str>>,
+    /// The next compilation may pick another port for the same wish.
+    creates: Option<Reservation>,
+    /// `None` until the server has answered.
+    deadline: Option<Instant>,
+}
+
+impl Reserver {
+    pub fn new(client: Client) -> Self {
+        Self {
+            client,
+            attempts: HashMap::new(),
+            requests: JoinSet::new(),
+        }
+    }
+
+    /// Starts the requests that are due.
+    pub fn pump(&mut self, index: &Index, store: &Store, is_leader: bool) {
+        let version = |id: &Id| store.get(id).map(|stored| &stored.resource_version);
+        let now = Instant::now();
+        self.attempts.retain(|id, attempt| {
+            (attempt.deadline)
+                .is_none_or(|end| now < end && version(id) == attempt.based_on.as_ref())
+        });
+        for change in index.reservation_changes().iter().filter(|_| is_leader) {
+            if self.requests.len() >= MAX_IN_FLIGHT {
+                break;
+            }
+            let id = change.reservation().id();
+            let creates = matches!(change, Change::Create(_)).then(|| change.reservation());
+            let mut created = self.attempts.values().filter_map(|it| it.creates.as_ref());
+            if self.attempts.contains_key(&id)
+                || creates.is_some_and(|new| created.any(|it| is_same_wish(it, new)))
+            {
+                continue;
+            }
+            let objects = &index.snapshot().objects;
+            let owner = objects.get(&id).and_then(|it| it.reservation()?.owner_id());
+            let request = Request {
+                client: self.client.clone(),
+                change: change.clone(),
+                based_on: version(&id).map(ToString::to_string),
+                absent_owner: owner.filter(|owner| !objects.contains_key(owner)),
+            };
+            self.requests.spawn(request.run());
+            let attempt = Attempt {
+                based_on: version(&id).cloned(),
+                creates: creates.cloned(),
+                deadline: None,
+            };
+            self.attempts.insert(id, attempt);
+        }
+    }
+
+    /// Returns when `pump` has more to do. Safe to cancel.
+    pub async fn wait(&mut self) {
+        let due = self.attempts.values().filter_map(|it| it.deadline).min();
+        tokio::select! {
+            Some(done) = self.requests.join_next() => {
+                // No request is ever aborted, so an error is a panic.
+                let id = done.unwrap_or_else(|error| resume_unwind(error.into_panic()));
+                self.attempts.entry(id).and_modify(|it| it.deadline = Some(Instant::now() + PATIENCE));
+            }
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
+            else => std::future::pending().await,
+        }
+    }
+}
+
+fn is_same_wish(a: &Reservation, b: &Reservation) -> bool {
+    (&a.namespace, &a.owner, a.protocol, a.service_port)
+        == (&b.namespace, &b.owner, b.protocol, b.service_port)
+}
+
+struct Request {
+    client: Client,
+    change: Change,
+    based_on: Option<String>,
+    /// The owner on record, which the watches do not know.
+    absent_owner: Option<Id>,
+}
+
+impl Request {
+    async fn run(self) -> Id {
+        let id = self.change.reservation().id();
+        match timeout(REQUEST_TIMEOUT, self.send(&id)).await {
+            Ok(Ok(())) => debug!("wrote {id}"),
+            // Someone else was first, and the watch will show what they did.
+            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {}
+            Ok(Err(error)) => warn!("cannot write {id}, and will retry: {}", explain(&error)),
+            Err(_) => warn!("cannot write {id}, and will retry: the API server did not answer"),
+        }
+        id
+    }
+
+    async fn send(&self, id: &Id) -> kube::Result<()> {
+        // The watch of the owner's kind may lag behind that of the reservations.
+        if let Some(owner) = &self.absent_owner
+            && api_of(&self.client, owner)
+                .get_opt(&owner.key.name)
+                .await?
+                .is_some()
+        {
+            return Ok(());
+        }
+        let resource = resource_of(Kind::PortReservation);
+        let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        let name = &*id.key.name;
+        match &self.change {
+            Change::Create(spec) => {
+                let object = DynamicObject::new(name, &resource).data(json!({"spec": spec}));
+                api.create(&PostParams::default(), &object).await?;
+            }
+            Change::Update(spec) => {
+                let patch = json!({"metadata": {"resourceVersion": self.based_on}, "spec": spec});
+                api.patch(name, &PatchParams::default(), &Patch::Merge(patch))
+                    .await?;
+            }
+            Change::Delete(_) => {
+                let unchanged = Preconditions {
+                    resource_version: self.based_on.clone(),
+                    uid: None,
+                };
+                api.delete(name, &DeleteParams::default().preconditions(unchanged))
+                    .await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,132 @@
+//! The Prometheus metrics. They come from the pinned maps, so they go on while a sync is stuck.
+
+mod objects;
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::time::{ClockId, clock_gettime};
+use prometheus::core::Collector;
+use prometheus::{Gauge, GaugeVec, Opts, Registry, TextEncoder};
+use tokio::sync::watch;
+use tracing::warn;
+
+use smartnat_core::report::NodeState;
+use smartnat_dataplane::inspect::Maps;
+use smartnat_dataplane::{Dataplane, Timing};
+
+pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
+
+/// Between two looks at the source ports. A slow look lengthens it, to keep them under 0.2% of a CPU.
+const SHORTEST_REST: Duration = Duration::from_secs(10);
+const REST_FACTOR: u32 = 500;
+
+/// What a process that forwards has to report.
+pub struct NodeMetrics {
+    maps: Maps,
+    state: watch::Receiver<NodeState>,
+    timing: Arc<Timing>,
+    port_usage: Gauge,
+}
+
+/// The metrics of one scrape.
+struct Page(Registry);
+
+/// It blocks.
+pub fn render(is_ready: bool, node: Option<&NodeMetrics>) -> Result<String> {
+    let page = Page(Registry::new_custom(Some("smartnat".into()), None)?);
+    let build = page.gauges("build_info", "The version of smartnat.", &["version"])?;
+    build
+        .with_label_values(&[env!("CARGO_PKG_VERSION")])
+        .set(1.0);
+    page.gauge(
+        "ready",
+        "1 when /readyz answers 200.",
+        u8::from(is_ready).into(),
+    )?;
+    let mut text = String::new();
+    if let Some(node) = node {
+        let state = node.state.borrow().clone();
+        node.add_node(&page, &state)?;
+        objects::write(&mut text, node.maps.counters()?, state.programmed.as_ref())?;
+    }
+    TextEncoder::new().encode_utf8(&page.0.gather(), &mut text)?;
+    Ok(text)
+}
+
+impl NodeMetrics {
+    pub fn start(maps: Maps, dataplane: &Dataplane) -> Result<Arc<Self>> {
+        let help = "The share of the source ports in use toward the busiest pod port.";
+        let metrics = Arc::new(Self {
+            maps,
+            state: dataplane.state(),
+            timing: dataplane.timing(),
+            port_usage: Gauge::new("snat_port_usage_ratio", help)?,
+        });
+        let weak = Arc::downgrade(&metrics);
+        (std::thread::Builder::new().name("ports".into())).spawn(move || follow_ports(&weak))?;
+        Ok(metrics)
+    }
+
+    fn add_node(&self, page: &Page, state: &NodeState) -> Result<()> {
+        let flows = page.gauges("flow_table_flows", "Flows in the table.", &["family"])?;
+        let capacity = page.gauges(
+            "flow_table_capacity",
+            "The most flows in the table.",
+            &["family"],
+        )?;
+        let (fill, most) = (self.maps.fill()?, self.maps.settings()?.max_flows);
+        for (index, family) in ["ipv4", "ipv6"].into_iter().enumerate() {
+            flows.with_label_values(&[family]).set(fill[index].into());
+            capacity
+                .with_label_values(&[family])
+                .set(most[index].into());
+        }
+        let help = "An attached interface, and the hook that forwards on it.";
+        let interfaces = page.gauges("interface_info", help, &["interface", "mode"])?;
+        for interface in &state.interfaces {
+            interfaces
+                .with_label_values(&[&interface.name, interface.hook.name()])
+                .set(1.0);
+        }
+        page.add(self.port_usage.clone())?;
+        page.add(self.timing.durations.clone())?;
+        page.add(self.timing.errors.clone())?;
+        let help = "Time since the maps and hooks were last found to match the plan.";
+        page.gauge("sync_age_seconds", help, self.timing.age().as_secs_f64())
+    }
+}
+
+/// Apart from scrapes, so that no number of them costs a look at the flow tables.
+fn follow_ports(metrics: &Weak<NodeMetrics>) {
+    while let Some(metrics) = metrics.upgrade() {
+        let before = cpu_time();
+        match metrics.maps.busiest_pool() {
+            Ok(pool) => metrics.port_usage.set(pool.map_or(0.0, |(_, share)| share)),
+            Err(error) => warn!("cannot measure the use of source ports: {error:#}"),
+        }
+        drop(metrics);
+        std::thread::sleep(SHORTEST_REST.max(cpu_time().saturating_sub(before) * REST_FACTOR));
+    }
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+}
+
+impl Page {
+    fn add<C: Collector + Clone + 'static>(&self, collector: C) -> Result<C> {
+        self.0.register(Box::new(collector.clone()))?;
+        Ok(collector)
+    }
+
+    fn gauge(&self, name: &str, help: &str, value: f64) -> Result<()> {
+        self.add(Gauge::new(name, help)?)?.set(value);
+        Ok(())
+    }
+
+    fn gauges(&self, name: &str, help: &str, labels: &[&str]) -> Result<GaugeVec> {
+        self.add(GaugeVec::new(Opts::new(name, help), labels)?)
+    }
+}

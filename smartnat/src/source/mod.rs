@@ -1,4 +1,0 @@
-//! Where objects come from.
-
-pub mod files;
-pub mod kubernetes;
