@@ -11,7 +11,6 @@ use aya::programs::{Program, ProgramError, SchedClassifier, Xdp};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use smartnat_common::flow::OVERHANG;
-use tokio::task::JoinSet;
 use tracing::Level;
 
 use super::pins::{self, Pins};
@@ -80,7 +79,7 @@ pub struct Object(Ebpf);
 
 pub struct Programs {
     ebpf: Ebpf,
-    _log: JoinSet<()>,
+    logger: Option<EbpfLogger<&'static dyn log::Log>>,
 }
 
 impl Object {
@@ -127,10 +126,7 @@ impl Object {
 
     /// Passes every program through the verifier, and pins it for inspection.
     pub fn load(mut self, pins: &Pins) -> Result<Programs> {
-        let mut log = JoinSet::new();
-        if logs() {
-            log.spawn(relay_log(EbpfLogger::init(&mut self.0)?));
-        }
+        let logger = logs().then(|| EbpfLogger::init(&mut self.0)).transpose()?;
         for name in [XDP, TC, TC_BARE, TEND] {
             let program = self.0.program_mut(name).context(name)?;
             let loaded = match program {
@@ -147,12 +143,21 @@ impl Object {
         }
         Ok(Programs {
             ebpf: self.0,
-            _log: log,
+            logger,
         })
     }
 }
 
 impl Programs {
+    /// Passes the programs' log records on, then pauses. With that log off, it never resolves.
+    pub async fn relay_log(&mut self) {
+        match &mut self.logger {
+            Some(logger) => logger.flush(),
+            None => std::future::pending().await,
+        }
+        tokio::time::sleep(LOG_INTERVAL).await;
+    }
+
     pub fn xdp(&mut self) -> Result<&mut Xdp> {
         Ok(self.ebpf.program_mut(XDP).context(XDP)?.try_into()?)
     }
@@ -185,13 +190,6 @@ pub fn pinned_entries(path: &Path) -> Result<Option<u32>> {
 
 fn logs() -> bool {
     tracing::enabled!(target: LOG_TARGET, Level::DEBUG)
-}
-
-async fn relay_log<T: log::Log>(mut logger: EbpfLogger<T>) {
-    loop {
-        logger.flush();
-        tokio::time::sleep(LOG_INTERVAL).await;
-    }
 }
 
 fn io_kind(error: &Error) -> Option<ErrorKind> {

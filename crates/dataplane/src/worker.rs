@@ -5,13 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use smartnat_common::address::Ip6;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, warn};
 
-use super::CountersRequest;
 use super::address_grace::AddressGrace;
 use super::gc::Gc;
 use super::host::{Changes, Host};
@@ -23,14 +22,16 @@ use super::pins::Pins;
 use super::settings::{SettingsMap, Snat};
 use super::sync::{Policy, backend_addresses, features};
 use super::timing::Timing;
-use smartnat_core::plan::Plan;
-use smartnat_core::report::{LocalAddress, NodeState, Programmed};
+use smartnat_core::plan::{ObjectRef, Plan};
+use smartnat_core::report::{Counters, LocalAddress, NodeState, Programmed};
 
 /// Each invalidation sends every flow through the slow path once.
 const INVALIDATION_GAP: Duration = Duration::from_millis(300);
 /// No event tells that somebody has removed a TC filter, or put a program ahead of ours.
 const INSPECTION: Duration = Duration::from_secs(5);
 const RETRY: Duration = Duration::from_secs(1);
+
+pub type CountersRequest = oneshot::Sender<Result<BTreeMap<ObjectRef, Counters>>>;
 
 pub struct Worker {
     options: Options,
@@ -54,8 +55,13 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub async fn start(options: Options, pin_dir: &Path, timing: Arc<Timing>) -> Result<Self> {
-        let host = Host::watch().await?;
+    pub async fn start(
+        options: Options,
+        pin_dir: &Path,
+        mut host: Host,
+        timing: Arc<Timing>,
+    ) -> Result<Self> {
+        host.reload(true).await?;
         let snat = Snat::new(&options, &host.ephemeral_ports)?;
         let pins = Pins::open(pin_dir)?;
         let swap = |programs: &mut Programs| interfaces::swap_programs(&pins, &host, programs);
@@ -91,19 +97,24 @@ impl Worker {
         mut plans: watch::Receiver<Option<Arc<Plan>>>,
         mut requests: mpsc::Receiver<CountersRequest>,
         publisher: watch::Sender<NodeState>,
-    ) {
+    ) -> Result<()> {
+        plans.mark_changed();
         loop {
             let due = self.next_attempt();
             tokio::select! {
                 changed = plans.changed() => {
-                    if changed.is_err() {
-                        return;
-                    }
+                    changed.ok().context("the source of its plans has ended")?;
+                    let Some(plan) = plans.borrow_and_update().clone() else {
+                        continue;
+                    };
                     // The first plan shows which of the inherited interfaces are still needed.
                     self.pending.links |= self.plan.is_none();
-                    self.plan.clone_from(&plans.borrow_and_update());
+                    self.plan = Some(plan);
                 }
-                Some(request) = requests.recv() => {
+                request = requests.recv() => {
+                    let Some(request) = request else {
+                        return Ok(());
+                    };
                     drop(request.send(self.policy.counters()));
                     continue;
                 }
@@ -121,10 +132,9 @@ impl Worker {
                     self.pending.links = true;
                 }
                 alive = self.host.next_changes(&mut self.pending) => {
-                    if !alive {
-                        return error!("the kernel has closed the netlink socket");
-                    }
+                    ensure!(alive, "the kernel has closed the netlink socket");
                 }
+                () = self.programs.relay_log() => continue,
             }
             let outcome = self.catch_up().await;
             self.record(outcome);

@@ -10,7 +10,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use futures::channel::mpsc::UnboundedReceiver;
 use futures::{FutureExt, StreamExt};
 use rtnetlink::packet_core::{NetlinkMessage, NetlinkPayload};
@@ -74,14 +74,24 @@ impl Changes {
 }
 
 impl Host {
+    /// Reads the node's state, for a command that soon exits.
     pub async fn watch() -> Result<Self> {
+        let (mut host, netlink) = Self::connect()?;
+        tokio::spawn(netlink);
+        host.reload(true).await?;
+        Ok(host)
+    }
+
+    /// Returns a host that is empty until [`reload`](Self::reload), and the future that drives its
+    /// netlink sockets. That future ends when either socket closes.
+    pub(crate) fn connect() -> Result<(Self, impl Future<Output = Error>)> {
         // Events come on a socket of their own, so that an overrun loses no answer to a request.
         let (listener, _, events) =
             rtnetlink::new_multicast_connection(&GROUPS).context("cannot open netlink")?;
         let (connection, netlink, _) = rtnetlink::new_connection()?;
-        tokio::spawn(listener);
-        tokio::spawn(connection);
-        let mut host = Self {
+        let sockets = futures::future::select(listener, connection)
+            .map(|_| anyhow!("the kernel has closed the netlink socket"));
+        let host = Self {
             links: BTreeMap::new(),
             addresses: Vec::new(),
             routes: Routes::new(netlink.clone()),
@@ -91,8 +101,7 @@ impl Host {
             netlink,
             events,
         };
-        host.reload(true).await?;
-        Ok(host)
+        Ok((host, sockets))
     }
 
     /// Reads the links and addresses again, or `everything`. Returns whether they have changed.

@@ -1,0 +1,169 @@
+//! The handle through which the rest of the agent reaches the dataplane's thread.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Error, Result, anyhow};
+use tokio::runtime::Runtime;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::LocalSet;
+
+use crate::host::Host;
+use crate::options::Options;
+use crate::timing::Timing;
+use crate::worker::{CountersRequest, Worker};
+use smartnat_core::plan::{ObjectRef, Plan};
+use smartnat_core::report::{Counters, NodeState};
+
+const STOPPED: &str = "the dataplane's thread has stopped";
+
+/// When the last clone is dropped the thread ends, and the kernel goes on forwarding.
+#[derive(Clone)]
+pub struct Dataplane {
+    plans: Option<watch::Sender<Option<Arc<Plan>>>>,
+    state: watch::Receiver<NodeState>,
+    requests: mpsc::Sender<CountersRequest>,
+    timing: Arc<Timing>,
+    /// Why the thread has ended. `None` while it runs.
+    cause: watch::Receiver<Option<String>>,
+}
+
+impl Dataplane {
+    /// Adopts what is pinned, swaps in this binary's programs, and then programs each plan that
+    /// `plans` publishes, starting with the current one.
+    ///
+    /// No frontend changes before the first plan. Each plan must be complete, because whatever it
+    /// lacks is removed. The thread ends if the sender of `plans` is dropped.
+    pub async fn follow(
+        options: Options,
+        pin_dir: &Path,
+        plans: watch::Receiver<Option<Arc<Plan>>>,
+    ) -> Result<Self> {
+        let (requests, pending) = mpsc::channel(8);
+        let (started, outcome) = oneshot::channel();
+        let (report_cause, cause) = watch::channel(None);
+        let timing = Arc::new(Timing::new()?);
+        let (pin_dir, shared) = (pin_dir.to_owned(), timing.clone());
+        let work = async move |host| {
+            let mut worker = match Worker::start(options, &pin_dir, host, shared).await {
+                Ok(worker) => worker,
+                Err(error) => return started.send(Err(error)).ok().context(STOPPED),
+            };
+            let (publisher, state) = watch::channel(worker.state());
+            started.send(Ok(state)).ok().context(STOPPED)?;
+            worker.run(plans, pending, publisher).await
+        };
+        // Nothing is spawned beside the worker, so nothing can end without ending it.
+        let work_with_netlink = move || async move {
+            let (host, netlink) = Host::connect()?;
+            tokio::select! {
+                // A closed socket cuts a dump short, and the worker must not act on that.
+                biased;
+                error = netlink => Err(error),
+                outcome = work(host) => outcome,
+            }
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        thread::Builder::new()
+            .name("dataplane".to_owned())
+            .spawn(move || {
+                report_cause.send_replace(Some(run_to_end(&runtime, work_with_netlink())))
+            })?;
+        let Ok(state) = outcome.await else {
+            return Err(wait_for(cause).await);
+        };
+        Ok(Self {
+            plans: None,
+            state: state?,
+            requests,
+            timing,
+            cause,
+        })
+    }
+
+    /// Like [`follow`](Self::follow), with the plans that [`apply`](Self::apply) is given.
+    pub async fn start(options: Options, pin_dir: &Path) -> Result<Self> {
+        let (plans, receiver) = watch::channel(None);
+        Ok(Self {
+            plans: Some(plans),
+            ..Self::follow(options, pin_dir, receiver).await?
+        })
+    }
+
+    /// Only for a dataplane from [`start`](Self::start).
+    pub fn apply(&self, plan: Arc<Plan>) {
+        if let Some(plans) = &self.plans {
+            plans.send_replace(Some(plan));
+        }
+    }
+
+    /// Resolves when the thread has ended, with its error or its panic's message.
+    ///
+    /// The future does not keep the thread alive.
+    pub fn stopped(&self) -> impl Future<Output = Error> + Send + use<> {
+        wait_for(self.cause.clone())
+    }
+
+    /// A new subscription. It closes when the thread ends, and [`stopped`](Self::stopped) says why.
+    pub fn state(&self) -> watch::Receiver<NodeState> {
+        self.state.clone()
+    }
+
+    pub fn timing(&self) -> Arc<Timing> {
+        self.timing.clone()
+    }
+
+    pub async fn counters(&self) -> Result<BTreeMap<ObjectRef, Counters>> {
+        let (request, answer) = oneshot::channel();
+        self.requests.send(request).await.ok().context(STOPPED)?;
+        answer.await.context(STOPPED)?
+    }
+}
+
+/// Returns why `work` has ended. It runs as a task, which turns a panic into an error.
+fn run_to_end(runtime: &Runtime, work: impl Future<Output = Result<()>> + 'static) -> String {
+    let local = LocalSet::new();
+    match local.block_on(runtime, local.spawn_local(work)) {
+        Ok(Ok(())) => "its last handle was dropped".to_owned(),
+        Ok(Err(error)) => format!("{error:#}"),
+        Err(panic) => panic.to_string(),
+    }
+}
+
+async fn wait_for(mut cause: watch::Receiver<Option<String>>) -> Error {
+    let cause = cause.wait_for(Option::is_some).await;
+    match cause.ok().and_then(|cause| cause.clone()) {
+        Some(cause) => anyhow!(cause).context(STOPPED),
+        None => anyhow!(STOPPED),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_or_a_panic_is_reported_with_its_message() {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        let reported = |cause| {
+            let (_sender, cause) = watch::channel(Some(cause));
+            format!("{:#}", runtime.block_on(wait_for(cause)))
+        };
+        let failing = async { Err(anyhow!("no buffer space").context("cannot read")) };
+        assert_eq!(
+            reported(run_to_end(&runtime, failing)),
+            "the dataplane's thread has stopped: cannot read: no buffer space"
+        );
+        let panicked = reported(run_to_end(&runtime, async { panic!("slot {}", 7) }));
+        assert!(
+            panicked.contains("panicked") && panicked.contains("slot 7"),
+            "{panicked}"
+        );
+    }
+}
