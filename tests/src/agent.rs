@@ -28,7 +28,12 @@ pub fn binary() -> PathBuf {
 
 /// The binary outside any namespace, for commands that need no privilege and no network.
 pub fn smartnat() -> Command {
-    without_settings(Command::new(binary()))
+    smartnat_at(&binary())
+}
+
+/// Like [`smartnat`], for another build such as a release's.
+pub fn smartnat_at(binary: &Path) -> Command {
+    without_settings(Command::new(binary))
 }
 
 fn without_settings(mut command: Command) -> Command {
@@ -70,6 +75,12 @@ impl Agent {
             bpffs: Folder::bpffs(),
             files: Folder::scratch(),
         }
+    }
+
+    /// Runs another build than the one under test.
+    pub fn with_binary(mut self, binary: &Path) -> Self {
+        binary.clone_into(&mut self.binary);
+        self
     }
 
     pub fn config(self, config: &Config) -> Self {

@@ -1,14 +1,15 @@
 //! A real API server and etcd, with no controllers and no kubelet.
 
+use std::env;
 use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use serde_json::{Value, json};
 
-use crate::{Folder, Netns, Process, Run, eventually, smartnat, to_yaml};
+use crate::{Folder, Netns, Process, Run, binary, eventually, smartnat_at, to_yaml};
 
 const API: &str = "10.77.0.1";
 const ETCD: &str = "http://127.0.0.1:2379";
@@ -29,6 +30,11 @@ impl Cluster {
 
     /// Returns when the API server is ready. It has no CRDs yet.
     pub fn start() -> Self {
+        assert!(
+            env::var_os("SMARTNAT_TEST_NO_KUBERNETES").is_none(),
+            "this suite has no Kubernetes; mark the test with \
+             #[ignore = \"needs root and Kubernetes; run cargo xtask test\"]"
+        );
         let (netns, files) = (Netns::new(), Folder::scratch());
         netns.ip(&format!("address add {API}/32 dev lo"));
         let tokens = format!("{ADMIN_TOKEN},admin,admin,system:masters\n");
@@ -59,7 +65,12 @@ impl Cluster {
 
     /// Applies what `smartnat crds` prints, and waits until it is served.
     pub fn install_crds(&self) {
-        self.apply(&smartnat().arg("crds").run());
+        self.install_crds_of(&binary());
+    }
+
+    /// Like [`Cluster::install_crds`], with another build of smartnat.
+    pub fn install_crds_of(&self, binary: &Path) {
+        self.apply(&smartnat_at(binary).arg("crds").run());
         // `kubectl wait` fails outright on an object that has no conditions yet.
         eventually("the CRDs are established", || {
             self.try_kubectl("wait --for=condition=Established crd --all")

@@ -39,7 +39,7 @@ mod tunnel;
 mod wait;
 mod wireguard;
 
-pub use agent::{Agent, binary, smartnat};
+pub use agent::{Agent, binary, smartnat, smartnat_at};
 pub use client::{Client, Datagrams, Protocol, Stream};
 pub use cluster::Cluster;
 pub use echo::Echo;

@@ -61,7 +61,7 @@ fn pins_are_visible_to_children_and_go_with_their_folder() {
 }
 
 #[test]
-#[ignore = "needs root; run cargo xtask test"]
+#[ignore = "needs root and Kubernetes; run cargo xtask test"]
 fn cluster_keeps_objects_over_an_outage_and_serves_a_node() {
     let mut cluster = Cluster::start();
     let node = Netns::new();

@@ -1,104 +1,105 @@
 //! Runs the suites. It builds as the user, and takes root only to run.
 
+mod compat;
+mod harness;
 mod initramfs;
 mod install;
+mod suite;
 mod tally;
 mod vm;
 
 use std::env;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::thread;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
+use self::suite::Suite;
 use self::tally::Tally;
 use crate::ebpf;
-use crate::host::{Built, Executable};
+use crate::host::Built;
 use crate::setup::bpf::Toolchain;
 use crate::setup::{kubelet, kubernetes, observers, packages};
-use crate::shell::{Run, as_root, cargo, check_root, command, say};
-
-/// Tests that need files which no task installs, and the variables that name those. Even CI may
-/// skip them.
-const INPUTS: [(&str, &str); 3] = [
-    ("tailnet::swagger::", "SMARTNAT_TEST_HEADSCALE_SWAGGER"),
-    ("tailnet::real::", "SMARTNAT_TEST_HEADSCALE"),
-    ("tailnet::real::", "SMARTNAT_TEST_TAILSCALED"),
-];
+use crate::shell::{as_root, cargo, check_root, say};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A suite (object, unit, network, cluster, vm, install), parts of test names, or both
+    /// A suite (object, unit, network, cluster, compat, vm, install), parts of test names, or both
     #[arg(value_name = "SUITE|FILTER")]
     words: Vec<String>,
+    /// Run the long tests instead, such as the soak and the million flows
+    #[arg(long)]
+    long: bool,
     /// Arguments for the test harness, such as --nocapture
     #[arg(last = true)]
     harness: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Suite {
-    /// The committed object is what its source builds, so the other suites test that source.
-    Object,
-    Unit,
-    Network,
-    Cluster,
-    Vm,
-    Install,
-}
-
 struct Session<'a> {
     filters: &'a [String],
-    harness: &'a [String],
+    args: &'a Args,
     built: Built,
     tally: Tally,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let named = args
-        .words
-        .first()
-        .and_then(|word| Suite::from_str(word, false).ok());
-    let (suites, filters) = match named {
-        Some(suite) => (vec![suite], &args.words[1..]),
-        None if args.words.is_empty() => (Suite::value_variants().to_vec(), &[][..]),
-        None => (
-            vec![Suite::Unit, Suite::Network, Suite::Cluster],
-            &args.words[..],
-        ),
-    };
-    let needs_tests = !matches!(named, Some(Suite::Object | Suite::Install));
-    let built = if needs_tests {
-        Built::by("--bins --tests")?
-    } else {
-        Built(Vec::new())
-    };
+    let (suites, filters) = args.selection()?;
+    let mut tally = Tally::default();
+    let began = Instant::now();
+    let built = build(&suites)?;
+    tally.spent("build", began.elapsed());
     let mut session = Session {
         filters,
-        harness: &args.harness,
+        args,
         built,
-        tally: Tally::default(),
+        tally,
     };
-
     for suite in suites {
-        let name = suite
-            .to_possible_value()
-            .expect("none is hidden")
-            .get_name()
-            .to_owned();
-        say(format!("suite {name}"));
+        say(format!("suite {suite}"));
+        let (name, began) = (suite.to_string(), Instant::now());
         if let Err(error) = session.run(suite, &name) {
             session.tally.fail(&name, 1, &error);
         }
+        session.tally.spent(&name, began.elapsed());
     }
     ensure!(
         !session.tally.is_empty(),
-        "no test matches `{}`",
-        args.words.join(" ")
+        "no test matches `{}` {} --long",
+        args.words.join(" "),
+        if args.long { "with" } else { "without" }
     );
     println!("\n{}", session.tally);
     Ok(ExitCode::from(u8::from(session.tally.has_failures())))
+}
+
+impl Args {
+    /// The suites to run, and the filters.
+    fn selection(&self) -> Result<(Vec<Suite>, &[String])> {
+        const ON_HOST: [Suite; 4] = [Suite::Unit, Suite::Network, Suite::Cluster, Suite::Compat];
+        let first = self.words.first();
+        Ok(match first.and_then(|it| Suite::from_str(it, false).ok()) {
+            Some(suite) => {
+                ensure!(
+                    !self.long || ON_HOST.contains(&suite),
+                    "the {suite} suite has no long tests"
+                );
+                (vec![suite], &self.words[1..])
+            }
+            None if first.is_none() && !self.long => (Suite::value_variants().to_vec(), &[]),
+            None => (ON_HOST.to_vec(), &self.words),
+        })
+    }
+}
+
+/// Builds no more than these suites run.
+fn build(suites: &[Suite]) -> Result<Built> {
+    match suites {
+        [Suite::Object | Suite::Install] => Ok(Built(Vec::new())),
+        _ if suites.contains(&Suite::Unit) => Built::by("--bin smartnat --tests"),
+        _ => Built::by(&format!("--bin smartnat --test {}", harness::INTEGRATION)),
+    }
 }
 
 impl Session<'_> {
@@ -108,8 +109,15 @@ impl Session<'_> {
                 Ok(toolchain) => self.tally.record(name, ebpf::check(&toolchain)),
                 Err(reason) => self.tally.cannot_run(name, 1, &reason),
             },
-            Suite::Unit | Suite::Network | Suite::Cluster => self.on_host(suite, name)?,
-            Suite::Vm => vm::run(self)?,
+            Suite::Unit | Suite::Network | Suite::Cluster | Suite::Compat => {
+                self.on_host(suite, name)?;
+            }
+            Suite::Vm => vm::run(
+                &self.built,
+                self.filters,
+                &self.args.harness,
+                &mut self.tally,
+            )?,
             Suite::Install => match check_root() {
                 Ok(()) => self.tally.record(name, install::run()),
                 Err(reason) => self.tally.cannot_run(name, 1, &reason),
@@ -120,26 +128,37 @@ impl Session<'_> {
 
     fn on_host(&mut self, suite: Suite, name: &str) -> Result<()> {
         for binary in self.built.tests() {
-            let mut tests = list(binary, self.filters)?;
-            tests.retain(|test| test.suite() == suite);
+            if suite != Suite::Unit && binary.name != harness::INTEGRATION {
+                continue;
+            }
+            let mut tests = harness::list(binary, self.filters)?;
+            tests.retain(|test| test.needs.suite == suite && test.needs.is_long == self.args.long);
             tests.retain(|test| {
-                let absent = test.absent_input();
-                absent.inspect(|name| self.tally.skip(&test.name, &format!("{name} is not set")));
-                absent.is_none()
+                let missing = test.missing_variable();
+                missing.inspect(|name| self.tally.skip(&test.name, &format!("{name} is not set")));
+                missing.is_none()
             });
             if tests.is_empty() {
                 continue;
             }
-            if let Err(reason) = prepare(suite) {
+            if let Err(reason) = install_tools(suite) {
                 self.tally.cannot_run(name, tests.len(), &reason);
                 continue;
             }
-            let mut harness = harness(binary);
+            let mut harness = harness::run(binary, &self.args.harness, &tests);
             harness.env("SMARTNAT_BIN", self.built.program("smartnat")?);
-            harness
-                .args(["--include-ignored", "--exact"])
-                .args(self.harness);
-            harness.args(tests.iter().map(|test| &test.name));
+            if !suite.has_kubernetes() {
+                harness.env("SMARTNAT_TEST_NO_KUBERNETES", "1");
+            }
+            if suite == Suite::Compat {
+                match compat::prepare() {
+                    Ok(variable) => harness.envs([variable]),
+                    Err(reason) => {
+                        self.tally.cannot_run(name, tests.len(), &reason);
+                        continue;
+                    }
+                };
+            }
             if suite != Suite::Unit {
                 // These tests spend much of their time waiting.
                 let threads = 2 * thread::available_parallelism()?.get().min(4);
@@ -152,14 +171,14 @@ impl Session<'_> {
             }
             self.tally.harness(name, &mut harness);
         }
-        if suite == Suite::Unit && self.filters.is_empty() {
+        if suite == Suite::Unit && self.filters.is_empty() && !self.args.long {
             self.tally.harness(name, &mut cargo("test --doc --quiet"));
         }
         Ok(())
     }
 }
 
-fn prepare(suite: Suite) -> Result<()> {
+fn install_tools(suite: Suite) -> Result<()> {
     if suite != Suite::Unit {
         check_root()?;
         packages::ensure(&[packages::LAB, packages::NEIGHBOURS].concat())?;
@@ -167,65 +186,9 @@ fn prepare(suite: Suite) -> Result<()> {
     if suite == Suite::Network {
         observers::ensure()?;
     }
-    if suite == Suite::Cluster {
+    if suite.has_kubernetes() {
         kubernetes::ensure()?;
         kubelet::ensure()?;
     }
     Ok(())
-}
-
-struct Test {
-    name: String,
-    /// Marked `#[ignore]`, which in this workspace means that it needs root.
-    privileged: bool,
-}
-
-impl Test {
-    fn absent_input(&self) -> Option<&'static str> {
-        let mut needed = INPUTS
-            .into_iter()
-            .filter(|(test, _)| self.name.contains(test));
-        let is_absent = |name: &str| env::var_os(name).is_none_or(|value| value.is_empty());
-        needed
-            .find(|(_, name)| is_absent(name))
-            .map(|(_, name)| name)
-    }
-
-    fn suite(&self) -> Suite {
-        if self.name.starts_with("vm_only::") {
-            return Suite::Vm;
-        }
-        match (self.privileged, self.name.contains("cluster")) {
-            (false, _) => Suite::Unit,
-            (true, false) => Suite::Network,
-            (true, true) => Suite::Cluster,
-        }
-    }
-}
-
-fn list(binary: &Executable, filters: &[String]) -> Result<Vec<Test>> {
-    let listing = |extra: &[&str]| {
-        harness(binary)
-            .args(["--list", "--format", "terse"])
-            .args(extra)
-            .args(filters)
-            .read()
-    };
-    let (all, ignored) = (listing(&[])?, listing(&["--ignored"])?);
-    let tests = all.lines().filter_map(|line| {
-        let name = line.strip_suffix(": test")?.to_owned();
-        Some(Test {
-            name,
-            privileged: ignored.lines().any(|other| other == line),
-        })
-    });
-    Ok(tests.collect())
-}
-
-fn harness(binary: &Executable) -> Command {
-    let mut harness = command(&binary.path);
-    harness
-        .current_dir(&binary.package)
-        .env("CARGO_MANIFEST_DIR", &binary.package);
-    harness
 }

@@ -1,11 +1,15 @@
-//! Counts outcomes, and reads them from the test harness.
+//! Counts outcomes and times, and reads them from the test harness.
 
+use std::cmp::Reverse;
 use std::env;
 use std::fmt;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
+
+const SLOWEST_SHOWN: usize = 10;
 
 #[derive(Default)]
 pub struct Tally {
@@ -14,6 +18,8 @@ pub struct Tally {
     skipped: usize,
     /// Repeated at the end, where they are not lost in the output.
     remarks: Vec<String>,
+    test_times: Vec<(Duration, String)>,
+    step_times: Vec<(Duration, String)>,
 }
 
 impl Tally {
@@ -61,6 +67,11 @@ impl Tally {
         self.remarks.push(format!("failed {name}: {error:#}"));
     }
 
+    /// Records how long the build or a suite took.
+    pub fn spent(&mut self, step: &str, time: Duration) {
+        self.step_times.push((time, step.to_owned()));
+    }
+
     pub fn is_empty(&self) -> bool {
         self.passed + self.failed + self.skipped == 0
     }
@@ -84,10 +95,12 @@ impl Tally {
                 self.passed += passed;
                 self.failed += failed;
                 finished = true;
-            } else if let Some(test) = line.strip_prefix("test ")
-                && let Some(name) = test.strip_suffix(" ... FAILED")
-            {
-                self.remarks.push(format!("failed {suite}: {name}"));
+            } else if let Some((name, outcome)) = test_result(line) {
+                if outcome.starts_with("FAILED") {
+                    self.remarks.push(format!("failed {suite}: {name}"));
+                }
+                let timed = reported_time(outcome).map(|time| (time, format!("{suite}: {name}")));
+                self.test_times.extend(timed);
             }
         }
         let status = child.wait()?;
@@ -105,8 +118,30 @@ fn summary(line: &str) -> Option<(usize, usize)> {
     Some((passed.parse().ok()?, failed.parse().ok()?))
 }
 
+/// The name and the outcome in a line such as `test NAME ... ok <1.500s>`.
+fn test_result(line: &str) -> Option<(&str, &str)> {
+    line.strip_prefix("test ")?.split_once(" ... ")
+}
+
+fn reported_time(outcome: &str) -> Option<Duration> {
+    let (_, seconds) = outcome.strip_suffix("s>")?.rsplit_once('<')?;
+    Duration::try_from_secs_f64(seconds.parse().ok()?).ok()
+}
+
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut slowest = self.test_times.clone();
+        slowest.sort_by_key(|(time, _)| Reverse(*time));
+        slowest.truncate(SLOWEST_SHOWN);
+        for (title, rows) in [("Slowest tests", &slowest), ("Suites", &self.step_times)] {
+            if !rows.is_empty() {
+                writeln!(f, "{title}:")?;
+                for (time, name) in rows {
+                    writeln!(f, "{:8.1} s  {name}", time.as_secs_f64())?;
+                }
+                writeln!(f)?;
+            }
+        }
         for remark in &self.remarks {
             writeln!(f, "{remark}")?;
         }
@@ -134,6 +169,22 @@ mod tests {
             counts("echo 'test result: FAILED. 3 passed; 2 failed; 0'; exit 101"),
             (3, 2)
         );
+    }
+
+    #[test]
+    fn the_report_shows_the_slowest_tests_and_ends_with_the_counts() {
+        let script = "for n in $(seq 11); do echo \"test t$n ... ok <$n.000s>\"; done
+            echo 'test bad ... FAILED <4.500s>'
+            echo 'test result: FAILED. 11 passed; 1 failed; 0'";
+        let mut tally = Tally::default();
+        tally.count("unit", Command::new("sh").args(["-c", script]), |_| ());
+        tally.spent("unit", Duration::from_secs(40));
+        let report = tally.to_string();
+        assert!(report.starts_with("Slowest tests:\n    11.0 s  unit: t11\n"));
+        let end = "     4.5 s  unit: bad\n     4.0 s  unit: t4\n     3.0 s  unit: t3\n\n\
+            Suites:\n    40.0 s  unit\n\n\
+            failed unit: bad\n11 passed, 1 failed, 0 skipped";
+        assert!(report.ends_with(end), "{report}");
     }
 
     #[test]

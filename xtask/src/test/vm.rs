@@ -5,8 +5,10 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+use super::harness;
 use super::initramfs::Initramfs;
-use super::{Session, Suite, list};
+use super::tally::Tally;
+use crate::host::Built;
 use crate::setup::{kernel, packages};
 use crate::shell::{command, which};
 
@@ -34,17 +36,18 @@ const MODULES: [&str; 12] = [
 const SLOWDOWN: u32 = 5;
 const DEADLINE: &str = "20m";
 
-pub fn run(session: &mut Session) -> Result<()> {
-    let binary = session.built.tests().find(|binary| binary.name == "it");
+/// `options` are for the test harness.
+pub fn run(built: &Built, filters: &[String], options: &[String], tally: &mut Tally) -> Result<()> {
+    let binary = built.tests().find(|it| it.name == harness::INTEGRATION);
     let binary = binary.context("Cargo built no integration tests")?;
     let defaults = DEFAULT_FILTERS.map(String::from);
-    let filters = if session.filters.is_empty() {
+    let filters = if filters.is_empty() {
         &defaults
     } else {
-        session.filters
+        filters
     };
-    let mut tests = list(binary, filters)?;
-    tests.retain(|test| test.suite() != Suite::Cluster);
+    let mut tests = harness::list(binary, filters)?;
+    tests.retain(|test| !test.needs.suite.has_kubernetes() && !test.needs.is_long);
     for filter in filters {
         let matched = tests.iter().any(|test| test.name.contains(filter));
         ensure!(
@@ -56,14 +59,14 @@ pub fn run(session: &mut Session) -> Result<()> {
     let kernel = match packages::ensure(packages::LAB).and_then(|()| kernel::ensure()) {
         Ok(kernel) => kernel,
         Err(reason) => {
-            session.tally.cannot_run("vm", tests.len(), &reason);
+            tally.cannot_run("vm", tests.len(), &reason);
             return Ok(());
         }
     };
 
     let image = Initramfs::new()?;
     image.program("it", &binary.path)?;
-    image.program("smartnat", &session.built.program("smartnat")?)?;
+    image.program("smartnat", &built.program("smartnat")?)?;
     for name in packages::LAB
         .iter()
         .map(|(name, _)| *name)
@@ -76,25 +79,23 @@ pub fn run(session: &mut Session) -> Result<()> {
     }
     image.modules(&kernel.modules, &MODULES)?;
     image.script("/init", include_str!("vm-init.sh"))?;
-    let arguments = session
-        .harness
-        .iter()
-        .chain(tests.iter().map(|test| &test.name));
+    let arguments = options.iter().chain(tests.iter().map(|test| &test.name));
     image.script("/run-tests", &test_script(arguments))?;
 
-    session
-        .tally
-        .harness("vm", &mut qemu(&kernel.image, &image.pack()?));
+    tally.harness("vm", &mut qemu(&kernel.image, &image.pack()?));
     Ok(())
 }
 
 fn test_script<'a>(arguments: impl Iterator<Item = &'a String>) -> String {
-    let quoted: String = arguments
+    let (unstable, on) = harness::UNSTABLE;
+    let quoted: String = (harness::RUN.into_iter())
+        .chain(arguments.map(String::as_str))
         .map(|word| format!(" '{}'", word.replace('\'', r"'\''")))
         .collect();
     format!(
         "#!/bin/busybox sh\n\
-         SMARTNAT_TEST_SLOWDOWN={SLOWDOWN} exec /bin/it --color never --include-ignored --exact{quoted}\n"
+         export {unstable}={on} SMARTNAT_TEST_NO_KUBERNETES=1 SMARTNAT_TEST_SLOWDOWN={SLOWDOWN}\n\
+         exec /bin/it --color never{quoted}\n"
     )
 }
 

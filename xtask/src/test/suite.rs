@@ -1,0 +1,145 @@
+//! The suites, and how a test declares which one it belongs to.
+//!
+//! A test that a bare `cargo test` cannot run lists what it needs in its ignore reason:
+//! `#[ignore = "needs root and Kubernetes; run cargo xtask test"]`. That list picks its suite.
+
+use std::fmt;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+/// In the order in which they run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Suite {
+    /// The committed object is what its source builds, so the other suites test that source.
+    Object,
+    Unit,
+    Network,
+    Cluster,
+    Compat,
+    Vm,
+    Install,
+}
+
+impl Suite {
+    pub fn has_kubernetes(self) -> bool {
+        matches!(self, Self::Cluster | Self::Compat)
+    }
+}
+
+impl fmt::Display for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.to_possible_value().expect("none is hidden");
+        f.write_str(value.get_name())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Provider {
+    Suite(Suite),
+    /// A file that no task installs, named by this variable. Even CI may skip the test.
+    Variable(&'static str),
+    /// `cargo xtask test --long`.
+    Long,
+}
+
+/// A test belongs to the last suite that provides one of its needs.
+const NEEDS: [(&str, Provider); 10] = [
+    ("root", Provider::Suite(Suite::Network)),
+    ("promtool", Provider::Suite(Suite::Network)),
+    ("Kubernetes", Provider::Suite(Suite::Cluster)),
+    ("Helm", Provider::Suite(Suite::Cluster)),
+    ("the release", Provider::Suite(Suite::Compat)),
+    ("the VM", Provider::Suite(Suite::Vm)),
+    ("time", Provider::Long),
+    ("Headscale", Provider::Variable("SMARTNAT_TEST_HEADSCALE")),
+    ("tailscaled", Provider::Variable("SMARTNAT_TEST_TAILSCALED")),
+    (
+        "Headscale's swagger file",
+        Provider::Variable("SMARTNAT_TEST_HEADSCALE_SWAGGER"),
+    ),
+];
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Needs {
+    pub suite: Suite,
+    pub is_long: bool,
+    pub variables: Vec<&'static str>,
+}
+
+impl Needs {
+    /// Those of a test that is not ignored.
+    pub const NOTHING: Self = Self {
+        suite: Suite::Unit,
+        is_long: false,
+        variables: Vec::new(),
+    };
+
+    pub fn parse(ignore_reason: &str) -> Result<Self> {
+        let (list, _) = (ignore_reason.strip_prefix("needs "))
+            .and_then(|rest| rest.split_once("; "))
+            .context(r#"write #[ignore = "needs root; run cargo xtask test"], or the like"#)?;
+        let mut needs = Self::NOTHING;
+        for need in list.split(", ").flat_map(|part| part.split(" and ")) {
+            let known = NEEDS.iter().find(|(name, _)| *name == need);
+            let (_, provider) = known.with_context(|| {
+                let names = NEEDS.map(|(name, _)| name).join(", ");
+                format!("no suite provides `{need}`; a test may need {names}")
+            })?;
+            match *provider {
+                Provider::Suite(suite) => needs.suite = needs.suite.max(suite),
+                Provider::Variable(name) => needs.variables.push(name),
+                Provider::Long => needs.is_long = true,
+            }
+        }
+        Ok(needs)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(list: &str) -> Needs {
+        Needs::parse(&format!("needs {list}; run cargo xtask test")).unwrap()
+    }
+
+    #[test]
+    fn the_needs_pick_the_suite_in_any_order() {
+        for (list, suite) in [
+            ("root", Suite::Network),
+            ("root and Kubernetes", Suite::Cluster),
+            ("Kubernetes and root", Suite::Cluster),
+            ("root, the release and Helm", Suite::Compat),
+            ("the VM", Suite::Vm),
+        ] {
+            let expected = Needs {
+                suite,
+                ..Needs::NOTHING
+            };
+            assert_eq!(parse(list), expected, "{list}");
+        }
+    }
+
+    #[test]
+    fn time_and_optional_files_leave_the_suite_alone() {
+        let expected = Needs {
+            suite: Suite::Network,
+            is_long: true,
+            variables: vec!["SMARTNAT_TEST_HEADSCALE"],
+        };
+        assert_eq!(parse("root, Headscale and time"), expected);
+    }
+
+    #[test]
+    fn any_other_reason_is_refused() {
+        for reason in [
+            "",
+            "flaky",
+            "needs root",
+            "needs root and a cluster; run it",
+        ] {
+            assert!(Needs::parse(reason).is_err(), "{reason}");
+        }
+    }
+}
