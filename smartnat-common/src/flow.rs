@@ -41,12 +41,13 @@ pub struct Tuple<A> {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flow<A> {
-    /// Belongs to the slot as a home, not to the entry that lives in it.
+    /// Belongs to the slot as a home, not to the entry that lives in it. bpftool shows it under its
+    /// released name, `residents`.
     pub occupied: u64,
     pub hop: Hop,
     pub state: State,
     /// The epochs and link-layer addresses under which the source, the backend and `hop` were
-    /// last checked.
+    /// last checked. bpftool shows it under its released name, `stamp`.
     pub cookie: u32,
     /// The flow lives while either half's deadline lies ahead.
     pub expires: u32,

@@ -6,6 +6,8 @@ use crate::address::Address;
 use crate::hash::Secret;
 
 pub const MAX_DEVICES: u32 = 4096;
+/// Neighbours are told apart by a hash of so many bits.
+pub const NEIGHBOUR_BITS: u32 = 12;
 pub const MAX_PORT_RANGES: usize = 4;
 /// For each family. `sn_snat` holds the IPv4 addresses, then the IPv6 ones.
 pub const MAX_SNAT_ADDRESSES: u32 = 64;

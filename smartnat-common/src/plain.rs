@@ -7,6 +7,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::address::{Address, Ip4, Ip6};
 use crate::counters::{Counters, Usage};
 use crate::flow::{Flow, Hop, State, Tuple, WideFlow};
+use crate::fragment::{Datagram, DatagramKey};
 use crate::node::{Device, FlowOp, Settings};
 use crate::policy::{
     Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
@@ -61,6 +62,8 @@ map_bytes! {
     Settings = 128,
     Device = 20,
     FlowOp = 16,
+    DatagramKey = 40,
+    Datagram = 20,
     RecentDrops = 360,
     Trace = 84,
     TraceBudget = 16,

@@ -9,6 +9,9 @@ use crate::address::Ip6;
 /// The object that is charged with drops which belong to no other.
 pub const NODE_OBJECT: u16 = 0;
 
+/// Object ids on one node, with the node's own. Each costs 176 bytes on every CPU.
+pub const OBJECT_IDS: u32 = 16_384;
+
 /// A program may go on using what it has read here for 2^this ticks.
 pub const COPY_SHIFT: u32 = 2;
 
@@ -80,6 +83,7 @@ pub struct Frontend {
     /// The port that goes to the backends' own. Later ones keep their offset from it.
     pub first_port: u16,
     /// The prefix length by which `sn_sieve` knows the set `sources`. Zero if it does not.
+    /// bpftool shows it under its released name, `sieve`.
     pub prefilter: u16,
     pub reserved: [u16; 2],
 }

@@ -27,27 +27,34 @@ use crate::kernel::frame::Frame;
 use crate::kernel::skb::Skb;
 use crate::parse::ETHERNET;
 
-#[xdp]
-pub fn sn_xdp(context: XdpContext) -> u32 {
-    xdp::run(&Frame::new(context))
+/// The registry supplies the programs' names.
+macro_rules! define_programs {
+    (XDP = $xdp:ident, TC = $tc:ident, TC_L3 = $tc_l3:ident, GC = $gc:ident,) => {
+        #[xdp]
+        pub fn $xdp(context: XdpContext) -> u32 {
+            xdp::run(&Frame::new(context))
+        }
+
+        #[classifier]
+        pub fn $tc(context: TcContext) -> i32 {
+            tc::run(Skb::new(context), ETHERNET)
+        }
+
+        /// For devices without an Ethernet header: TUN, WireGuard, IPIP.
+        #[classifier]
+        pub fn $tc_l3(context: TcContext) -> i32 {
+            tc::run(Skb::new(context), 0)
+        }
+
+        /// Never attached. The agent runs it with a `FlowOp` in place of a packet.
+        #[classifier]
+        pub fn $gc(context: TcContext) -> i32 {
+            flows::tend::run(Skb::new(context))
+        }
+    };
 }
 
-#[classifier]
-pub fn sn_tc(context: TcContext) -> i32 {
-    tc::run(Skb::new(context), ETHERNET)
-}
-
-/// For devices without an Ethernet header: TUN, WireGuard, IPIP.
-#[classifier]
-pub fn sn_tc_bare(context: TcContext) -> i32 {
-    tc::run(Skb::new(context), 0)
-}
-
-/// Never attached. The agent runs it with a op in place of a packet.
-#[classifier]
-pub fn sn_tend(context: TcContext) -> i32 {
-    flows::tend::run(Skb::new(context))
-}
+smartnat_common::for_each_program!(define_programs);
 
 /// Has no instruction to leave by, so the verifier refuses any program that could get here.
 #[cfg(target_arch = "bpf")]

@@ -16,7 +16,7 @@ pub const BENCH: &str = "smartnat-bench-ebpf";
 /// Every package that builds only for BPF.
 pub const PACKAGES: [&str; 2] = [DATAPLANE, BENCH];
 
-const COMMITTED: &str = "crates/dataplane/src/smartnat.bpf.o";
+pub const COMMITTED: &str = "crates/dataplane/src/smartnat.bpf.o";
 const TARGET: &str = "bpfel-unknown-none";
 
 /// Rebuilds the object that the `smartnat` crate embeds.
@@ -45,11 +45,17 @@ pub fn build(toolchain: &Toolchain, package: &str) -> Result<PathBuf> {
     cargo_for_bpf(toolchain, "build", package)?.run()?;
     let linked = target_dir()?.join(format!("bpf/{TARGET}/ebpf/{package}"));
     let object = linked.with_extension("o");
-    let mut strip = toolchain.objcopy();
-    strip.arg("--strip-debug").arg(&linked).arg(&object).run()?;
-    let mut bytes = fs::read(&object)?;
-    btf::mark_characters(&mut bytes)?;
+    let mut bytes = fs::read(&linked)?;
+    btf::edit(&mut bytes, |btf| {
+        btf.mark_characters()?;
+        if package == DATAPLANE {
+            btf.restore_released_names()?;
+        }
+        Ok(())
+    })?;
     fs::write(&object, bytes)?;
+    let mut strip = toolchain.objcopy();
+    strip.arg("--strip-debug").arg(&object).run()?;
     Ok(object)
 }
 

@@ -15,7 +15,6 @@ use crate::packet::Packet;
 use crate::verdict::Verdict;
 
 /// A per-CPU value may not exceed 32 KiB, so the lines come in pages.
-pub const PAGES: usize = 16;
 pub const LINES: usize = 256;
 
 #[repr(C)]

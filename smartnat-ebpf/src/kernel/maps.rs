@@ -1,109 +1,22 @@
-//! Every map but the flow tables and the ring. The loader sets the sizes that are given as 1 here.
+//! Safe access to every map but the flow tables and the ring.
 //!
 //! Per-CPU values are handed out as `&mut`: a program is not interrupted by another that uses the
 //! same entry, and each is asked for in one place at a time.
 
-use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_NOEXIST};
+use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::lpm_trie::Key;
-use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap, PerCpuArray};
-use aya_ebpf::macros::btf_map;
-use smartnat_common::address::{Address, Ip4, Ip6};
-use smartnat_common::counters::{Counters, Usage};
+use smartnat_common::address::Address;
 use smartnat_common::flow::Hop;
-use smartnat_common::node::{Device, MAX_DEVICES, MAX_SNAT_ADDRESSES, Settings};
-use smartnat_common::policy::{
-    Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
-    RangeKey, Source,
-};
+use smartnat_common::maps::types::*;
 use smartnat_common::prefilter;
-use smartnat_common::rule::Rule;
-use smartnat_common::trace::{RecentDrops, Trace, TraceBudget};
 
 use super::shared::Shared;
-use crate::flows::recall::{KnownBackend, KnownFrontend, LINES, PAGES};
+use super::statics::*;
+use crate::flows::recall::{KnownBackend, KnownFrontend, LINES};
 use crate::packet::Packet;
 use crate::tc::answer::Budget;
-use crate::tc::fragment::{Datagram, DatagramKey, Early, EarlyKey};
+use crate::tc::fragment::{Early, EarlyKey};
 use crate::tc::workspace::Workspace;
-
-type Sparse<K, V, const N: usize = 1> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
-
-const NEIGHBOUR_BITS: u32 = 12;
-
-#[btf_map(name = "sn_settings")]
-static SETTINGS: Array<Settings, 1> = Array::new();
-#[btf_map(name = "sn_frontends")]
-static FRONTENDS: Sparse<FrontendKey, Frontend> = HashMap::new();
-#[btf_map(name = "sn_ranges")]
-static RANGES: LpmTrie<RangeKey, Frontend, 1> = LpmTrie::new();
-#[btf_map(name = "sn_sources")]
-static SOURCES: LpmTrie<Source, Rule, 1> = LpmTrie::new();
-#[btf_map(name = "sn_sieve")]
-static PREFILTER: Array<prefilter::Page, { prefilter::PAGES }> = Array::new();
-#[btf_map(name = "sn_backends")]
-static BACKENDS: Sparse<BackendKey, Backend> = HashMap::new();
-#[btf_map(name = "sn_members")]
-static MEMBERS: Sparse<MemberKey, u32> = HashMap::new();
-#[btf_map(name = "sn_objects")]
-static OBJECTS: Array<Object, 1> = Array::new();
-/// For the agent and for people. No program reads it.
-#[btf_map(name = "sn_names")]
-static NAMES: Sparse<u32, Name> = HashMap::new();
-#[btf_map(name = "sn_counters")]
-static COUNTERS: PerCpuArray<Counters, 1> = PerCpuArray::new();
-#[btf_map(name = "sn_usage")]
-static USAGE: Array<Usage, 1> = Array::new();
-/// The flows in the IPv4 table and in the IPv6 one.
-#[btf_map(name = "sn_fill")]
-static FILL: Array<u32, 2> = Array::new();
-#[btf_map(name = "sn_devices")]
-static DEVICES: Array<Device, { MAX_DEVICES as usize }> = Array::new();
-#[btf_map(name = "sn_ifindexes")]
-static IFINDEXES: Sparse<u32, u32, { MAX_DEVICES as usize }> = HashMap::new();
-/// The node's own addresses, each with the interface that holds it.
-#[btf_map(name = "sn_addresses")]
-static ADDRESSES: Sparse<Ip6, u32, 65_536> = HashMap::new();
-#[btf_map(name = "sn_snat")]
-static SNAT: Array<Ip6, { 2 * MAX_SNAT_ADDRESSES as usize }> = Array::new();
-#[btf_map(name = "sn_affinity")]
-static AFFINITY: LruHashMap<ClientKey, Affinity, 65_536> = LruHashMap::new();
-#[btf_map(name = "sn_datagrams")]
-static DATAGRAMS: LruHashMap<DatagramKey, Datagram, 16_384> = LruHashMap::new();
-/// Where the last identification for fragments is kept.
-#[btf_map(name = "sn_fragment_id")]
-static FRAGMENT_ID: Array<u32, 1> = Array::new();
-#[btf_map(name = "sn_recent_drops")]
-static RECENT_DROPS: Array<RecentDrops, 1> = Array::new();
-#[btf_map(name = "sn_trace")]
-static TRACE: Array<Trace, 1> = Array::new();
-#[btf_map(name = "sn_trace_budget")]
-static TRACE_BUDGET: PerCpuArray<TraceBudget, 1> = PerCpuArray::new();
-
-// These are not pinned: nothing in them needs to outlive a program.
-#[btf_map(name = "sn_early")]
-static EARLY: LruHashMap<EarlyKey, Early, 1> = LruHashMap::new();
-/// The times, in nanoseconds, until which each object and each source has paid for its flows.
-#[btf_map(name = "sn_object_rates")]
-static OBJECT_RATES: Array<u64, 1> = Array::new();
-#[btf_map(name = "sn_source_rates")]
-static SOURCE_RATES: LruHashMap<ClientKey, u64, 65_536> = LruHashMap::new();
-#[btf_map(name = "sn_confirmed")]
-static CONFIRMED: Array<u32, { 1 << NEIGHBOUR_BITS }> = Array::new();
-#[btf_map(name = "sn_known_fronts")]
-static KNOWN_FRONTENDS: PerCpuArray<[KnownFrontend; LINES], PAGES> = PerCpuArray::new();
-#[btf_map(name = "sn_known_backs")]
-static KNOWN_BACKENDS: PerCpuArray<[KnownBackend; LINES], PAGES> = PerCpuArray::new();
-/// By the low bits of an ifindex: where its entry in `sn_devices` was last found.
-#[btf_map(name = "sn_device_hints")]
-static DEVICE_HINTS: Array<[u16; MAX_DEVICES as usize], 1> = Array::new();
-#[btf_map(name = "sn_packet4")]
-static PACKET4: PerCpuArray<Packet<Ip4>, 3> = PerCpuArray::new();
-#[btf_map(name = "sn_packet6")]
-static PACKET6: PerCpuArray<Packet<Ip6>, 3> = PerCpuArray::new();
-#[btf_map(name = "sn_workspace")]
-static WORKSPACE: PerCpuArray<Workspace, 1> = PerCpuArray::new();
-#[btf_map(name = "sn_budget")]
-static BUDGET: PerCpuArray<Budget, 1> = PerCpuArray::new();
 
 #[inline(always)]
 fn own<T>(value: Option<*mut T>) -> Option<&'static mut T> {
@@ -156,7 +69,7 @@ pub fn workspace() -> Option<&'static mut Workspace> {
 
 #[inline(always)]
 pub fn budget() -> Option<&'static mut Budget> {
-    own(BUDGET.get_ptr_mut(0))
+    own(ICMP_BUDGET.get_ptr_mut(0))
 }
 
 #[inline(always)]
@@ -193,13 +106,13 @@ pub fn frontend(key: &FrontendKey) -> Option<Frontend> {
 
 #[inline(always)]
 pub fn known_frontend(line: u32) -> Option<&'static mut KnownFrontend> {
-    let page = KNOWN_FRONTENDS.get_ptr_mut(line / LINES as u32 % PAGES as u32);
+    let page = FRONTEND_CACHE.get_ptr_mut(line / LINES as u32 % PAGES as u32);
     Some(&mut own(page)?[line as usize % LINES])
 }
 
 #[inline(always)]
 pub fn known_backend(line: u32) -> Option<&'static mut KnownBackend> {
-    let page = KNOWN_BACKENDS.get_ptr_mut(line / LINES as u32 % PAGES as u32);
+    let page = BACKEND_CACHE.get_ptr_mut(line / LINES as u32 % PAGES as u32);
     Some(&mut own(page)?[line as usize % LINES])
 }
 

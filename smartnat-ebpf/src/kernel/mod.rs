@@ -11,6 +11,7 @@ pub mod ring;
 pub mod shared;
 pub mod skb;
 pub mod slot;
+mod statics;
 
 /// The kernel lends `bpf_fib_lookup` only to programs under a GPL-compatible licence, and this is
 /// how it spells MIT.

@@ -1,16 +1,12 @@
 //! The ring that carries a trace, and copying a packet into it from either hook.
 
 use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, xdp_md};
-use aya_ebpf::btf_maps::RingBuf;
 use aya_ebpf::helpers::generated as bpf;
-use aya_ebpf::macros::btf_map;
 use smartnat_common::trace::{CAPTURED, Event};
 
 use super::skb::{Skb, bounded};
+use super::statics::EVENTS;
 use crate::parse::ETHERNET;
-
-#[btf_map(name = "sn_events")]
-static EVENTS: RingBuf<Event, { 1 << 20 }> = RingBuf::new();
 
 /// Returns false if the ring is full. The reader polls, so no packet pays for waking it.
 #[inline(always)]

@@ -1,14 +1,11 @@
 //! One place in a flow table. Other CPUs may change it at any time.
 
-use aya_ebpf::Global;
-use aya_ebpf::bindings::BPF_F_MMAPABLE;
-use aya_ebpf::btf_maps::Array;
-use aya_ebpf::macros::btf_map;
 use bytemuck::cast;
-use smartnat_common::address::{Address, Ip4};
-use smartnat_common::flow::{Flow, Hop, State, Tuple, WideFlow};
+use smartnat_common::address::Address;
+use smartnat_common::flow::{Flow, Hop, State, Tuple};
 
 use super::shared::Shared;
+use super::statics::{BUCKETS, FLOWS4, FLOWS4_NEXT, FLOWS6, FLOWS6_NEXT, NEXT_BUCKETS};
 
 /// The first slot of the table in use, and of the one that a resize fills.
 pub const MAIN: u32 = 0;
@@ -16,36 +13,12 @@ pub const NEXT: u32 = 1 << 31;
 /// Not a slot.
 pub const NONE: u32 = u32::MAX;
 
-/// Only a mappable array starts its values on a cache line.
-type Table<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
-
-#[btf_map(name = "sn_flows4")]
-static FLOWS4: Table<Flow<Ip4>> = Table::new();
-#[btf_map(name = "sn_flows6")]
-static FLOWS6: Table<WideFlow> = Table::new();
-#[btf_map(name = "sn_flows4_next")]
-static FLOWS4_NEXT: Table<Flow<Ip4>> = Table::new();
-#[btf_map(name = "sn_flows6_next")]
-static FLOWS6_NEXT: Table<WideFlow> = Table::new();
-
-// How many homes each table has. The loader sets them, so the verifier removes the code for a
-// table that has none.
-#[unsafe(no_mangle)]
-static HOMES4: Global<u32> = Global::new(0);
-#[unsafe(no_mangle)]
-static HOMES6: Global<u32> = Global::new(0);
-#[unsafe(no_mangle)]
-static HOMES4_NEXT: Global<u32> = Global::new(0);
-#[unsafe(no_mangle)]
-static HOMES6_NEXT: Global<u32> = Global::new(0);
-
 #[inline(always)]
 pub fn homes<A: Address>(table: u32) -> u32 {
-    match (A::V6, table == MAIN) {
-        (false, true) => HOMES4.load(),
-        (false, false) => HOMES4_NEXT.load(),
-        (true, true) => HOMES6.load(),
-        (true, false) => HOMES6_NEXT.load(),
+    if table == MAIN {
+        BUCKETS[usize::from(A::V6)].load()
+    } else {
+        NEXT_BUCKETS[usize::from(A::V6)].load()
     }
 }
 

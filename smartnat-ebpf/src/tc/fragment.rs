@@ -5,9 +5,10 @@
 
 use core::time::Duration;
 
-use smartnat_common::address::{Address, Ip6};
+use smartnat_common::address::Address;
 use smartnat_common::clock;
 use smartnat_common::counters::Reason;
+use smartnat_common::fragment::{Datagram, DatagramKey};
 use smartnat_common::node::Settings;
 
 use super::DISCARD;
@@ -22,29 +23,6 @@ use crate::verdict::Verdict;
 const PATIENCE: u32 = clock::ticks(Duration::from_secs(5));
 /// Enough for the largest datagram over a 576-byte link.
 const MAX_EARLY: u32 = 128;
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct DatagramKey {
-    src: Ip6,
-    dst: Ip6,
-    id: u32,
-    /// Zero for IPv6, whose fragments need not name it.
-    protocol: u32,
-}
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Datagram {
-    verdict: u32,
-    expires: u32,
-    /// Replaces the sender's, since many clients become one source address, and many pods too.
-    id: u32,
-    src_port: u16,
-    dst_port: u16,
-    object: u16,
-    protocol: u16,
-}
 
 #[repr(C)]
 #[derive(Clone, Copy)]

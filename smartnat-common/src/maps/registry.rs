@@ -1,0 +1,93 @@
+//! The one declaration of every map, program and loader global.
+
+/// Calls `$callback!` with one row for each map:
+/// `CONSTANT = "name": Kind<Key, Value>, entries, pinning;`
+///
+/// An array's key is its index, so it has no `Key`. `loader` in place of a number of entries means
+/// that the loader must set it. The caller imports [`crate::maps::types`].
+#[macro_export]
+macro_rules! for_each_map {
+    ($callback:ident) => {
+        $callback! {
+            SETTINGS = "sn_settings": Array<Settings>, 1, Always;
+            FRONTENDS = "sn_frontends": Hash<FrontendKey, Frontend>, loader, Always;
+            /// The frontends of more than one port.
+            RANGES = "sn_ranges": LpmTrie<RangeKey, Frontend>, loader, Always;
+            SOURCES = "sn_sources": LpmTrie<Source, Rule>, loader, Always;
+            PREFILTER = "sn_sieve": Array<PrefilterPage>, PREFILTER_PAGES, Always;
+            BACKENDS = "sn_backends": Hash<BackendKey, Backend>, loader, Always;
+            /// The value is the ifindex of the route to the pod, or zero.
+            MEMBERS = "sn_members": Hash<MemberKey, u32>, loader, Always;
+            OBJECTS = "sn_objects": Array<Object>, OBJECT_IDS, Always;
+            /// For the agent and for people. No program reads it.
+            NAMES = "sn_names": Hash<u32, Name>, OBJECT_IDS, Always;
+            COUNTERS = "sn_counters": PerCpuArray<Counters>, OBJECT_IDS, Always;
+            USAGE = "sn_usage": Array<Usage>, OBJECT_IDS, Always;
+            RECENT_DROPS = "sn_recent_drops": Array<RecentDrops>, OBJECT_IDS, Always;
+            /// The number of flows in the IPv4 table, and in the IPv6 one.
+            FILL = "sn_fill": Array<u32>, 2, Always;
+            DEVICES = "sn_devices": Array<Device>, MAX_DEVICES, Always;
+            /// From an ifindex to its index in `DEVICES`.
+            IFINDEXES = "sn_ifindexes": Hash<u32, u32>, MAX_DEVICES, Always;
+            /// From each local address to the ifindex that has it.
+            ADDRESSES = "sn_addresses": Hash<Ip6, u32>, 65_536, Always;
+            SNAT = "sn_snat": Array<Ip6>, (2 * MAX_SNAT_ADDRESSES), Always;
+            AFFINITY = "sn_affinity": LruHash<ClientKey, Affinity>, 65_536, Always;
+            DATAGRAMS = "sn_datagrams": LruHash<DatagramKey, Datagram>, 16_384, Always;
+            /// The counter from which forwarded fragments get their IP identification.
+            FRAGMENT_ID = "sn_fragment_id": Array<u32>, 1, Always;
+            TRACE = "sn_trace": Array<Trace>, 1, Always;
+            TRACE_BUDGET = "sn_trace_budget": PerCpuArray<TraceBudget>, 1, Always;
+            /// Its size is in bytes.
+            EVENTS = "sn_events": RingBuf<Event>, (1 << 20), Always;
+            FLOWS4 = "sn_flows4": MmapArray<Flow<Ip4>>, loader, Always;
+            FLOWS6 = "sn_flows6": MmapArray<WideFlow>, loader, Always;
+            FLOWS4_NEXT = "sn_flows4_next": MmapArray<Flow<Ip4>>, loader, WhileResizing;
+            FLOWS6_NEXT = "sn_flows6_next": MmapArray<WideFlow>, loader, WhileResizing;
+
+            /// Fragments that arrived before the first of their datagram.
+            EARLY = "sn_early": LruHash<EarlyKey, Early>, loader, Never;
+            /// Each object's GCRA state: its theoretical arrival time, in nanoseconds.
+            OBJECT_RATES = "sn_object_rates": Array<u64>, OBJECT_IDS, Never;
+            /// The same for each source of each object.
+            SOURCE_RATES = "sn_source_rates": LruHash<ClientKey, u64>, 65_536, Never;
+            /// By a neighbour's hash: the tick when a packet last went to it through the kernel.
+            CONFIRMED = "sn_confirmed": Array<u32>, (1 << NEIGHBOUR_BITS), Never;
+            FRONTEND_CACHE = "sn_known_fronts": PerCpuArray<[KnownFrontend; LINES]>, PAGES, Never;
+            BACKEND_CACHE = "sn_known_backs": PerCpuArray<[KnownBackend; LINES]>, PAGES, Never;
+            /// By the low bits of an ifindex: where in `DEVICES` it was last found.
+            DEVICE_HINTS = "sn_device_hints": Array<[u16; MAX_DEVICES as usize]>, 1, Never;
+            /// Scratch memory: one for the packet hooks, one for gc, and one for killing a flow.
+            PACKET4 = "sn_packet4": PerCpuArray<Packet<Ip4>>, 3, Never;
+            PACKET6 = "sn_packet6": PerCpuArray<Packet<Ip6>>, 3, Never;
+            WORKSPACE = "sn_workspace": PerCpuArray<Workspace>, 1, Never;
+            ICMP_BUDGET = "sn_budget": PerCpuArray<Budget>, 1, Never;
+        }
+    };
+}
+
+/// Calls `$callback!` with `CONSTANT = name,` for each program. [`crate::maps::program`] has them
+/// as strings.
+#[macro_export]
+macro_rules! for_each_program {
+    ($callback:ident) => {
+        $callback! {
+            XDP = sn_xdp,
+            TC = sn_tc,
+            TC_L3 = sn_tc_bare,
+            GC = sn_tend,
+        }
+    };
+}
+
+/// Calls `$callback!` with `CONSTANT = [IPv4 symbol, IPv6 symbol],` for each pair of constants that
+/// the loader sets. [`crate::maps::global`] has them as strings.
+#[macro_export]
+macro_rules! for_each_global {
+    ($callback:ident) => {
+        $callback! {
+            BUCKETS = [HOMES4, HOMES6],
+            NEXT_BUCKETS = [HOMES4_NEXT, HOMES6_NEXT],
+        }
+    };
+}
