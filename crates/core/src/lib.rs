@@ -3,7 +3,9 @@
 //! Nothing here does I/O or reads a clock, so files and Kubernetes share all of it.
 
 pub mod compile;
+pub mod index;
 pub mod node;
 pub mod plan;
+mod record;
 pub mod report;
 pub mod status;

@@ -6,9 +6,9 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use smartnat_api::values;
 
 use crate::plan::{Listener, Protocol};
-use smartnat_api::values;
 
 /// Also the format in which a node's Lease carries this.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,11 +13,11 @@ pub use smartnat_api::forwarding::{Limits, Listener, Protocol, Timeouts};
 /// The objects with a frontend on this node. No two of their [`Listener`]s overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
-    /// Successive plans share those that stay the same.
+    /// After a change of EndpointSlices, the new plan shares the unchanged objects with the old.
     pub objects: BTreeMap<ObjectRef, Arc<ObjectPlan>>,
     /// Addresses of this node whose TCP and UDP ports are dropped unless a frontend has them.
     pub dedicated: BTreeSet<IpAddr>,
-    /// Destinations inside the cluster, which `egress` leaves alone. So it does the node's own.
+    /// Destinations inside the cluster. Egress NAT skips these, and the node's own addresses.
     pub internal: Arc<BTreeSet<IpNet>>,
 }
 
@@ -31,13 +31,12 @@ pub struct ObjectRef {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ObjectPlan {
-    /// Mostly there is one, for which a tree would take ten times the memory.
+    /// A sorted list: most objects have one frontend, and a tree would take ten times the memory.
     pub frontends: LiteMap<Listener, Frontend>,
     pub timeouts: Timeouts,
     pub limits: Limits,
-    /// Pods whose own flows leave from an address of this object's frontends, each with that
-    /// address. A flow from a port behind one of them leaves from its public port. No pod is in
-    /// two objects.
+    /// From a pod to the public address that its outbound flows are translated to. A flow from one
+    /// of the pod's backend ports gets that frontend's public port. No pod is in two objects.
     pub egress: BTreeMap<IpAddr, IpAddr>,
 }
 
@@ -60,7 +59,7 @@ pub enum Sources {
     Everyone,
     /// Prefixes of either family, with host bits cleared. An empty set admits nobody.
     Only(Arc<BTreeSet<IpNet>>),
-    /// The longest prefix that holds a source says whether it is admitted. With none, it is not.
+    /// Longest-prefix match: the value says whether a source is admitted. No match denies.
     Rules(Arc<BTreeMap<IpNet, bool>>),
 }
 
@@ -71,6 +70,13 @@ pub struct Backends {
     pub active: BTreeSet<SocketAddr>,
     /// Keep the flows that they have: still in a slice, but not active.
     pub draining: BTreeSet<SocketAddr>,
+}
+
+impl Plan {
+    /// Whether any pod's outbound flows are translated on this node.
+    pub fn has_egress(&self) -> bool {
+        self.objects.values().any(|it| !it.egress.is_empty())
+    }
 }
 
 impl fmt::Display for ObjectRef {

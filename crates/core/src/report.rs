@@ -14,7 +14,7 @@ use crate::plan::{ObjectRef, Plan};
 pub struct NodeState {
     /// The addresses on interfaces that match `--interfaces`: those that this node can serve.
     pub addresses: BTreeMap<IpAddr, LocalAddress>,
-    /// Addresses that have just left. A plan keeps their frontends, in case they come back.
+    /// Addresses that were just removed from the node. A plan keeps their frontends, in case they come back.
     pub address_grace: BTreeSet<IpAddr>,
     /// Where the host's own connections take their source ports from.
     pub ephemeral_ports: RangeInclusive<u16>,
@@ -49,7 +49,7 @@ pub enum Hook {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Programmed {
-    /// The very `Arc` that was given to `Dataplane::apply`.
+    /// The same `Arc` that was published, so consumers can compare it by pointer.
     pub plan: Arc<Plan>,
     /// The objects of that plan which carry no traffic on this node.
     pub faults: BTreeMap<ObjectRef, Fault>,
@@ -85,7 +85,7 @@ pub struct Counters {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RecentDrop {
     pub tick: u32,
-    /// In whole seconds, so that it reads the same each time.
+    /// Whole seconds, so that reading the same drop again causes no status write.
     pub time: Timestamp,
     pub source: IpAddr,
     pub destination: SocketAddr,

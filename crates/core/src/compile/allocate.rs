@@ -1,99 +1,101 @@
-//! Finds a free port for each wish.
+//! Picks a free port from a pool for each [`PortRequest`].
 
 use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 
-use super::Problem;
-use super::ledger::{Holder, Ledger};
-use super::pools::Pool;
-use super::request::{Request, Wish};
-use super::reservations::{self, Change};
-use crate::plan::Protocol;
 use smartnat_api::reservation;
 use smartnat_api::status::{GrantedPort, Reason};
 
-struct Allocator<'a, 'b> {
-    ledger: &'b mut Ledger<'a>,
-    /// Searched in vain already.
+use super::Problem;
+use super::intent::{Intent, PortRequest};
+use super::pools::NamedPool;
+use super::port_allocator::{Claimant, PortAllocator};
+use super::reservations::{self, Change};
+use crate::plan::Protocol;
+
+struct Search<'a, 'b> {
+    allocator: &'b mut PortAllocator<'a>,
+    /// The pools, addresses and protocols that are known to have no free port.
     full: HashSet<(&'a str, IpAddr, Protocol)>,
 }
 
-pub fn ports<'a>(requests: &mut [Request<'a>], ledger: &mut Ledger<'a>) -> Vec<Change> {
-    let mut allocator = Allocator {
-        ledger,
+pub fn ports<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) -> Vec<Change> {
+    let mut search = Search {
+        allocator,
         full: HashSet::new(),
     };
     let mut changes = Vec::new();
-    for request in requests.iter_mut().filter(|it| !it.wishes.is_empty()) {
-        let holder = Holder::new(request, None);
-        let mut siblings: Vec<_> = request.outcome.ports().filter(|it| it.allocated).collect();
-        for &wish in &request.wishes {
-            match allocator.find(holder, wish, &siblings) {
+    for intent in intents.iter_mut().filter(|it| !it.port_requests.is_empty()) {
+        let claimant = intent.claimant(None);
+        let mut siblings: Vec<_> = intent.outcome.ports().filter(|it| it.allocated).collect();
+        for &request in &intent.port_requests {
+            match search.find(claimant, request, &siblings) {
                 Ok(port) => {
-                    allocator.ledger.take(holder, port.listener());
+                    search.allocator.take(claimant, port.listener());
                     siblings.push(port);
-                    changes.push(Change::Create(reservations::record(request, port, false)));
-                    request.outcome.is_waiting = true;
+                    changes.push(Change::Create(reservations::desired(intent, port, false)));
+                    intent.outcome.is_waiting = true;
                 }
-                Err(problem) => request.outcome.report(problem),
+                Err(problem) => intent.outcome.report(problem),
             }
         }
     }
     changes
 }
 
-impl<'a> Allocator<'a, '_> {
+impl<'a> Search<'a, '_> {
     fn find(
         &mut self,
-        holder: Holder,
-        wish: Wish,
+        claimant: Claimant,
+        request: PortRequest,
         siblings: &[GrantedPort],
     ) -> Result<GrantedPort, Problem> {
-        let (pools, kind) = (&self.ledger.pools, holder.id.kind);
-        let places = match wish.address {
+        let (pools, kind) = (&self.allocator.pools, claimant.id.kind);
+        let candidates = match request.address {
             Some(address) => {
-                let pool = pools.grant(kind, holder.namespace, address)?;
-                let none = || pools.none_granted(kind.port_field(), holder.namespace, None);
+                let pool = pools.grant(kind, claimant.namespace, address)?;
+                let none = || pools.none_granted(kind.port_field(), claimant.namespace, None);
                 vec![(address, pool.ok_or_else(none)?)]
             }
-            None => pools.candidates(kind.address_field(), holder.namespace, wish.pool)?,
+            None => pools.candidates(kind.address_field(), claimant.namespace, request.pool)?,
         };
         let mut refusal = None;
-        for (address, pool) in places {
-            match self.find_on(holder, wish, address, pool, siblings) {
+        for (address, pool) in candidates {
+            match self.find_on(claimant, request, address, pool, siblings) {
                 Ok(port) => return Ok(port),
                 Err(problem) => drop(refusal.get_or_insert(problem)),
             }
         }
-        let pools = &self.ledger.pools;
+        let pools = &self.allocator.pools;
         Err(refusal.unwrap_or_else(|| {
-            pools.none_granted(kind.address_field(), holder.namespace, wish.pool)
+            pools.none_granted(kind.address_field(), claimant.namespace, request.pool)
         }))
     }
 
     fn find_on(
         &mut self,
-        holder: Holder,
-        wish: Wish,
+        claimant: Claimant,
+        request: PortRequest,
         address: IpAddr,
-        pool: Pool<'a>,
+        pool: NamedPool<'a>,
         siblings: &[GrantedPort],
     ) -> Result<GrantedPort, Problem> {
-        let ledger = &*self.ledger;
-        ledger.check_quota(holder, address, 1)?;
+        let allocator = &*self.allocator;
+        allocator.check_quota(claimant, address, 1)?;
         let at = |port| GrantedPort {
             allocated: true,
-            ..GrantedPort::new(address, wish.protocol, port, wish.service_port)
+            ..GrantedPort::new(address, request.protocol, port, request.service_port)
         };
-        // One that is invalid, or about to be deleted, holds no port and still has the name.
-        let is_unnamed = |port: &GrantedPort| {
-            !(ledger.snapshot.objects).contains_key(&reservation::id(port.listener()))
+        // A reservation is named after its port. One that is invalid or about to be deleted holds no
+        // port, but its name would block the new one.
+        let has_free_name = |port: &GrantedPort| {
+            !(allocator.snapshot.objects).contains_key(&reservation::id(port.listener()))
         };
-        let field = holder.id.kind.port_field();
-        if let Some(port) = wish.port.map(at) {
-            ledger.check(holder, port.listener())?;
-            return Some(port).filter(is_unnamed).ok_or_else(|| {
+        let field = claimant.id.kind.port_field();
+        if let Some(port) = request.port.map(at) {
+            allocator.check(claimant, port.listener())?;
+            return Some(port).filter(has_free_name).ok_or_else(|| {
                 let (listener, id) = (port.listener(), reservation::id(port.listener()));
                 let message = format!("{field}: {listener} belongs to {id}; choose another port");
                 Problem::new(Reason::PortConflict, message)
@@ -101,36 +103,38 @@ impl<'a> Allocator<'a, '_> {
         }
 
         let (first, last) = (*pool.spec.ports.start(), *pool.spec.ports.end());
-        let place = (pool.name, address, wish.protocol);
-        if !self.full.contains(&place) {
+        let range = (pool.name, address, request.protocol);
+        if !self.full.contains(&range) {
             // A Mapping has the same number on all its addresses, where that is free.
             let twins = siblings.iter().filter(|it| {
-                it.service_port == wish.service_port && pool.spec.ports.contains(&it.port)
+                it.service_port == request.service_port && pool.spec.ports.contains(&it.port)
             });
-            let start = first + (seed(holder, wish) % (u64::from(last - first) + 1)) as u16;
+            let start = first + (seed(claimant, request) % (u64::from(last - first) + 1)) as u16;
             let numbers = twins
                 .map(|it| it.port)
                 .chain(start..=last)
                 .chain(first..start);
-            let mut free = numbers.map(at).filter(|it| ledger.is_free(it.listener()));
-            if let Some(port) = free.find(is_unnamed) {
+            let mut free = numbers
+                .map(at)
+                .filter(|it| allocator.is_free(it.listener()));
+            if let Some(port) = free.find(has_free_name) {
                 return Ok(port);
             }
-            self.full.insert(place);
+            self.full.insert(range);
         }
         let message = format!(
             "{field}: AddressPool {} has no free {} port in {first}-{last}; free one, or have \
              the pool given more ports or addresses",
-            pool.name, wish.protocol
+            pool.name, request.protocol
         );
         Err(Problem::new(Reason::PoolExhausted, message))
     }
 }
 
-/// Two leaders pick the same port for one wish, and a port that was just freed, which clients may
-/// still dial, is not the next one to be given out.
-fn seed(holder: Holder, wish: Wish) -> u64 {
+/// Where the search starts: a hash of the object. Two leaders then pick the same port, and a port
+/// that was just freed, which clients may still dial, is unlikely to be given out next.
+fn seed(claimant: Claimant, request: PortRequest) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (holder.id, wish.service_port).hash(&mut hasher);
+    (claimant.id, request.service_port).hash(&mut hasher);
     hasher.finish()
 }

@@ -1,38 +1,18 @@
-//! Which pods stand behind a port of a Service.
+//! Finds the backends of a granted port, and explains why there are none.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use ipnet::IpNet;
-
-use super::outcome::Grant;
-use super::{Problem, Snapshot};
-use crate::plan::{Backends, Protocol};
-use smartnat_api::endpoint_slice::{EndpointSlice, Health};
 use smartnat_api::kind::Kind;
 use smartnat_api::meta::Key;
 use smartnat_api::service::Service;
 use smartnat_api::status::{GrantedPort, Reason};
-use smartnat_api::values;
 
-pub static NONE: LazyLock<Arc<Backends>> = LazyLock::new(Arc::default);
-
-/// The endpoints of one address family behind one named port, from all slices of a Service.
-#[derive(Clone, Debug)]
-pub struct Pool {
-    backends: Arc<Backends>,
-    /// The lowest address that was left out, and why.
-    refused: Option<(IpAddr, &'static str)>,
-}
-
-/// Picks one [`Pool`] of a Service.
-#[derive(Clone, Copy, Debug)]
-pub struct PoolKey<Name> {
-    pub port_name: Name,
-    pub protocol: Protocol,
-    pub is_ipv6: bool,
-}
+use super::endpoints::{EndpointCache, Endpoints, PortKey};
+use super::outcome::{Grant, NO_BACKENDS};
+use super::{Problem, Snapshot};
+use crate::plan::Backends;
 
 /// The Service of one object.
 pub struct Target<'a> {
@@ -40,51 +20,6 @@ pub struct Target<'a> {
     key: Key,
     pub service: Option<&'a Service>,
     snapshot: &'a Snapshot,
-}
-
-/// `None` when no slice has an endpoint for it.
-pub fn pool<'a>(
-    slices: impl Iterator<Item = &'a EndpointSlice>,
-    key: PoolKey<&str>,
-    cidrs: &[IpNet],
-) -> Option<Pool> {
-    let [mut ready, mut terminating, mut all] = [const { BTreeSet::new() }; 3];
-    let mut refused = BTreeSet::new();
-    for slice in slices {
-        let mut ports = slice.ports.iter();
-        let Some(port) = ports.find(|it| (&*it.name, it.protocol) == (key.port_name, key.protocol))
-        else {
-            continue;
-        };
-        for endpoint in slice
-            .endpoints
-            .iter()
-            .filter(|it| it.address.is_ipv6() == key.is_ipv6)
-        {
-            if let Some(why) = refusal(endpoint.address, cidrs) {
-                refused.insert((endpoint.address, why));
-                continue;
-            }
-            let socket = SocketAddr::new(endpoint.address, port.port);
-            all.insert(socket);
-            match endpoint.health {
-                Health::Ready => ready.insert(socket),
-                Health::Terminating => terminating.insert(socket),
-                Health::NotReady => continue,
-            };
-        }
-    }
-    let active = if ready.is_empty() { terminating } else { ready };
-    let draining = &all - &active;
-    (!all.is_empty() || !refused.is_empty()).then(|| Pool {
-        backends: Arc::new(Backends { active, draining }),
-        refused: refused.first().copied(),
-    })
-}
-
-fn refusal(address: IpAddr, cidrs: &[IpNet]) -> Option<&'static str> {
-    let inside = cidrs.is_empty() || cidrs.iter().any(|cidr| cidr.contains(&address));
-    values::unroutable(address).or((!inside).then_some("outside the agent's --backend-cidrs"))
 }
 
 impl<'a> Target<'a> {
@@ -97,11 +32,11 @@ impl<'a> Target<'a> {
         }
     }
 
-    /// Gives the grant its pods, and says why none of them takes new flows if that is so.
-    pub fn fill(&self, grant: &mut Grant) -> Option<Problem> {
-        let (backends, problem) = self.backends(&grant.port);
+    /// Sets the grant's backends. Returns the problem if none of them takes new flows.
+    pub fn fill(&self, grant: &mut Grant, cache: &mut EndpointCache) -> Option<Problem> {
+        let (backends, problem) = self.backends(&grant.port, cache);
         let Some(backends) = backends else {
-            grant.backends = NONE.clone();
+            grant.backends = NO_BACKENDS.clone();
             return problem;
         };
         grant.backends = backends.clone();
@@ -137,27 +72,37 @@ impl<'a> Target<'a> {
         overflow.or(problem)
     }
 
-    fn backends(&self, port: &GrantedPort) -> (Option<Arc<Backends>>, Option<Problem>) {
+    fn backends(
+        &self,
+        port: &GrantedPort,
+        cache: &mut EndpointCache,
+    ) -> (Option<Arc<Backends>>, Option<Problem>) {
         let port_name = match self.port_name(port) {
             Ok(name) => name,
             Err(problem) => return (None, Some(problem)),
         };
-        let pool = |is_ipv6| {
+        let mut endpoints = |is_ipv6| {
             let protocol = port.protocol;
-            self.snapshot.pool(
+            cache.get(
+                self.snapshot,
                 &self.key,
-                PoolKey {
+                PortKey {
                     port_name,
                     protocol,
                     is_ipv6,
                 },
             )
         };
-        let own = pool(port.address.is_ipv6());
+        let own = endpoints(port.address.is_ipv6());
         let is_empty = own.as_ref().is_none_or(|it| it.backends.active.is_empty());
-        let problem = is_empty
-            .then(|| self.why_empty(port, own.as_ref(), pool(!port.address.is_ipv6()).as_ref()));
-        (own.map(|pool| pool.backends), problem)
+        let problem = is_empty.then(|| {
+            self.why_empty(
+                port,
+                own.as_ref(),
+                endpoints(!port.address.is_ipv6()).as_ref(),
+            )
+        });
+        (own.map(|it| it.backends), problem)
     }
 
     fn port_name(&self, wanted: &GrantedPort) -> Result<&'a str, Problem> {
@@ -206,10 +151,15 @@ impl<'a> Target<'a> {
         })
     }
 
-    fn why_empty(&self, port: &GrantedPort, own: Option<&Pool>, other: Option<&Pool>) -> Problem {
+    fn why_empty(
+        &self,
+        port: &GrantedPort,
+        own: Option<&Endpoints>,
+        other: Option<&Endpoints>,
+    ) -> Problem {
         let (name, field) = (&self.key.name, self.kind.service_field());
         let service_port = format!("{}/{}", port.service_port, port.protocol);
-        if let Some((address, why)) = own.and_then(|pool| pool.refused) {
+        if let Some((address, why)) = own.and_then(|it| it.refused) {
             return Problem::new(
                 Reason::BackendNotAllowed,
                 format!(

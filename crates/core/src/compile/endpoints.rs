@@ -1,97 +1,133 @@
-//! Follows EndpointSlices without deciding every object again.
-//!
-//! Pods come and go far more often than anything else changes, and they decide no port.
+//! Merges the EndpointSlices of a Service into one set of backends for each port and family.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::net::IpAddr;
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::{Arc, Weak};
 
-use super::access::Merger;
-use super::request::Request;
-use super::{Compiled, Problem, Snapshot, object_ref, serve};
-use smartnat_api::kind::Id;
+use ipnet::IpNet;
+use smartnat_api::endpoint_slice::{EndpointSlice, Health};
 use smartnat_api::meta::Key;
-use smartnat_api::object::Spec;
+use smartnat_api::values;
 
-/// By Service, the objects that have a port for it.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Users(HashMap<Key, Vec<User>>);
+use super::snapshot::{Slices, Snapshot};
+use crate::plan::{Backends, Protocol};
 
-#[derive(Debug, PartialEq, Eq)]
-struct User {
-    id: Id,
-    /// What was wrong with it before its pods were looked at.
-    problem: Option<Box<Problem>>,
-    /// Such objects contend for pods.
-    wants_egress: bool,
+/// The endpoints of one address family behind one named port, from all slices of a Service.
+#[derive(Clone, Debug)]
+pub struct Endpoints {
+    pub backends: Arc<Backends>,
+    /// The lowest address that was left out, and why.
+    pub refused: Option<(IpAddr, &'static str)>,
 }
 
-impl Users {
-    /// Call when the ports are decided, and nothing stands behind them yet.
-    pub(super) fn index(snapshot: &Snapshot, requests: &[Request]) -> Self {
-        let mut users = HashMap::<_, Vec<_>>::with_capacity(requests.len());
-        for request in requests.iter().filter(|it| !it.outcome.grants.is_empty()) {
-            let Some(publication) = request.spec.and_then(Spec::publication) else {
-                continue;
-            };
-            let service = request.id.key.sibling(publication.service_name.clone());
-            let known = users.entry(service);
-            known.or_insert_with(|| Vec::with_capacity(1)).push(User {
-                id: request.id.clone(),
-                problem: request.outcome.problem.clone().map(Box::new),
-                wants_egress: publication.egress.unwrap_or(snapshot.settings.egress),
-            });
-        }
-        Self(users)
-    }
+/// Selects one [`Endpoints`] of a Service.
+#[derive(Clone, Copy, Debug)]
+pub struct PortKey<Name> {
+    pub port_name: Name,
+    pub protocol: Protocol,
+    pub is_ipv6: bool,
 }
 
-impl Compiled {
-    /// Becomes what [`compile`](super::compile) would return, given that only slices of these
-    /// Services have changed. Returns the objects that it has looked at again, or `None`, with
-    /// nothing done, if that takes a whole compilation.
-    pub fn follow_endpoints(
+/// Keeps the merged endpoints until their slices change. Successive plans then share the sets,
+/// which makes plans cheap to build, to keep and to compare.
+#[derive(Debug, Default)]
+pub struct EndpointCache(HashMap<Key, CachedService>);
+
+#[derive(Debug, Default)]
+struct CachedService {
+    /// The slices that `ports` was built from.
+    slices: Weak<Slices>,
+    ports: Vec<(PortKey<Box<str>>, Option<Endpoints>)>,
+}
+
+impl EndpointCache {
+    /// `None` when no slice has an endpoint for this port and family.
+    pub fn get(
         &mut self,
         snapshot: &Snapshot,
-        local: &BTreeSet<IpAddr>,
-        services: &HashSet<Key>,
-    ) -> Option<Vec<Id>> {
-        let users = services.iter().filter_map(|key| self.users.0.get(key));
-        let users = users.flatten().map(|user| {
-            let spec = snapshot.objects.get(&user.id)?.spec.as_ref().ok();
-            let publication = spec?.publication();
-            (!user.wants_egress).then_some((user, publication))
-        });
-        let users: Vec<_> = users.collect::<Option<_>>()?;
-
-        let mut merger = Merger::continuing(snapshot);
-        for (user, publication) in &users {
-            let Some(outcome) = self.outcomes.get_mut(&user.id) else {
-                continue;
-            };
-            outcome.problem = user.problem.as_deref().cloned();
-            let new = serve::lower(
-                snapshot,
-                &user.id,
-                *publication,
-                outcome,
-                &mut merger,
-                local,
-            );
-            let name = object_ref(&user.id);
-            // A plan that was handed out is copied, and shares all other objects with the copy.
-            if self.plan.objects.get(&name).is_some_and(|old| **old != new) {
-                (Arc::make_mut(&mut self.plan).objects).insert(name, Arc::new(new));
-            }
+        service: &Key,
+        key: PortKey<&str>,
+    ) -> Option<Endpoints> {
+        let slices = snapshot.slices_of(service)?;
+        let cached = self.0.entry(service.clone()).or_default();
+        if cached.slices.as_ptr() != Arc::as_ptr(slices) {
+            cached.slices = Arc::downgrade(slices);
+            cached.ports.clear();
         }
-        merger.finish();
-
-        if self.has_egress {
-            let internal = snapshot.internal();
-            if internal != *self.plan.internal {
-                Arc::make_mut(&mut self.plan).internal = Arc::new(internal);
-            }
+        let PortKey {
+            port_name,
+            protocol,
+            is_ipv6,
+        } = key;
+        let is_wanted = |it: &PortKey<Box<str>>| {
+            (&*it.port_name, it.protocol, it.is_ipv6) == (port_name, protocol, is_ipv6)
+        };
+        if let Some((_, endpoints)) = cached.ports.iter().find(|(it, _)| is_wanted(it)) {
+            return endpoints.clone();
         }
-        Some(users.iter().map(|(user, _)| user.id.clone()).collect())
+        let slices = slices.iter().map(|(_, slice)| slice);
+        let endpoints = merge(slices, key, &snapshot.settings.backend_cidrs);
+        let port_name = port_name.into();
+        // Most Services have one port, and a plain push would make room for four.
+        cached.ports.reserve_exact(1);
+        cached.ports.push((
+            PortKey {
+                port_name,
+                protocol,
+                is_ipv6,
+            },
+            endpoints.clone(),
+        ));
+        endpoints
     }
+
+    /// Drops the entries whose slices have changed or are gone.
+    pub fn prune(&mut self) {
+        self.0.retain(|_, cached| cached.slices.strong_count() > 0);
+    }
+}
+
+/// Terminating endpoints take new flows only while none is ready, as with kube-proxy.
+fn merge<'a>(
+    slices: impl Iterator<Item = &'a EndpointSlice>,
+    key: PortKey<&str>,
+    cidrs: &[IpNet],
+) -> Option<Endpoints> {
+    let [mut ready, mut terminating, mut all] = [const { BTreeSet::new() }; 3];
+    let mut refused = BTreeSet::new();
+    for slice in slices {
+        let mut ports = slice.ports.iter();
+        let Some(port) = ports.find(|it| (&*it.name, it.protocol) == (key.port_name, key.protocol))
+        else {
+            continue;
+        };
+        for endpoint in slice
+            .endpoints
+            .iter()
+            .filter(|it| it.address.is_ipv6() == key.is_ipv6)
+        {
+            if let Some(why) = refusal(endpoint.address, cidrs) {
+                refused.insert((endpoint.address, why));
+                continue;
+            }
+            let socket = SocketAddr::new(endpoint.address, port.port);
+            all.insert(socket);
+            match endpoint.health {
+                Health::Ready => ready.insert(socket),
+                Health::Terminating => terminating.insert(socket),
+                Health::NotReady => continue,
+            };
+        }
+    }
+    let active = if ready.is_empty() { terminating } else { ready };
+    let draining = &all - &active;
+    (!all.is_empty() || !refused.is_empty()).then(|| Endpoints {
+        backends: Arc::new(Backends { active, draining }),
+        refused: refused.first().copied(),
+    })
+}
+
+fn refusal(address: IpAddr, cidrs: &[IpNet]) -> Option<&'static str> {
+    let inside = cidrs.is_empty() || cidrs.iter().any(|cidr| cidr.contains(&address));
+    values::unroutable(address).or((!inside).then_some("outside the agent's --backend-cidrs"))
 }

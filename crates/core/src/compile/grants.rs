@@ -1,30 +1,32 @@
 //! Decides which object holds each port that is claimed.
 //!
-//! What is on record goes first, then what is reserved, then new claims by age. So neither a
-//! create nor an edit takes a port from its holder. A new range is granted whole or not at all.
+//! Ports that an object's status already lists come first, then reserved ports, then new claims,
+//! oldest object first. So creating or editing an object never takes a port from another. A new
+//! range is granted whole or not at all.
 
-use super::ledger::{Holder, Ledger, size};
-use super::outcome::Grant;
-use super::request::Request;
-use crate::plan::Listener;
 use smartnat_api::status::{GrantedPort, Reason};
 
-pub fn decide<'a>(requests: &mut [Request<'a>], ledger: &mut Ledger<'a>) {
-    let mut kept: Vec<_> = requests
+use super::intent::Intent;
+use super::outcome::Grant;
+use super::port_allocator::{PortAllocator, size};
+use crate::plan::Listener;
+
+pub fn decide<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) {
+    let mut kept: Vec<_> = intents
         .iter()
-        .map(|it| keep_recorded(it, ledger))
+        .map(|it| keep_recorded(it, allocator))
         .collect();
     for is_reserved in [true, false] {
-        for (request, kept) in requests.iter_mut().zip(&mut kept) {
+        for (intent, kept) in intents.iter_mut().zip(&mut kept) {
             for (index, parts) in kept.iter_mut().enumerate() {
-                if request.claims[index].reservation.is_some() == is_reserved {
-                    complete(request, index, parts, ledger);
+                if intent.claims[index].reservation.is_some() == is_reserved {
+                    complete(intent, index, parts, allocator);
                 }
             }
         }
     }
-    for (request, kept) in requests.iter_mut().zip(kept) {
-        let grants = request.claims.iter().zip(kept).flat_map(|(claim, parts)| {
+    for (intent, kept) in intents.iter_mut().zip(kept) {
+        let grants = intent.claims.iter().zip(kept).flat_map(|(claim, parts)| {
             parts.into_iter().map(|part| {
                 let port = GrantedPort {
                     port: part.port,
@@ -37,17 +39,17 @@ pub fn decide<'a>(requests: &mut [Request<'a>], ledger: &mut Ledger<'a>) {
                 }
             })
         });
-        request.outcome.grants = grants.collect();
-        request.outcome.grants.shrink_to_fit();
-        request.outcome.grants.sort_unstable_by_key(|it| it.port);
+        intent.outcome.grants = grants.collect();
+        intent.outcome.grants.shrink_to_fit();
+        intent.outcome.grants.sort_unstable_by_key(|it| it.port);
     }
 }
 
 /// For each claim, the parts of it that the object holds already.
-fn keep_recorded<'a>(request: &Request<'a>, ledger: &mut Ledger<'a>) -> Vec<Vec<Listener>> {
-    let recorded = &request.object.recorded;
-    let claims = request.claims.iter().enumerate().map(|(index, claim)| {
-        let (holder, wanted) = (Holder::new(request, Some(index)), claim.port.listener());
+fn keep_recorded<'a>(intent: &Intent<'a>, allocator: &mut PortAllocator<'a>) -> Vec<Vec<Listener>> {
+    let recorded = &intent.object.recorded;
+    let claims = intent.claims.iter().enumerate().map(|(index, claim)| {
+        let (claimant, wanted) = (intent.claimant(Some(index)), claim.port.listener());
         let start = (wanted.address, wanted.protocol, wanted.port);
         let before = recorded
             .partition_point(|it| (it.address, it.protocol, it.listener().last_port) < start);
@@ -56,16 +58,17 @@ fn keep_recorded<'a>(request: &Request<'a>, ledger: &mut Ledger<'a>) -> Vec<Vec<
             let Some(part) = intersection(wanted, held.listener()) else {
                 break;
             };
-            // A mistake in a pool, once mended, must not have cost anybody a port.
+            // While a pool is invalid, keep the port for its owner, so that it is back once the pool
+            // is corrected.
             let is_suspended = || {
-                ledger.pools.has_invalid
-                    && !ledger.snapshot.is_cluster_ip(part.address)
-                    && ledger.is_free(part)
+                allocator.pools.has_invalid
+                    && !allocator.snapshot.is_cluster_ip(part.address)
+                    && allocator.is_free(part)
             };
-            if (ledger.check(holder, part).is_ok() || is_suspended())
+            if (allocator.check(claimant, part).is_ok() || is_suspended())
                 && parts.iter().all(|it| intersection(*it, part).is_none())
             {
-                ledger.take(holder, part);
+                allocator.take(claimant, part);
                 parts.push(part);
             }
         }
@@ -76,41 +79,42 @@ fn keep_recorded<'a>(request: &Request<'a>, ledger: &mut Ledger<'a>) -> Vec<Vec<
 
 /// Widens `parts` to the whole claim, or reports why not.
 fn complete<'a>(
-    request: &mut Request<'a>,
+    intent: &mut Intent<'a>,
     index: usize,
     parts: &mut Vec<Listener>,
-    ledger: &mut Ledger<'a>,
+    allocator: &mut PortAllocator<'a>,
 ) {
-    let holder = Holder::new(request, Some(index));
-    let claim = &mut request.claims[index];
+    let claimant = intent.claimant(Some(index));
+    let claim = &mut intent.claims[index];
     let whole = claim.port.listener();
-    if let Err(problem) = (ledger.pools).grant(holder.id.kind, holder.namespace, whole.address) {
+    if let Err(problem) =
+        (allocator.pools).grant(claimant.id.kind, claimant.namespace, whole.address)
+    {
         // The reservation stays, so its port must not look free.
-        if claim.reservation.is_some() && ledger.is_free(whole) {
-            ledger.take(holder, whole);
+        if claim.reservation.is_some() && allocator.is_free(whole) {
+            allocator.take(claimant, whole);
         }
         claim.refusal = Some(problem.reason);
-        return request.outcome.report(problem);
+        return intent.outcome.report(problem);
     }
     if parts[..] == [whole] {
         return;
     }
     let more = size(whole) - parts.iter().copied().map(size).sum::<u64>();
-    let verdict =
-        ledger
-            .check(holder, whole)
-            .and_then(|()| match claim.reservation.is_none() && more > 0 {
-                true => ledger.check_quota(holder, whole.address, more),
-                false => Ok(()),
-            });
+    let verdict = allocator.check(claimant, whole).and_then(|()| {
+        match claim.reservation.is_none() && more > 0 {
+            true => allocator.check_quota(claimant, whole.address, more),
+            false => Ok(()),
+        }
+    });
     match verdict {
         Ok(()) => {
-            ledger.take(holder, whole);
+            allocator.take(claimant, whole);
             *parts = vec![whole];
         }
         Err(problem) => {
             claim.refusal = Some(problem.reason);
-            request.outcome.report(problem);
+            intent.outcome.report(problem);
         }
     }
 }

@@ -1,22 +1,27 @@
-//! Every decision about objects, without I/O.
+//! Compiles a [`Snapshot`] into a [`Plan`], and an [`Outcome`] for each object.
 //!
-//! Each object becomes a [`Request`]. The passes then grant the ports that are claimed, find ports
-//! for those that are only wished for, and put backends and sources behind them.
+//! Each object becomes an [`Intent`]. A series of passes then grants the ports that are claimed by
+//! number, allocates the others, and puts backends and source rules behind them.
 
 mod access;
 mod allocate;
 mod backends;
+mod balancer_ports;
 mod balancers;
+mod cache;
 mod difference;
 mod egress;
 mod endpoints;
+mod frontends;
 mod grants;
-mod ledger;
+mod incremental;
+mod intent;
 mod outcome;
+mod pool_usage;
 mod pools;
-mod request;
+mod port_allocator;
+mod reservation_index;
 mod reservations;
-mod serve;
 mod snapshot;
 pub mod targets;
 mod tunnels;
@@ -25,64 +30,74 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
-pub use self::difference::differing;
-use self::endpoints::Users;
-use self::ledger::Ledger;
-pub use self::outcome::{Facts, Outcome, Problem};
-use self::request::Request;
-pub use self::reservations::Change;
-use self::reservations::Reservations;
-pub use self::snapshot::{Settings, Snapshot};
-use crate::plan::{ObjectRef, Plan};
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
+
+pub use self::cache::Cache;
+pub use self::difference::differing;
+use self::incremental::Users;
+use self::intent::Intent;
+pub use self::outcome::{Facts, Outcome, Problem};
+use self::port_allocator::PortAllocator;
+use self::reservation_index::ReservationIndex;
+pub use self::reservations::Change;
+pub use self::snapshot::{Settings, Snapshot};
+use crate::plan::{ObjectRef, Plan};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Compiled {
     pub plan: Arc<Plan>,
     pub outcomes: BTreeMap<Id, Outcome>,
-    /// What the keeper of the reservations should do. Nothing rests on one until it is done.
+    /// The writes that the reservations need. A new port is served only once it is reserved.
     pub changes: Vec<Change>,
     users: Users,
-    has_egress: bool,
 }
 
 /// Decides every object, and plans the frontends of the node that holds the `local` addresses.
 pub fn compile(snapshot: &Snapshot, local: &BTreeSet<IpAddr>) -> Compiled {
-    let reservations = Reservations::index(snapshot);
-    let mut requests = Request::all(snapshot, &reservations);
-    let mut ledger = Ledger::new(snapshot);
-    grants::decide(&mut requests, &mut ledger);
-    let mut changes = reservations.tend(&mut requests);
-    changes.extend(allocate::ports(&mut requests, &mut ledger));
-    tunnels::attach(&mut requests);
+    compile_cached(snapshot, local, &mut Cache::default())
+}
 
-    let users = Users::index(snapshot, &requests);
-    let mut plans = serve::frontends(snapshot, &mut requests, local);
-    let has_egress = egress::assign(&mut requests, &mut plans, &ledger, local);
-    access::list_users(&mut requests);
-    ledger.describe_pools(&mut requests);
-    // Last, so that the pools' usage counts only what is on record.
-    balancers::offer_addresses(&mut requests, &mut ledger);
+/// Like [`compile`], reusing the work of earlier calls with the same `cache`.
+pub fn compile_cached(
+    snapshot: &Snapshot,
+    local: &BTreeSet<IpAddr>,
+    cache: &mut Cache,
+) -> Compiled {
+    let reserved = ReservationIndex::new(snapshot);
+    let mut intents = Intent::all(snapshot, &reserved);
+    let mut allocator = PortAllocator::new(snapshot);
+    grants::decide(&mut intents, &mut allocator);
+    let mut changes = reservations::reconcile(&reserved, &mut intents);
+    changes.extend(allocate::ports(&mut intents, &mut allocator));
+    tunnels::attach(&mut intents);
+
+    let users = Users::index(snapshot, &intents);
+    let mut plans = frontends::plan_all(snapshot, &mut intents, cache, local);
+    cache.prune();
+    egress::assign(&mut intents, &mut plans, &allocator, local);
+    access::list_users(&mut intents);
+    pool_usage::count(&mut intents, &allocator);
+    // Last, so that the pools' usage does not count addresses that are only offered.
+    balancers::offer_addresses(&mut intents, &mut allocator);
 
     let objects = plans
         .into_iter()
         .map(|(id, plan)| (object_ref(id), Arc::new(plan)));
-    let plan = Plan {
+    let mut plan = Plan {
         objects: objects.collect(),
-        dedicated: ledger.pools.dedicated(local),
-        internal: Arc::new(match has_egress {
-            true => snapshot.internal(),
-            false => BTreeSet::new(),
-        }),
+        dedicated: allocator.pools.dedicated(local),
+        ..Plan::default()
     };
-    let outcomes = requests.into_iter().map(|it| (it.id.clone(), it.outcome));
+    if plan.has_egress() {
+        plan.internal = Arc::new(snapshot.internal());
+    }
+    let outcomes = intents.into_iter().map(|it| (it.id.clone(), it.outcome));
     Compiled {
         plan: Arc::new(plan),
         outcomes: outcomes.collect(),
         changes,
         users,
-        has_egress,
     }
 }
 

@@ -1,23 +1,27 @@
-//! What became of one object, across all nodes.
+//! The result of compiling one object. It is the same on every node.
 
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use crate::plan::Backends;
 use smartnat_api::details::PoolDetails;
 use smartnat_api::kind::Id;
 use smartnat_api::status::{GrantedPort, Reason};
+
+use crate::plan::Backends;
+
+/// Shared by every grant that has no pods.
+pub static NO_BACKENDS: LazyLock<Arc<Backends>> = LazyLock::new(Arc::default);
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
     /// Sorted by port.
     pub grants: Vec<Grant>,
     pub service_vip: Option<IpAddr>,
-    /// The gravest thing that keeps a port from being served. The other ports are served.
+    /// The most severe problem that keeps a port from being served. The other ports are served.
     pub problem: Option<Problem>,
-    /// Something was found for it that is not on record yet.
+    /// It was allocated a port or an address that no reservation or status records yet.
     pub is_waiting: bool,
-    /// Ports on a new address for a LoadBalancer Service, which are granted once on record.
+    /// Ports on a new address for a LoadBalancer Service, which are granted once its status has them.
     pub offers: Vec<GrantedPort>,
     pub facts: Facts,
 }
@@ -25,10 +29,10 @@ pub struct Outcome {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Grant {
     pub port: GrantedPort,
-    /// How far into its range it starts, when only a part of the range is granted.
+    /// The offset of this grant in the claimed range, when only a part of the range is granted.
     pub offset: u16,
     pub backends: Arc<Backends>,
-    /// It stays on record and is not served, while a pool that may grant it is invalid.
+    /// The object keeps the port but it is not served, because a pool that may grant it is invalid.
     pub is_suspended: bool,
 }
 
@@ -37,11 +41,11 @@ pub struct Problem {
     pub reason: Reason,
     /// Names the field, the value and the remedy.
     pub message: String,
-    /// It is only that another object does not exist.
+    /// The cause is a missing object, which `validate` reports as a warning only.
     pub is_absence: bool,
 }
 
-/// What only one kind has to show.
+/// Results that only one kind has, for its status.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub enum Facts {
     #[default]
@@ -60,13 +64,14 @@ impl Outcome {
         self.grants.iter().map(|grant| grant.port)
     }
 
-    /// What goes on record: the granted ports and the offered ones, sorted.
+    /// The ports to record in the status: the granted ones and the offered ones, sorted.
     pub fn record(&self) -> Vec<GrantedPort> {
         let mut ports: Vec<_> = self.ports().chain(self.offers.iter().copied()).collect();
         ports.sort_unstable();
         ports
     }
 
+    /// Keeps the more severe of `new` and the problem so far.
     pub(super) fn report(&mut self, new: Problem) {
         if (self.problem.as_ref()).is_none_or(|old| new.reason < old.reason) {
             self.problem = Some(new);
@@ -76,7 +81,7 @@ impl Outcome {
 
 impl Grant {
     pub(super) fn new(port: GrantedPort, offset: u16) -> Self {
-        let backends = super::backends::NONE.clone();
+        let backends = NO_BACKENDS.clone();
         Self {
             port,
             offset,

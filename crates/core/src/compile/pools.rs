@@ -3,26 +3,28 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use super::{Problem, Snapshot};
 use smartnat_api::kind::Kind;
 use smartnat_api::object::Spec;
 use smartnat_api::status::Reason;
 use smartnat_api::{pool, values};
 
+use super::{Problem, Snapshot};
+
 #[derive(Clone, Copy)]
-pub struct Pool<'a> {
+pub struct NamedPool<'a> {
     pub name: &'a str,
     pub spec: &'a pool::Spec,
 }
 
 pub struct Pools<'a> {
     snapshot: &'a Snapshot,
-    /// By name.
-    valid: Vec<Pool<'a>>,
-    /// An invalid pool counts, so that a mistake in the only one does not open every address.
+    /// Sorted by name.
+    valid: Vec<NamedPool<'a>>,
+    /// Whether an address must come from a pool. An invalid pool counts too, so that a mistake in
+    /// the only pool does not open every address.
     needs_grant: bool,
     pub has_invalid: bool,
-    /// What live nodes hold, each with whether it is a primary address. Those come last.
+    /// The addresses of live nodes as `(is_primary, address)`, so primary addresses sort last.
     held: BTreeSet<(bool, IpAddr)>,
 }
 
@@ -30,7 +32,7 @@ impl<'a> Pools<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let valid = snapshot.of_kind(Kind::AddressPool);
         let valid = valid.filter_map(|(id, object)| match &object.spec {
-            Ok(Spec::Pool(spec)) => Some(Pool {
+            Ok(Spec::Pool(spec)) => Some(NamedPool {
                 name: &id.key.name,
                 spec,
             }),
@@ -53,18 +55,19 @@ impl<'a> Pools<'a> {
     }
 
     /// The pool whose range, quota and `allowEgress` apply: the first by name that grants it.
-    pub fn governing(&self, namespace: &str, address: IpAddr) -> Option<Pool<'a>> {
+    pub fn governing(&self, namespace: &str, address: IpAddr) -> Option<NamedPool<'a>> {
         self.granted_to(namespace)
             .find(|pool| pool.spec.contains(address))
     }
 
-    /// Like [`Self::governing`], but it is `None` only where no grant is needed.
+    /// Checks that the namespace may use the address, and returns the pool that grants it.
+    /// `None` means that there are no pools, so no grant is needed.
     pub fn grant(
         &self,
         kind: Kind,
         namespace: &str,
         address: IpAddr,
-    ) -> Result<Option<Pool<'a>>, Problem> {
+    ) -> Result<Option<NamedPool<'a>>, Problem> {
         let refuse = |why: String| {
             let message = format!("{}: {address} {why}", kind.address_field());
             Err(Problem::new(Reason::AddressNotAllowed, message))
@@ -83,13 +86,13 @@ impl<'a> Pools<'a> {
         }
     }
 
-    /// The addresses to allocate on, the best first, and never none.
+    /// The addresses to allocate on, in order of preference. An empty list is an error.
     pub fn candidates(
         &self,
         field: &str,
         namespace: &str,
         name: Option<&str>,
-    ) -> Result<Vec<(IpAddr, Pool<'a>)>, Problem> {
+    ) -> Result<Vec<(IpAddr, NamedPool<'a>)>, Problem> {
         let pools = self.granted_to(namespace);
         let pools: Vec<_> = (pools.filter(|it| name.is_none_or(|name| name == it.name))).collect();
         let Some(first) = pools.first() else {
@@ -126,14 +129,15 @@ impl<'a> Pools<'a> {
     }
 
     /// The pool's addresses on live nodes, each with whether it is a primary one.
-    pub fn held_of(&self, pool: &pool::Spec) -> impl Iterator<Item = (bool, IpAddr)> {
+    pub fn addresses_on_nodes(&self, pool: &pool::Spec) -> impl Iterator<Item = (bool, IpAddr)> {
         self.held
             .iter()
             .copied()
             .filter(|(_, address)| pool.contains(*address))
     }
 
-    /// Never a primary address: the host's own connections, and SSH to it, need their ports.
+    /// The `local` addresses whose unmapped ports are dropped. A primary address is never one: the
+    /// host's own connections, and SSH to it, need their ports.
     pub fn dedicated(&self, local: &BTreeSet<IpAddr>) -> BTreeSet<IpAddr> {
         let pools = self.snapshot.of_kind(Kind::AddressPool);
         let prefixes: Vec<_> = pools.flat_map(|(_, pool)| &pool.dedicated).collect();
@@ -144,7 +148,7 @@ impl<'a> Pools<'a> {
             .collect()
     }
 
-    fn granted_to(&self, namespace: &str) -> impl Iterator<Item = Pool<'a>> {
+    fn granted_to(&self, namespace: &str) -> impl Iterator<Item = NamedPool<'a>> {
         let labels = self.snapshot.namespaces.get(namespace);
         (self.valid.iter().copied()).filter(move |pool| pool.spec.selector.selects(labels))
     }

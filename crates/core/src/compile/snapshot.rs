@@ -1,23 +1,21 @@
 //! Everything that `compile` reads, indexed the way it reads it.
 
-use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-
-use super::access::Merged;
-use super::backends::{self, Pool, PoolKey};
-use crate::node::Node;
 use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 use smartnat_api::node::ClusterNode;
 use smartnat_api::object::{Object, Spec};
+use smartnat_api::publication::Publication;
 use smartnat_api::reservation::Reservation;
 use smartnat_api::selector::{self, Labels};
 use smartnat_api::service::Service;
+
+use crate::node::Node;
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
@@ -30,13 +28,12 @@ pub struct Snapshot {
     services: HashMap<Key, Service>,
     /// How many Services have each ClusterIP. Only files can give one to two.
     cluster_ips: HashMap<IpAddr, usize>,
-    /// By Service, which need not exist.
-    endpoints: HashMap<Key, Endpoints>,
+    /// By Service, which need not exist. The backend cache holds a `Weak` to each, so that
+    /// `Arc::make_mut` moves a changed list to a new address.
+    endpoints: HashMap<Key, Arc<Slices>>,
     /// From a slice to its Service.
     owners: HashMap<Key, Arc<str>>,
     pub(super) settings: Settings,
-    /// The source rules of the last compilation, which are costly to merge.
-    pub(super) merged: RefCell<Merged>,
 }
 
 /// The flags that take part in decisions, and so must be the same in all processes.
@@ -52,15 +49,15 @@ pub struct Settings {
     pub egress: bool,
 }
 
-#[derive(Debug, Default)]
-struct Endpoints {
-    slices: Vec<(Arc<str>, EndpointSlice)>,
-    /// Derived from `slices` on first use. Successive plans share these, which makes them cheap
-    /// to build, to keep and to compare.
-    pools: RefCell<Vec<KnownPool>>,
-}
+/// The EndpointSlices of one Service, each with its name.
+pub type Slices = Vec<(Arc<str>, EndpointSlice)>;
 
-type KnownPool = (PoolKey<Box<str>>, Option<Pool>);
+impl Settings {
+    /// The object's own `egress`, or else the agent's default.
+    pub(super) fn wants_egress(&self, publication: &Publication) -> bool {
+        publication.egress.unwrap_or(self.egress)
+    }
+}
 
 impl Snapshot {
     pub fn new(settings: Settings) -> Self {
@@ -74,7 +71,6 @@ impl Snapshot {
     pub fn emptied(&self) -> Self {
         Self {
             nodes: self.nodes.clone(),
-            merged: self.merged.clone(),
             ..Self::new(self.settings.clone())
         }
     }
@@ -88,8 +84,8 @@ impl Snapshot {
         (self.of_kind(Kind::PortReservation)).filter_map(|(_, object)| object.reservation())
     }
 
-    /// Whether a pool is named that is known to lack the address. One that is missing or invalid
-    /// moves nobody to another port.
+    /// Whether `pool` is valid and lacks the address. A missing or invalid pool excludes nothing, so
+    /// that it moves no object to another port.
     pub(super) fn pool_excludes(&self, pool: Option<&str>, address: IpAddr) -> bool {
         let pool =
             pool.and_then(|name| self.objects.get(&Kind::AddressPool.id(Key::new("", name))));
@@ -115,7 +111,7 @@ impl Snapshot {
                 .last()
                 .is_some_and(|net| net.contains(address))
         };
-        let slices = self.endpoints.values().flat_map(|it| &it.slices);
+        let slices = self.endpoints.values().flat_map(|it| it.iter());
         let endpoints = slices.flat_map(|(_, slice)| &slice.endpoints);
         let hosts = (endpoints.map(|endpoint| &endpoint.address))
             .chain(self.cluster_ips.keys())
@@ -132,7 +128,7 @@ impl Snapshot {
         replace(&mut self.namespaces, name, labels)
     }
 
-    /// Files need no Namespace for each namespace that they name.
+    /// Adds a namespace with its default labels, since files need not define the ones they use.
     pub fn imply_namespace(&mut self, name: String) {
         (self.namespaces.entry(name)).or_insert_with_key(|name| selector::implied_labels(name));
     }
@@ -177,8 +173,12 @@ impl Snapshot {
 
     pub fn slice(&self, key: &Key) -> Option<&EndpointSlice> {
         let service = key.sibling(self.owners.get(key)?.clone());
-        let mut slices = self.endpoints.get(&service)?.slices.iter();
+        let mut slices = self.endpoints.get(&service)?.iter();
         slices.find_map(|(name, slice)| (*name == key.name).then_some(slice))
+    }
+
+    pub(super) fn slices_of(&self, service: &Key) -> Option<&Arc<Slices>> {
+        self.endpoints.get(service)
     }
 
     pub fn slice_keys(&self) -> impl Iterator<Item = &Key> {
@@ -191,52 +191,22 @@ impl Snapshot {
             return false;
         }
         if let Some(service) = self.owners.remove(&key).map(|name| key.sibling(name))
-            && let Some(endpoints) = self.endpoints.get_mut(&service)
+            && let Some(slices) = self.endpoints.get_mut(&service)
         {
-            endpoints.slices.retain(|(name, _)| *name != key.name);
-            endpoints.pools.take();
-            if endpoints.slices.is_empty() {
+            Arc::make_mut(slices).retain(|(name, _)| *name != key.name);
+            if slices.is_empty() {
                 self.endpoints.remove(&service);
             }
         }
         if let Some(slice) = slice {
             let service = key.sibling(slice.service.clone());
             self.owners.insert(key.clone(), slice.service.clone());
-            let endpoints = self.endpoints.entry(service).or_default();
+            let slices = Arc::make_mut(self.endpoints.entry(service).or_default());
             // Most Services have one slice, and a plain push would make room for four.
-            endpoints.slices.reserve_exact(1);
-            endpoints.slices.push((key.name, slice));
-            endpoints.pools.take();
+            slices.reserve_exact(1);
+            slices.push((key.name, slice));
         }
         true
-    }
-
-    pub(super) fn pool(&self, service: &Key, key: PoolKey<&str>) -> Option<Pool> {
-        let endpoints = self.endpoints.get(service)?;
-        let mut known = endpoints.pools.borrow_mut();
-        let PoolKey {
-            port_name,
-            protocol,
-            is_ipv6,
-        } = key;
-        let is_it = |it: &PoolKey<Box<str>>| {
-            (&*it.port_name, it.protocol, it.is_ipv6) == (port_name, protocol, is_ipv6)
-        };
-        if let Some((_, pool)) = known.iter().find(|(it, _)| is_it(it)) {
-            return pool.clone();
-        }
-        let slices = endpoints.slices.iter().map(|(_, slice)| slice);
-        let pool = backends::pool(slices, key, &self.settings.backend_cidrs);
-        known.reserve_exact(1);
-        known.push((
-            PoolKey {
-                port_name: port_name.into(),
-                protocol,
-                is_ipv6,
-            },
-            pool.clone(),
-        ));
-        pool
     }
 }
 

@@ -5,9 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use smartnat_api::tailnet::egress::Target;
 
 use crate::plan::{Backends, Frontend, Listener, ObjectPlan, ObjectRef, Plan, Sources};
-use smartnat_api::tailnet::egress::Target;
 
 /// A target that the controller has given a port of the pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,8 +18,8 @@ pub struct Served {
     pub addresses: Vec<IpAddr>,
 }
 
-/// `identity` counts the changes of the tailnet addresses. It is part of each object's name, so
-/// that a change ends the flows whose source is an address of the past.
+/// `identity` rises whenever the pod's tailnet addresses change. It is part of each object's name,
+/// so a change removes the old objects, and with them the flows that use an old source address.
 pub fn plan(
     targets: &[Served],
     pod: &[IpAddr],

@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
-use super::Problem;
-use super::outcome::Grant;
-use super::request::Request;
-use crate::plan::Listener;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::object::Spec;
 use smartnat_api::status::{GrantedPort, Reason};
 use smartnat_api::tunnel::PortOrAlias;
+
+use super::Problem;
+use super::intent::Intent;
+use super::outcome::Grant;
+use crate::plan::Listener;
 
 struct Endpoint<'a> {
     id: &'a Id,
@@ -19,54 +20,54 @@ struct Endpoint<'a> {
     problem: Option<Problem>,
 }
 
-pub fn attach(requests: &mut [Request]) {
+pub fn attach(intents: &mut [Intent]) {
     let mut endpoints = HashMap::<_, Vec<_>>::new();
-    for request in requests.iter().filter(|it| it.id.kind == Kind::TcpEndpoint) {
+    for intent in intents.iter().filter(|it| it.id.kind == Kind::TcpEndpoint) {
         endpoints
-            .entry(request.namespace())
+            .entry(intent.namespace())
             .or_default()
             .push(Endpoint {
-                id: request.id,
-                alias: match request.spec {
+                id: intent.id,
+                alias: match intent.spec {
                     Some(Spec::Endpoint(spec)) => Some(&spec.alias),
                     _ => None,
                 },
-                port: request.outcome.ports().next(),
-                problem: request.outcome.problem.clone(),
+                port: intent.outcome.ports().next(),
+                problem: intent.outcome.problem.clone(),
             });
     }
     let mut wanted = Vec::new();
-    for request in requests.iter_mut().filter(|it| it.id.kind == Kind::Tunnel) {
-        let endpoints = endpoints.get(request.namespace()).map_or(&[][..], |it| it);
-        if let Some(port) = wanted_port(request, endpoints) {
-            wanted.push((!has_on_record(request, port.listener()), port, request));
+    for intent in intents.iter_mut().filter(|it| it.id.kind == Kind::Tunnel) {
+        let endpoints = endpoints.get(intent.namespace()).map_or(&[][..], |it| it);
+        if let Some(port) = wanted_port(intent, endpoints) {
+            wanted.push((!has_on_record(intent, port.listener()), port, intent));
         }
     }
-    // Stable, so new claims stay in the order of their age.
+    // Tunnels that have the port come first. The sort is stable, so the rest stay oldest first.
     wanted.sort_by_key(|(is_new, ..)| *is_new);
     let mut borrowers = HashMap::new();
-    for (_, port, request) in wanted {
-        let borrower = *borrowers.entry(port.listener()).or_insert(request.id);
-        if borrower == request.id {
-            request.outcome.grants.push(Grant::new(port, 0));
+    for (_, port, intent) in wanted {
+        let borrower = *borrowers.entry(port.listener()).or_insert(intent.id);
+        if borrower == intent.id {
+            intent.outcome.grants.push(Grant::new(port, 0));
         } else {
             let message = format!(
                 "spec.portOrAlias: {} belongs to {borrower}; use another TCPEndpoint",
                 port.listener()
             );
-            (request.outcome).report(Problem::new(Reason::PortConflict, message));
+            (intent.outcome).report(Problem::new(Reason::PortConflict, message));
         }
     }
 }
 
-fn wanted_port(request: &mut Request, endpoints: &[Endpoint]) -> Option<GrantedPort> {
+fn wanted_port(intent: &mut Intent, endpoints: &[Endpoint]) -> Option<GrantedPort> {
     let had = |it: &&Endpoint| {
         it.port
-            .is_some_and(|port| has_on_record(request, port.listener()))
+            .is_some_and(|port| has_on_record(intent, port.listener()))
     };
     let had = endpoints.iter().find(had);
-    let Some(Spec::Tunnel(spec)) = request.spec else {
-        let mut recorded = request.object.recorded.iter().copied();
+    let Some(Spec::Tunnel(spec)) = intent.spec else {
+        let mut recorded = intent.object.recorded.iter().copied();
         let listener = had?.port?.listener();
         return recorded.find(|port| !port.allocated && port.listener() == listener);
     };
@@ -86,16 +87,16 @@ fn wanted_port(request: &mut Request, endpoints: &[Endpoint]) -> Option<GrantedP
         let message = format!(
             "spec.portOrAlias: no TCPEndpoint in namespace {} has {name}; create one, or leave \
              the field out",
-            request.namespace()
+            intent.namespace()
         );
-        (request.outcome).report(Problem::absence(Reason::PortNotFound, message));
+        (intent.outcome).report(Problem::absence(Reason::PortNotFound, message));
         return None;
     };
     match &endpoint.problem {
         Some(problem) => {
             // The Tunnel keeps the port, and nothing is forwarded on it.
-            request.spec = request.spec.filter(|_| endpoint.port.is_none());
-            request.outcome.report(Problem {
+            intent.spec = intent.spec.filter(|_| endpoint.port.is_none());
+            intent.outcome.report(Problem {
                 message: format!(
                     "spec.portOrAlias: {} is not ready: {}",
                     endpoint.id, problem.message
@@ -103,7 +104,7 @@ fn wanted_port(request: &mut Request, endpoints: &[Endpoint]) -> Option<GrantedP
                 ..problem.clone()
             });
         }
-        None => request.outcome.is_waiting = endpoint.port.is_none(),
+        None => intent.outcome.is_waiting = endpoint.port.is_none(),
     }
     let port = endpoint.port?;
     Some(GrantedPort::new(
@@ -114,6 +115,6 @@ fn wanted_port(request: &mut Request, endpoints: &[Endpoint]) -> Option<GrantedP
     ))
 }
 
-fn has_on_record(request: &Request, listener: Listener) -> bool {
-    (request.object.recorded.iter()).any(|port| port.listener() == listener)
+fn has_on_record(intent: &Intent, listener: Listener) -> bool {
+    (intent.object.recorded.iter()).any(|port| port.listener() == listener)
 }

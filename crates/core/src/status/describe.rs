@@ -5,16 +5,17 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-
-use super::details::details;
-use super::index::Index;
-use crate::compile::{Outcome, object_ref};
-use crate::report::{self, Fault, NodeState};
 use smartnat_api::kind::Id;
 use smartnat_api::object::Object;
 use smartnat_api::status::{
     Condition, Counters, InterfaceStatus, NodeStatus, READY, Reason, RecentDrop, Status,
 };
+
+use super::condition::{self, Observation};
+use super::details::details;
+use crate::compile::{Outcome, object_ref};
+use crate::index::Index;
+use crate::report::{self, Fault, NodeState};
 
 pub struct Description {
     pub status: Status,
@@ -36,6 +37,17 @@ impl Index {
         entries: &[NodeStatus],
         ready: Option<&Condition>,
     ) -> Option<Description> {
+        self.describe_at(id, entries, ready, Timestamp::now())
+    }
+
+    /// `entries` and `ready` are from the object's earlier status. `None` if it does not exist.
+    pub fn describe_at(
+        &self,
+        id: &Id,
+        entries: &[NodeStatus],
+        ready: Option<&Condition>,
+        now: Timestamp,
+    ) -> Option<Description> {
         let object = self.snapshot.objects.get(id)?;
         let outcome = self.compiled.outcomes.get(id)?;
 
@@ -54,12 +66,25 @@ impl Index {
 
         let mut counters = Counters::default();
         nodes.iter().for_each(|node| counters.add(&node.counters));
-        let verdict = match is_pending && outcome.problem.is_none() && !id.kind.stores_nodes() {
+        let readiness = match is_pending && outcome.problem.is_none() && !id.kind.stores_nodes() {
             true => None,
-            false => self.verdict(id, object, outcome, &nodes),
+            false => self.readiness(id, object, outcome, &nodes),
         };
-        let condition = match verdict {
-            Some((reason, message)) => Some(condition(reason, message, object, ready)),
+        let condition = match readiness {
+            Some((reason, message)) => {
+                let observation = Observation {
+                    is_true: Some(Reason::is_ready(&reason)),
+                    reason,
+                    message,
+                };
+                Some(condition::new(
+                    READY,
+                    observation,
+                    object.generation,
+                    ready,
+                    now,
+                ))
+            }
             None => ready.cloned(),
         };
         let status = Status {
@@ -109,7 +134,8 @@ impl Index {
         if !(wanted.frontends.keys()).any(|it| local.addresses.contains_key(&it.address)) {
             return OwnEntry::NotServed;
         }
-        // A report now would let the leader call it ready once the missing port is reserved.
+        // A port is not reserved yet. If this node reported now, the leader could set Ready as soon
+        // as the reservation exists, before the port is programmed.
         if outcome.is_waiting && outcome.problem.is_none() && id.kind.stores_nodes() {
             return OwnEntry::Pending;
         }
@@ -149,30 +175,6 @@ impl Index {
     fn serves(&self, entry: &NodeStatus, address: IpAddr) -> bool {
         let unserved = [Reason::CapacityExceeded, Reason::NotProgrammed];
         self.holds(&entry.name, address) && unserved.iter().all(|it| it.to_string() != entry.reason)
-    }
-}
-
-fn condition(
-    reason: String,
-    message: String,
-    object: &Object,
-    earlier: Option<&Condition>,
-) -> Condition {
-    let status = if Reason::is_ready(&reason) {
-        "True"
-    } else {
-        "False"
-    };
-    Condition {
-        r#type: READY.into(),
-        status: status.into(),
-        reason,
-        message,
-        observed_generation: object.generation,
-        last_transition_time: match earlier {
-            Some(earlier) if earlier.status == status => earlier.last_transition_time.clone(),
-            _ => format!("{:.0}", Timestamp::now()),
-        },
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::IpAddr;
 
-use crate::compile::{Facts, Outcome};
 use smartnat_api::details::{
     BalancerDetails, Details, EndpointDetails, LoadBalancer, NoDetails, PolicyDetails, PoolDetails,
     TunnelDetails,
@@ -14,7 +13,9 @@ use smartnat_api::object::{Object, Spec};
 use smartnat_api::publication::Access;
 use smartnat_api::status::{ConfiguredAddress, Overview, Summary};
 
-/// Over all addresses of an object, whose status must fit in etcd.
+use crate::compile::{Facts, Outcome};
+
+/// The most pod addresses in one status, over all its public addresses, so that it fits in etcd.
 const MAX_POD_IPS: usize = 8192;
 const MAX_USERS: usize = 256;
 
@@ -53,7 +54,7 @@ pub fn details(
     }
 }
 
-/// Such as `a,b+3`.
+/// The first `shown` items and a count of the rest, such as `a,b+3`.
 pub fn list_briefly(items: impl ExactSizeIterator<Item = impl Display>, shown: usize) -> String {
     let more = items.len().saturating_sub(shown);
     let texts: Vec<_> = items.take(shown).map(|item| item.to_string()).collect();
@@ -106,7 +107,7 @@ fn policy(spec: Option<&Spec>, facts: &Facts) -> PolicyDetails {
     }
 }
 
-/// Those that take new flows, by public address.
+/// The pods that take new flows, by public address.
 fn pods(outcome: &Outcome) -> BTreeMap<IpAddr, BTreeSet<IpAddr>> {
     let mut pods = BTreeMap::<_, BTreeSet<_>>::new();
     for grant in &outcome.grants {

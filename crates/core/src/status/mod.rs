@@ -1,6 +1,8 @@
 //! Computes the status of each object from the Plan and the dataplane's reports.
 
+pub mod condition;
 pub mod describe;
 mod details;
-pub mod index;
-mod verdict;
+mod ready;
+
+pub use crate::index;

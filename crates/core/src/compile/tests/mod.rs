@@ -1,14 +1,14 @@
-mod endpoints;
+mod incremental;
 mod load;
 mod policies;
 mod ports;
 
 use serde_json::{Value, json};
+use smartnat_api::status::{GrantedPort, Reason};
 
 use super::*;
 use crate::node::Node;
 use crate::plan::{Frontend, Listener, Protocol, Sources};
-use smartnat_api::status::{GrantedPort, Reason};
 
 const V4: &str = "203.0.113.10";
 const V6: &str = "2001:db8::10";

@@ -1,35 +1,40 @@
-//! What this process knows, and which objects' status may have changed with it.
+//! The index that a source feeds. It holds the snapshot, compiles it when it has changed, and tracks
+//! which objects' status may be out of date.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
+use smartnat_api::endpoint_slice::EndpointSlice;
+use smartnat_api::kind::Id;
+use smartnat_api::meta::Key;
+use smartnat_api::object::Object;
 use tracing::debug;
 
-use crate::compile::{Change, Compiled, Facts, Outcome, Snapshot, compile, differing, object_id};
+use crate::compile::{
+    Cache, Change, Compiled, Outcome, Snapshot, compile_cached, differing, object_id,
+};
 use crate::node::Node;
 use crate::plan::{ObjectRef, Plan};
 use crate::report::{Counters, NodeState};
-use smartnat_api::endpoint_slice::EndpointSlice;
-use smartnat_api::kind::{Id, Kind};
-use smartnat_api::meta::Key;
-use smartnat_api::object::Object;
 
 pub type CounterMap = BTreeMap<ObjectRef, Counters>;
 
 pub struct Index {
     pub node_name: String,
-    pub(super) snapshot: Snapshot,
-    pub(super) compiled: Compiled,
+    pub(crate) snapshot: Snapshot,
+    pub(crate) compiled: Compiled,
     /// `None` in a process that runs no dataplane.
-    pub(super) local: Option<NodeState>,
-    pub(super) counters: CounterMap,
-    /// Anything may have changed since the last compilation.
-    is_stale: bool,
-    /// The Services whose slices have.
+    pub(crate) local: Option<NodeState>,
+    pub(crate) counters: CounterMap,
+    cache: Cache,
+    /// A full compilation is needed.
+    pub(crate) is_stale: bool,
+    /// The Services whose slices have changed since the last compilation.
     stale_endpoints: HashSet<Key>,
     has_compiled: bool,
+    /// Objects whose status may be out of date.
     changed: BTreeSet<Id>,
     /// Objects whose status waits for the dataplane.
     pending: BTreeSet<Id>,
@@ -43,6 +48,7 @@ impl Index {
             compiled: Compiled::default(),
             local: None,
             counters: CounterMap::new(),
+            cache: Cache::default(),
             is_stale: true,
             stale_endpoints: HashSet::new(),
             has_compiled: false,
@@ -59,7 +65,7 @@ impl Index {
         &self.compiled.outcomes
     }
 
-    /// What the reservations lack, as of the last compilation.
+    /// The writes that the reservations need, as of the last compilation.
     pub fn reservation_changes(&self) -> &[Change] {
         &self.compiled.changes
     }
@@ -104,8 +110,8 @@ impl Index {
             }
             return;
         };
-        // Most changes are status writes. One that records what was decided anyway cannot change
-        // any decision, unless it takes a refused port off the record and so lets another be found.
+        // Most changes are our own status writes, which only record the last outcome and need no
+        // compilation. The exception is one that drops a refused port, so another can be allocated.
         let is_decided = |old: &Object| {
             let outcome = self.compiled.outcomes.get(&id);
             let outcome = outcome.filter(|it| it.problem.is_none() || old.recorded.is_empty());
@@ -138,33 +144,6 @@ impl Index {
                 self.snapshot.objects.insert(id, new);
             }
         }
-    }
-
-    /// Does what the leader and the API server do in a cluster: puts the last compilation's ports
-    /// and reservations on record. Returns whether that changed the record.
-    pub fn keep_record(&mut self) -> bool {
-        let mut has_changed = false;
-        let outcomes = self.compiled.outcomes.values();
-        for ((id, object), outcome) in self.snapshot.objects.iter_mut().zip(outcomes) {
-            let record = (outcome.record(), outcome.facts == Facts::Adopted);
-            if id.kind != Kind::PortReservation
-                && (&object.recorded, object.has_adopted) != (&record.0, record.1)
-            {
-                (object.recorded, object.has_adopted) = record;
-                has_changed = true;
-                self.is_stale |= !outcome.offers.is_empty() || outcome.problem.is_some();
-            }
-        }
-        for change in mem::take(&mut self.compiled.changes) {
-            let id = change.reservation().id();
-            let reservation = match change {
-                Change::Create(it) | Change::Update(it) => Some(it),
-                Change::Delete(_) => None,
-            };
-            self.set_object(id, reservation.map(Object::from));
-            has_changed = true;
-        }
-        has_changed
     }
 
     pub fn is_stale(&self) -> bool {
@@ -222,9 +201,12 @@ impl Index {
         let addresses = addresses.copied().collect();
         let before = self.compiled.plan.clone();
         if !mem::take(&mut self.is_stale)
-            && let Some(users) =
-                self.compiled
-                    .follow_endpoints(&self.snapshot, &addresses, &services)
+            && let Some(users) = self.compiled.update_endpoints(
+                &self.snapshot,
+                &addresses,
+                &services,
+                &mut self.cache,
+            )
         {
             if !Arc::ptr_eq(&before, &self.compiled.plan) {
                 apply(self.compiled.plan.clone());
@@ -232,7 +214,7 @@ impl Index {
             debug!(objects = users.len(), took = ?started.elapsed(), "followed endpoints");
             return self.changed.extend(users);
         }
-        let mut new = compile(&self.snapshot, &addresses);
+        let mut new = compile_cached(&self.snapshot, &addresses, &mut self.cache);
         if self.has_compiled && new.plan == before {
             new.plan = before;
         } else {
@@ -249,7 +231,7 @@ impl Index {
         mem::take(&mut self.changed)
     }
 
-    /// Reports the object as changed once the dataplane has news.
+    /// Marks the object as changed again when the dataplane next reports.
     pub fn await_dataplane(&mut self, id: Id) {
         self.pending.insert(id);
     }

@@ -1,10 +1,10 @@
 use std::collections::HashSet;
 
 use fastrand::Rng;
-
-use super::*;
 use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::field;
+
+use super::*;
 
 const SERVICES: [&str; 3] = ["web", "api", "unused"];
 
@@ -19,6 +19,10 @@ fn random_objects(rng: &mut Rng) -> Vec<Value> {
     }
     let rules = json!({"rules": [{"cidr": "198.51.100.0/24", "action": "allow"}]});
     let mut objects = vec![web(), api, object("IPPolicy", "office", rules)];
+    // An invalid pool suspends the recorded ports on its addresses.
+    if rng.u8(..4) == 0 {
+        objects.push(object("AddressPool", "broken", json!({"adresses": [V4]})));
+    }
     let reservation = json!({"address": V4, "port": 20_000, "namespace": "default", "alias": "db"});
     let tunnel =
         json!({"protocol": "tcp", "portOrAlias": "db", "upstream": {"url": "tcp://web:80"}});
@@ -55,13 +59,18 @@ fn random_slice(rng: &mut Rng, service: &str) -> EndpointSlice {
 }
 
 #[test]
-fn following_slices_gives_what_a_whole_compilation_gives() {
+fn an_incremental_update_gives_what_a_full_compilation_gives() {
     let local = [V4, V6].map(|it| it.parse().unwrap()).into();
-    let (mut followed, mut declined) = (0, 0);
-    for seed in 0..200 {
+    let (mut updated, mut declined) = (0, 0);
+    let [mut suspended, mut ranges, mut beside_egress] = [0; 3];
+    for seed in 0..400 {
         let mut rng = Rng::with_seed(seed);
         let mut snapshot = snapshot(&random_objects(&mut rng));
-        let mut compiled = run(&snapshot);
+        for port in 80..84 {
+            record(&mut snapshot, "a", port);
+        }
+        let mut cache = Cache::default();
+        let mut compiled = compile_cached(&snapshot, &local, &mut cache);
         for _ in 0..10 {
             let service = SERVICES[rng.usize(..3)];
             let slice = (rng.u8(..4) > 0).then(|| random_slice(&mut rng, service));
@@ -71,18 +80,29 @@ fn following_slices_gives_what_a_whole_compilation_gives() {
 
             let services = HashSet::from([Key::new("default", service)]);
             let expected = run(&snapshot);
-            let Some(users) = compiled.follow_endpoints(&snapshot, &local, &services) else {
+            let Some(users) = compiled.update_endpoints(&snapshot, &local, &services, &mut cache)
+            else {
                 assert_eq!(compiled, before, "seed {seed}");
-                (compiled, declined) = (expected, declined + 1);
+                compiled = compile_cached(&snapshot, &local, &mut cache);
+                assert_eq!(compiled, expected, "seed {seed}");
+                declined += 1;
                 continue;
             };
             assert_eq!(compiled, expected, "seed {seed}");
             let mut changed = differing(&before.outcomes, &expected.outcomes);
             assert!(changed.all(|id| users.contains(id)), "seed {seed}");
-            followed += usize::from(before != expected);
+            updated += usize::from(before != expected);
+            let grants = || users.iter().flat_map(|id| &expected.outcomes[id].grants);
+            suspended += usize::from(grants().any(|it| it.is_suspended));
+            ranges += usize::from(grants().any(|it| it.port.end_port.is_some()));
+            beside_egress += usize::from(before.plan.internal != expected.plan.internal);
         }
     }
-    assert!(followed > 300 && declined > 30, "{followed}, {declined}");
+    let reached = [declined, suspended, ranges, beside_egress];
+    assert!(
+        updated > 300 && reached.iter().all(|it| *it > 30),
+        "{updated}, {reached:?}"
+    );
 }
 
 #[test]
@@ -93,7 +113,12 @@ fn a_slice_that_nothing_uses_leaves_the_plan_as_it_is() {
     let slice = random_slice(&mut Rng::with_seed(0), "unused");
     assert!(snapshot.set_slice(Key::new("default", "unused-1"), Some(slice)));
     let (local, services) = ([V4.parse().unwrap()], [Key::new("default", "unused")]);
-    let users = compiled.follow_endpoints(&snapshot, &local.into(), &services.into());
+    let users = compiled.update_endpoints(
+        &snapshot,
+        &local.into(),
+        &services.into(),
+        &mut Cache::default(),
+    );
     assert_eq!(users, Some(vec![]));
     assert!(Arc::ptr_eq(&plan, &compiled.plan));
 }

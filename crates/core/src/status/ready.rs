@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::details::list_briefly;
-use super::index::Index;
-use crate::compile::{Facts, Outcome};
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::object::Object;
 use smartnat_api::status::{NodeStatus, Reason};
 
+use super::details::list_briefly;
+use crate::compile::{Facts, Outcome};
+use crate::index::Index;
+
 impl Index {
-    /// `None` while a port is not on record yet, or no node has reported on this generation.
-    pub(super) fn verdict(
+    /// `None` while a port is not recorded yet, or no node has reported on this generation.
+    pub(super) fn readiness(
         &self,
         id: &Id,
         object: &Object,
@@ -26,7 +27,7 @@ impl Index {
         }
         let (reason, message) = match id.kind {
             Kind::Mapping | Kind::Tunnel | Kind::Service => {
-                return self.forwarding_verdict(id.kind, object, outcome, entries);
+                return self.forwarding_readiness(id.kind, object, outcome, entries);
             }
             Kind::TcpEndpoint => (
                 Reason::Reserved,
@@ -42,7 +43,7 @@ impl Index {
         Some((reason.to_string(), message))
     }
 
-    fn forwarding_verdict(
+    fn forwarding_readiness(
         &self,
         kind: Kind,
         object: &Object,

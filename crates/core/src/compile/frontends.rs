@@ -4,51 +4,45 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use litemap::LiteMap;
-
-use super::access::Merger;
-use super::backends::Target;
-use super::request::Request;
-use super::{Outcome, Snapshot};
-use crate::plan::{Frontend, ObjectPlan};
 use smartnat_api::kind::Id;
 use smartnat_api::object::Spec;
 use smartnat_api::publication::Publication;
 
+use super::access::Lists;
+use super::backends::Target;
+use super::cache::Cache;
+use super::endpoints::EndpointCache;
+use super::intent::Intent;
+use super::{Outcome, Snapshot};
+use crate::plan::{Frontend, ObjectPlan};
+
 pub type Plans<'a> = BTreeMap<&'a Id, ObjectPlan>;
 
 /// The plans of the objects that have a port on a `local` address.
-pub fn frontends<'a>(
+pub fn plan_all<'a>(
     snapshot: &Snapshot,
-    requests: &mut [Request<'a>],
+    intents: &mut [Intent<'a>],
+    cache: &mut Cache,
     local: &BTreeSet<IpAddr>,
 ) -> Plans<'a> {
-    let mut merger = Merger::new(snapshot);
     let mut plans = Plans::new();
-    for request in requests.iter_mut().filter(|it| it.id.kind.forwards()) {
-        let (id, publication) = (request.id, request.spec.and_then(Spec::publication));
-        let plan = lower(
-            snapshot,
-            id,
-            publication,
-            &mut request.outcome,
-            &mut merger,
-            local,
-        );
+    for intent in intents.iter_mut().filter(|it| it.id.kind.forwards()) {
+        let (id, publication) = (intent.id, intent.spec.and_then(Spec::publication));
+        let plan = plan_object(snapshot, id, publication, &mut intent.outcome, cache, local);
         if !plan.frontends.is_empty() {
-            plans.insert(request.id, plan);
+            plans.insert(intent.id, plan);
         }
     }
-    merger.finish();
     plans
 }
 
-/// Without a `publication`, the object only keeps its ports.
-pub fn lower(
+/// Without a `publication` the object is invalid, and its ports drop all traffic.
+pub fn plan_object(
     snapshot: &Snapshot,
     id: &Id,
     publication: Option<&Publication>,
     outcome: &mut Outcome,
-    merger: &mut Merger,
+    cache: &mut Cache,
     local: &BTreeSet<IpAddr>,
 ) -> ObjectPlan {
     let mut plan = ObjectPlan::default();
@@ -64,8 +58,8 @@ pub fn lower(
         id.kind,
         id.key.sibling(publication.service_name.clone()),
     );
-    find_backends(&target, outcome);
-    let lists = merger.lists(&id.key, &publication.access);
+    find_backends(&target, outcome, &mut cache.endpoints);
+    let lists = Lists::resolve(snapshot, &id.key, &publication.access);
     let lists = lists.map_err(|problem| outcome.report(problem)).ok();
 
     let grants = outcome.grants.iter();
@@ -75,7 +69,7 @@ pub fn lower(
     if grants.peek().is_none() {
         return plan;
     }
-    let sources = merger.sources(lists);
+    let sources = cache.rules.sources(lists);
     plan.frontends = LiteMap::with_capacity(grants.clone().count());
     for grant in grants {
         if grant.is_suspended {
@@ -97,7 +91,7 @@ pub fn lower(
     plan
 }
 
-fn find_backends(target: &Target, outcome: &mut Outcome) {
+fn find_backends(target: &Target, outcome: &mut Outcome, cache: &mut EndpointCache) {
     outcome.service_vip = target
         .service
         .and_then(|it| it.cluster_ips.first().copied());
@@ -105,8 +99,8 @@ fn find_backends(target: &Target, outcome: &mut Outcome) {
         .grants
         .iter_mut()
         .filter(|grant| !grant.is_suspended)
-        .filter_map(|grant| target.fill(grant));
-    if let Some(gravest) = problems.min_by_key(|problem| problem.reason) {
-        outcome.report(gravest);
+        .filter_map(|grant| target.fill(grant, cache));
+    if let Some(worst) = problems.min_by_key(|problem| problem.reason) {
+        outcome.report(worst);
     }
 }

@@ -1,26 +1,28 @@
-//! What an object of any kind asks for.
+//! The working record of one object during a compilation: the ports that it asks for, and the
+//! outcome so far. Each pass reads and updates these.
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 
 use jiff::Timestamp;
-
-use super::reservations::Reservations;
-use super::{Outcome, Problem, Snapshot, balancers};
-use crate::plan::Protocol;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::object::{Object, Spec};
 use smartnat_api::reservation::{self, Reservation};
 use smartnat_api::status::{GrantedPort, Reason};
 use smartnat_api::{mapping, tcp_endpoint};
 
-pub struct Request<'a> {
+use super::port_allocator::Claimant;
+use super::reservation_index::ReservationIndex;
+use super::{Outcome, Problem, Snapshot, balancer_ports};
+use crate::plan::Protocol;
+
+pub struct Intent<'a> {
     pub id: &'a Id,
     pub object: &'a Object,
-    /// `None` when it is refused as a whole, and only keeps the ports that it has.
+    /// `None` when the object is refused as a whole. It then keeps its ports, which drop traffic.
     pub spec: Option<&'a Spec>,
     pub claims: Vec<Claim<'a>>,
-    pub wishes: Vec<Wish<'a>>,
+    pub port_requests: Vec<PortRequest<'a>>,
     pub outcome: Outcome,
 }
 
@@ -31,9 +33,9 @@ pub struct Claim<'a> {
     pub refusal: Option<Reason>,
 }
 
-/// A port that needs a reservation. What is `None` may be anything.
+/// A request to allocate and reserve a port. The allocator chooses each field that is `None`.
 #[derive(Clone, Copy)]
-pub struct Wish<'a> {
+pub struct PortRequest<'a> {
     pub address: Option<IpAddr>,
     pub pool: Option<&'a str>,
     pub port: Option<u16>,
@@ -41,46 +43,47 @@ pub struct Wish<'a> {
     pub service_port: u16,
 }
 
-/// Who has each alias of each namespace.
+/// The owner of each TCPEndpoint alias, by namespace and alias.
 type Aliases<'a> = HashMap<(&'a str, &'a str), &'a Id>;
 
-impl<'a> Request<'a> {
-    /// The oldest first, then by name. Every pass serves them in this order.
-    pub fn all(snapshot: &'a Snapshot, reservations: &Reservations<'a>) -> Vec<Self> {
+impl<'a> Intent<'a> {
+    /// One for each object: the oldest first, then by name. Every pass uses this order, so the
+    /// older object wins a conflict.
+    pub fn all(snapshot: &'a Snapshot, reservations: &ReservationIndex<'a>) -> Vec<Self> {
         let mut objects: Vec<_> = snapshot.objects.iter().collect();
         objects.sort_by_key(|(id, object)| {
             let created = object.created.unwrap_or(Timestamp::MAX);
             (created, &id.key.name, &id.key.namespace)
         });
         let mut aliases = Aliases::new();
-        let requests = objects.into_iter().map(|(id, object)| {
-            let mut request = Self {
+        let intents = objects.into_iter().map(|(id, object)| {
+            let mut intent = Self {
                 id,
                 object,
                 spec: object.spec.as_ref().ok(),
                 claims: Vec::new(),
-                wishes: Vec::new(),
+                port_requests: Vec::new(),
                 outcome: Outcome::default(),
             };
-            if let Err(problem) = request.ask(snapshot, reservations, &mut aliases) {
-                request.withdraw(problem, reservations);
+            if let Err(problem) = intent.ask(snapshot, reservations, &mut aliases) {
+                intent.withdraw(problem, reservations);
             }
-            request
+            intent
         });
-        let mut requests: Vec<_> = requests.collect();
+        let mut intents: Vec<_> = intents.collect();
 
-        // A reservation that outlived its owner holds its port itself.
-        let claims = requests.iter().flat_map(|request| &request.claims);
+        // A retained reservation with no owner claims its own port, so that nobody else gets it.
+        let claims = intents.iter().flat_map(|intent| &intent.claims);
         let used: HashSet<_> = (claims.filter_map(|it| Some(it.reservation?.listener()))).collect();
-        for request in &mut requests {
-            if let Some(own) = request.object.reservation()
+        for intent in &mut intents {
+            if let Some(own) = intent.object.reservation()
                 && own.is_kept()
                 && !used.contains(&own.listener())
             {
-                request.claims.push(Claim::reserved(own, 0));
+                intent.claims.push(Claim::reserved(own, 0));
             }
         }
-        requests
+        intents
     }
 
     /// The namespace whose grants and quota apply.
@@ -88,10 +91,19 @@ impl<'a> Request<'a> {
         (self.object.reservation()).map_or(&self.id.key.namespace, |it| &it.namespace)
     }
 
+    /// This object as the claimant of the claim at `index`, or of a new port.
+    pub fn claimant(&self, index: Option<usize>) -> Claimant<'a> {
+        Claimant {
+            id: self.id,
+            namespace: self.namespace(),
+            claim: index,
+        }
+    }
+
     fn ask(
         &mut self,
         snapshot: &'a Snapshot,
-        reservations: &Reservations<'a>,
+        reservations: &ReservationIndex<'a>,
         aliases: &mut Aliases<'a>,
     ) -> Result<(), Problem> {
         let invalid = |message: &String| Problem::new(Reason::Invalid, message.clone());
@@ -99,14 +111,15 @@ impl<'a> Request<'a> {
             Spec::Mapping(spec) => self.ask_mapping(spec, snapshot, reservations)?,
             Spec::Endpoint(spec) => self.ask_endpoint(spec, snapshot, reservations, aliases)?,
             Spec::Tunnel(spec) if spec.endpoint.is_none() => {
-                let wish = Wish::any(Protocol::Tcp, spec.service_port);
-                self.wish(wish, reservations.owned_by(self.id), snapshot);
+                let request = PortRequest::any(Protocol::Tcp, spec.service_port);
+                self.claim_or_request(request, reservations.owned_by(self.id), snapshot);
             }
             Spec::Balancer(spec) => {
-                let ports = balancers::claims(spec, self.object, snapshot);
+                let ports = balancer_ports::claims(spec, self.object, snapshot);
                 self.claims.extend(ports.map(Claim::chosen));
             }
-            _ => {}
+            // A Tunnel on a TCPEndpoint gets its port in `tunnels::attach`.
+            Spec::Tunnel(_) | Spec::Policy(_) | Spec::Pool(_) | Spec::Reservation(_) => {}
         }
         Ok(())
     }
@@ -115,7 +128,7 @@ impl<'a> Request<'a> {
         &mut self,
         spec: &mapping::Spec,
         snapshot: &Snapshot,
-        reservations: &Reservations<'a>,
+        reservations: &ReservationIndex<'a>,
     ) -> Result<(), Problem> {
         let count = spec.ports.len();
         if let Some(limit) = snapshot.settings.max_ports.filter(|limit| count > *limit) {
@@ -128,13 +141,13 @@ impl<'a> Request<'a> {
         for &address in &spec.addresses {
             for entry in &spec.ports {
                 let Some(port) = entry.port else {
-                    let wish = Wish {
+                    let request = PortRequest {
                         address: Some(address),
-                        ..Wish::any(entry.protocol, entry.service_port)
+                        ..PortRequest::any(entry.protocol, entry.service_port)
                     };
                     let owned = reservations.owned_by(self.id);
                     let owned = owned.filter(|it| it.service_port == Some(entry.service_port));
-                    self.wish(wish, owned, snapshot);
+                    self.claim_or_request(request, owned, snapshot);
                     continue;
                 };
                 self.claims.push(Claim::chosen(GrantedPort {
@@ -143,7 +156,7 @@ impl<'a> Request<'a> {
                 }));
             }
         }
-        // A port that the Mapping now names goes before an allocation that it had there.
+        // Named ports first: if one has the number of an earlier allocation, the named one wins.
         self.claims.sort_by_key(|claim| claim.port.allocated);
         Ok(())
     }
@@ -152,7 +165,7 @@ impl<'a> Request<'a> {
         &mut self,
         spec: &'a tcp_endpoint::Spec,
         snapshot: &Snapshot,
-        reservations: &Reservations<'a>,
+        reservations: &ReservationIndex<'a>,
         aliases: &mut Aliases<'a>,
     ) -> Result<(), Problem> {
         let (id, alias) = (self.id, (self.namespace(), spec.alias.as_str()));
@@ -161,50 +174,53 @@ impl<'a> Request<'a> {
                 .with_alias(alias)
                 .filter_map(|(_, owner)| owner)
         };
-        let holder = owners().find(|owner| *owner == id).or(owners().next());
-        let holder = *aliases.entry(alias).or_insert(holder.unwrap_or(id));
-        if holder != id {
+        let owner = owners().find(|owner| *owner == id).or(owners().next());
+        let owner = *aliases.entry(alias).or_insert(owner.unwrap_or(id));
+        if owner != id {
             let message = format!(
-                "spec.alias: \"{}\" belongs to {holder}; choose another alias",
+                "spec.alias: \"{}\" belongs to {owner}; choose another alias",
                 spec.alias
             );
             return Err(Problem::new(Reason::PortConflict, message));
         }
-        let wish = Wish {
+        let request = PortRequest {
             pool: spec.pool.as_deref(),
             port: spec.port,
-            ..Wish::any(Protocol::Tcp, 0)
+            ..PortRequest::any(Protocol::Tcp, 0)
         };
         let named = reservations.with_alias(alias);
         let named = named.filter(|(_, owner)| owner.is_none_or(|owner| owner == id));
         let mut candidates: Vec<_> = named.map(|(reservation, _)| reservation).collect();
-        // A new alias that nothing is reserved under renames the reservation.
+        // If the alias was changed to one with no reservation, the old reservation is renamed.
         if candidates.is_empty() {
             candidates.extend(reservations.owned_by(id));
         }
-        self.wish(wish, candidates.into_iter(), snapshot);
+        self.claim_or_request(request, candidates.into_iter(), snapshot);
         Ok(())
     }
 
-    /// Claims the port that a wish already has, if it has one.
-    fn wish(
+    /// Claims the port that was allocated for `request` before, or else queues it for allocation.
+    fn claim_or_request(
         &mut self,
-        wish: Wish<'a>,
+        request: PortRequest<'a>,
         candidates: impl Iterator<Item = &'a Reservation>,
         snapshot: &Snapshot,
     ) {
         let fits = |port: &GrantedPort| {
-            port.protocol == wish.protocol
-                && wish.port.is_none_or(|number| number == port.port)
-                && wish.address.is_none_or(|address| address == port.address)
-                && !snapshot.pool_excludes(wish.pool, port.address)
+            port.protocol == request.protocol
+                && request.port.is_none_or(|number| number == port.port)
+                && request
+                    .address
+                    .is_none_or(|address| address == port.address)
+                && !snapshot.pool_excludes(request.pool, port.address)
         };
         let recorded = self.object.recorded.iter().filter(|port| {
-            let is_same_entry = wish.address.is_none() || port.service_port == wish.service_port;
+            let is_same_entry =
+                request.address.is_none() || port.service_port == request.service_port;
             port.allocated && is_same_entry && fits(port)
         });
-        let reserved = candidates.map(|it| Claim::reserved(it, wish.service_port));
-        // Two leaders may each have made one. The one that users were told of stays.
+        let reserved = candidates.map(|it| Claim::reserved(it, request.service_port));
+        // Two leaders may each have made a reservation. Keep the one that the status shows.
         let reserved = reserved
             .filter(|claim| fits(&claim.port))
             .min_by_key(|claim| {
@@ -216,7 +232,7 @@ impl<'a> Request<'a> {
             (snapshot.objects.get(&id)).is_none_or(|it| it.spec.is_err())
         };
         let remembered = || {
-            let service_port = wish.service_port;
+            let service_port = request.service_port;
             let port = *recorded.clone().find(is_deleted)?;
             Some(Claim::chosen(GrantedPort {
                 service_port,
@@ -225,11 +241,12 @@ impl<'a> Request<'a> {
         };
         match reserved.or_else(remembered) {
             Some(claim) => self.claims.push(claim),
-            None => self.wishes.push(wish),
+            None => self.port_requests.push(request),
         }
     }
 
-    fn withdraw(&mut self, problem: Problem, reservations: &Reservations<'a>) {
+    /// Refuses the object, which keeps the ports that it has and gains none.
+    fn withdraw(&mut self, problem: Problem, reservations: &ReservationIndex<'a>) {
         self.spec = None;
         self.outcome.report(problem);
         let recorded = &self.object.recorded;
@@ -244,7 +261,7 @@ impl<'a> Request<'a> {
                 }
             }
         }
-        // Such a port is a TCPEndpoint's, and the Tunnel only borrows it.
+        // A Tunnel's port that was not allocated belongs to a TCPEndpoint, which claims it.
         if self.id.kind == Kind::Tunnel {
             self.claims.retain(|claim| claim.port.allocated);
         }
@@ -278,7 +295,7 @@ impl<'a> Claim<'a> {
     }
 }
 
-impl Wish<'_> {
+impl PortRequest<'_> {
     fn any(protocol: Protocol, service_port: u16) -> Self {
         Self {
             address: None,

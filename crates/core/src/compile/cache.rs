@@ -1,0 +1,18 @@
+//! What one compilation keeps for the next. It saves time and memory, and changes no result.
+
+use super::access::RuleCache;
+use super::endpoints::EndpointCache;
+
+#[derive(Debug, Default)]
+pub struct Cache {
+    pub(super) rules: RuleCache,
+    pub(super) endpoints: EndpointCache,
+}
+
+impl Cache {
+    /// Call after a full compilation, which has used every entry that is still needed.
+    pub(super) fn prune(&mut self) {
+        self.rules.prune();
+        self.endpoints.prune();
+    }
+}

@@ -1,0 +1,91 @@
+//! Recompiles only the objects whose EndpointSlices have changed.
+//!
+//! Pods come and go far more often than anything else changes, and they affect no port grant.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use smartnat_api::kind::Id;
+use smartnat_api::meta::Key;
+use smartnat_api::object::Spec;
+
+use super::cache::Cache;
+use super::intent::Intent;
+use super::{Compiled, Problem, Snapshot, frontends, object_ref};
+
+/// By Service, the objects that have a port for it.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Users(HashMap<Key, Vec<User>>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct User {
+    id: Id,
+    /// Its problem before backends were looked up, which a change of slices cannot affect.
+    problem: Option<Box<Problem>>,
+    /// Objects with egress compete for pods, so a change to one needs a full compilation.
+    wants_egress: bool,
+}
+
+impl Users {
+    /// Call after the ports are granted, and before their backends are looked up.
+    pub(super) fn index(snapshot: &Snapshot, intents: &[Intent]) -> Self {
+        let mut users = HashMap::<_, Vec<_>>::with_capacity(intents.len());
+        for intent in intents.iter().filter(|it| !it.outcome.grants.is_empty()) {
+            let Some(publication) = intent.spec.and_then(Spec::publication) else {
+                continue;
+            };
+            let service = intent.id.key.sibling(publication.service_name.clone());
+            let known = users.entry(service);
+            known.or_insert_with(|| Vec::with_capacity(1)).push(User {
+                id: intent.id.clone(),
+                problem: intent.outcome.problem.clone().map(Box::new),
+                wants_egress: snapshot.settings.wants_egress(publication),
+            });
+        }
+        Self(users)
+    }
+}
+
+impl Compiled {
+    /// Gives the result of a full compilation, provided that only the slices of `services` have
+    /// changed. Returns the recompiled objects. Returns `None`, with nothing changed, if a full
+    /// compilation is needed.
+    pub fn update_endpoints(
+        &mut self,
+        snapshot: &Snapshot,
+        local: &BTreeSet<IpAddr>,
+        services: &HashSet<Key>,
+        cache: &mut Cache,
+    ) -> Option<Vec<Id>> {
+        let users = services.iter().filter_map(|key| self.users.0.get(key));
+        let users = users.flatten().map(|user| {
+            let spec = snapshot.objects.get(&user.id)?.spec.as_ref().ok();
+            let publication = spec?.publication();
+            (!user.wants_egress).then_some((user, publication))
+        });
+        let users: Vec<_> = users.collect::<Option<_>>()?;
+
+        for (user, publication) in &users {
+            let Some(outcome) = self.outcomes.get_mut(&user.id) else {
+                continue;
+            };
+            outcome.problem = user.problem.as_deref().cloned();
+            let new =
+                frontends::plan_object(snapshot, &user.id, *publication, outcome, cache, local);
+            let name = object_ref(&user.id);
+            // Copy on write: consumers keep the old plan, which shares all other objects with this.
+            if self.plan.objects.get(&name).is_some_and(|old| **old != new) {
+                (Arc::make_mut(&mut self.plan).objects).insert(name, Arc::new(new));
+            }
+        }
+
+        if self.plan.has_egress() {
+            let internal = snapshot.internal();
+            if internal != *self.plan.internal {
+                Arc::make_mut(&mut self.plan).internal = Arc::new(internal);
+            }
+        }
+        Some(users.iter().map(|(user, _)| user.id.clone()).collect())
+    }
+}

@@ -1,0 +1,39 @@
+//! Records granted ports and reservations in the index itself, for a host without an API server.
+//!
+//! In a cluster the leader writes them to the API server instead, and the watches bring them back.
+
+use std::mem;
+
+use smartnat_api::kind::Kind;
+use smartnat_api::object::Object;
+
+use crate::compile::{Change, Facts};
+use crate::index::Index;
+
+impl Index {
+    /// Records the ports and reservations of the last compilation. Returns whether any changed.
+    pub fn keep_record(&mut self) -> bool {
+        let mut has_changed = false;
+        let outcomes = self.compiled.outcomes.values();
+        for ((id, object), outcome) in self.snapshot.objects.iter_mut().zip(outcomes) {
+            let record = (outcome.record(), outcome.facts == Facts::Adopted);
+            if id.kind != Kind::PortReservation
+                && (&object.recorded, object.has_adopted) != (&record.0, record.1)
+            {
+                (object.recorded, object.has_adopted) = record;
+                has_changed = true;
+                self.is_stale |= !outcome.offers.is_empty() || outcome.problem.is_some();
+            }
+        }
+        for change in mem::take(&mut self.compiled.changes) {
+            let id = change.reservation().id();
+            let reservation = match change {
+                Change::Create(it) | Change::Update(it) => Some(it),
+                Change::Delete(_) => None,
+            };
+            self.set_object(id, reservation.map(Object::from));
+            has_changed = true;
+        }
+        has_changed
+    }
+}
