@@ -5,23 +5,36 @@ use anyhow::{Result, ensure};
 use crate::setup::bpf::Toolchain;
 use crate::setup::packages;
 use crate::shell::{Run, Step, cargo, command, root, say};
-use crate::{chart, crds, ebpf};
+use crate::{chart, crds, ebpf, structure};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
-/// Runs them all, so that one run shows everything there is to mend.
-pub fn run() -> Result<()> {
-    let checks: [Step; 7] = [
-        ("rustfmt", || cargo("fmt --all --check").run()),
-        ("shellcheck", shellcheck),
-        ("clippy", clippy),
-        ("clippy for BPF", clippy_for_bpf),
-        ("the eBPF object", || ebpf::check(&Toolchain::ensure()?)),
-        ("the CRDs and the chart's copies", crds::check),
-        ("the benchmark's chart", chart::check),
-    ];
+const CHECKS: &[Step] = &[
+    ("rustfmt", || cargo("fmt --all --check").run()),
+    ("shellcheck", shellcheck),
+    ("the structure", structure::check),
+    ("clippy", clippy),
+    ("clippy for BPF", clippy_for_bpf),
+    ("the eBPF object", || ebpf::check(&Toolchain::ensure()?)),
+    ("the CRDs and the chart's copies", crds::check),
+    ("the benchmark's chart", chart::check),
+];
+
+/// Runs the checks whose name contains `filter`. It goes on after a failure, so that one run shows
+/// everything there is to mend.
+pub fn run(filter: &str) -> Result<()> {
+    let checks: Vec<_> = CHECKS
+        .iter()
+        .filter(|(name, _)| name.contains(filter))
+        .collect();
+    let names: Vec<_> = CHECKS.iter().map(|(name, _)| *name).collect();
+    ensure!(
+        !checks.is_empty(),
+        "no check matches `{filter}`; there are: {}",
+        names.join(", ")
+    );
     let mut failed = Vec::new();
-    for (name, check) in checks {
+    for &(name, check) in checks {
         say(format!("checking {name}"));
         if let Err(error) = check() {
             eprintln!("error: {error:#}");

@@ -10,6 +10,7 @@ mod lint;
 mod reference;
 mod setup;
 mod shell;
+mod structure;
 mod test;
 
 use std::env;
@@ -37,7 +38,11 @@ enum Task {
     /// Redraw docs/performance.svg from docs/performance.json
     Chart,
     /// Run rustfmt, clippy and shellcheck, and compare generated files with their sources
-    Lint,
+    Lint {
+        /// Run only the checks whose name contains this
+        #[arg(default_value = "")]
+        filter: String,
+    },
     /// Run every suite, one suite, or the tests whose names match
     Test(test::Args),
     /// Build a release: a tarball, a Debian package and an OCI image
@@ -70,7 +75,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::BuildEbpf => ebpf::write(&Toolchain::ensure()?)?,
         Task::Crds => crds::write()?,
         Task::Chart => chart::write()?,
-        Task::Lint => lint::run()?,
+        Task::Lint { filter } => lint::run(&filter)?,
         Task::Test(args) => return test::run(&args),
         Task::Dist(args) => dist::run(&args)?,
         Task::Demo(forwarded) => demo(&forwarded.arguments)?,
