@@ -2,21 +2,27 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::field::Field;
-use super::publication::{self, Access, Publication};
-use super::values;
+use crate::field::Field;
+use crate::format::Format;
 use crate::forwarding::Protocol;
+use crate::publication::{self, Access, Publication};
+use crate::registry::{CompiledKind, KindSpec};
+use crate::status::{GrantedPort, Summary};
+use crate::values;
 
 pub const CLASS: &str = "smartnat.aureacentral.com/nat";
 pub const POOL_ANNOTATION: &str = "smartnat.aureacentral.com/pool";
 /// The older spelling of `loadBalancerSourceRanges`, which charts still use.
 const SOURCES_ANNOTATION: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 const MAX_PORTS: usize = 1024;
+
+static SOURCES: LazyLock<Format<Arc<BTreeSet<IpNet>>>> = LazyLock::new(publication::sources_format);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
@@ -34,12 +40,45 @@ pub enum Family {
     V6,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BalancerDetails {
+    pub load_balancer: LoadBalancer,
+    /// For `smartnat status`. A Service's own status has no such field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub summary: Option<Summary>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoadBalancer {
+    pub ingress: Vec<Ingress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ingress {
+    pub ip: IpAddr,
+    #[serde(default)]
+    pub ip_mode: String,
+    #[serde(default)]
+    pub ports: Vec<IngressPort>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct IngressPort {
+    pub port: u16,
+    pub protocol: String,
+}
+
 pub fn is_ours(service: &Value) -> bool {
     service["spec"]["type"] == "LoadBalancer" && service["spec"]["loadBalancerClass"] == CLASS
 }
 
-impl Spec {
-    pub fn read(root: &Field) -> Option<Self> {
+impl KindSpec for Spec {
+    type Resource = k8s_openapi::api::core::v1::Service;
+
+    fn read(root: &Field) -> Option<Self> {
         let (metadata, spec) = (root.get("metadata"), root.get("spec"));
         let annotations = metadata.get("annotations");
         let address = spec.get("loadBalancerIP").parse(|text| match text {
@@ -54,7 +93,7 @@ impl Spec {
             families.insert(Family::V4);
         }
         let ports = spec.get("ports").required("list at least one port");
-        let sources = publication::read_sources(&spec.get("loadBalancerSourceRanges"));
+        let sources = SOURCES.read(&spec.get("loadBalancerSourceRanges"));
         let annotated = || annotations.get(SOURCES_ANNOTATION).parse(prefixes)?;
         let access = Access {
             sources: sources.or_else(annotated),
@@ -69,7 +108,7 @@ impl Spec {
         })
     }
 
-    pub fn to_json(&self) -> Value {
+    fn to_json(&self) -> Value {
         let ports = self.ports.iter().map(|(protocol, port)| {
             json!({"port": port, "protocol": protocol.to_string().to_uppercase()})
         });
@@ -86,6 +125,56 @@ impl Spec {
             spec["loadBalancerSourceRanges"] = prefixes.iter().map(ToString::to_string).collect();
         }
         spec
+    }
+
+    fn derived_crd() -> Option<Value> {
+        None
+    }
+}
+
+impl CompiledKind for Spec {
+    type Details = BalancerDetails;
+
+    const FORWARDS: bool = true;
+    const ADDRESS_FIELD: &str = "spec.loadBalancerIP";
+    const PORT_FIELD: &str = "spec.ports";
+    const SERVICE_FIELD: &str = "spec.selector";
+
+    fn publication(&self) -> Option<&Publication> {
+        Some(&self.publication)
+    }
+
+    fn recorded(details: &BalancerDetails) -> Vec<GrantedPort> {
+        details.load_balancer.granted().collect()
+    }
+}
+
+impl LoadBalancer {
+    pub fn new(ports: &[GrantedPort]) -> Self {
+        let by_address = ports.chunk_by(|a, b| a.address == b.address);
+        let ingress = by_address.map(|ports| Ingress {
+            ip: ports[0].address,
+            // With VIP, kube-proxy would take the address's traffic on every node.
+            ip_mode: "Proxy".into(),
+            ports: (ports.iter())
+                .map(|it| IngressPort {
+                    port: it.port,
+                    protocol: it.protocol.to_string().to_uppercase(),
+                })
+                .collect(),
+        });
+        Self {
+            ingress: ingress.collect(),
+        }
+    }
+
+    fn granted(&self) -> impl Iterator<Item = GrantedPort> {
+        self.ingress.iter().flat_map(|ingress| {
+            ingress.ports.iter().filter_map(|it| {
+                let protocol = values::protocol(&it.protocol).ok()?;
+                Some(GrantedPort::new(ingress.ip, protocol, it.port, it.port))
+            })
+        })
     }
 }
 

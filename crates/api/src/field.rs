@@ -1,12 +1,13 @@
-//! Walks a JSON value and collects every mistake in it, each with its path.
+//! Walks a JSON value and collects every error in it, each with its path.
 
 use std::cell::RefCell;
 use std::fmt;
+use std::rc::Rc;
 
 use serde_json::Value;
 
 /// More than this per object would bury the first, which often causes the rest.
-const MAX_MISTAKES: usize = 20;
+pub const MAX_ERRORS: usize = 20;
 const MAX_QUOTED_CHARS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,19 +21,37 @@ pub struct FieldError {
 /// One place in an object. A field that is absent and one that is null are the same.
 pub struct Field<'a> {
     value: &'a Value,
+    /// See [`Self::as_applied`].
+    applied: &'a Value,
+    parent: &'a Value,
     path: String,
-    mistakes: &'a RefCell<Vec<FieldError>>,
+    walk: Rc<Walk<'a>>,
+}
+
+/// What all fields of one object share.
+struct Walk<'a> {
+    root: &'a Value,
+    errors: RefCell<Vec<FieldError>>,
+    warnings: RefCell<Vec<FieldError>>,
 }
 
 /// Runs `reader` on the root of `value`.
 pub fn read<T>(value: &Value, reader: impl FnOnce(&Field) -> T) -> (T, Vec<FieldError>) {
-    let mistakes = RefCell::default();
-    let result = reader(&Field {
-        value,
-        path: String::new(),
-        mistakes: &mistakes,
-    });
-    (result, mistakes.into_inner())
+    let root = Field::new(value);
+    (reader(&root), root.take_errors())
+}
+
+/// Parses a scalar whose errors are reported elsewhere.
+pub fn peek<T>(value: &Value, parser: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+    Field::new(value).parse(parser)
+}
+
+/// What was read if there are no errors, and otherwise the errors, one a line.
+pub fn all_or_nothing<T>(read: Option<T>, errors: &[FieldError]) -> Result<T, String> {
+    read.filter(|_| errors.is_empty()).ok_or_else(|| {
+        let lines: Vec<_> = errors.iter().map(ToString::to_string).collect();
+        lines.join("\n")
+    })
 }
 
 /// The name in `known` of which `name` is probably a misspelling.
@@ -60,8 +79,48 @@ pub fn child_path(parent: &str, name: &str) -> String {
 }
 
 impl<'a> Field<'a> {
+    pub fn new(value: &'a Value) -> Self {
+        Self::from_file(value, &Value::Null)
+    }
+
+    /// The root of an object in a file. In `value` every scalar is text, as it was written.
+    /// `applied` is the same object with the types that kubectl would give the scalars.
+    pub fn from_file(value: &'a Value, applied: &'a Value) -> Self {
+        let walk = Walk {
+            root: value,
+            errors: RefCell::default(),
+            warnings: RefCell::default(),
+        };
+        Self {
+            value,
+            applied,
+            parent: &Value::Null,
+            path: String::new(),
+            walk: Rc::new(walk),
+        }
+    }
+
     pub fn get(&self, name: &str) -> Self {
-        self.child(&self.value[name], child_path(&self.path, name))
+        self.child(name, child_path(&self.path, name))
+    }
+
+    /// The whole object that this field is in.
+    pub fn root(&self) -> Self {
+        Self {
+            walk: self.walk.clone(),
+            ..Self::new(self.walk.root)
+        }
+    }
+
+    /// The value of another field of the same parent.
+    pub fn sibling(&self, name: &str) -> &'a Value {
+        &self.parent[name]
+    }
+
+    /// What the API server would receive if the file were applied. Null unless the object is from
+    /// a file.
+    pub fn as_applied(&self) -> &'a Value {
+        self.applied
     }
 
     /// For a part that is handed on unread.
@@ -73,11 +132,20 @@ impl<'a> Field<'a> {
         self.value.is_null()
     }
 
+    /// `None` if it is absent.
+    pub fn given(self) -> Option<Self> {
+        (!self.is_absent()).then_some(self)
+    }
+
     pub fn required(self, remedy: &str) -> Self {
+        self.require(remedy);
+        self
+    }
+
+    pub fn require(&self, remedy: &str) {
         if self.is_absent() || self.value.as_array().is_some_and(Vec::is_empty) {
             self.reject(format!("is missing or empty; {remedy}"));
         }
-        self
     }
 
     /// Checks that this is an object with no other fields than `known`.
@@ -98,8 +166,8 @@ impl<'a> Field<'a> {
                 items.len()
             )),
             Value::Array(items) => {
-                let item = |(index, value)| self.child(value, format!("{}[{index}]", self.path));
-                return items.iter().enumerate().map(item).collect();
+                let item = |index| self.child(index, format!("{}[{index}]", self.path));
+                return (0..items.len()).map(item).collect();
             }
             _ => self.reject(format!(
                 "{} is not a list; put it in [brackets] or start each entry with \"- \"",
@@ -130,9 +198,7 @@ impl<'a> Field<'a> {
             Value::Number(_) | Value::Bool(_) => parser(&self.value.to_string()),
             _ => Err("does not belong here; give one plain value".into()),
         };
-        parsed
-            .map_err(|error| self.reject(format!("{} {error}", self.describe())))
-            .ok()
+        parsed.map_err(|error| self.reject_value(&error)).ok()
     }
 
     pub fn text(&self) -> Option<String> {
@@ -140,18 +206,49 @@ impl<'a> Field<'a> {
     }
 
     pub fn reject(&self, message: String) {
-        let mut mistakes = self.mistakes.borrow_mut();
-        if mistakes.len() < MAX_MISTAKES {
-            let path = self.path.clone();
-            mistakes.push(FieldError { path, message });
-        }
+        record(&self.walk.errors, self.error(message));
     }
 
-    fn child(&self, value: &'a Value, path: String) -> Self {
+    /// `complaint` continues a sentence that starts with the value.
+    pub fn reject_value(&self, complaint: &str) {
+        self.reject(format!("{} {complaint}", self.describe()));
+    }
+
+    /// Warns of a value that works in a file, and that the API server would refuse.
+    pub fn warn_for_cluster(&self, remedy: &str) {
+        let value = self.describe();
+        let message = format!("{value} works in a file, but not in a cluster; {remedy}");
+        record(&self.walk.warnings, self.error(message));
+    }
+
+    /// An error at this field, for a caller that returns it instead of going on.
+    pub fn error(&self, message: impl Into<String>) -> FieldError {
+        let (path, message) = (self.path.clone(), message.into());
+        FieldError { path, message }
+    }
+
+    /// The errors of the whole object since the last call.
+    pub fn take_errors(&self) -> Vec<FieldError> {
+        self.walk.errors.take()
+    }
+
+    pub fn take_warnings(&self) -> Vec<FieldError> {
+        self.walk.warnings.take()
+    }
+
+    /// For a caller that stops at the first error: runs `reader`, and returns that error.
+    pub fn strictly<T>(&self, reader: impl FnOnce(&Self) -> T) -> Result<T, FieldError> {
+        let read = reader(self);
+        self.take_errors().into_iter().next().map_or(Ok(read), Err)
+    }
+
+    fn child(&self, index: impl serde_json::value::Index, path: String) -> Self {
         Self {
-            value,
+            value: &self.value[&index],
+            applied: &self.applied[&index],
+            parent: self.value,
             path,
-            mistakes: self.mistakes,
+            walk: self.walk.clone(),
         }
     }
 
@@ -193,6 +290,14 @@ impl<'a> Field<'a> {
 impl fmt::Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.path, self.message)
+    }
+}
+
+/// Two readers may look at one field, so a repeated error is left out.
+fn record(errors: &RefCell<Vec<FieldError>>, error: FieldError) {
+    let mut errors = errors.borrow_mut();
+    if errors.len() < MAX_ERRORS && !errors.contains(&error) {
+        errors.push(error);
     }
 }
 

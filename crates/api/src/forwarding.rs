@@ -5,13 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-/// Each holds on this node, for all of an object's frontends together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Limits {
-    pub max_flows: Option<NonZeroU32>,
-    pub new_flows_per_second: Option<NonZeroU32>,
-    pub new_flows_per_second_per_source: Option<NonZeroU32>,
-}
+use crate::format::declare;
+pub use crate::protocol::Protocol;
+use crate::values;
 
 /// The public side of a frontend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -24,31 +20,32 @@ pub struct Listener {
     pub last_port: u16,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Protocol {
-    Tcp,
-    Udp,
+declare! {
+    /// Each holds on one node, for all of an object's frontends together.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Limits {
+        /// The most flows that are open at once.
+        pub max_flows: Option<NonZeroU32> = values::limit_format().optional(),
+        /// The most new flows a second.
+        pub new_flows_per_second: Option<NonZeroU32> = values::limit_format().optional(),
+        /// The most new flows a second from one client.
+        pub new_flows_per_second_per_source: Option<NonZeroU32> = values::limit_format().optional(),
+    }
 }
 
-/// Idle timeouts of established flows. `None` is the dataplane's default.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Timeouts {
-    pub tcp: Option<Duration>,
-    pub udp: Option<Duration>,
+declare! {
+    /// Idle timeouts of established flows. `None` is the dataplane's default.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    pub struct Timeouts {
+        /// For TCP connections. The default is 2h4m.
+        pub tcp: Option<Duration> = values::timeout_format().optional(),
+        /// For UDP flows. The default is 5m, and 10s on port 53.
+        pub udp: Option<Duration> = values::timeout_format().optional(),
+    }
 }
 
 impl Timeouts {
-    /// The longest timeout that the dataplane's clock can measure.
-    pub const MAX: Duration = Duration::from_secs(30 * 24 * 3600);
-}
-
-impl fmt::Display for Protocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-        })
-    }
+    pub const MAX: Duration = values::MAX_DURATION;
 }
 
 impl fmt::Display for Listener {

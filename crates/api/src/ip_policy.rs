@@ -4,19 +4,54 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use serde_json::{Value, json};
+use kube_derive::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::details::PolicyDetails;
-use super::field::Field;
-use super::kind::Kind;
-use super::{schema, values};
+use crate::format::{self, Format, declare};
+use crate::registry::{CompiledKind, custom_kind};
+use crate::status::Status;
+use crate::values;
 
 const MAX_RULES: usize = 100_000;
+/// The longest that a prefix can be. With a higher bound, the API server estimates the CEL rule
+/// as too costly.
+const MAX_PREFIX_CHARS: usize = 49;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Spec {
-    pub description: Option<String>,
-    pub rules: Arc<Rules>,
+declare! {
+    /// Who is admitted.
+    #[derive(Clone, Debug, PartialEq, Eq, CustomResource)]
+    #[kube(group = "smartnat.aureacentral.com", version = "v1alpha1")]
+    #[kube(crates(kube_core = "kube_core"))]
+    #[kube(kind = "IPPolicy", root = "IpPolicy", namespaced, status = "Status<PolicyDetails>")]
+    #[kube(doc = "Rules about clients' addresses, for the Mappings and Tunnels of one namespace.")]
+    #[kube(printcolumn(name = "Rules", type_ = "integer", json_path = ".status.ruleCount"))]
+    #[kube(printcolumn(name = "Users", type_ = "integer", json_path = ".status.userCount"))]
+    #[kube(printcolumn(name = "Description", type_ = "string", json_path = ".spec.description"))]
+    pub struct Spec {
+        /// Deny wins over allow. With an allow rule, only what is allowed is admitted; with only
+        /// deny rules, everything else is. No rules admit nobody.
+        pub rules: Arc<Rules> = Rules::format(),
+        /// A note for people, which kubectl get shows.
+        pub description: Option<String> = format::text().with("maxLength", 255).optional(),
+    }
+}
+
+custom_kind!(IpPolicy, Spec, Spec::format().required("give rules"));
+
+declare! {
+    /// One rule.
+    struct Rule {
+        /// A prefix, or one address.
+        cidr: IpNet =
+            values::prefix_format().with("maxLength", MAX_PREFIX_CHARS).required("give a prefix"),
+        /// allow or deny.
+        action: Action = format::choice(
+            &[("allow", Action::Allow), ("deny", Action::Deny)],
+            "is not an action; write allow or deny",
+        )
+        .required("write allow or deny"),
+    }
 }
 
 /// Hashes in constant time, so that a long list is a cheap key.
@@ -33,34 +68,19 @@ pub enum Action {
     Deny,
 }
 
-impl Spec {
-    pub fn read(root: &Field) -> Option<Self> {
-        let spec = root.get("spec").required("give rules");
-        spec.closed(&["rules", "description"]).then_some(())?;
-        let rules = spec.get("rules");
-        let rules = rules.required("add a rule, since a policy without one admits nobody");
-        let rules = rules.items(MAX_RULES).into_iter().filter_map(read_rule);
-        Some(Self {
-            rules: Arc::new(Rules::new(rules.collect())),
-            description: spec.get("description").text(),
-        })
-    }
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PolicyDetails {
+    /// How many different rules it has.
+    pub rule_count: usize,
+    /// How many objects refer to it.
+    pub user_count: usize,
+    /// The first 256 of them, as KIND/NAME.
+    pub users: Vec<String>,
+}
 
-    pub fn to_json(&self) -> Value {
-        let rules = self.rules.list.iter().map(|(cidr, action)| {
-            let action = match action {
-                Action::Allow => "allow",
-                Action::Deny => "deny",
-            };
-            json!({"cidr": cidr.to_string(), "action": action})
-        });
-        let mut spec = json!({});
-        spec["rules"] = rules.collect();
-        if let Some(description) = &self.description {
-            spec["description"] = json!(description);
-        }
-        spec
-    }
+impl CompiledKind for Spec {
+    type Details = PolicyDetails;
 }
 
 impl Rules {
@@ -74,57 +94,28 @@ impl Rules {
             list: list.into(),
         }
     }
+
+    fn format() -> Format<Arc<Self>> {
+        Rule::format()
+            .map(
+                |it| (it.cidr, it.action),
+                |&(cidr, action)| Rule { cidr, action },
+            )
+            .list(
+                MAX_RULES,
+                "write it like {cidr: 198.51.100.0/24, action: allow}",
+            )
+            // The CRD accepts a policy without rules. The controller marks it invalid.
+            .inspect(|it| it.require("add a rule, since a policy without one admits nobody"))
+            .map(
+                |list| Arc::new(Self::new(list)),
+                |rules| rules.list.to_vec(),
+            )
+    }
 }
 
 impl Hash for Rules {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.digest.hash(state);
     }
-}
-
-fn read_rule(item: Field) -> Option<(IpNet, Action)> {
-    let item = item.required("write it like {cidr: 198.51.100.0/24, action: allow}");
-    item.closed(&["cidr", "action"]).then_some(())?;
-    let cidr = item.get("cidr").required("give a prefix");
-    let action = item.get("action").required("write allow or deny");
-    let action = action.parse(|text| match text.to_ascii_lowercase().as_str() {
-        "allow" => Ok(Action::Allow),
-        "deny" => Ok(Action::Deny),
-        _ => Err("is not an action; write allow or deny".into()),
-    });
-    cidr.parse(values::prefix).zip(action)
-}
-
-pub fn definition() -> Value {
-    let mut cidr = schema::prefix("A prefix, or one address.");
-    // The longest prefix there is. With more, the API server finds the rule too costly.
-    cidr["maxLength"] = 49.into();
-    let rule = json!({
-        "cidr": cidr,
-        "action": schema::word("allow or deny.", "['allow', 'deny']", "is not an action; write allow or deny"),
-    });
-    let spec = json!({
-        "description": {
-            "description": "A note for people, which kubectl get shows.",
-            "type": "string",
-            "maxLength": 255,
-        },
-        "rules": {
-            "description": "Deny wins over allow. With an allow rule, only what is allowed is \
-                admitted; with only deny rules, everything else is. No rules admit nobody.",
-            "type": "array",
-            "maxItems": MAX_RULES,
-            "items": schema::object("One rule.", &["cidr", "action"], rule),
-        },
-    });
-    schema::definition::<PolicyDetails>(
-        Kind::IpPolicy,
-        "Rules about clients' addresses, for the Mappings and Tunnels of one namespace.",
-        schema::object("Who is admitted.", &[], spec),
-        &[
-            ("Rules", "integer", ".status.ruleCount"),
-            ("Users", "integer", ".status.userCount"),
-            ("Description", "string", ".spec.description"),
-        ],
-    )
 }

@@ -1,25 +1,12 @@
-//! The kinds that have a status, and the name of an object among all of them.
+//! The names of a kind, and the identity of an object among all kinds.
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::meta::Key;
-use super::{API_VERSION, service};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub enum Kind {
-    Mapping,
-    Tunnel,
-    /// Only those of type LoadBalancer with smartnat's class.
-    Service,
-    #[serde(rename = "TCPEndpoint")]
-    TcpEndpoint,
-    #[serde(rename = "IPPolicy")]
-    IpPolicy,
-    AddressPool,
-    PortReservation,
-}
+pub use crate::Kind;
+use crate::meta::Key;
+use crate::registry;
 
 /// Displays as `Kind namespace/name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,7 +16,7 @@ pub struct Id {
 }
 
 impl Kind {
-    /// Those of smartnat's own group, in the order of their files in `crds/`.
+    /// Superseded by [`Self::custom`].
     pub const CUSTOM: [Self; 6] = [
         Self::AddressPool,
         Self::IpPolicy,
@@ -39,87 +26,46 @@ impl Kind {
         Self::Tunnel,
     ];
 
-    pub fn named(name: &str) -> Option<Self> {
-        let mut all = Self::CUSTOM.into_iter().chain([Self::Service]);
-        all.find(|kind| kind.name() == name)
+    /// Those of smartnat's own API group.
+    pub fn custom() -> impl Iterator<Item = Self> {
+        registry::custom().filter_map(|info| info.kind)
     }
 
-    pub const fn name(self) -> &'static str {
-        match self {
-            Self::Mapping => "Mapping",
-            Self::Tunnel => "Tunnel",
-            Self::Service => service::KIND,
-            Self::TcpEndpoint => "TCPEndpoint",
-            Self::IpPolicy => "IPPolicy",
-            Self::AddressPool => "AddressPool",
-            Self::PortReservation => "PortReservation",
-        }
+    pub fn named(name: &str) -> Option<Self> {
+        registry::named(name)?.kind
+    }
+
+    pub fn name(self) -> &'static str {
+        self.info().name()
     }
 
     pub fn plural(self) -> &'static str {
-        match self {
-            Self::Mapping => "mappings",
-            Self::Tunnel => "tunnels",
-            Self::Service => "services",
-            Self::TcpEndpoint => "tcpendpoints",
-            Self::IpPolicy => "ippolicies",
-            Self::AddressPool => "addresspools",
-            Self::PortReservation => "portreservations",
-        }
+        &self.info().resource.plural
     }
 
     pub fn api_version(self) -> &'static str {
-        match self {
-            Self::Service => service::API_VERSION,
-            _ => API_VERSION,
-        }
+        &self.info().resource.api_version
     }
 
     pub fn is_namespaced(self) -> bool {
-        !matches!(self, Self::AddressPool | Self::PortReservation)
-    }
-
-    /// Whether its objects have frontends, and so counters.
-    pub fn forwards(self) -> bool {
-        matches!(self, Self::Mapping | Self::Tunnel | Self::Service)
-    }
-
-    /// Whether the API server has room in its status for counters and the nodes' entries.
-    pub fn stores_nodes(self) -> bool {
-        matches!(self, Self::Mapping | Self::Tunnel)
-    }
-
-    /// The field to name in a message about an object's address.
-    pub fn address_field(self) -> &'static str {
-        match self {
-            Self::Mapping => "spec.addresses",
-            Self::Tunnel => "spec.portOrAlias",
-            Self::Service => "spec.loadBalancerIP",
-            Self::TcpEndpoint => "spec.pool",
-            _ => "spec.address",
-        }
-    }
-
-    /// The same for its public port.
-    pub fn port_field(self) -> &'static str {
-        match self {
-            Self::Mapping | Self::Service => "spec.ports",
-            Self::Tunnel => "spec.portOrAlias",
-            _ => "spec.port",
-        }
-    }
-
-    /// The same for its Service.
-    pub fn service_field(self) -> &'static str {
-        match self {
-            Self::Tunnel => "spec.upstream.url",
-            Self::Service => "spec.selector",
-            _ => "spec.serviceName",
-        }
+        self.info().is_namespaced
     }
 
     pub fn id(self, key: Key) -> Id {
         Id { kind: self, key }
+    }
+}
+
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl<'de> Deserialize<'de> for Kind {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        Self::named(&name).ok_or_else(|| de::Error::custom(format!("unknown kind {name:?}")))
     }
 }
 

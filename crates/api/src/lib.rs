@@ -1,6 +1,7 @@
 //! The kinds that smartnat reads, cut down to what it needs of them.
 //!
-//! Files and the API server both deliver JSON values, so one reader per kind serves both.
+//! Files and the API server both deliver JSON values, so one reader per kind serves both. A custom
+//! kind is declared in its own module (`tcp_endpoint` is the smallest) and registered below.
 
 pub mod balancer;
 pub mod details;
@@ -15,8 +16,8 @@ pub mod node;
 pub mod object;
 pub mod pool;
 pub mod publication;
+pub mod registry;
 pub mod reservation;
-mod schema;
 pub mod selector;
 pub mod service;
 pub mod status;
@@ -25,20 +26,32 @@ pub mod tcp_endpoint;
 pub mod tunnel;
 pub mod values;
 
+mod crd;
+mod format;
+mod protocol;
+
+pub use self::registry::definitions;
+
 pub const GROUP: &str = "smartnat.aureacentral.com";
 pub const VERSION: &str = "v1alpha1";
 pub const API_VERSION: &str = "smartnat.aureacentral.com/v1alpha1";
 
-/// Every CustomResourceDefinition, in the order of their files in `crds/`.
-pub fn definitions() -> Vec<serde_json::Value> {
-    vec![
-        pool::definition(),
-        ip_policy::definition(),
-        mapping::definition(),
-        reservation::definition(),
-        tailnet::egress_definition(),
-        tailnet::definition(),
-        tcp_endpoint::definition(),
-        tunnel::definition(),
-    ]
+// A new kind's CRD is `Optional`, so that an upgraded agent works before the CRD is installed.
+registry::register! {
+    // The kinds that `smartnat-core` compiles. Objects sort in this order.
+    // Variant of `Kind`, (variant of `Spec` and `Details`): type of the spec, CRD.
+    compiled {
+        Mapping(Mapping): mapping::Spec, Required;
+        Tunnel(Tunnel): tunnel::Spec, Required;
+        Service(Balancer): balancer::Spec, BuiltIn;
+        TcpEndpoint(Endpoint): tcp_endpoint::Spec, Required;
+        IpPolicy(Policy): ip_policy::Spec, Required;
+        AddressPool(Pool): pool::Spec, Required;
+        PortReservation(Reservation): reservation::Reservation, Required;
+    }
+    // The kinds that have a controller of their own. In files they are only checked.
+    cluster_only {
+        tailnet::Spec, Optional;
+        tailnet::egress::Spec, Optional;
+    }
 }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::field::Field;
 use super::values;
 
+const MAX_NAMESPACE: usize = 63;
 const FIELDS: &[&str] = &[
     "name",
     "namespace",
@@ -49,20 +50,60 @@ impl Key {
     }
 
     pub fn read(root: &Field) -> Option<Self> {
-        let metadata = root.get("metadata");
-        let name = metadata.get("name").required("give the object a name");
-        let namespace = metadata.get("namespace").parse(|text| match text {
+        let name = root.get("metadata").get("name");
+        let name = name.required("give the object a name");
+        let namespace = read_namespace(root);
+        Some(Self::new(&namespace, &name.parse(values::name)?))
+    }
+
+    /// Reports no errors.
+    pub(crate) fn namespace_of(object: &serde_json::Value) -> String {
+        read_namespace(&Field::new(object))
+    }
+}
+
+fn read_namespace(root: &Field) -> String {
+    let namespace = root
+        .get("metadata")
+        .get("namespace")
+        .parse(|text| match text {
             "" => Ok(None),
             _ => values::name(text).map(Some),
         });
-        let namespace = namespace.flatten().unwrap_or_else(|| "default".into());
-        Some(Self::new(&namespace, &name.parse(values::name)?))
-    }
+    namespace.flatten().unwrap_or_else(|| "default".into())
 }
 
 /// Finds fields that were misspelt, or indented into `metadata` by mistake.
 pub fn check(root: &Field) {
     root.get("metadata").closed(FIELDS);
+}
+
+/// Warns of metadata that a file may have and that the API server would refuse.
+pub(crate) fn check_for_cluster(root: &Field) {
+    if root.as_applied().is_null() {
+        return;
+    }
+    let metadata = root.get("metadata");
+    let (name, namespace) = (metadata.get("name"), metadata.get("namespace"));
+    let text = |field: &Field<'_>| field.as_applied().as_str().unwrap_or_default().to_owned();
+    if text(&namespace).contains('.') || text(&namespace).len() > MAX_NAMESPACE {
+        namespace.warn_for_cluster(&format!(
+            "use up to {MAX_NAMESPACE} characters, and no dots"
+        ));
+    }
+    for field in [&name, &namespace] {
+        if text(field) != text(field).trim() {
+            field.warn_for_cluster("remove the spaces around it");
+        }
+    }
+    let maps = ["labels", "annotations"].map(|name| metadata.get(name));
+    let maps = maps.iter().filter(|map| map.value().is_object());
+    let entries = maps.flat_map(|map| map.entries()).map(|(_, value)| value);
+    for field in [name, namespace].into_iter().chain(entries) {
+        if !field.as_applied().is_null() && !field.as_applied().is_string() {
+            field.warn_for_cluster("put it in quotes");
+        }
+    }
 }
 
 pub fn created(root: &Field) -> Option<Timestamp> {

@@ -4,32 +4,54 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use serde_json::{Value, json};
 
-use super::field::Field;
-use super::{schema, values};
+use crate::format::{Format, declare};
 use crate::forwarding::{Limits, Timeouts};
+use crate::values;
 
 const MAX_SOURCES: usize = 10_000;
 pub const MAX_POLICIES: usize = 16;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Publication {
-    pub service_name: Arc<str>,
-    pub access: Access,
-    pub timeouts: Timeouts,
-    pub limits: Limits,
-    /// For these two, `None` leaves it to the agent's settings.
-    pub preserve_client_ip: Option<bool>,
-    pub egress: Option<bool>,
+declare! {
+    /// Only a Mapping offers all of these as fields. A flag that is `None` takes the agent's
+    /// setting.
+    #[derive(Clone, Debug, Default, PartialEq, Eq)]
+    pub struct Publication {
+        pub access: Access = Access::flattened(),
+        /// What the pods start through the NAT node leaves from the Mapping's address. The default
+        /// is the agent's --egress.
+        pub egress: Option<bool> = values::boolean_format().optional(),
+        /// Each holds on one node, for all ports together.
+        pub limits: Limits = Limits::format().or_default(),
+        /// Pods see the client's address, so their replies must route back through the NAT node.
+        /// The default is the agent's --preserve-client-ip.
+        pub preserve_client_ip as "preserveClientIP": Option<bool> =
+            values::boolean_format().optional(),
+        /// The Service, in the Mapping's namespace, whose endpoints get the traffic.
+        pub service_name: Arc<str> = values::service_name_format()
+            .required("name a Service in the Mapping's namespace")
+            .map(Arc::<str>::from, ToString::to_string),
+        /// How long an established flow may be idle.
+        pub timeouts: Timeouts = Timeouts::format().or_default(),
+    }
 }
 
-/// A source must pass the list and every policy.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Access {
-    /// `None` is everyone.
-    pub sources: Option<Arc<BTreeSet<IpNet>>>,
-    pub policies: BTreeSet<Arc<str>>,
+declare! {
+    /// A source must pass the list and every policy. Without a list, every source passes it.
+    #[derive(Clone, Debug, Default, PartialEq, Eq)]
+    pub struct Access {
+        /// The clients that are served. Empty means everyone. A list with only IPv4 prefixes
+        /// admits no IPv6 client, and the other way round.
+        pub sources as "allowedSources": Option<Arc<BTreeSet<IpNet>>> = sources_format().optional(),
+        /// IPPolicies of this namespace. A client must pass allowedSources and every one of them.
+        /// One that is missing admits nobody.
+        pub policies as "ipPolicies": BTreeSet<Arc<str>> = values::name_format(values::name)
+            .described("The name of an IPPolicy.")
+            .map(Arc::<str>::from, ToString::to_string)
+            .list(MAX_POLICIES, "name an IPPolicy")
+            .collect()
+            .or_default(),
+    }
 }
 
 impl Publication {
@@ -45,52 +67,12 @@ impl Publication {
     }
 }
 
-impl Access {
-    pub fn read(spec: &Field) -> Self {
-        let policies = spec.get("ipPolicies").items(MAX_POLICIES).into_iter();
-        let policies =
-            policies.filter_map(|item| item.required("name an IPPolicy").parse(values::name));
-        Self {
-            sources: read_sources(&spec.get("allowedSources")),
-            policies: policies.map(Into::into).collect(),
-        }
-    }
-
-    pub fn add_to_json(&self, spec: &mut Value) {
-        if let Some(prefixes) = &self.sources {
-            spec["allowedSources"] = prefixes.iter().map(ToString::to_string).collect();
-        }
-        if !self.policies.is_empty() {
-            spec["ipPolicies"] = self.policies.iter().map(|name| &**name).collect();
-        }
-    }
-}
-
-pub fn read_sources(list: &Field) -> Option<Arc<BTreeSet<IpNet>>> {
-    let items = list.items(MAX_SOURCES);
-    (!items.is_empty()).then(|| {
-        let items = items.into_iter();
-        let prefixes = items.filter_map(|it| it.required("give a prefix").parse(values::prefix));
-        Arc::new(prefixes.collect())
-    })
-}
-
-pub fn sources_schema() -> Value {
-    json!({
-        "description": "The clients that are served. Empty means everyone. A list with only IPv4 \
-            prefixes admits no IPv6 client, and the other way round.",
-        "type": "array",
-        "maxItems": MAX_SOURCES,
-        "items": schema::prefix("A prefix, or one address."),
-    })
-}
-
-pub fn policies_schema() -> Value {
-    json!({
-        "description": "IPPolicies of this namespace. A client must pass allowedSources and every \
-            one of them. One that is missing admits nobody.",
-        "type": "array",
-        "maxItems": MAX_POLICIES,
-        "items": schema::name("The name of an IPPolicy."),
-    })
+/// An empty list counts as absent.
+pub(crate) fn sources_format() -> Format<Arc<BTreeSet<IpNet>>> {
+    values::prefix_format()
+        .described("A prefix, or one address.")
+        .list(MAX_SOURCES, "give a prefix")
+        .and_then(|prefixes, list| list.value().get(0).map(|_| prefixes))
+        .collect::<BTreeSet<_>>()
+        .map(Arc::new, |prefixes| BTreeSet::clone(prefixes))
 }

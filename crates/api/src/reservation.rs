@@ -1,57 +1,79 @@
 //! `PortReservation`: the record of one allocated port.
 //!
-//! Its name is made of the port, so creating it is the lock.
+//! Its name is derived from the port. The API server refuses a second object of one name, so
+//! creating the reservation locks the port.
 
 use std::net::IpAddr;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use kube_derive::CustomResource;
 
-use super::details::NoDetails;
-use super::field::Field;
-use super::kind::{Id, Kind};
-use super::meta::Key;
-use super::{schema, values};
+use crate::field::Field;
+use crate::format::{self, Format, declare};
 use crate::forwarding::{Listener, Protocol};
+use crate::kind::{Id, Kind};
+use crate::meta::Key;
+use crate::registry::{CompiledKind, custom_kind};
+use crate::status::{NoDetails, Status};
+use crate::values;
 
-const FIELDS: &[&str] = &[
-    "address",
-    "adopted",
-    "alias",
-    "namespace",
-    "owner",
-    "port",
-    "protocol",
-    "reclaimPolicy",
-    "servicePort",
-];
-const NOT_A_POLICY: &str = "is not a reclaim policy; write Delete or Retain";
+const REQUIRED: &str = "every reservation has one";
+const OWNER_KINDS: &str = "write Mapping, TCPEndpoint or Tunnel";
 
-/// Absent fields are serialized as null, so that it also serves as a merge patch.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Reservation {
-    pub address: IpAddr,
-    pub protocol: Protocol,
-    pub port: u16,
-    pub namespace: String,
-    /// A TCPEndpoint finds its reservation by this.
-    pub alias: Option<String>,
-    /// A Mapping finds it by this, the protocol and the address.
-    pub service_port: Option<u16>,
-    pub owner: Option<Owner>,
-    pub reclaim_policy: Reclaim,
-    pub adopted: bool,
+// Absent fields are written as null, so that the JSON also serves as a merge patch.
+declare! {
+    /// The port and its holder.
+    #[derive(Clone, Debug, PartialEq, Eq, CustomResource)]
+    #[kube(group = "smartnat.aureacentral.com", version = "v1alpha1")]
+    #[kube(crates(kube_core = "kube_core"))]
+    #[kube(kind = "PortReservation", status = "Status<NoDetails>")]
+    #[kube(doc = "The record of one allocated port, which the controller writes. Its name is \
+        PROTOCOL-ADDRESS-PORT.")]
+    #[kube(printcolumn(name = "Holder", type_ = "string", json_path = ".spec.namespace"))]
+    #[kube(printcolumn(name = "Kind", type_ = "string", json_path = ".spec.owner.kind"))]
+    #[kube(printcolumn(name = "Owner", type_ = "string", json_path = ".spec.owner.name"))]
+    #[kube(printcolumn(name = "Alias", type_ = "string", json_path = ".spec.alias"))]
+    #[kube(printcolumn(name = "Reclaim", type_ = "string", json_path = ".spec.reclaimPolicy"))]
+    pub struct Reservation {
+        /// The external address.
+        pub address: IpAddr = values::public_address_format().required(REQUIRED),
+        /// tcp or udp, in any letter case. The default is tcp.
+        pub protocol: Protocol = Protocol::format(),
+        /// The external port.
+        pub port: u16 = values::port_format().required(REQUIRED),
+        /// The namespace that holds the port.
+        pub namespace: String = values::name_format(values::name).required(REQUIRED),
+        /// The alias by which a TCPEndpoint finds or adopts it.
+        pub alias: Option<String> = values::alias_format().nullable(),
+        /// The port of a Mapping's Service that it leads to.
+        pub service_port: Option<u16> = values::port_format().nullable(),
+        /// The object that uses it now.
+        pub owner: Option<Owner> = Owner::format().nullable(),
+        /// Delete if it ends with its owner. The default is Retain.
+        pub reclaim_policy: Reclaim = Reclaim::format().or(Reclaim::Retain),
+        /// A TCPEndpoint found it in place, so it is never deleted.
+        pub adopted: bool = values::boolean_format().or(false),
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Owner {
-    pub kind: Kind,
-    pub name: String,
-    pub uid: String,
+custom_kind!(
+    PortReservation,
+    Reservation,
+    (Reservation::format().and_then(check_name)).required("give address, port and namespace"),
+);
+
+declare! {
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Owner {
+        /// Mapping, TCPEndpoint or Tunnel.
+        pub kind: Kind = format::string(owner_kind).required(OWNER_KINDS),
+        /// The owner's name.
+        pub name: String = values::name_format(values::name).required("name the owner"),
+        /// Tells the owner from a later object of the same name.
+        pub uid: String = format::text().or(String::new()),
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reclaim {
     Delete,
     Retain,
@@ -68,32 +90,6 @@ pub fn id(listener: Listener) -> Id {
 }
 
 impl Reservation {
-    pub fn read(root: &Field) -> Option<Self> {
-        let spec = root
-            .get("spec")
-            .required("give address, port and namespace");
-        spec.closed(FIELDS).then_some(())?;
-        let needed = |name| spec.get(name).required("every reservation has one");
-        let reservation = Self {
-            protocol: (spec.get("protocol").parse(values::protocol)).unwrap_or(Protocol::Tcp),
-            alias: spec.get("alias").parse(values::alias),
-            service_port: spec.get("servicePort").parse(values::port),
-            owner: Owner::read(&spec.get("owner")),
-            reclaim_policy: (spec.get("reclaimPolicy").parse(Reclaim::parse))
-                .unwrap_or(Reclaim::Retain),
-            adopted: spec.get("adopted").parse(values::boolean).unwrap_or(false),
-            address: needed("address").parse(values::public_address)?,
-            port: needed("port").parse(values::port)?,
-            namespace: needed("namespace").parse(values::name)?,
-        };
-        let expected = reservation.id().key.name;
-        root.get("metadata").get("name").parse(|name| {
-            let complaint = || format!("is not this port's name; call it {expected}");
-            (name == &*expected).then_some(()).ok_or_else(complaint)
-        });
-        Some(reservation)
-    }
-
     pub fn id(&self) -> Id {
         id(self.listener())
     }
@@ -118,67 +114,28 @@ impl Reservation {
     }
 }
 
-impl Owner {
-    fn read(field: &Field) -> Option<Self> {
-        field.closed(&["kind", "name", "uid"]).then_some(())?;
-        let remedy = "write Mapping, TCPEndpoint or Tunnel";
-        let kind = field.get("kind").required(remedy);
-        let name = field.get("name").required("name the owner");
-        Some(Self {
-            kind: kind.parse(|text| Kind::named(text).ok_or(format!("is not a kind; {remedy}")))?,
-            name: name.parse(values::name)?,
-            uid: field.get("uid").text().unwrap_or_default(),
-        })
-    }
+impl CompiledKind for Reservation {
+    type Details = NoDetails;
 }
 
 impl Reclaim {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        match text.to_ascii_lowercase().as_str() {
-            "delete" => Ok(Self::Delete),
-            "retain" => Ok(Self::Retain),
-            _ => Err(NOT_A_POLICY.into()),
-        }
-    }
-
-    pub fn schema(description: &str) -> Value {
-        schema::word(description, "['delete', 'retain']", NOT_A_POLICY)
+    pub(crate) fn format() -> Format<Self> {
+        format::choice(
+            &[("Delete", Self::Delete), ("Retain", Self::Retain)],
+            "is not a reclaim policy; write Delete or Retain",
+        )
     }
 }
 
-pub fn definition() -> Value {
-    let text = |description| json!({"description": description, "type": "string"});
-    let owner = json!({
-        "kind": text("Mapping, TCPEndpoint or Tunnel."),
-        "name": schema::name("The owner's name."),
-        "uid": text("Tells the owner from a later object of the same name."),
+fn check_name(reservation: Reservation, spec: &Field) -> Option<Reservation> {
+    let expected = reservation.id().key.name;
+    spec.root().get("metadata").get("name").parse(|name| {
+        let complaint = || format!("is not this port's name; call it {expected}");
+        (name == &*expected).then_some(()).ok_or_else(complaint)
     });
-    let spec = json!({
-        "address": schema::address("The external address."),
-        "protocol": schema::protocol(),
-        "port": schema::port("The external port."),
-        "namespace": schema::name("The namespace that holds the port."),
-        "alias": schema::alias("The alias by which a TCPEndpoint finds or adopts it."),
-        "servicePort": schema::port("The port of a Mapping's Service that it leads to."),
-        "owner": schema::object("The object that uses it now.", &["kind", "name"], owner),
-        "reclaimPolicy": Reclaim::schema("Delete if it ends with its owner. The default is Retain."),
-        "adopted": schema::flag("A TCPEndpoint found it in place, so it is never deleted."),
-    });
-    schema::definition::<NoDetails>(
-        Kind::PortReservation,
-        "The record of one allocated port, which the controller writes. Its name is \
-            PROTOCOL-ADDRESS-PORT.",
-        schema::object(
-            "The port and its holder.",
-            &["address", "port", "namespace"],
-            spec,
-        ),
-        &[
-            ("Holder", "string", ".spec.namespace"),
-            ("Kind", "string", ".spec.owner.kind"),
-            ("Owner", "string", ".spec.owner.name"),
-            ("Alias", "string", ".spec.alias"),
-            ("Reclaim", "string", ".spec.reclaimPolicy"),
-        ],
-    )
+    Some(reservation)
+}
+
+fn owner_kind(text: &str) -> Result<Kind, String> {
+    Kind::named(text).ok_or_else(|| format!("is not a kind; {OWNER_KINDS}"))
 }

@@ -1,33 +1,61 @@
-//! Label selectors, and the labels of a `v1/Namespace`.
+//! A pool's `namespaceSelector`, and the labels of a `v1/Namespace`.
 
 use std::collections::BTreeMap;
 
+use kube_core::{Expression, Selector, SelectorExt};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::field::Field;
-use super::schema;
+use crate::field::Field;
+use crate::format::{self, Format, declare};
 
 pub const NAMESPACE_KIND: &str = "Namespace";
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 const MAX_EXPRESSIONS: usize = 64;
 const MAX_VALUES: usize = 1024;
+const WRITE_AN_OPERATOR: &str = "write In, NotIn, Exists or DoesNotExist";
 
 pub type Labels = BTreeMap<String, String>;
 
 /// An empty one selects everything.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Selector {
-    match_expressions: Vec<Expression>,
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceSelector {
+    selector: Selector,
+    /// The same, with the values in the order in which they were written.
+    requirements: Box<[Requirement]>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-struct Expression {
-    key: String,
-    operator: Operator,
-    values: Vec<String>,
+declare! {
+    struct Fields {
+        /// Labels that must have these values.
+        match_labels: Labels = format::text()
+            .described("The label's value.")
+            .or(String::new())
+            .by_key()
+            .or_default(),
+        /// Tests that must all hold.
+        match_expressions: Vec<Requirement> = Requirement::format()
+            .and_then(check_values)
+            .list(MAX_EXPRESSIONS, "write it like {key: team, operator: Exists}")
+            .or(Vec::new()),
+    }
+}
+
+declare! {
+    /// One test.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    struct Requirement {
+        /// The label.
+        key: String = format::text().required("name a label"),
+        /// How the label is tested.
+        operator: Operator = Operator::format().required(WRITE_AN_OPERATOR),
+        /// For In and NotIn.
+        values: Vec<String> = format::text()
+            .described("A value of the label.")
+            .list(MAX_VALUES, "give a value")
+            .or(Vec::new()),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -45,112 +73,76 @@ pub fn implied_labels(namespace: &str) -> Labels {
 
 pub fn namespace_labels(root: &Field) -> Labels {
     let metadata = root.get("metadata");
-    let mut labels: Labels = pairs(&metadata.get("labels")).collect();
-    labels.extend(implied_labels(
-        &metadata.get("name").text().unwrap_or_default(),
-    ));
-    labels
+    let text = |field: Field| field.text().unwrap_or_default();
+    let written = metadata.get("labels").entries().into_iter();
+    let written = written.map(|(key, value)| (key.to_owned(), text(value)));
+    written
+        .chain(implied_labels(&text(metadata.get("name"))))
+        .collect()
 }
 
-impl Selector {
-    pub fn read(field: &Field) -> Self {
-        field.closed(&["matchLabels", "matchExpressions"]);
-        let labels = field.get("matchLabels");
-        let labels = pairs(&labels).map(|(key, value)| Expression {
-            key,
-            operator: Operator::In,
-            values: vec![value],
-        });
-        let expressions = field.get("matchExpressions").items(MAX_EXPRESSIONS);
-        let expressions = expressions.into_iter().filter_map(Expression::read);
-        Self {
-            match_expressions: labels.chain(expressions).collect(),
-        }
-    }
-
+impl NamespaceSelector {
     /// A namespace whose labels are not known yet passes no test.
     pub fn selects(&self, labels: Option<&Labels>) -> bool {
-        let mut expressions = self.match_expressions.iter();
-        expressions.all(|expression| labels.is_some_and(|labels| expression.holds(labels)))
+        labels.map_or(self.selector.selects_all(), |it| self.selector.matches(it))
     }
 
-    pub fn schema(description: &str) -> Value {
-        let text = |description| json!({"description": description, "type": "string"});
-        let expression = json!({
-            "key": text("The label."),
-            "operator": {
-                "description": "How the label is tested.",
-                "type": "string",
-                "enum": ["In", "NotIn", "Exists", "DoesNotExist"],
-            },
-            "values": {
-                "description": "For In and NotIn.",
-                "type": "array",
-                "maxItems": MAX_VALUES,
-                "items": text("A value of the label."),
-            },
-        });
-        let fields = json!({
-            "matchLabels": {
-                "description": "Labels that must have these values.",
-                "type": "object",
-                "additionalProperties": text("The label's value."),
-            },
-            "matchExpressions": {
-                "description": "Tests that must all hold.",
-                "type": "array",
-                "maxItems": MAX_EXPRESSIONS,
-                "items": schema::object("One test.", &["key", "operator"], expression),
-            },
-        });
-        schema::object(description, &[], fields)
+    pub(crate) fn format() -> Format<Self> {
+        let fields = |selector: &Self| Fields {
+            match_labels: Labels::new(),
+            match_expressions: selector.requirements.to_vec(),
+        };
+        Fields::format().map(Self::new, fields).or(Self::default())
+    }
+
+    fn new(fields: Fields) -> Self {
+        let labels = fields
+            .match_labels
+            .into_iter()
+            .map(|(key, value)| Requirement {
+                key,
+                operator: Operator::In,
+                values: vec![value],
+            });
+        let requirements: Box<[_]> = labels.chain(fields.match_expressions).collect();
+        Self {
+            selector: requirements.iter().map(Requirement::expression).collect(),
+            requirements,
+        }
     }
 }
 
-impl Expression {
-    fn read(item: Field) -> Option<Self> {
-        let item = item.required("write it like {key: team, operator: Exists}");
-        (item.closed(&["key", "operator", "values"])).then_some(())?;
-        let key = item.get("key").required("name a label").text();
-        let remedy = "write In, NotIn, Exists or DoesNotExist";
-        let operator = item.get("operator").required(remedy);
-        let operator = operator.parse(|text| match text {
-            "In" => Ok(Operator::In),
-            "NotIn" => Ok(Operator::NotIn),
-            "Exists" => Ok(Operator::Exists),
-            "DoesNotExist" => Ok(Operator::DoesNotExist),
-            _ => Err(format!("is not an operator; {remedy}")),
-        })?;
-        let list = item.get("values");
-        let values = list.items(MAX_VALUES).into_iter();
-        let values: Vec<_> = values
-            .filter_map(|value| value.required("give a value").text())
-            .collect();
-        if values.is_empty() == matches!(operator, Operator::In | Operator::NotIn) {
-            list.reject(format!(
-                "does not suit {operator:?}; give values with In and NotIn, and only with them"
-            ));
-        }
-        Some(Self {
-            key: key?,
-            operator,
-            values,
-        })
-    }
-
-    fn holds(&self, labels: &Labels) -> bool {
-        let value = labels.get(&self.key);
-        let is_listed = value.is_some_and(|value| self.values.contains(value));
+impl Requirement {
+    fn expression(&self) -> Expression {
+        let (key, values) = (self.key.clone(), self.values.iter().cloned().collect());
         match self.operator {
-            Operator::In => is_listed,
-            Operator::NotIn => !is_listed,
-            Operator::Exists => value.is_some(),
-            Operator::DoesNotExist => value.is_none(),
+            Operator::In => Expression::In(key, values),
+            Operator::NotIn => Expression::NotIn(key, values),
+            Operator::Exists => Expression::Exists(key),
+            Operator::DoesNotExist => Expression::DoesNotExist(key),
         }
     }
 }
 
-fn pairs(map: &Field) -> impl Iterator<Item = (String, String)> {
-    let entries = map.entries().into_iter();
-    entries.map(|(key, value)| (key.to_owned(), value.text().unwrap_or_default()))
+impl Operator {
+    const ALL: [Self; 4] = [Self::In, Self::NotIn, Self::Exists, Self::DoesNotExist];
+
+    fn format() -> Format<Self> {
+        let parse = |text: &str| {
+            let known = Self::ALL.into_iter().find(|it| json!(it) == text);
+            known.ok_or_else(|| format!("is not an operator; {WRITE_AN_OPERATOR}"))
+        };
+        let schema = json!({"type": "string", "enum": Self::ALL});
+        format::scalar(schema, parse, |operator| json!(operator))
+    }
+}
+
+fn check_values(requirement: Requirement, item: &Field) -> Option<Requirement> {
+    let operator = requirement.operator;
+    if requirement.values.is_empty() == matches!(operator, Operator::In | Operator::NotIn) {
+        item.get("values").reject(format!(
+            "does not suit {operator:?}; give values with In and NotIn, and only with them"
+        ));
+    }
+    Some(requirement)
 }

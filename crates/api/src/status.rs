@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::details::Details;
+use crate::Details;
 use crate::forwarding::{Listener, Protocol};
 
 pub const READY: &str = "Ready";
@@ -30,6 +30,10 @@ pub struct Status<D = Details> {
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub nodes: Vec<NodeStatus>,
 }
+
+// For a kind whose status is only its conditions.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct NoDetails {}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -210,7 +214,7 @@ pub enum Reason {
     CapacityExceeded,
     NotProgrammed,
     Programmed,
-    /// A Service has its address. Its status has no room for what the nodes report.
+    /// A Service has its address. Its status has no field for the nodes' reports.
     Assigned,
     Reserved,
     Accepted,

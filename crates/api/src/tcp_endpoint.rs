@@ -1,62 +1,71 @@
 //! `TCPEndpoint`: reserves a TCP port under an alias.
 
-use serde::Serialize;
-use serde_json::{Value, json};
+use std::net::IpAddr;
 
-use super::details::EndpointDetails;
-use super::field::Field;
-use super::kind::Kind;
-use super::reservation::Reclaim;
-use super::{schema, values};
+use kube_derive::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Spec {
-    pub alias: String,
-    pub reclaim_policy: Reclaim,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pool: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub port: Option<u16>,
-}
+use crate::format::declare;
+use crate::forwarding::Protocol;
+use crate::registry::{CompiledKind, custom_kind};
+use crate::reservation::Reclaim;
+use crate::status::{GrantedPort, Status};
+use crate::values;
 
-impl Spec {
-    pub fn read(root: &Field) -> Option<Self> {
-        let spec = root.get("spec").required("give an alias");
-        (spec.closed(&["alias", "pool", "port", "reclaimPolicy"])).then_some(())?;
-        let alias = spec.get("alias");
-        let alias = alias.required("give the name by which Tunnels find the port");
-        let reclaim_policy = spec.get("reclaimPolicy").parse(Reclaim::parse);
-        Some(Self {
-            reclaim_policy: reclaim_policy.unwrap_or(Reclaim::Delete),
-            pool: spec.get("pool").parse(values::name),
-            port: spec.get("port").parse(values::port),
-            alias: alias.parse(values::alias)?,
-        })
+declare! {
+    /// What to reserve.
+    #[derive(Clone, Debug, PartialEq, Eq, CustomResource)]
+    #[kube(group = "smartnat.aureacentral.com", version = "v1alpha1")]
+    #[kube(crates(kube_core = "kube_core"))]
+    #[kube(kind = "TCPEndpoint", root = "TcpEndpoint", namespaced)]
+    #[kube(status = "Status<EndpointDetails>")]
+    #[kube(doc = "Reserves a TCP port on a shared address, for a Tunnel to publish a Service on.")]
+    #[kube(printcolumn(name = "Alias", type_ = "string", json_path = ".spec.alias"))]
+    #[kube(printcolumn(name = "Host", type_ = "string", json_path = ".status.host"))]
+    #[kube(printcolumn(name = "Port", type_ = "integer", json_path = ".status.port"))]
+    pub struct Spec {
+        /// The name by which a Tunnel of this namespace finds the port.
+        pub alias: String =
+            values::alias_format().required("give the name by which Tunnels find the port"),
+        /// The AddressPool to allocate from. The default is any that is granted to the namespace.
+        pub pool: Option<String> = values::name_format(values::name).optional(),
+        /// The port to reserve. The default is a free one of the pool's range.
+        pub port: Option<u16> = values::port_format().optional(),
+        /// Delete, the default, frees the port when this object is deleted. Retain keeps it for
+        /// the next TCPEndpoint of this namespace with the same alias.
+        pub reclaim_policy: Reclaim = Reclaim::format().or(Reclaim::Delete),
     }
 }
 
-pub fn definition() -> Value {
-    let spec = json!({
-        "alias": schema::alias("The name by which a Tunnel of this namespace finds the port."),
-        "reclaimPolicy": Reclaim::schema(
-            "Delete, the default, frees the port when this object is deleted. Retain keeps it for \
-                the next TCPEndpoint of this namespace with the same alias.",
-        ),
-        "pool": schema::name(
-            "The AddressPool to allocate from. The default is any that is granted to the \
-                namespace.",
-        ),
-        "port": schema::port("The port to reserve. The default is a free one of the pool's range."),
-    });
-    schema::definition::<EndpointDetails>(
-        Kind::TcpEndpoint,
-        "Reserves a TCP port on a shared address, for a Tunnel to publish a Service on.",
-        schema::object("What to reserve.", &["alias"], spec),
-        &[
-            ("Alias", "string", ".spec.alias"),
-            ("Host", "string", ".status.host"),
-            ("Port", "integer", ".status.port"),
-        ],
-    )
+custom_kind!(TcpEndpoint, Spec, Spec::format().required("give an alias"));
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct EndpointDetails {
+    /// The external address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host: Option<IpAddr>,
+    /// The external port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
+    /// The reservation was there before this object, and is never deleted with it.
+    pub adopted: bool,
+}
+
+impl CompiledKind for Spec {
+    type Details = EndpointDetails;
+
+    const ADDRESS_FIELD: &str = "spec.pool";
+
+    fn recorded(details: &EndpointDetails) -> Vec<GrantedPort> {
+        let granted = details
+            .host
+            .zip(details.port)
+            .map(|(host, port)| GrantedPort {
+                allocated: true,
+                ..GrantedPort::new(host, Protocol::Tcp, port, 0)
+            });
+        granted.into_iter().collect()
+    }
 }

@@ -2,26 +2,39 @@
 
 use std::net::IpAddr;
 
-use serde_json::{Value, json};
+use kube_derive::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::details::TunnelDetails;
-use super::field::Field;
-use super::kind::Kind;
-use super::meta::Key;
-use super::publication::{self, Access, Publication};
-use super::{schema, values};
+use crate::format::{self, Format, declare};
+use crate::meta::Key;
+use crate::publication::{Access, Publication};
+use crate::registry::{CompiledKind, custom_kind};
+use crate::status::{GrantedPort, Status, Summary};
+use crate::{field, values};
 
-const FIELDS: &[&str] = &[
-    "protocol",
-    "allowedSources",
-    "ipPolicies",
-    "portOrAlias",
-    "upstream",
-];
-const NOT_TCP: &str = "is not a supported protocol; write tcp";
+const MAX_URL_CHARS: usize = 300;
 const NOT_A_URL: &str = "is not the URL of a Service; write one like tcp://postgres:5432";
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// [`Fields`] in the form that the compiler reads, which it shares with Mappings.
+#[derive(Clone, Debug, PartialEq, Eq, CustomResource)]
+#[kube(group = "smartnat.aureacentral.com", version = "v1alpha1")]
+#[kube(crates(kube_core = "kube_core"))]
+#[kube(kind = "Tunnel", namespaced, status = "Status<TunnelDetails>")]
+#[kube(doc = "Publishes one port of a Service on a reserved TCP port.")]
+#[kube(printcolumn(name = "URL", type_ = "string", json_path = ".status.url"))]
+#[kube(printcolumn(name = "Upstream", type_ = "string", json_path = ".spec.upstream.url"))]
+#[kube(printcolumn(
+    name = "Backends",
+    type_ = "integer",
+    json_path = ".status.summary.backends"
+))]
+#[kube(printcolumn(
+    name = "Sources",
+    type_ = "string",
+    json_path = ".status.summary.sources"
+))]
 pub struct Spec {
     /// `None` asks for a port of the Tunnel's own.
     pub endpoint: Option<PortOrAlias>,
@@ -29,55 +42,120 @@ pub struct Spec {
     pub publication: Publication,
 }
 
+declare! {
+    /// What to publish, and for whom.
+    struct Fields {
+        /// Always tcp.
+        protocol: () = format::choice(&[("tcp", ())], "is not a supported protocol; write tcp")
+            .required("write tcp")
+            .or(()),
+        access: Access = Access::flattened(),
+        /// The alias or the port of a TCPEndpoint in this namespace. Without it, the Tunnel gets a
+        /// port for as long as it exists.
+        port_or_alias: Option<PortOrAlias> = PortOrAlias::format().optional(),
+        /// Where connections go.
+        upstream: (String, u16) = url_format()
+            .described(
+                "tcp://SERVICE:PORT, with a Service of this namespace and one of its ports.",
+            )
+            .required("write one like tcp://postgres:5432")
+            .inside("url")
+            .required("give its url"),
+    }
+}
+
+custom_kind!(
+    Tunnel,
+    Spec,
+    (Fields::format().map(Spec::new, Spec::fields)).required("give protocol and upstream"),
+);
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PortOrAlias {
     Port(u16),
     Alias(String),
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TunnelDetails {
+    /// Where clients connect, as tcp://ADDRESS:PORT.
+    pub url: String,
+    /// The port that this Tunnel holds.
+    pub ports: Vec<GrantedPort>,
+    /// The columns of kubectl get.
+    pub summary: Summary,
+}
+
 impl Spec {
-    pub fn read(root: &Field) -> Option<Self> {
-        let spec = root.get("spec").required("give protocol and upstream");
-        spec.closed(FIELDS).then_some(())?;
-        let protocol = spec.get("protocol").required("write tcp");
-        protocol.parse(|text| match text.eq_ignore_ascii_case("tcp") {
-            true => Ok(()),
-            false => Err(NOT_TCP.into()),
-        });
-        let endpoint = spec.get("portOrAlias").parse(|text| {
-            match text.bytes().all(|byte| byte.is_ascii_digit()) {
-                true => values::port(text).map(PortOrAlias::Port),
-                false => values::alias(text).map(PortOrAlias::Alias),
-            }
-        });
-        let access = Access::read(&spec);
-        let upstream = spec.get("upstream").required("give its url");
-        upstream.closed(&["url"]).then_some(())?;
-        let namespace = Key::read(root)?.namespace;
-        let url = upstream.get("url");
-        let url = url.required("write one like tcp://postgres:5432");
-        let (service, service_port) = url.parse(|text| parse_url(text, &namespace))?;
-        Some(Self {
-            endpoint,
+    fn new(fields: Fields) -> Self {
+        let (service_name, service_port) = fields.upstream;
+        Self {
+            endpoint: fields.port_or_alias,
             service_port,
-            publication: Publication::plain(&service, access),
-        })
+            publication: Publication::plain(&service_name, fields.access),
+        }
     }
 
-    pub fn to_json(&self) -> Value {
-        let url = format!(
-            "tcp://{}:{}",
-            self.publication.service_name, self.service_port
-        );
-        let mut spec = json!({"protocol": "tcp", "upstream": {"url": url}});
-        match &self.endpoint {
-            Some(PortOrAlias::Port(port)) => spec["portOrAlias"] = json!(port),
-            Some(PortOrAlias::Alias(alias)) => spec["portOrAlias"] = json!(alias),
-            None => {}
+    fn fields(&self) -> Fields {
+        Fields {
+            protocol: (),
+            access: self.publication.access.clone(),
+            port_or_alias: self.endpoint.clone(),
+            upstream: (self.publication.service_name.to_string(), self.service_port),
         }
-        self.publication.access.add_to_json(&mut spec);
-        spec
     }
+}
+
+impl CompiledKind for Spec {
+    type Details = TunnelDetails;
+
+    const FORWARDS: bool = true;
+    const STORES_NODES: bool = true;
+    const ADDRESS_FIELD: &str = "spec.portOrAlias";
+    const PORT_FIELD: &str = "spec.portOrAlias";
+    const SERVICE_FIELD: &str = "spec.upstream.url";
+
+    fn publication(&self) -> Option<&Publication> {
+        Some(&self.publication)
+    }
+
+    fn recorded(details: &TunnelDetails) -> Vec<GrantedPort> {
+        details.ports.clone()
+    }
+}
+
+impl PortOrAlias {
+    fn format() -> Format<Self> {
+        let parse = |text: &str| match text.bytes().all(|byte| byte.is_ascii_digit()) {
+            true => values::port(text).map(Self::Port),
+            false => values::alias(text).map(Self::Alias),
+        };
+        format::int_or_string(parse, |value| match value {
+            Self::Port(port) => json!(port),
+            Self::Alias(alias) => json!(alias),
+        })
+    }
+}
+
+/// The name and the port of a Service.
+fn url_format() -> Format<(String, u16)> {
+    let read = |url: &field::Field| {
+        let namespace = Key::namespace_of(url.root().value());
+        url.parse(|text| parse_url(text, &namespace))
+    };
+    let write = |(service, port): &(String, u16)| Some(json!(format!("tcp://{service}:{port}")));
+    let has_plain_port = |text: &str| {
+        let port = text.trim().rsplit(':').next().unwrap_or_default();
+        port.bytes().all(|it| it.is_ascii_digit() || it == b'/')
+    };
+    Format::new(json!({"type": "string"}), read, write)
+        .cel(
+            "self.trim().lowerAscii().matches('^tcp://.+:[0-9]+/?$')",
+            NOT_A_URL,
+        )
+        .with("maxLength", MAX_URL_CHARS)
+        .cluster_needs(has_plain_port, "write the port with digits only")
 }
 
 fn parse_url(text: &str, namespace: &str) -> Result<(String, u16), String> {
@@ -101,39 +179,4 @@ fn parse_url(text: &str, namespace: &str) -> Result<(String, u16), String> {
             "is outside namespace {namespace}; name a Service of the Tunnel's own namespace"
         )),
     }
-}
-
-pub fn definition() -> Value {
-    let mut url = schema::checked_text(
-        "tcp://SERVICE:PORT, with a Service of this namespace and one of its ports.",
-        "self.trim().lowerAscii().matches('^tcp://.+:[0-9]+/?$')",
-        NOT_A_URL,
-    );
-    url["maxLength"] = 300.into();
-    let spec = json!({
-        "protocol": schema::word("Always tcp.", "['tcp']", NOT_TCP),
-        "portOrAlias": {
-            "description": "The alias or the port of a TCPEndpoint in this namespace. Without it, \
-                the Tunnel gets a port for as long as it exists.",
-            "x-kubernetes-int-or-string": true,
-        },
-        "upstream": schema::object("Where connections go.", &["url"], json!({"url": url})),
-        "allowedSources": publication::sources_schema(),
-        "ipPolicies": publication::policies_schema(),
-    });
-    schema::definition::<TunnelDetails>(
-        Kind::Tunnel,
-        "Publishes one port of a Service on a reserved TCP port.",
-        schema::object(
-            "What to publish, and for whom.",
-            &["protocol", "upstream"],
-            spec,
-        ),
-        &[
-            ("URL", "string", ".status.url"),
-            ("Upstream", "string", ".spec.upstream.url"),
-            ("Backends", "integer", ".status.summary.backends"),
-            ("Sources", "string", ".status.summary.sources"),
-        ],
-    )
 }

@@ -1,5 +1,8 @@
-use super::*;
+use serde_json::{Value, json};
+
+use super::Spec;
 use crate::field;
+use crate::registry::KindSpec;
 
 fn read(patch: Value) -> (Option<Spec>, Vec<String>) {
     let mut spec = json!({
@@ -10,20 +13,20 @@ fn read(patch: Value) -> (Option<Spec>, Vec<String>) {
     for (name, value) in patch.as_object().unwrap() {
         spec[name] = value.clone();
     }
-    let (spec, mistakes) = field::read(&json!({"spec": spec}), Spec::read);
-    (spec, mistakes.iter().map(ToString::to_string).collect())
+    let (spec, errors) = field::read(&json!({"spec": spec}), Spec::read);
+    (spec, errors.iter().map(ToString::to_string).collect())
 }
 
 #[test]
 fn fills_in_defaults_and_forgives_spelling() {
-    let (spec, mistakes) = read(json!({
+    let (spec, errors) = read(json!({
         "addresses": [" 203.0.113.10 ", "2001:DB8::10", "203.0.113.10"],
         "allowedSources": ["198.51.100.7/24", "192.0.2.1"],
         "mode": "Service",
         "ports": [{"port": "53"}, {"port": 53, "protocol": "UDP", "servicePort": 5353}],
         "timeouts": {"tcp": "2h4m"},
     }));
-    assert_eq!(mistakes, [""; 0]);
+    assert_eq!(errors, [""; 0]);
     assert_eq!(
         spec.unwrap().to_json(),
         json!({
@@ -40,7 +43,7 @@ fn fills_in_defaults_and_forgives_spelling() {
 }
 
 #[test]
-fn names_the_field_and_the_value_of_each_mistake() {
+fn names_the_field_and_the_value_of_each_error() {
     let many_ports: Vec<_> = (1..=1025).map(|port| json!({"port": port})).collect();
     let five_addresses: Vec<_> = (1..=5).map(|host| format!("203.0.113.{host}")).collect();
     #[rustfmt::skip]
@@ -77,25 +80,10 @@ fn names_the_field_and_the_value_of_each_mistake() {
         (json!({"serviceName": "other/web"}), "spec.serviceName: \"other/web\" is not a valid name"),
     ];
     for (patch, expected) in cases {
-        let (_, mistakes) = read(patch);
+        let (_, errors) = read(patch);
         assert!(
-            matches!(&mistakes[..], [only] if only.starts_with(expected)),
-            "expected {expected}, got {mistakes:?}"
+            matches!(&errors[..], [only] if only.starts_with(expected)),
+            "expected {expected}, got {errors:?}"
         );
     }
-}
-
-#[test]
-fn the_schema_has_the_fields_that_are_read() {
-    let spec = schema::spec();
-    let fields = |schema: &Value| -> Vec<String> {
-        let properties = schema["properties"].as_object().unwrap();
-        properties.keys().cloned().collect()
-    };
-    assert_eq!(fields(&spec), SPEC_FIELDS);
-    let mut port_fields = PORT_FIELDS.to_vec();
-    port_fields.sort_unstable();
-    assert_eq!(fields(&spec["properties"]["ports"]["items"]), port_fields);
-    assert_eq!(fields(&spec["properties"]["limits"]), LIMIT_FIELDS);
-    assert_eq!(fields(&spec["properties"]["timeouts"]), TIMEOUT_FIELDS);
 }

@@ -1,52 +1,106 @@
-//! `TailnetEgress`.
+//! `TailnetEgress`: one identity on a tailnet, with its targets and its consumers.
 
 use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
 use k8s_openapi::api::core::v1::ResourceRequirements;
+use kube_derive::CustomResource;
 
-use super::{ROOT_FIELDS, distinct, label, optional, read_resources, tag, word};
-use crate::field::Field;
+use super::status::EgressStatus;
+use super::values::{MAX_NAME, label, resources_format, setting, short_list, tag_format, word};
+use crate::field::{Field, peek};
+use crate::format::{self, Format, declare};
 use crate::forwarding::Protocol;
+use crate::registry::custom_kind;
 use crate::values;
 
+/// Superseded by `Spec::info()`.
 pub const KIND: &str = "TailnetEgress";
 pub const PLURAL: &str = "tailnetegresses";
 pub const MAX_TARGETS: usize = 50;
 pub const MAX_NAMESPACES: usize = 256;
-pub(super) const NOT_A_HOST: &str =
+const NOT_A_HOST: &str =
     "is not an IP address or a lower-case MagicDNS name; give no prefix, URL or port";
 
-const FIELDS: &[&str] = &[
-    "tailnetRef",
-    "consumerNamespaces",
-    "hostname",
-    "image",
-    "resources",
-    "tag",
-    "targets",
-];
-const TARGET_FIELDS: &[&str] = &["name", "address", "aliases", "port", "protocol"];
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Spec {
-    pub tailnet: String,
-    pub consumer_namespaces: BTreeSet<String>,
-    pub hostname: Option<String>,
-    pub tag: Option<String>,
-    pub image: Option<String>,
-    pub resources: Option<ResourceRequirements>,
-    pub targets: Vec<Target>,
+declare! {
+    /// Who may reach what.
+    #[derive(Clone, Debug, PartialEq, CustomResource)]
+    #[kube(group = "smartnat.aureacentral.com", version = "v1alpha1")]
+    #[kube(crates(kube_core = "kube_core"))]
+    #[kube(kind = "TailnetEgress", shortname = "tneg", namespaced, status = "EgressStatus")]
+    #[kube(doc = "Lets the pods of some namespaces reach hosts on a tailnet, under one identity. \
+        It is honoured only in the controller's namespace.")]
+    #[kube(printcolumn(name = "Tailnet", type_ = "string", json_path = ".spec.tailnetRef.name"))]
+    #[kube(printcolumn(name = "Tag", type_ = "string", json_path = ".status.tag"))]
+    #[kube(printcolumn(name = "IP", type_ = "string", json_path = ".status.tailnetIps[0]"))]
+    pub struct Spec {
+        /// The tailnet to join. It cannot be changed.
+        pub tailnet as "tailnetRef": String = values::name_format(values::name)
+            .described("The name of a Tailnet.")
+            .required("name a Tailnet")
+            .inside("name")
+            .required("name a Tailnet")
+            .rule(
+                "self.name == oldSelf.name",
+                "an egress cannot move to another tailnet; delete it and create it again",
+            ),
+        /// The namespaces whose pods may use the targets. Pods on the host's network never may.
+        pub consumer_namespaces: BTreeSet<String> = values::name_format(label)
+            .described("A namespace.")
+            .list(MAX_NAMESPACES, "name a namespace")
+            .required("name the namespaces whose pods may use the targets")
+            .with("minItems", 1)
+            .collect(),
+        /// The node's name. The default comes from the Tailnet's hostnameTemplate.
+        pub hostname: Option<String> = setting(label).optional(),
+        /// Replaces the Tailnet's proxy.image.
+        pub image: Option<String> = setting(word).optional(),
+        /// Replaces the Tailnet's proxy.resources.
+        pub resources: Option<ResourceRequirements> = resources_format().optional(),
+        /// The node's tag, which the policy grants access to. The default comes from the
+        /// Tailnet's tagTemplate.
+        pub tag: Option<String> = tag_format().optional(),
+        /// What the consumers may reach. Each becomes a Service and a grant.
+        pub targets: Vec<Target> = Target::format()
+            .list(MAX_TARGETS, "give name, address and port")
+            .inspect(check_names)
+            .required("give at least one target")
+            .with("minItems", 1),
+    }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
-    pub name: String,
-    pub host: Host,
-    pub port: u16,
-    pub protocol: Protocol,
-    pub aliases: Vec<String>,
+custom_kind!(
+    TailnetEgress,
+    Spec,
+    Spec::format()
+        .required("give tailnetRef, consumerNamespaces and targets")
+        // The object's name becomes a label's value, a host name and a tag.
+        .inspect(|spec| drop(spec.root().get("metadata").get("name").parse(label))),
+);
+
+declare! {
+    /// One port of one host.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Target {
+        /// The name of the target's Service, in this namespace.
+        pub name: String = format::string(service_name)
+            .cel(
+                "self.trim().matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
+                "is not the name of a Service; start with a letter, and use lower-case letters, \
+                 digits and hyphens",
+            )
+            .required("name the target's Service"),
+        /// An IPv4 or IPv6 address, or a MagicDNS name.
+        pub host as "address": Host = host_format().required("give an address or a name"),
+        /// Names that the Tailnet's dns.hostsConfigMap maps to the Service's address.
+        pub aliases: Vec<String> =
+            short_list(format::string(values::name).described("A DNS name.")).or_default(),
+        /// The target's port, and its Service's.
+        pub port: u16 = values::port_format().required("give the target's port"),
+        /// tcp or udp, in any letter case. The default is tcp.
+        pub protocol: Protocol = Protocol::format(),
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,65 +110,31 @@ pub enum Host {
     Name(String),
 }
 
-impl Spec {
-    /// The result is incomplete, and must not be used, if any mistake was found.
-    pub fn read(root: &Field) -> Option<Self> {
-        root.closed(ROOT_FIELDS);
-        // It becomes a label's value, a host name and a tag.
-        root.get("metadata").get("name").parse(label);
-        let spec = root.get("spec");
-        let spec = spec.required("give tailnetRef, consumerNamespaces and targets");
-        spec.closed(FIELDS).then_some(())?;
-
-        let reference = spec.get("tailnetRef").required("name a Tailnet");
-        let tailnet = (reference.closed(&["name"]))
-            .then(|| reference.get("name").required("name a Tailnet"))
-            .and_then(|name| name.parse(values::name));
-        let namespaces = spec.get("consumerNamespaces");
-        let namespaces = namespaces.required("name the namespaces whose pods may use the targets");
-        let namespaces = namespaces.items(MAX_NAMESPACES).into_iter();
-        let namespaces = namespaces.filter_map(|it| it.required("name a namespace").parse(label));
-        let targets = spec.get("targets").required("give at least one target");
-        let mut names = BTreeSet::new();
-        let targets = targets.items(MAX_TARGETS).into_iter();
-        Some(Self {
-            consumer_namespaces: namespaces.collect(),
-            hostname: optional(&spec.get("hostname"), label),
-            tag: optional(&spec.get("tag"), tag),
-            image: optional(&spec.get("image"), word),
-            resources: read_resources(&spec.get("resources")),
-            targets: (targets.filter_map(|target| Target::read(target, &mut names))).collect(),
-            tailnet: tailnet?,
-        })
+fn service_name(text: &str) -> Result<String, String> {
+    let name = label(text)?;
+    match name.starts_with(|first: char| first.is_ascii_lowercase()) {
+        true => Ok(name),
+        false => Err("is not the name of a Service; start it with a letter".into()),
     }
 }
 
-impl Target {
-    fn read(target: Field, names: &mut BTreeSet<String>) -> Option<Self> {
-        let target = target.required("give name, address and port");
-        target.closed(TARGET_FIELDS).then_some(())?;
-        let name = target.get("name").required("name the target's Service");
-        let name = name.parse(|text| match label(text)? {
-            name if !name.starts_with(|first: char| first.is_ascii_lowercase()) => {
-                Err("is not the name of a Service; start it with a letter".into())
-            }
-            name if !names.insert(name.clone()) => {
-                Err("is the name of an earlier target; give each its own".into())
-            }
-            name => Ok(name),
-        });
-        let address = target.get("address").required("give an address or a name");
-        let host = address.parse(host);
-        let port = target.get("port").required("give the target's port");
-        let port = port.parse(values::port);
-        Some(Self {
-            protocol: optional(&target.get("protocol"), values::protocol).unwrap_or(Protocol::Tcp),
-            aliases: distinct(&target.get("aliases"), values::name),
-            name: name?,
-            host: host?,
-            port: port?,
-        })
+fn check_names(targets: &Field) {
+    let mut names = BTreeSet::new();
+    for target in targets.items(MAX_TARGETS) {
+        let field = target.get("name");
+        if peek(field.value(), service_name).is_some_and(|name| !names.insert(name)) {
+            field.reject_value("is the name of an earlier target; give each its own");
+        }
     }
+}
+
+fn host_format() -> Format<Host> {
+    format::string(host)
+        .cel(
+            "isIP(self.trim()) || self.trim().matches('^[a-z0-9][-.a-z0-9]*$')",
+            NOT_A_HOST,
+        )
+        .with("maxLength", MAX_NAME)
 }
 
 fn host(text: &str) -> Result<Host, String> {

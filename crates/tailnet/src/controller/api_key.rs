@@ -120,7 +120,7 @@ pub fn stored(store: &Store, tailnet: &Tailnet) -> Option<Token> {
 }
 
 async fn bootstrap(store: &Store, spec: &Spec) -> Result<Token, Verdict> {
-    let (name, key) = (&spec.secret_name, &spec.secret_key);
+    let (name, key) = (&spec.secret.name, &spec.secret.key);
     let why = match store.read("Secret", name, key).await {
         Ok(Some(text)) if !text.trim().is_empty() => return Ok(Token::new(&text)),
         Ok(_) => format!(

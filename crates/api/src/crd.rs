@@ -1,0 +1,53 @@
+//! Adds what all of smartnat's CustomResourceDefinitions share to one that kube derived.
+
+use serde_json::{Value, json};
+
+pub fn complete(mut crd: Value, stores_nodes: bool) -> Value {
+    let names = &mut crd["spec"]["names"];
+    names["listKind"] = format!("{}List", names["kind"].as_str().unwrap_or_default()).into();
+    names["categories"] = json!(["smartnat"]);
+
+    let version = &mut crd["spec"]["versions"][0];
+    let ready = ".status.conditions[?(@.type==\"Ready\")]";
+    let common = [
+        json!({"name": "Ready", "type": "string", "jsonPath": format!("{ready}.status")}),
+        json!({"name": "Reason", "type": "string", "jsonPath": format!("{ready}.reason")}),
+        json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}),
+    ];
+    let columns = &mut version["additionalPrinterColumns"];
+    let own = columns.as_array().into_iter().flatten().cloned();
+    *columns = own.chain(common).collect();
+
+    let schema = &mut version["schema"]["openAPIV3Schema"];
+    // A field that was indented too little must reach the reader, which refuses it.
+    schema["x-kubernetes-preserve-unknown-fields"] = true.into();
+    if let Some(status) = schema["properties"]["status"]["properties"].as_object_mut()
+        && !stores_nodes
+    {
+        status.remove("counters");
+        status.remove("nodes");
+    }
+    simplify(schema);
+    crd
+}
+
+/// Removes formats that Kubernetes does not know, and defaults, which it would write into
+/// every object.
+fn simplify(schema: &mut Value) {
+    let Value::Object(keywords) = schema else {
+        return;
+    };
+    for keyword in ["format", "default", "nullable", "title"] {
+        keywords.remove(keyword);
+    }
+    for (keyword, value) in keywords {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(fields)) => fields.values_mut().for_each(simplify),
+            ("items" | "additionalProperties", schema) => simplify(schema),
+            ("description", Value::String(text)) => *text = text.replace('\n', " "),
+            // k8s-openapi holds these as floats, and ours are all integers.
+            ("minimum" | "maximum", bound) => *bound = json!(bound.as_f64().map(|it| it as i64)),
+            _ => {}
+        }
+    }
+}

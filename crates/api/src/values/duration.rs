@@ -1,0 +1,49 @@
+//! Durations.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+use regex::Regex;
+use serde_json::json;
+
+use crate::format::{self, Format};
+
+/// The longest time that the dataplane's clock can measure.
+pub const MAX_DURATION: Duration = Duration::from_secs(720 * 3600);
+
+const NOT_A_DURATION: &str = "is not a duration from 1s to 720h; write one like 30s, 5m or 2h4m";
+/// What the CRD lets through to CEL's `duration()`. Files also take forms such as `5 minutes`.
+const GO_DURATION: &str = "^([0-9]{1,6}([.][0-9]+)?(h|m|s|ms))+$";
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let range = Duration::from_secs(1)..=MAX_DURATION;
+    duration_in(range, text).ok_or_else(|| NOT_A_DURATION.into())
+}
+
+pub(crate) fn duration_in(range: RangeInclusive<Duration>, text: &str) -> Option<Duration> {
+    let signed = text.parse::<SignedDuration>().ok()?;
+    (Duration::try_from(signed).ok()).filter(|duration| range.contains(duration))
+}
+
+/// A duration that only `parser` checks, and the CRD does not.
+pub(crate) fn duration_format(parser: fn(&str) -> Result<Duration, String>) -> Format<Duration> {
+    format::scalar(json!({"type": "string"}), parser, |duration| {
+        let signed = SignedDuration::try_from(*duration).ok();
+        json!(signed.map(|signed| format!("{signed:#}").replace(' ', "")))
+    })
+}
+
+pub(crate) fn timeout_format() -> Format<Duration> {
+    let rule = format!(
+        "self.matches('{GO_DURATION}') && duration(self) >= duration('1s') \
+         && duration(self) <= duration('720h')"
+    );
+    let pattern = Regex::new(GO_DURATION).expect("the pattern is a constant");
+    duration_format(duration)
+        .cel(&rule, NOT_A_DURATION)
+        .cluster_needs(
+            move |text| pattern.is_match(text),
+            "write it like 30s, 5m or 2h4m",
+        )
+}
