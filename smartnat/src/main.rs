@@ -9,6 +9,7 @@ mod egress_pod;
 mod explain;
 mod logging;
 mod metrics;
+mod text;
 
 use std::process::ExitCode;
 

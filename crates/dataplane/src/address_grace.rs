@@ -1,7 +1,7 @@
 //! Remembers addresses that have just left the node.
 //!
-//! Network managers take an address away and put it back when they reload. Its frontends stay in
-//! the maps meanwhile, where they forward nothing, and so its connections are still there afterwards.
+//! Network managers remove an address and add it again when they reload. During a grace period its
+//! frontends stay in the maps, forwarding nothing, so that its connections survive the reload.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -16,7 +16,7 @@ pub struct AddressGrace {
 }
 
 impl AddressGrace {
-    /// Takes the addresses that the node holds now, and returns those that linger.
+    /// Takes the addresses that the node holds now, and returns those in their grace period.
     pub fn update(&mut self, held: BTreeSet<IpAddr>, now: Instant) -> BTreeSet<IpAddr> {
         self.left
             .extend(self.held.difference(&held).map(|address| (*address, now)));
@@ -32,7 +32,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_address_lingers_until_it_returns_or_the_grace_ends() {
+    fn an_address_is_kept_until_it_returns_or_the_grace_ends() {
         let (one, none) = (
             BTreeSet::from([IpAddr::from([192, 0, 2, 1])]),
             BTreeSet::new(),

@@ -10,7 +10,7 @@ use smartnat_common::LAYOUT;
 use super::hooks::Hooks;
 use super::pins::{self, Pins};
 
-/// Returns how many hooks it left, or `None` if nothing was pinned.
+/// Returns how many hooks it detached from, or `None` if nothing was pinned.
 ///
 /// It removes only what has smartnat's layout, so a shared folder keeps its other pins.
 pub fn cleanup(pin_dir: &Path) -> Result<Option<usize>> {
@@ -34,7 +34,7 @@ pub fn cleanup(pin_dir: &Path) -> Result<Option<usize>> {
         }
         let hooks = Hooks(folder.join(pins::LINKS));
         let attached = hooks.list()?;
-        // XDP goes first, since it leaves packets to TC.
+        // Detach XDP first, because it passes some packets on to TC.
         for &(kind, ifindex) in &attached {
             let name = if_indextoname(ifindex)
                 .ok()

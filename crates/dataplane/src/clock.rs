@@ -1,4 +1,4 @@
-//! Reads the programs' times, which count from boot.
+//! Converts the programs' monotonic times to wall-clock times.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 use nix::time::{ClockId, clock_gettime};
 use smartnat_common::clock::{self, TICK_NANOS};
 
-/// One moment on both clocks.
+/// One reading of both the wall clock and the monotonic clock.
 #[derive(Clone, Copy)]
 pub struct Now {
     wall: Timestamp,
@@ -35,21 +35,11 @@ impl Now {
         self.wall.checked_add(ahead).unwrap_or(self.wall)
     }
 
-    /// The start of the tick, so that it reads the same each time.
+    /// Returns the start of the tick, so that the result does not depend on when it is asked.
     pub fn time_of_tick(self, tick: u32) -> Timestamp {
         let start = self.nanos - self.nanos % TICK_NANOS.cast_unsigned();
         let ahead = i64::from(clock::remaining(tick, self.tick())) * TICK_NANOS;
         self.time_of_nanos(start.wrapping_add_signed(ahead))
-    }
-}
-
-/// In its largest unit, and at most four characters below 1,000 days.
-pub fn show_seconds(seconds: i64) -> String {
-    match seconds.max(0) {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..10_800 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads an object's counters, and starts them afresh.
+//! Reads and resets each object's counters.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -9,9 +9,9 @@ use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues};
 use bytemuck::Zeroable;
 use jiff::Timestamp;
 use smartnat_common::counters::{self as kernel, Reason, Usage};
+use smartnat_common::maps;
 use smartnat_common::trace::RecentDrops;
 
-use super::object::pinned;
 use super::pins::Pins;
 use crate::clock::Now;
 use smartnat_core::plan::ObjectRef;
@@ -27,9 +27,9 @@ pub struct CounterMaps {
 impl CounterMaps {
     pub fn open(pins: &Pins) -> Result<Self> {
         Ok(Self {
-            counters: pinned(&pins.map("sn_counters"))?,
-            usage: pinned(&pins.map("sn_usage"))?,
-            recent: pinned(&pins.map("sn_recent_drops"))?,
+            counters: pins.map(maps::COUNTERS)?,
+            usage: pins.map(maps::USAGE)?,
+            recent: pins.map(maps::RECENT_DROPS)?,
             cpus: aya::util::nr_cpus().map_err(|(_, error)| error)?,
         })
     }
@@ -60,7 +60,8 @@ impl CounterMaps {
         Ok(total)
     }
 
-    /// Only the node has two ids, and it counts nothing but drops.
+    /// An object that is listed under two ids gets the sum of their drops. That happens only to the
+    /// node's own pseudo-object, which counts nothing else.
     pub fn read_all<'a>(
         &self,
         objects: impl Iterator<Item = (&'a ObjectRef, u16)>,

@@ -6,10 +6,10 @@ use anyhow::{Context, Result};
 use aya::Pod;
 use aya::maps::{Array, HashMap, MapData};
 use smartnat_common::address::Ip6;
+use smartnat_common::maps;
 use smartnat_common::node::{Device, MAX_DEVICES};
 
 use super::host::{Host, Kind};
-use super::object::pinned;
 use super::pins::Pins;
 
 pub struct Devices {
@@ -24,8 +24,8 @@ pub struct Devices {
 
 impl Devices {
     pub fn open(pins: &Pins, tunnel_mtu: Option<u16>) -> Result<Self> {
-        let devices: Array<_, Device> = pinned(&pins.map("sn_devices"))?;
-        let ifindexes: HashMap<_, u32, u32> = pinned(&pins.map("sn_ifindexes"))?;
+        let devices = pins.map(maps::DEVICES)?;
+        let ifindexes = pins.map(maps::IFINDEXES)?;
         let mut written = BTreeMap::new();
         for entry in ifindexes.iter() {
             let (ifindex, index) = entry?;
@@ -37,18 +37,18 @@ impl Devices {
         Ok(Self {
             devices,
             ifindexes,
-            addresses: pinned(&pins.map("sn_addresses"))?,
+            addresses: pins.map(maps::ADDRESSES)?,
             last_index: written.values().map(|(index, _)| *index).max().unwrap_or(0),
             written,
             tunnel_mtu: tunnel_mtu.unwrap_or(u16::MAX),
         })
     }
 
-    pub fn write_addresses(&mut self, wanted: &BTreeMap<Ip6, u32>) -> Result<()> {
-        mirror(&mut self.addresses, wanted)
+    pub fn write_addresses(&mut self, desired: &BTreeMap<Ip6, u32>) -> Result<()> {
+        mirror(&mut self.addresses, desired)
     }
 
-    /// A bridge's port stands for the bridge, and has no entry of its own.
+    /// A bridge port has no entry of its own: its ifindex maps to the bridge's entry.
     pub fn write(&mut self, host: &Host, runs_xdp: impl Fn(u32) -> bool) -> Result<()> {
         let has_entry = |ifindex: &u32| {
             host.links
@@ -109,7 +109,8 @@ impl Devices {
         Ok(())
     }
 
-    /// Goes round, so that an index rests before it is used again. Zero is no device.
+    /// Allocates round-robin, because flows may still refer to an index that was just freed. Index
+    /// zero means no device.
     fn free_index(&mut self) -> Result<u32> {
         let taken: BTreeSet<_> = self.written.values().map(|(index, _)| *index).collect();
         let mut candidates = (self.last_index + 1..MAX_DEVICES).chain(1..=self.last_index);
@@ -120,15 +121,16 @@ impl Devices {
     }
 }
 
+/// Makes the map hold exactly these entries.
 fn mirror<K: Pod + Ord>(
     map: &mut HashMap<MapData, K, u32>,
-    wanted: &BTreeMap<K, u32>,
+    desired: &BTreeMap<K, u32>,
 ) -> Result<()> {
     let present: BTreeMap<_, _> = map.iter().collect::<Result<_, _>>()?;
-    for key in present.keys().filter(|key| !wanted.contains_key(key)) {
+    for key in present.keys().filter(|key| !desired.contains_key(key)) {
         map.remove(key)?;
     }
-    for (key, value) in wanted
+    for (key, value) in desired
         .iter()
         .filter(|(key, value)| present.get(key) != Some(value))
     {

@@ -1,14 +1,16 @@
-//! Runs the `sn_tend` program over the flow tables.
+//! Garbage collection of the flow tables. Only programs may change a table, so the agent runs the
+//! gc program over it with `BPF_PROG_TEST_RUN`.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, MapData};
 use aya::programs::{SchedClassifier, TestRun, TestRunOptions};
+use smartnat_common::maps::{self, FLOWS, program};
 use smartnat_common::node::FlowOp;
 use tokio::time::Instant;
 
-use super::object::{FLOWS, Programs, pinned, pinned_entries};
+use super::loader::Programs;
 use super::pins::Pins;
 
 const ETHERNET: usize = 14;
@@ -16,29 +18,31 @@ const FAMILIES: [u32; 2] = [4, 6];
 
 /// Slots for one step, which takes about a millisecond.
 const STEP: u32 = 64 * FlowOp::SLOTS;
-/// The pause between passes keeps sweeping below 1% of a CPU.
+/// The pause between passes keeps gc below 1% of a CPU.
 const SLOTS_PER_SECOND: u32 = 500_000;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// Removes expired and revoked flows that no packet comes for, a step at a time.
+/// Removes idle flows that have expired or are no longer allowed, in small steps.
 pub struct Gc {
     fill: Array<MapData, u32>,
     slots: [u32; 2],
     family: usize,
     next_slot: u32,
-    /// Objects up to this epoch have had all their flows checked.
+    /// All flows of the objects whose epoch is at most this have been revalidated.
     revalidated: u32,
-    /// What `revalidated` becomes if this pass misses nothing.
+    /// The value of `revalidated` after this pass, unless the pass has to skip a flow.
     revalidating: u32,
     pub due: Instant,
 }
 
 impl Gc {
     pub fn new(pins: &Pins) -> Result<Self> {
-        let slots =
-            |name: &str| pinned_entries(&pins.map(name))?.context("a flow table is missing");
+        let slots = |table: maps::Info| {
+            pins.max_entries(table.name)?
+                .context("a flow table is missing")
+        };
         Ok(Self {
-            fill: pinned(&pins.map("sn_fill"))?,
+            fill: pins.map(maps::FILL)?,
             slots: [slots(FLOWS[0])?, slots(FLOWS[1])?],
             family: 0,
             next_slot: 0,
@@ -100,7 +104,7 @@ pub fn move_flows(programs: &Programs, family: usize, slots: u32) -> Result<u32>
 }
 
 fn run(programs: &Programs, op: FlowOp, end: u32) -> Result<u32> {
-    let program = programs.tend()?;
+    let program = programs.gc()?;
     let mut total = 0;
     for first in (op.first..end).step_by(FlowOp::SLOTS as usize) {
         let left = run_flow_op(program, FlowOp { first, ..op }, &[])?;
@@ -109,7 +113,7 @@ fn run(programs: &Programs, op: FlowOp, end: u32) -> Result<u32> {
     Ok(total)
 }
 
-/// `argument` follows the op in its frame.
+/// Runs the gc program once, on a frame that holds `op` and then `argument`.
 pub fn run_flow_op(program: &SchedClassifier, op: FlowOp, argument: &[u8]) -> Result<u32> {
     let frame = [&[0; ETHERNET], bytemuck::bytes_of(&op), argument].concat();
     let options = TestRunOptions {
@@ -119,7 +123,8 @@ pub fn run_flow_op(program: &SchedClassifier, op: FlowOp, argument: &[u8]) -> Re
     let result = program.test_run(options)?.return_value;
     ensure!(
         result <= FlowOp::SLOTS,
-        "sn_tend could not read its argument"
+        "{} could not read its argument",
+        program::GC
     );
     Ok(result)
 }

@@ -23,7 +23,7 @@ const STOPPED: &str = "the dataplane's thread has stopped";
 #[derive(Clone)]
 pub struct Dataplane {
     plans: Option<watch::Sender<Option<Arc<Plan>>>>,
-    state: watch::Receiver<NodeState>,
+    state: watch::Receiver<Arc<NodeState>>,
     requests: mpsc::Sender<CountersRequest>,
     timing: Arc<Timing>,
     /// Why the thread has ended. `None` while it runs.
@@ -51,7 +51,7 @@ impl Dataplane {
                 Ok(worker) => worker,
                 Err(error) => return started.send(Err(error)).ok().context(STOPPED),
             };
-            let (publisher, state) = watch::channel(worker.state());
+            let (publisher, state) = watch::channel(Arc::new(worker.state()));
             started.send(Ok(state)).ok().context(STOPPED)?;
             worker.run(plans, pending, publisher).await
         };
@@ -109,7 +109,7 @@ impl Dataplane {
     }
 
     /// A new subscription. It closes when the thread ends, and [`stopped`](Self::stopped) says why.
-    pub fn state(&self) -> watch::Receiver<NodeState> {
+    pub fn state(&self) -> watch::Receiver<Arc<NodeState>> {
         self.state.clone()
     }
 

@@ -1,7 +1,7 @@
-//! Puts a program on one interface so that it stays there, and takes it off.
+//! Attaches a program to one interface so that it outlives the agent, and detaches it.
 //!
-//! XDP and tcx links are pinned. A clsact filter stays by itself, and an empty folder among the
-//! pins records that it is ours.
+//! XDP and tcx links are pinned. A clsact filter needs no pin, so an empty folder among the pins
+//! records that it is ours.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -17,11 +17,11 @@ use aya::programs::{Link as _, LinkOrder, SchedClassifier, TcAttachType, XdpMode
 use aya::util::KernelVersion;
 
 use super::host::Link;
-use super::object::Programs;
+use super::loader::Programs;
 use super::pins;
 
 const CLSACT_PRIORITY: u16 = 1;
-/// "SN".
+/// The minor number of our filter's handle: "SN" in ASCII.
 pub const CLSACT_MINOR: u16 = 0x534e;
 const CLSACT_HANDLE: TcHandle = TcHandle::new(0, CLSACT_MINOR);
 
@@ -93,7 +93,8 @@ impl Hooks {
         let pin = self.pin(kind, ifindex);
         if kind != Attachment::Clsact {
             pins::remove(&draft(&pin))?;
-            // The last descriptor detaches before it closes; the last pin, only some time later.
+            // Hold the link open while unpinning it. Closing its last descriptor detaches at once,
+            // whereas removing its last pin detaches some time later.
             let link = PinnedLink::from_pin(&pin);
             pins::remove(&pin)?;
             drop(link);
@@ -124,7 +125,8 @@ impl Hooks {
     }
 }
 
-/// A link whose interface was deleted cannot be updated, even if its index is in use again.
+/// Opens a pinned link. Updating it fails if its interface was deleted, even if the ifindex is in use
+/// again.
 fn adopt<L: TryFrom<FdLink>>(pin: &Path) -> Option<L> {
     L::try_from(PinnedLink::from_pin(pin).ok()?.into()).ok()
 }
@@ -140,8 +142,8 @@ fn attach_xdp(programs: &mut Programs, pin: &Path, ifindex: u32) -> Result<()> {
     Ok(())
 }
 
-/// A link cannot change its place. Where another program has got ahead of it, a new link goes
-/// first, and takes over the pin only once it is pinned itself.
+/// A tcx link cannot move in the chain. If another program runs before ours, this attaches a new link
+/// at the head, pins it under a draft name, and renames that over the old pin.
 fn attach_tcx(program: &mut SchedClassifier, pin: &Path, name: &str) -> Result<()> {
     let draft = draft(pin);
     pins::remove(&draft)?;
@@ -184,7 +186,7 @@ fn attach_clsact(program: &mut SchedClassifier, marker: &Path, name: &str) -> Re
                 .context("is there a filter of another kind at priority 1?")?
         }
     };
-    // Dropping it would remove the filter. It owns nothing else.
+    // Dropping the link would remove the filter. It owns no descriptor, so nothing leaks.
     std::mem::forget(program.take_link(id)?);
     Ok(())
 }

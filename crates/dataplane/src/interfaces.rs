@@ -8,13 +8,13 @@ use tracing::{info, warn};
 use super::devices::Devices;
 use super::hooks::{Attachment, Hooks};
 use super::host::{Host, Kind, Link};
-use super::object::Programs;
+use super::loader::Programs;
 use super::options::{Mode, Options};
 use super::pins::{self, Pins};
 use super::placement::xdp_obstacle;
 use smartnat_core::report::{Hook, Interface};
 
-/// Puts these programs on every hook that has an earlier one of ours.
+/// Replaces the program on each hook that an earlier agent attached to.
 pub fn swap_programs(pins: &Pins, host: &Host, programs: &mut Programs) -> Result<()> {
     let hooks = Hooks(pins.folder(pins::LINKS));
     for (kind, ifindex) in hooks.list()? {
@@ -30,13 +30,14 @@ pub fn swap_programs(pins: &Pins, host: &Host, programs: &mut Programs) -> Resul
 pub struct Interfaces {
     hooks: Hooks,
     attached: BTreeSet<(Attachment, u32)>,
-    /// Interfaces whose driver refused XDP, as they were then, and its answer.
+    /// Interfaces whose driver refused XDP, each with its state at that time and the reason. XDP is
+    /// tried again when that state changes.
     refusals: BTreeMap<u32, (Link, String)>,
     /// Interfaces that have routed to a backend. They stay attached, so that pods which come and
     /// go do not reset a NIC.
     toward_pods: BTreeSet<u32>,
     pub devices: Devices,
-    /// The attached ones but for loopback and bridge ports, by name.
+    /// The attached interfaces except loopback and bridge ports, sorted by name.
     pub described: Vec<Interface>,
 }
 
@@ -60,63 +61,66 @@ impl Interfaces {
         self.toward_pods.len() > before
     }
 
-    /// Attaches afresh to these interfaces, which may have been deleted and made again.
+    /// Makes the next sync attach to these interfaces again, since they may have been re-created.
     pub fn forget(&mut self, mut was_deleted: impl FnMut(u32) -> bool) {
         self.attached.retain(|&(_, ifindex)| !was_deleted(ifindex));
     }
 
-    /// Makes the next sync put each TC program in its place again.
-    pub fn doubt_tc(&mut self) {
+    /// Makes the next sync check that each TC program is still attached, and runs first.
+    pub fn recheck_tc(&mut self) {
         self.attached.retain(|&(kind, _)| kind == Attachment::Xdp);
     }
 
-    /// One interface's failure stops no other. Until `complete`, the interfaces that route to pods
-    /// are not known, and those of the last agent stay attached.
+    /// Attaches to the interfaces that need the programs, and detaches from the others. A failure on
+    /// one interface does not stop the rest.
+    ///
+    /// Without `has_plan` the routes to pods are unknown, so the last agent's hooks all stay.
     pub fn sync(
         &mut self,
         host: &Host,
         options: &Options,
         programs: &mut Programs,
-        complete: bool,
+        has_plan: bool,
     ) -> Result<()> {
         self.toward_pods
             .retain(|ifindex| host.links.contains_key(ifindex));
         self.refusals
             .retain(|ifindex, (then, _)| host.links.get(ifindex) == Some(then));
         let present = self.hooks.list()?;
-        let mut wanted = BTreeSet::new();
+        let mut desired = BTreeSet::new();
         for (&ifindex, link) in &host.links {
-            let inherited = !complete && present.iter().any(|&(_, known)| known == ifindex);
+            let inherited = !has_plan && present.iter().any(|&(_, known)| known == ifindex);
             if link.controller.is_some() {
-                // br_netfilter shows a pod's packets to the firewall before the bridge's own hook
-                // runs, and conntrack, which never saw the requests, takes replies for invalid.
+                // Attach to bridge ports too. br_netfilter runs the firewall before the bridge's own
+                // hook, and conntrack, which never saw the requests, would mark replies as invalid.
                 let bridge = host.bridge_of(ifindex);
                 if bridge.is_some_and(|bridge| inherited || self.toward_pods.contains(&bridge)) {
-                    wanted.insert((Attachment::tc(), ifindex));
+                    desired.insert((Attachment::tc(), ifindex));
                 }
                 continue;
             }
             let needed = link.kind == Kind::Loopback || self.toward_pods.contains(&ifindex);
             if inherited || needed || options.serves(&link.name) {
-                wanted.insert((Attachment::tc(), ifindex));
+                desired.insert((Attachment::tc(), ifindex));
                 if xdp_obstacle(options.mode, link).is_none()
                     && !self.refusals.contains_key(&ifindex)
                 {
-                    wanted.insert((Attachment::Xdp, ifindex));
+                    desired.insert((Attachment::Xdp, ifindex));
                 }
             }
         }
 
-        // No packet is sent by XDP to an interface that is about to lose it.
-        self.attached.retain(|hook| wanted.contains(hook));
+        // Update the device map first, so that XDP stops redirecting to an interface before that
+        // loses its XDP program.
+        self.attached.retain(|hook| desired.contains(hook));
         self.write_devices(host)?;
-        for &(kind, ifindex) in present.iter().filter(|hook| !wanted.contains(hook)) {
+        for &(kind, ifindex) in present.iter().filter(|hook| !desired.contains(hook)) {
             let name = host.links.get(&ifindex).map(|link| link.name.as_str());
             self.hooks.detach(kind, ifindex, name)?;
         }
         let mut outcome = Ok(());
-        // TC goes first, since XDP leaves packets to it.
-        for &(kind, ifindex) in wanted.iter().rev() {
+        // Attach TC first, because XDP passes some packets on to it.
+        for &(kind, ifindex) in desired.iter().rev() {
             if !self.attached.contains(&(kind, ifindex)) {
                 outcome = outcome.and(self.attach(host, programs, kind, ifindex));
             }
@@ -126,7 +130,7 @@ impl Interfaces {
         outcome
     }
 
-    /// With `--mode xdp`, the first interface that should run XDP and does not.
+    /// With `--mode xdp`, fails if a driver has refused XDP.
     pub fn require_xdp(&self, mode: Mode) -> Result<()> {
         match self.refusals.values().next() {
             Some((link, why)) if mode == Mode::Xdp => Err(anyhow!(
@@ -150,7 +154,7 @@ impl Interfaces {
                 self.attached.insert((kind, ifindex));
                 Ok(())
             }
-            // Its deletion is on the way.
+            // The interface is gone, and the netlink event has yet to arrive.
             Err(_) if nix::net::if_::if_nametoindex(link.name.as_str()) != Ok(ifindex) => Ok(()),
             Err(error) if kind == Attachment::Xdp => {
                 let why = format!("native XDP was refused: {}", xdp_refusal(&error, link));

@@ -1,12 +1,15 @@
 //! Loads, attaches and pins the programs, writes their maps, and reads them back.
 //!
-//! One thread owns all of that. The rest of the agent hands it plans and watches its state.
+//! One thread does all the writing. `handle` starts it, `worker` is its event loop, and
+//! `reconciler` brings the hooks and maps to the newest plan. [`inspect`] reads the pinned maps from
+//! any process.
 
 mod address_grace;
 mod cleanup;
 pub mod clock;
 mod counters;
 mod devices;
+mod encoding;
 mod gc;
 mod handle;
 mod hooks;
@@ -14,25 +17,24 @@ mod host;
 pub mod inspect;
 mod install;
 mod interfaces;
-mod object;
+mod loader;
 mod options;
 mod pins;
 mod placement;
+mod reconciler;
 mod settings;
+mod snat;
 mod sync;
 mod timing;
 mod worker;
 
 pub use self::cleanup::cleanup;
 pub use self::counters::CounterMaps;
-pub use self::gc::run_flow_op;
 pub use self::handle::Dataplane;
 pub use self::hooks::{Attachment, CLSACT_MINOR, Hooks};
-pub use self::host::{Host, Kind, Neighbour, Way};
-pub use self::object::{FLOWS, NEXT_FLOWS, TEND, pinned};
+pub use self::host::{Host, Kind, Neighbour, NextHop};
 pub use self::options::{Mode, Options};
-pub use self::pins::{LINKS, MAPS, PROGRAMS, Pins, require_bpffs};
+pub use self::pins::{LINKS, Pins, require_bpffs};
 pub use self::placement::xdp_obstacle;
-pub use self::settings::{NODE_PORTS, default_ports};
-pub use self::sync::decode_name;
+pub use self::snat::{NODE_PORTS, default_ports};
 pub use self::timing::Timing;

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use clap::{ValueEnum, value_parser};
 use regex::Regex;
 
-/// Three slots for each must leave the top bit of a slot's number free.
+/// A table has three slots for each flow, and a slot's index must fit in 31 bits.
 const MOST_FLOWS: i64 = 1 << 26;
 const MOST_ENTRIES: i64 = 1 << 24;
 

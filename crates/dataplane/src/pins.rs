@@ -9,14 +9,19 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use aya::maps::{MapError, MapInfo};
 use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
 use smartnat_common::LAYOUT;
+use smartnat_common::maps::{self, Map};
 
 pub const MAPS: &str = "maps";
 pub const PROGRAMS: &str = "programs";
 pub const LINKS: &str = "links";
 
-/// Holding one keeps every other agent out of the folder, unless it came from [`Pins::existing`].
+pub const PRIVILEGE: &str =
+    "smartnat needs root, or the capabilities BPF, NET_ADMIN and PERFMON, and Linux 6.1 or later";
+
+/// The pin folder. It holds a lock against other agents, unless it came from [`Pins::existing`].
 pub struct Pins {
     root: PathBuf,
     _lock: Option<File>,
@@ -46,7 +51,7 @@ impl Pins {
         Ok(pins)
     }
 
-    /// For looking at what an agent has pinned, whether or not it runs.
+    /// Opens the folder without locking it, to inspect it whether or not an agent runs.
     pub fn existing(root: &Path) -> Result<Self> {
         let shown = root.display();
         let pins = Self {
@@ -61,7 +66,7 @@ impl Pins {
                  agent's own binary"
             );
         }
-        match fs::metadata(pins.map("sn_settings")) {
+        match fs::metadata(pins.map_path(maps::SETTINGS.name())) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!("nothing is pinned in {shown}; start `smartnat run`, or give its --pin-dir")
             }
@@ -104,12 +109,35 @@ impl Pins {
         self.layout(LAYOUT).join(name)
     }
 
-    pub fn map(&self, name: &str) -> PathBuf {
+    pub fn map_path(&self, name: &str) -> PathBuf {
         self.folder(MAPS).join(name)
+    }
+
+    /// Opens a pinned map with the types that the registry gives it.
+    pub fn map<H>(&self, map: Map<H>) -> Result<H>
+    where
+        H: TryFrom<aya::maps::Map, Error = MapError>,
+    {
+        (map.open(&self.folder(MAPS))).with_context(|| self.cannot_open(map.name()))
+    }
+
+    /// `None` if no map is pinned under this name.
+    pub fn max_entries(&self, name: &str) -> Result<Option<u32>> {
+        let path = self.map_path(name);
+        if !path.try_exists()? {
+            return Ok(None);
+        }
+        let info = MapInfo::from_pin(path).with_context(|| self.cannot_open(name))?;
+        Ok(Some(info.max_entries()))
+    }
+
+    fn cannot_open(&self, name: &str) -> String {
+        let path = self.map_path(name);
+        format!("cannot open the map {} ({PRIVILEGE})", path.display())
     }
 }
 
-/// What a folder holds; nothing, if it does not exist.
+/// The file names in a folder. A missing folder counts as empty.
 pub fn names(folder: &Path) -> io::Result<Vec<String>> {
     match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),

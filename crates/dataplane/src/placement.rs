@@ -3,8 +3,8 @@
 use super::host::{Kind, Link};
 use super::options::Mode;
 
-/// Drivers whose XDP can both redirect and be redirected to. Some others attach a program and then
-/// lose what it redirects, and older kernels cannot be asked.
+/// Drivers that support `XDP_REDIRECT` both as source and as target. Some others accept a program and
+/// then drop what it redirects. Older kernels do not report these features, hence the list.
 const DRIVERS: [&str; 13] = [
     "bnxt_en",
     "ena",

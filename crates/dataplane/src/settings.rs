@@ -1,25 +1,14 @@
-//! The node's one record of settings, and what the source NAT flags put in it.
+//! The node-wide settings record that the programs read.
 
-use std::net::IpAddr;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use aya::maps::{Array, MapData};
-use smartnat_common::address::Ip6;
-use smartnat_common::clock;
-use smartnat_common::node::{MAX_PORT_RANGES, MAX_SNAT_ADDRESSES, PortRange, Settings};
+use smartnat_common::node::Settings;
+use smartnat_common::{clock, maps};
 
-use super::object::pinned;
-use super::options::Options;
-use super::pins::Pins;
 use crate::clock::Now;
-
-type Ports = RangeInclusive<u16>;
-
-/// Hosts listen on lower ones, and would get a pod's answers that outlive their flow.
-const UNUSED: Ports = 11_000..=65_535;
-pub const NODE_PORTS: Ports = 30_000..=32_767;
+use crate::pins::Pins;
 
 pub struct SettingsMap {
     map: Array<MapData, Settings>,
@@ -28,7 +17,7 @@ pub struct SettingsMap {
 
 impl SettingsMap {
     pub fn open(pins: &Pins) -> Result<Self> {
-        let map: Array<_, Settings> = pinned(&pins.map("sn_settings"))?;
+        let map = pins.map(maps::SETTINGS)?;
         let value = map.get(&0, 0)?;
         let mut settings = Self { map, value };
         if value.secret == Settings::default().secret {
@@ -53,137 +42,16 @@ impl SettingsMap {
         self.value.resizing != 0
     }
 
-    /// Spares flows their own regular checks of the routes, for this long.
-    pub fn watch_for(&mut self, duration: Duration) -> Result<()> {
+    /// Tells the programs that an agent follows route changes for this long, so that flows need not
+    /// look up their routes periodically.
+    pub fn renew_heartbeat(&mut self, duration: Duration) -> Result<()> {
         let until = Now::read()?.tick().wrapping_add(clock::ticks(duration));
         self.update(|settings| settings.watched_until = until)
     }
 
-    /// Makes every flow check its source, backend and next hop at its next packet.
+    /// Raises the node's epoch. Each flow revalidates its source, backend and next hop at its next
+    /// packet.
     pub fn invalidate_flows(&mut self) -> Result<()> {
         self.update(|settings| settings.epoch = settings.epoch.wrapping_add(1))
-    }
-}
-
-/// The checked source NAT flags.
-pub struct Snat {
-    /// IPv4, then IPv6.
-    addresses: [Vec<IpAddr>; 2],
-    pub ports: Vec<Ports>,
-}
-
-impl Snat {
-    pub fn new(options: &Options, ephemeral: &Ports) -> Result<Self> {
-        let ports = if options.snat_ports.is_empty() {
-            default_ports(ephemeral)
-        } else {
-            merged(options.snat_ports.clone())
-        };
-        ensure!(
-            !ports.is_empty(),
-            "net.ipv4.ip_local_port_range ({}-{}) leaves no ports for source NAT. Name some with \
-             --snat-ports, and add them to net.ipv4.ip_local_reserved_ports",
-            ephemeral.start(),
-            ephemeral.end()
-        );
-        ensure!(
-            ports.len() <= MAX_PORT_RANGES,
-            "--snat-ports has {} ranges; use at most {MAX_PORT_RANGES}",
-            ports.len()
-        );
-        let mut given: Vec<_> = options
-            .snat_addresses
-            .iter()
-            .map(IpAddr::to_canonical)
-            .collect();
-        given.sort_unstable();
-        given.dedup();
-        for address in &given {
-            ensure!(
-                !(address.is_unspecified() || address.is_loopback() || address.is_multicast()),
-                "--snat-addresses has {address}, which pods cannot answer; use an address that \
-                 they reach this node by"
-            );
-        }
-        let addresses: [Vec<_>; 2] = given.into_iter().partition(IpAddr::is_ipv4).into();
-        ensure!(
-            addresses
-                .iter()
-                .all(|family| family.len() <= MAX_SNAT_ADDRESSES as usize),
-            "--snat-addresses has too many; use at most {MAX_SNAT_ADDRESSES} of each family"
-        );
-        Ok(Self { addresses, ports })
-    }
-
-    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
-        self.addresses.iter().flatten().copied()
-    }
-
-    /// Open flows keep the address and port that they have.
-    pub fn write(&self, pins: &Pins, settings: &mut SettingsMap) -> Result<()> {
-        // Until the first plan shows whether these addresses have frontends.
-        settings.update(|settings| settings.features |= Settings::MAPPED_SOURCES)?;
-        let mut map: Array<_, Ip6> = pinned(&pins.map("sn_snat"))?;
-        for (first, family) in [0, MAX_SNAT_ADDRESSES].into_iter().zip(&self.addresses) {
-            for (index, address) in (first..).zip(family) {
-                map.set(index, Ip6::from(*address), 0)?;
-            }
-        }
-        settings.update(|settings| {
-            settings.snat_addresses = self.addresses.each_ref().map(|family| family.len() as u32);
-            settings.snat_ranges = Default::default();
-            for (range, ports) in settings.snat_ranges.iter_mut().zip(&self.ports) {
-                *range = PortRange {
-                    first: *ports.start(),
-                    count: ports.len() as u16,
-                };
-            }
-            settings.snat_ports = self.ports.iter().map(|ports| ports.len() as u32).sum();
-        })
-    }
-}
-
-pub fn default_ports(ephemeral: &Ports) -> Vec<Ports> {
-    let free = UNUSED.filter(|port| !ephemeral.contains(port) && !NODE_PORTS.contains(port));
-    merged(free.map(|port| port..=port).collect())
-}
-
-fn merged(mut ranges: Vec<Ports>) -> Vec<Ports> {
-    ranges.sort_unstable_by_key(|range| *range.start());
-    let mut merged: Vec<Ports> = Vec::new();
-    for range in ranges {
-        match merged.last_mut() {
-            Some(last) if *range.start() <= last.end().saturating_add(1) => {
-                *last = *last.start()..=*last.end().max(range.end());
-            }
-            _ => merged.push(range),
-        }
-    }
-    merged
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn default_ports_avoid_the_hosts_own_and_node_ports() {
-        assert_eq!(
-            default_ports(&(32_768..=60_999)),
-            [11_000..=29_999, 61_000..=65_535]
-        );
-        assert_eq!(
-            default_ports(&(12_000..=20_000)),
-            [11_000..=11_999, 20_001..=29_999, 32_768..=65_535]
-        );
-        assert_eq!(default_ports(&(1024..=65_535)), []);
-    }
-
-    #[test]
-    fn overlapping_ranges_count_each_port_once() {
-        assert_eq!(
-            merged(vec![50..=65_535, 1..=9, 5..=20, 21..=22, 60..=70]),
-            [1..=22, 50..=65_535]
-        );
     }
 }

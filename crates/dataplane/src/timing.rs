@@ -1,4 +1,4 @@
-//! How the dataplane's thread keeps up, readable while it is busy.
+//! The sync metrics. Other threads can read them while the dataplane's thread is busy.
 
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ const BUCKETS: [f64; 9] = [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0];
 pub struct Timing {
     pub durations: Histogram,
     pub errors: IntCounter,
-    /// The start, until the first plan is in the maps.
+    /// When the maps last matched the plan. Before the first plan, when the dataplane started.
     in_sync: Mutex<Instant>,
 }
 

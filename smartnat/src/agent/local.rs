@@ -23,7 +23,7 @@ use smartnat_dataplane::inspect::Maps;
 pub struct Local {
     pub state_dir: StateDir,
     dataplane: Dataplane,
-    state: watch::Receiver<NodeState>,
+    state: watch::Receiver<Arc<NodeState>>,
     protected_ports: Vec<PortRange>,
     node: watch::Sender<Node>,
     counters: Option<mpsc::Receiver<CounterMap>>,
@@ -40,7 +40,9 @@ impl Local {
     ) -> anyhow::Result<Self> {
         let dataplane = Dataplane::start(options.dataplane.clone(), pin_dir).await?;
         let queries = socket::serve(&state_dir, dataplane.clone())?;
-        health.report(NodeMetrics::start(Maps::open(pin_dir)?, &dataplane)?);
+        let metrics = NodeMetrics::new(Maps::open(pin_dir)?, &dataplane)?;
+        health.report(metrics.clone());
+        (std::thread::Builder::new().name("ports".into())).spawn(move || metrics.follow_ports())?;
         let listening = health.address;
         let mut protected_ports = options.protected_ports.clone();
         if !listening.ip().is_loopback() {
@@ -107,7 +109,7 @@ impl Local {
     }
 
     fn refresh(&mut self, index: &mut Index) {
-        let state = self.state.borrow_and_update().clone();
+        let state = NodeState::clone(&self.state.borrow_and_update());
         let node = describe(&state, &self.protected_ports);
         if *self.node.borrow() != node {
             self.node.send_replace(node.clone());

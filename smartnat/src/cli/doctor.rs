@@ -8,7 +8,7 @@ use super::layout::notes;
 use super::output::{Format, Output, print, print_json};
 use super::{Global, block_on};
 use crate::doctor::{Finding, Level, examine};
-use smartnat_dataplane::inspect::counted;
+use crate::text::counted;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -9,14 +9,15 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::Global;
+use super::filter::Filter;
 use super::layout::columns;
 use super::output::{Format, Output, print, print_json};
+use crate::text::{counted, show_seconds};
 use smartnat_api::values;
-use smartnat_dataplane::clock::{Now, show_seconds};
-use smartnat_dataplane::inspect::filter::Filter;
+use smartnat_dataplane::clock::Now;
 use smartnat_dataplane::inspect::flows::Flow;
 use smartnat_dataplane::inspect::kill::Killer;
-use smartnat_dataplane::inspect::{Maps, Names, counted};
+use smartnat_dataplane::inspect::{Maps, Names};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,7 +48,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Listing {
     flows: Vec<Row>,
-    /// With those that are over the limit.
+    /// Includes the flows that `--limit` leaves out.
     total: usize,
 }
 
@@ -74,7 +75,7 @@ pub fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     let names = maps.names()?;
     let objects = args.filter.objects(&names)?;
     let wanted = |flow: &Flow| {
-        args.filter.admits(flow, objects.as_deref())
+        args.filter.matches(flow, objects.as_deref())
             && args.pod.is_none_or(|net| net.contains(&flow.pod().ip()))
     };
     if args.kill {
@@ -105,7 +106,7 @@ pub fn run(args: &Args, global: &Global) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The flows are picked first, so that one which a sender opens again is not ended twice.
+/// Collects the flows first, so that one which its sender reopens is not killed twice.
 fn kill(maps: &Maps, wanted: impl Fn(&Flow) -> bool) -> Result<u64> {
     let (killer, mut keys) = (Killer::open(maps)?, Vec::new());
     maps.each_flow(1.0, |flow| keys.extend(wanted(&flow).then_some(flow.key)))?;

@@ -9,6 +9,7 @@ mod demo;
 mod doctor;
 mod egress;
 mod explain;
+mod filter;
 mod flows;
 pub mod go_variables;
 mod layout;

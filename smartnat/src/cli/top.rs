@@ -13,12 +13,13 @@ use serde::Serialize;
 use super::Global;
 use super::layout::{abbreviate, columns, notes};
 use super::output::{Format, Output, stream};
+use crate::text::{brief, counted};
 use smartnat_api::values;
 use smartnat_core::report::{Counters, node_object};
-use smartnat_dataplane::inspect::{Maps, brief, counted, label};
+use smartnat_dataplane::inspect::{Maps, label};
 
 const CLEAR: &str = "\x1b[H\x1b[J";
-/// What the columns of numbers leave of a line.
+/// The width that is left beside the columns of numbers.
 const NAME_WIDTH: usize = 25;
 
 #[derive(clap::Args)]
@@ -186,7 +187,7 @@ impl Rates {
         self.dropped.values().sum()
     }
 
-    /// The end of a long one, where names differ.
+    /// A long name is cut at the front, because names differ most at the end.
     fn name(&self) -> String {
         let name: Vec<_> = brief(&self.object).chars().collect();
         match name.len().checked_sub(NAME_WIDTH + 1) {
@@ -209,7 +210,7 @@ impl Rates {
     }
 }
 
-/// Only nothing is shown as 0.
+/// A rate that is above zero never shows as 0.
 fn show(rate: f64) -> String {
     match rate.round() as u64 {
         0 if rate > 0.0 => "<1".to_owned(),

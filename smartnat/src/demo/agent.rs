@@ -22,7 +22,7 @@ const PINS: &str = "/run/bpf";
 const STATE: &str = "/run/state";
 const CONFIG: &str = "/run/demo.yaml";
 const LISTEN: &str = "127.0.0.1:8080";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Agent(Child);
 
@@ -59,7 +59,7 @@ impl Agent {
         );
         sys::tie_to_parent(&mut command);
         let mut agent = Self(command.spawn().context("cannot start the agent")?);
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !is_ready().unwrap_or(false) {
             if let Some(status) = agent.0.try_wait()? {
                 bail!("the agent stopped ({status})");
@@ -106,7 +106,7 @@ fn smartnat(subcommand: &str) -> Command {
 
 fn is_ready() -> std::io::Result<bool> {
     let mut stream = TcpStream::connect(LISTEN)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n")?;
     let mut response = String::new();
     stream.read_to_string(&mut response)?;

@@ -76,7 +76,8 @@ impl Network {
         for (far, addresses) in [(&client, &[ROUTER, ALLOWED, DENIED][..]), (&pod, &[POD])] {
             far.enter(|| {
                 if mode == Mode::Xdp {
-                    // A veth takes redirected frames only with GRO, and XDP finishes no checksum.
+                    // A veth accepts XDP redirects only with GRO on. And XDP cannot complete a
+                    // checksum that the sender has offloaded.
                     sys::set_offload(PEER, sys::SET_GRO, true)?;
                     sys::set_offload(PEER, sys::SET_TX_CHECKSUM, false)?;
                 }

@@ -1,4 +1,4 @@
-//! The two calls of the demo that no crate of ours wraps.
+//! The two calls of the demo that none of our dependencies wraps safely.
 
 #![expect(unsafe_code, reason = "an ioctl, and a hook between fork and exec")]
 

@@ -17,9 +17,9 @@ const PUBLIC_PORT: u16 = 8080;
 const ROUNDS: u8 = 100;
 const MESSAGE: usize = 1000;
 
-/// How long an answer may take, and how long a denied client waits for none.
-const PATIENCE: Duration = Duration::from_secs(10);
-const SILENCE: Duration = Duration::from_millis(500);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a denied client waits, to see that no answer comes.
+const DENIED_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Its threads end with the process.
 pub struct Pod(Arc<AtomicUsize>);
@@ -62,7 +62,11 @@ impl Connection {
             Protocol::Tcp => Type::STREAM,
             Protocol::Udp => Type::DGRAM,
         };
-        let timeout = if source == DENIED { SILENCE } else { PATIENCE };
+        let timeout = if source == DENIED {
+            DENIED_TIMEOUT
+        } else {
+            ANSWER_TIMEOUT
+        };
         let socket = client.enter(|| Socket::new(Domain::IPV4, kind, None))?;
         socket.set_read_timeout(Some(timeout))?;
         socket.bind(&SocketAddr::from((source, 0)).into())?;

@@ -1,16 +1,17 @@
 //! Where smartnat is attached, and what else is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use aya::programs::{SchedClassifier, TcAttachType};
 
-use super::{Check, Node};
+use super::check::Check;
+use super::node::Node;
 use crate::agent::socket::List;
-use smartnat_dataplane::inspect::show_some;
-use smartnat_dataplane::{Attachment, CLSACT_MINOR, Hooks, Kind, LINKS, Mode, xdp_obstacle};
+use crate::text::show_some;
+use smartnat_dataplane::{Attachment, CLSACT_MINOR, Kind, Mode, xdp_obstacle};
 
-/// The names of interfaces, under what is to be said of them.
+/// Interface names, grouped by the text that describes them.
 type Groups = BTreeMap<String, Vec<String>>;
 
 impl Node {
@@ -75,10 +76,10 @@ impl Node {
                     continue;
                 }
             };
-            let place = programs.iter().position(Option::is_none);
-            gone.extend((is_used && place.is_none()).then_some(&link.name));
+            let position = programs.iter().position(Option::is_none);
+            gone.extend((is_used && position.is_none()).then_some(&link.name));
             for (index, name) in programs.into_iter().enumerate() {
-                let side = if place.is_some_and(|ours| index < ours) {
+                let side = if position.is_some_and(|ours| index < ours) {
                     &mut ahead
                 } else {
                     &mut behind
@@ -126,16 +127,7 @@ impl Node {
         Ok(())
     }
 
-    pub(super) fn attached(&self) -> Result<BTreeSet<(Attachment, u32)>> {
-        self.hooks()
-            .map_or(Ok(BTreeSet::new()), |hooks| hooks.list())
-    }
-
-    fn hooks(&self) -> Option<Hooks> {
-        Some(Hooks(self.maps.as_ref()?.pins.folder(LINKS)))
-    }
-
-    /// Their names in the order in which they run, with `None` for ours.
+    /// The names of the TC ingress programs in the order in which they run, with `None` for ours.
     async fn tc_programs(&self, ifindex: u32, name: &str) -> Result<Vec<Option<String>>> {
         let mut programs = Vec::new();
         if Attachment::tc() == Attachment::Tcx {

@@ -15,7 +15,7 @@ const GET_RULES: u16 = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETRULE)
 /// Netlink's header, and netfilter's after it.
 const HEADERS: [usize; 2] = [16, 4];
 
-// A rule's attributes, then an expression's, then those of an iptables target.
+// Netlink attribute numbers: `NFTA_RULE_*`, `NFTA_LIST_ELEM`, `NFTA_EXPR_*` and `NFTA_TARGET_NAME`.
 const TABLE: u16 = 1;
 const CHAIN: u16 = 2;
 const EXPRESSIONS: u16 = 4;
@@ -38,7 +38,7 @@ pub fn chains() -> Result<BTreeSet<String>> {
         }
         chains => chains.context("cannot list netfilter's rules")?,
     };
-    // The old iptables shows only that it has a NAT table, and that the target is loaded.
+    // iptables-legacy shows only that it has a NAT table, and that the target is loaded.
     let lists = |file: String, name| {
         let text = fs::read_to_string(format!("/proc/net/{file}"));
         text.is_ok_and(|text| text.lines().any(|line| line == name))

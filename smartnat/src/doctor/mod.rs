@@ -1,50 +1,23 @@
 //! Checks a node, with or without an agent, and changes nothing.
 
+mod check;
 mod hooks;
 mod masquerade;
 mod network;
+mod node;
+mod snat;
 mod system;
 
 use std::path::Path;
 
 use anyhow::Result;
-use serde::Serialize;
 
+use self::check::Check;
+pub use self::check::{Finding, Level};
+use self::node::Node;
 use crate::agent::socket;
 use smartnat_dataplane::Host;
 use smartnat_dataplane::inspect::Maps;
-
-#[derive(Serialize)]
-pub struct Finding {
-    pub check: &'static str,
-    pub level: Level,
-    pub message: String,
-    pub fix: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Level {
-    Ok,
-    /// It could not be checked.
-    Skip,
-    /// Traffic flows, but slowly or at some risk.
-    Warn,
-    /// Some traffic cannot flow.
-    Fail,
-}
-
-/// One check's findings.
-struct Check<'a> {
-    name: &'static str,
-    findings: &'a mut Vec<Finding>,
-}
-
-struct Node {
-    host: Host,
-    /// `None` before the first agent has run.
-    maps: Option<Maps>,
-}
 
 pub async fn examine(pin_dir: &Path, state_dir: &Path) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
@@ -80,48 +53,4 @@ pub async fn examine(pin_dir: &Path, state_dir: &Path) -> Result<Vec<Finding>> {
     check!("masquerade", |check| node.masquerade(check));
     check!("capacity", |check| node.capacity(check));
     Ok(findings)
-}
-
-impl Node {
-    fn maps(&self) -> Result<&Maps> {
-        (self.maps.as_ref()).ok_or_else(|| anyhow::anyhow!("it needs an agent to have run"))
-    }
-}
-
-impl Check<'_> {
-    fn ok(&mut self, message: impl Into<String>) {
-        self.add(Level::Ok, message.into(), None);
-    }
-
-    /// Unless this check has found something else.
-    fn otherwise_ok(&mut self, message: impl Into<String>) {
-        if self
-            .findings
-            .last()
-            .is_none_or(|last| last.check != self.name)
-        {
-            self.ok(message);
-        }
-    }
-
-    fn skip(&mut self, message: impl Into<String>) {
-        self.add(Level::Skip, message.into(), None);
-    }
-
-    fn warn(&mut self, message: impl Into<String>, fix: impl Into<String>) {
-        self.add(Level::Warn, message.into(), Some(fix.into()));
-    }
-
-    fn fail(&mut self, message: impl Into<String>, fix: impl Into<String>) {
-        self.add(Level::Fail, message.into(), Some(fix.into()));
-    }
-
-    fn add(&mut self, level: Level, message: String, fix: Option<String>) {
-        self.findings.push(Finding {
-            check: self.name,
-            level,
-            message,
-            fix,
-        });
-    }
 }

@@ -1,18 +1,16 @@
 //! Whether packets can get to the pods and back, and whether there is room for more.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
 
 use anyhow::Result;
-use smartnat_common::policy::{Backend, BackendKey, Frontend, FrontendKey, MemberKey};
+use smartnat_common::maps;
+use smartnat_dataplane::Kind;
 
-use super::{Check, Node, masquerade};
-use smartnat_dataplane::inspect::{counted, show_ranges, show_some};
-use smartnat_dataplane::{Kind, NODE_PORTS, default_ports};
+use super::check::Check;
+use super::node::Node;
+use crate::text::{counted, show_some};
 
-const RESERVED_PORTS: &str = "/proc/sys/net/ipv4/ip_local_reserved_ports";
 const CROWDED: f64 = 0.8;
 
 impl Node {
@@ -44,7 +42,7 @@ impl Node {
     }
 
     pub(super) async fn routes(&self, check: &mut Check<'_>) -> Result<()> {
-        let members = self.maps()?.entries::<MemberKey, u32>("sn_members")?;
+        let members = self.maps()?.entries(maps::MEMBERS)?;
         let sets = self.backend_sets()?;
         let pods: BTreeMap<IpAddr, u32> = (members.into_iter())
             .filter(|(key, _)| sets.contains(&key.set))
@@ -52,9 +50,9 @@ impl Node {
             .collect();
         let (mut unrouted, mut moved, mut through) = (Vec::new(), Vec::new(), BTreeSet::new());
         for (&pod, &ifindex) in &pods {
-            if self.host.way_to(pod, None).await?.is_none() {
+            if self.host.next_hop(pod, None).await?.is_none() {
                 unrouted.push(pod);
-            } else if ifindex == 0 || self.host.way_to(pod, Some(ifindex)).await?.is_none() {
+            } else if ifindex == 0 || self.host.next_hop(pod, Some(ifindex)).await?.is_none() {
                 moved.push(pod);
             } else {
                 through.insert(self.host.name_of(ifindex));
@@ -80,58 +78,6 @@ impl Node {
                 show_some(through)
             ),
         });
-        Ok(())
-    }
-
-    pub(super) fn shared_ports(&self, check: &mut Check) -> Result<()> {
-        let ephemeral = &self.host.ephemeral_ports;
-        let ports = match &self.maps {
-            Some(maps) => maps.snat_ports()?,
-            None => default_ports(ephemeral),
-        };
-        let host = show_ranges(std::slice::from_ref(ephemeral));
-        if ports.is_empty() {
-            check.fail(
-                format!("the host's own ports ({host}) leave none"),
-                "give --snat-ports, and add them to net.ipv4.ip_local_reserved_ports",
-            );
-        }
-        let reserved = ranges(&fs::read_to_string(RESERVED_PORTS)?);
-        let all = || ports.iter().cloned().flatten();
-        let is_hosts =
-            |port: &u16| ephemeral.contains(port) && !reserved.iter().any(|it| it.contains(port));
-        if let shared @ 1.. = all().filter(is_hosts).count()
-            && !self.shared_addresses()?.is_some_and(|it| it.is_empty())
-        {
-            check.warn(
-                format!("{shared} are also the host's own ({host}), so its connections to a pod can collide"),
-                "add --snat-ports to net.ipv4.ip_local_reserved_ports",
-            );
-        }
-        if all().any(|port| NODE_PORTS.contains(&port)) {
-            check.warn(
-                "some are NodePorts, whose Services would get late answers",
-                format!("leave {} out of --snat-ports", show_ranges(&[NODE_PORTS])),
-            );
-        }
-        check.otherwise_ok(format!("{} are smartnat's alone", show_ranges(&ports)));
-        Ok(())
-    }
-
-    pub(super) fn masquerade(&self, check: &mut Check) -> Result<()> {
-        let shared = self.shared_addresses()?;
-        if shared.as_ref().is_some_and(BTreeSet::is_empty) {
-            check.ok("source NAT uses no address that netfilter would");
-            return Ok(());
-        }
-        let from = shared.map_or_else(|| "this node's addresses".to_owned(), show_some);
-        match show_some(masquerade::chains()?).as_str() {
-            "" => check.ok("netfilter has no such rule"),
-            chains => check.warn(
-                format!("netfilter masquerades in {chains}. Toward the same pod port, it can pick a port that smartnat uses on {from}"),
-                "give smartnat a spare address with --snat-addresses",
-            ),
-        }
         Ok(())
     }
 
@@ -162,43 +108,4 @@ impl Node {
         ));
         Ok(())
     }
-
-    /// The sets that clients' packets go to. The others are egress's, or about to be freed.
-    fn backend_sets(&self) -> Result<BTreeSet<u32>> {
-        let maps = self.maps()?;
-        let mut frontends = maps.entries::<FrontendKey, Frontend>("sn_frontends")?;
-        frontends.extend(maps.ranges()?);
-        let inward = (frontends.iter()).filter(|(key, _)| key.family & FrontendKey::BY_SOURCE == 0);
-        Ok(inward.map(|(_, frontend)| frontend.backends).collect())
-    }
-
-    /// The source NAT addresses that the host sends from too. `None` while no pod shows which.
-    fn shared_addresses(&self) -> Result<Option<BTreeSet<IpAddr>>> {
-        let Some(maps) = &self.maps else {
-            return Ok(None);
-        };
-        let (sets, mut backends) = (
-            self.backend_sets()?,
-            maps.entries::<BackendKey, Backend>("sn_backends")?,
-        );
-        backends.retain(|(key, _)| sets.contains(&key.set));
-        let given = [maps.snat_addresses(false)?, maps.snat_addresses(true)?];
-        let of_routes = backends
-            .iter()
-            .map(|(_, backend)| IpAddr::from(backend.source));
-        let shared = of_routes.filter(|source| {
-            let given = &given[usize::from(source.is_ipv6())];
-            given.is_empty() || given.contains(source)
-        });
-        Ok((!backends.is_empty()).then(|| shared.collect()))
-    }
-}
-
-/// Reads a list such as `8080,61000-65535`.
-fn ranges(text: &str) -> Vec<RangeInclusive<u16>> {
-    let range = |text: &str| {
-        let (first, last) = text.split_once('-').unwrap_or((text, text));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    };
-    text.trim().split(',').filter_map(range).collect()
 }

@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use aya::util::KernelVersion;
 
-use super::Check;
+use super::check::Check;
 use crate::agent::socket::List;
+use crate::text::{counted, show_some};
 use smartnat_api::status::Reason;
-use smartnat_dataplane::inspect::{Maps, counted, show_some};
+use smartnat_dataplane::inspect::Maps;
 use smartnat_dataplane::{Attachment, require_bpffs};
 
 const NET_ADMIN: u32 = 12;

@@ -85,7 +85,7 @@ impl<'a> Server<'a> {
             (self.dataplane).apply(self.plan.insert(Arc::new(plan)).clone());
         }
 
-        let state = self.dataplane.state().borrow().clone();
+        let state = self.dataplane.state().borrow().as_ref().clone();
         let error = state.error.or_else(|| self.consumers.error());
         let programmed = (state.programmed).filter(|it| Some(&it.plan) == self.plan.as_ref());
         if error.is_none() && !(programmed.is_some() && self.consumers.are_listed()) {

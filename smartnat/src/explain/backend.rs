@@ -5,11 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::Result;
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::flow::phase;
-use smartnat_common::policy::{Affinity, Backend, BackendKey, ClientKey, Frontend, MemberKey};
+use smartnat_common::maps;
+use smartnat_common::policy::{Backend, BackendKey, ClientKey, Frontend, MemberKey};
 use smartnat_common::{clock, hash};
 
 use super::{Target, Walk, by_family};
-use smartnat_dataplane::inspect::{counted, show_ranges, show_some};
+use crate::text::{counted, show_ranges, show_some};
 
 impl Walk<'_> {
     /// The flow that this very packet belongs to, if its pod may keep it.
@@ -73,7 +74,7 @@ impl Walk<'_> {
     }
 
     fn why_no_backend(&self, frontend: &Frontend) -> Result<String> {
-        let mut members = self.maps.entries::<MemberKey, u32>("sn_members")?;
+        let mut members = self.maps.entries(maps::MEMBERS)?;
         members.retain(|(key, _)| key.set == frontend.backends);
         members.sort_unstable();
         let unrouted = members.iter().filter(|(_, ifindex)| *ifindex == 0);
@@ -93,7 +94,7 @@ impl Walk<'_> {
             address: self.packet.source.into(),
             object: frontend.object.into(),
         };
-        let known = self.maps.lookup::<_, Affinity>("sn_affinity", &key)?;
+        let known = self.maps.lookup(maps::AFFINITY, &key)?;
         let Some(known) = known.filter(|it| clock::remaining(it.expires, self.now.tick()) >= 0)
         else {
             return Ok(None);
@@ -126,7 +127,7 @@ impl Walk<'_> {
 
     pub(super) fn backend_at(&self, frontend: &Frontend, index: u32) -> Result<Option<Backend>> {
         let set = frontend.backends;
-        self.maps.lookup("sn_backends", &BackendKey { set, index })
+        self.maps.lookup(maps::BACKENDS, &BackendKey { set, index })
     }
 
     pub(super) fn member(
@@ -141,6 +142,6 @@ impl Walk<'_> {
             port,
             reserved: 0,
         };
-        self.maps.lookup("sn_members", &key)
+        self.maps.lookup(maps::MEMBERS, &key)
     }
 }

@@ -4,16 +4,17 @@ use anyhow::Result;
 use serde::Serialize;
 use smartnat_common::counters::Reason;
 use smartnat_common::flow::{flag, phase};
+use smartnat_common::maps;
 use smartnat_common::policy::Object;
 use smartnat_common::trace::RECENT;
 use smartnat_common::{clock, lifecycle};
 
 use super::{Verdict, Walk};
+use crate::text::{counted, show_seconds};
 use smartnat_core::report::Counters;
 use smartnat_dataplane::CounterMaps;
-use smartnat_dataplane::clock::show_seconds;
 use smartnat_dataplane::inspect::flows::Flow;
-use smartnat_dataplane::inspect::{counted, protocol_number};
+use smartnat_dataplane::inspect::protocol_number;
 
 #[derive(Serialize)]
 pub struct Seen {
@@ -37,7 +38,7 @@ pub enum Conclusion {
 impl Walk<'_> {
     pub(super) fn evidence(&self, id: u16) -> Result<Seen> {
         let counters = CounterMaps::open(&self.maps.pins)?.read(id)?;
-        let object: Object = self.maps.element("sn_objects", id.into())?;
+        let object: Object = self.maps.element(maps::OBJECTS, id.into())?;
         let (packet, source) = (self.packet, self.packet.source);
         let age = |tick: u32| clock::remaining(self.now.tick(), tick);
         let last_packet =

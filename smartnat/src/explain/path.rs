@@ -4,18 +4,18 @@ use anyhow::Result;
 use smartnat_common::counters::Reason;
 
 use super::{Outcome, Route, Target, Walk};
-use smartnat_dataplane::Way;
+use smartnat_dataplane::NextHop;
 
 impl Walk<'_> {
     pub(super) async fn route(&mut self, target: &Target, is_egress: bool) -> Outcome<()> {
         let address = target.destination.ip();
-        let mut way = self.host.way_to(address, Some(target.toward)).await?;
+        let mut way = self.host.next_hop(address, Some(target.toward)).await?;
         // Only what comes from a pod may leave by another interface than the one in the maps.
         if way.is_none() && is_egress {
-            way = self.host.way_to(address, None).await?;
+            way = self.host.next_hop(address, None).await?;
         }
         let Some(way) = way.filter(|_| target.toward != 0) else {
-            let text = match self.host.way_to(address, None).await? {
+            let text = match self.host.next_hop(address, None).await? {
                 Some(way) => format!(
                     "to {address} has moved to {}, and the maps have not; is the agent running?",
                     self.host.name_of(way.ifindex)
@@ -56,8 +56,8 @@ impl Walk<'_> {
         let client = self.packet.source;
         let holder = self.holder(self.packet.destination.ip())?.unwrap_or(0);
         let ways = [
-            self.host.way_to(client, Some(holder)).await?,
-            self.host.way_to(client, None).await?,
+            self.host.next_hop(client, Some(holder)).await?,
+            self.host.next_hop(client, None).await?,
         ];
         let text = match ways.into_iter().flatten().next() {
             Some(way) => self.show(&way),
@@ -70,7 +70,7 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn show(&self, way: &Way) -> String {
+    fn show(&self, way: &NextHop) -> String {
         let name = self.host.name_of(way.ifindex);
         match way.gateway {
             _ if way.is_local => "to this host itself".to_owned(),

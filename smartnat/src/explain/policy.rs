@@ -8,16 +8,18 @@ use aya::maps::{LpmTrie, MapData};
 use ipnet::IpNet;
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::counters::Reason;
+use smartnat_common::maps;
 use smartnat_common::node::Settings;
 use smartnat_common::policy::{Frontend, FrontendKey, RangeKey, Source};
 use smartnat_common::rule;
 
 use super::{Outcome, Rule, Target, Walk, by_family};
-use smartnat_dataplane::inspect::{found, protocol_number, show_ranges, show_some};
+use crate::text::{show_ranges, show_some};
+use smartnat_dataplane::inspect::{found, protocol_number};
 
 impl Walk<'_> {
     pub(super) fn holder(&self, address: IpAddr) -> Result<Option<u32>> {
-        self.maps.lookup("sn_addresses", &Ip6::from(address))
+        self.maps.lookup(maps::ADDRESSES, &Ip6::from(address))
     }
 
     pub(super) fn frontend(&self, socket: SocketAddr, side: u8) -> Result<Option<Frontend>> {
@@ -27,9 +29,9 @@ impl Walk<'_> {
             protocol: protocol_number(self.packet.protocol),
             family: side | if socket.is_ipv4() { 4 } else { 6 },
         };
-        match self.maps.lookup("sn_frontends", &key)? {
+        match self.maps.lookup(maps::FRONTENDS, &key)? {
             None if self.settings.features & Settings::RANGES != 0 => {
-                let ranges: LpmTrie<MapData, RangeKey, Frontend> = self.maps.map("sn_ranges")?;
+                let ranges: LpmTrie<MapData, RangeKey, Frontend> = self.maps.map(maps::RANGES)?;
                 found(ranges.get(&Key::new(RangeKey::ALL_BITS, key.into()), 0))
             }
             frontend => Ok(frontend),
@@ -178,7 +180,7 @@ impl Walk<'_> {
 
     /// A set is of its frontend's family.
     fn rules(&self, frontend: &Frontend) -> Result<Vec<Rule>> {
-        let sources: LpmTrie<MapData, Source, rule::Rule> = self.maps.map("sn_sources")?;
+        let sources: LpmTrie<MapData, Source, rule::Rule> = self.maps.map(maps::SOURCES)?;
         let mut rules = Vec::new();
         for key in sources.keys() {
             let key = key?;

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use smartnat_common::counters::{Reason, Usage};
 use smartnat_common::flow::phase;
+use smartnat_common::maps;
 use smartnat_common::policy::Object;
 
 use super::{Target, Walk};
 use smartnat_dataplane::inspect::flows::Flow;
-use smartnat_dataplane::inspect::usage::Pool;
+use smartnat_dataplane::inspect::snat_pool::SnatPool;
 
 /// A flow whose requests have expired may live on by its replies. So many are checked for that.
 const CANDIDATES: usize = 4096;
@@ -21,8 +22,8 @@ impl Walk<'_> {
         target: &Target,
         is_egress: bool,
     ) -> Result<Option<Reason>> {
-        let object: Object = self.maps.element("sn_objects", id.into())?;
-        let usage: Usage = self.maps.element("sn_usage", id.into())?;
+        let object: Object = self.maps.element(maps::OBJECTS, id.into())?;
+        let usage: Usage = self.maps.element(maps::USAGE, id.into())?;
         let active = usage.flows.saturating_sub(usage.closed);
         if object.max_flows != 0 {
             let text = format!(
@@ -47,7 +48,7 @@ impl Walk<'_> {
         let family = usize::from(target.destination.is_ipv6());
         let (fill, most) = (self.maps.fill()?[family], self.settings.max_flows[family]);
         let is_greedy = |id: u16| {
-            let usage = self.maps.element::<Usage>("sn_usage", id.into());
+            let usage = self.maps.element(maps::USAGE, id.into());
             usage.is_ok_and(|it| {
                 u64::from(it.flows) * u64::from(self.settings.objects) >= most.into()
             })
@@ -82,7 +83,7 @@ impl Walk<'_> {
             self.say("Table", text);
         }
 
-        let pool = Pool {
+        let pool = SnatPool {
             protocol: self.packet.protocol,
             toward: target.destination,
             from: is_egress.then_some(target.source),
@@ -91,7 +92,7 @@ impl Walk<'_> {
         if target.draws_port && u64::from(fill) >= size {
             let flows = self
                 .maps
-                .flows(|flow| Pool::of(flow) == Some(pool), usize::MAX)?
+                .flows(|flow| SnatPool::of(flow) == Some(pool), usize::MAX)?
                 .0;
             if flows.iter().filter(|flow| !gives_way(flow)).count() as u64 >= size {
                 let text = format!("all {size} are in use; add --snat-addresses or pods");

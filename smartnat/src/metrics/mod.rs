@@ -1,8 +1,8 @@
-//! The Prometheus metrics. They come from the pinned maps, so they go on while a sync is stuck.
+//! The Prometheus metrics. They come from the pinned maps, so they stay current while a sync is stuck.
 
 mod objects;
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -18,14 +18,15 @@ use smartnat_dataplane::{Dataplane, Timing};
 
 pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
 
-/// Between two looks at the source ports. A slow look lengthens it, to keep them under 0.2% of a CPU.
-const SHORTEST_REST: Duration = Duration::from_secs(10);
-const REST_FACTOR: u32 = 500;
+/// The pause between two samples of the source ports. It grows with the CPU time of a sample, which
+/// keeps sampling under 0.2% of a CPU.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(10);
+const PAUSE_FACTOR: u32 = 500;
 
-/// What a process that forwards has to report.
+/// The metrics of a process that has a dataplane.
 pub struct NodeMetrics {
     maps: Maps,
-    state: watch::Receiver<NodeState>,
+    state: watch::Receiver<Arc<NodeState>>,
     timing: Arc<Timing>,
     port_usage: Gauge,
 }
@@ -33,7 +34,7 @@ pub struct NodeMetrics {
 /// The metrics of one scrape.
 struct Page(Registry);
 
-/// It blocks.
+/// Reads the maps, so it blocks.
 pub fn render(is_ready: bool, node: Option<&NodeMetrics>) -> Result<String> {
     let page = Page(Registry::new_custom(Some("smartnat".into()), None)?);
     let build = page.gauges("build_info", "The version of smartnat.", &["version"])?;
@@ -56,17 +57,28 @@ pub fn render(is_ready: bool, node: Option<&NodeMetrics>) -> Result<String> {
 }
 
 impl NodeMetrics {
-    pub fn start(maps: Maps, dataplane: &Dataplane) -> Result<Arc<Self>> {
+    pub fn new(maps: Maps, dataplane: &Dataplane) -> Result<Arc<Self>> {
         let help = "The share of the source ports in use toward the busiest pod port.";
-        let metrics = Arc::new(Self {
+        Ok(Arc::new(Self {
             maps,
             state: dataplane.state(),
             timing: dataplane.timing(),
             port_usage: Gauge::new("snat_port_usage_ratio", help)?,
-        });
-        let weak = Arc::downgrade(&metrics);
-        (std::thread::Builder::new().name("ports".into())).spawn(move || follow_ports(&weak))?;
-        Ok(metrics)
+        }))
+    }
+
+    /// Samples the use of source ports forever, and so needs a thread of its own. Scrapes read the
+    /// last sample, so that they never cost a scan of the flow tables.
+    pub fn follow_ports(&self) -> ! {
+        loop {
+            let before = cpu_time();
+            match self.maps.busiest_pool() {
+                Ok(pool) => self.port_usage.set(pool.map_or(0.0, |(_, share)| share)),
+                Err(error) => warn!("cannot measure the use of source ports: {error:#}"),
+            }
+            let spent = cpu_time().saturating_sub(before);
+            std::thread::sleep(SHORTEST_PAUSE.max(spent * PAUSE_FACTOR));
+        }
     }
 
     fn add_node(&self, page: &Page, state: &NodeState) -> Result<()> {
@@ -95,19 +107,6 @@ impl NodeMetrics {
         page.add(self.timing.errors.clone())?;
         let help = "Time since the maps and hooks were last found to match the plan.";
         page.gauge("sync_age_seconds", help, self.timing.age().as_secs_f64())
-    }
-}
-
-/// Apart from scrapes, so that no number of them costs a look at the flow tables.
-fn follow_ports(metrics: &Weak<NodeMetrics>) {
-    while let Some(metrics) = metrics.upgrade() {
-        let before = cpu_time();
-        match metrics.maps.busiest_pool() {
-            Ok(pool) => metrics.port_usage.set(pool.map_or(0.0, |(_, share)| share)),
-            Err(error) => warn!("cannot measure the use of source ports: {error:#}"),
-        }
-        drop(metrics);
-        std::thread::sleep(SHORTEST_REST.max(cpu_time().saturating_sub(before) * REST_FACTOR));
     }
 }
 

@@ -12,7 +12,8 @@ use smartnat_core::plan::{Frontend, ObjectPlan, ObjectRef};
 use smartnat_core::report::{Counters, Programmed, node_object};
 use smartnat_core::status::index::CounterMap;
 
-/// Alerts rest on these, and `increase` misses the drop that a series starts with.
+/// Alerts use these reasons, so their series are exported from zero. Otherwise PromQL's `increase`
+/// would miss the first drop.
 const FROM_ZERO: [Reason; 4] = [
     Reason::NoBackend,
     Reason::NoRoute,
@@ -20,7 +21,7 @@ const FROM_ZERO: [Reason; 4] = [
     Reason::TableFull,
 ];
 
-/// Its name, type and help.
+/// A metric's name, type and help.
 type Family = (&'static str, &'static str, &'static str);
 /// A direction, and how to read its count.
 type Reading = (Option<&'static str>, fn(&Counters) -> u64);

@@ -9,7 +9,7 @@ use rtnetlink::packet_route::address::{
 };
 use rtnetlink::{Error, Handle};
 
-use super::{Kind, Link};
+use super::links::{Kind, Link};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Address {
@@ -22,7 +22,7 @@ pub struct Address {
 pub async fn list(netlink: &Handle, links: &BTreeMap<u32, Link>) -> Result<Vec<Address>, Error> {
     let messages: Vec<_> = netlink.address().get().execute().try_collect().await?;
     let mut addresses = Vec::new();
-    // For each interface, its IPv4 addresses and its IPv6 ones that the kernel may send from.
+    // By interface and family: the candidate source addresses, as (position, prefix length).
     let mut sources: BTreeMap<(u32, bool), Vec<(usize, u8)>> = BTreeMap::new();
     for message in &messages {
         let header = &message.header;
@@ -50,8 +50,8 @@ pub async fn list(netlink: &Handle, links: &BTreeMap<u32, Link>) -> Result<Vec<A
     }
     for ((_, is_ipv4), candidates) in sources {
         for (position, &(index, prefix)) in candidates.iter().enumerate() {
-            // IPv4 sends from a subnet's first address. IPv6 prefers the newest, which comes first,
-            // and the oldest is the one that the host was known by.
+            // IPv4 sends from the first address of each subnet. IPv6 sends from the newest address,
+            // which is listed first. The oldest counts too, as the one that peers know the host by.
             let also = if is_ipv4 {
                 prefix < 32
             } else {

@@ -16,9 +16,9 @@ pub struct Link {
     /// `None` if its packets have no Ethernet header.
     pub mac: Option<[u8; 6]>,
     pub mtu: u32,
-    /// IPv4 routes go with a link that goes down, and no event says so.
+    /// Tracked because the kernel removes the IPv4 routes of a link that goes down without an event.
     pub is_running: bool,
-    /// The bridge or bond that it is a port of, and that its packets go to.
+    /// The bridge or bond that it is a port of.
     pub controller: Option<u32>,
     pub has_vlans: bool,
 }
@@ -88,7 +88,7 @@ fn read(message: &LinkMessage) -> Link {
         match info {
             LinkInfo::Kind(InfoKind::Veth) => link.kind = Kind::Veth,
             LinkInfo::Kind(kind) => link.kind = Kind::Other(kind.to_string()),
-            // It follows the kind.
+            // `Data` comes after `Kind`, so this overrides the arm above.
             LinkInfo::Data(InfoData::Bridge(settings)) => {
                 let filters_vlans = settings.contains(&InfoBridge::VlanFiltering(true));
                 link.kind = Kind::Bridge { filters_vlans };
@@ -101,7 +101,7 @@ fn read(message: &LinkMessage) -> Link {
     link
 }
 
-/// Through the bus, since `/sys/class/net` may show another namespace.
+/// Looks under `/sys/bus`, because `/sys/class/net` may show another network namespace.
 fn driver(message: &LinkMessage) -> Option<String> {
     let (mut bus, mut device) = (None, None);
     for attribute in &message.attributes {

@@ -1,4 +1,4 @@
-//! Questions to the kernel that only people ask: next hops, neighbours, and who else is on a hook.
+//! Netlink queries for `explain` and `doctor`: next hops, neighbours, and the programs on a hook.
 
 use std::net::IpAddr;
 
@@ -10,9 +10,10 @@ use rtnetlink::packet_route::route::{RouteAttribute, RouteFlags, RouteType, Rout
 use rtnetlink::packet_route::tc::{TcAttribute, TcFilterBpfOption, TcHandle, TcOption};
 use serde::Serialize;
 
-use super::{Host, neighbours, routes};
+use super::state::Host;
+use super::{neighbours, routes};
 
-pub struct Way {
+pub struct NextHop {
     pub ifindex: u32,
     pub gateway: Option<IpAddr>,
     /// The address is the host's own.
@@ -38,25 +39,26 @@ impl Host {
         (self.links.get(&ifindex)).map_or_else(|| format!("if{ifindex}"), |link| link.name.clone())
     }
 
-    /// With an interface, only a route through that one counts.
-    pub async fn way_to(&self, address: IpAddr, through: Option<u32>) -> Result<Option<Way>> {
-        let plain = self.ask(address, None, RouteFlags::empty()).await?;
+    /// With `through`, only a route through that interface counts.
+    pub async fn next_hop(&self, address: IpAddr, through: Option<u32>) -> Result<Option<NextHop>> {
+        let plain = self.look_up(address, None, RouteFlags::empty()).await?;
         let Some(ifindex) = through else {
             return Ok(plain);
         };
-        if plain.as_ref().is_some_and(|way| way.ifindex == ifindex) {
+        if plain.as_ref().is_some_and(|hop| hop.ifindex == ifindex) {
             return Ok(plain);
         }
-        // Asked for an interface, IPv4 makes up a route unless it must name the one that matched.
+        // Given an output interface, IPv4 invents an on-link route if none matches. `FibMatch` fails
+        // instead.
         if self
-            .ask(address, through, RouteFlags::FibMatch)
+            .look_up(address, through, RouteFlags::FibMatch)
             .await?
             .is_none()
         {
             return Ok(None);
         }
-        let way = self.ask(address, through, RouteFlags::empty()).await?;
-        Ok(way.filter(|way| way.ifindex == ifindex))
+        let hop = self.look_up(address, through, RouteFlags::empty()).await?;
+        Ok(hop.filter(|hop| hop.ifindex == ifindex))
     }
 
     pub async fn neighbour(&self, ifindex: u32, address: IpAddr) -> Result<Option<Neighbour>> {
@@ -119,12 +121,12 @@ impl Host {
         Ok(filters.collect())
     }
 
-    async fn ask(
+    async fn look_up(
         &self,
         to: IpAddr,
         through: Option<u32>,
         flags: RouteFlags,
-    ) -> Result<Option<Way>> {
+    ) -> Result<Option<NextHop>> {
         let mut request = routes::request(to)?;
         request.header.flags = flags;
         request.attributes.extend(through.map(RouteAttribute::Oif));
@@ -134,20 +136,20 @@ impl Host {
             route => route?,
         };
         Ok(route.map(|route| {
-            let mut way = Way {
+            let mut hop = NextHop {
                 ifindex: 0,
                 gateway: None,
                 is_local: route.header.kind == RouteType::Local,
             };
             for attribute in &route.attributes {
                 match attribute {
-                    RouteAttribute::Oif(ifindex) => way.ifindex = *ifindex,
-                    RouteAttribute::Gateway(address) => way.gateway = routes::ip(address),
-                    RouteAttribute::Via(RouteVia::Inet6(ip)) => way.gateway = Some((*ip).into()),
+                    RouteAttribute::Oif(ifindex) => hop.ifindex = *ifindex,
+                    RouteAttribute::Gateway(address) => hop.gateway = routes::ip(address),
+                    RouteAttribute::Via(RouteVia::Inet6(ip)) => hop.gateway = Some((*ip).into()),
                     _ => {}
                 }
             }
-            way
+            hop
         }))
     }
 }

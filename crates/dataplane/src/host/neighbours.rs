@@ -1,4 +1,4 @@
-//! Notices when a neighbour that flows may have stored changes its MAC or dies.
+//! Notices when a neighbour changes its MAC or becomes unreachable, since flows cache that MAC.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -7,7 +7,7 @@ use futures::TryStreamExt;
 use rtnetlink::packet_route::neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage};
 use rtnetlink::{Error, Handle};
 
-/// The kernel's own limit on its table bounds this one.
+/// Each neighbour's MAC. The kernel's limit on its neighbour table bounds the size.
 #[derive(Default)]
 pub struct Neighbours(HashMap<(u32, IpAddr), Vec<u8>>);
 
@@ -23,7 +23,7 @@ impl Neighbours {
 
     /// Returns whether a MAC that was valid no longer is.
     pub fn update(&mut self, entry: &NeighbourMessage) -> bool {
-        // The kernel leaves it out while the entry is not valid.
+        // The kernel omits the MAC while the entry is not valid.
         let mac = entry
             .attributes
             .iter()

@@ -1,4 +1,4 @@
-//! The kernel's route to each backend, asked once and kept until an event may have changed it.
+//! A cache of the kernel's route to each backend. Route events invalidate it.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -20,7 +20,7 @@ pub struct Routes {
     netlink: Handle,
     /// `None`: there is no route.
     known: HashMap<IpAddr, Option<Route>>,
-    /// The interfaces of multipath routes, each with the lowest that it shares one with.
+    /// Interfaces that share a multipath route form a group, named by its lowest ifindex.
     groups: BTreeMap<u32, u32>,
 }
 
@@ -38,7 +38,7 @@ impl Routes {
         self.known.retain(|address, _| addresses.contains(address));
         for address in addresses {
             if !self.known.contains_key(&address) {
-                let route = self.ask(address).await;
+                let route = self.look_up(address).await;
                 let route =
                     route.with_context(|| format!("cannot look up the route to {address}"))?;
                 self.known.insert(address, route);
@@ -63,7 +63,7 @@ impl Routes {
         self.known.clear();
     }
 
-    /// Returns whether this route covers a backend.
+    /// Forgets the backends that this route covers, and returns whether there were any.
     pub fn forget_within(&mut self, route: &RouteMessage) -> bool {
         let start = route
             .attributes
@@ -93,7 +93,7 @@ impl Routes {
         Ok(())
     }
 
-    /// Puts a multipath route's interfaces in one group. Returns whether they were not.
+    /// Puts a multipath route's interfaces in one group. Returns whether that changed a group.
     pub fn join_group(&mut self, route: &RouteMessage) -> bool {
         let hops = route
             .attributes
@@ -119,7 +119,7 @@ impl Routes {
         true
     }
 
-    async fn ask(&self, address: IpAddr) -> Result<Option<Route>> {
+    async fn look_up(&self, address: IpAddr) -> Result<Option<Route>> {
         let Some(route) = get(&self.netlink, request(address)?).await? else {
             return Ok(None);
         };
@@ -141,7 +141,7 @@ pub fn request(address: IpAddr) -> Result<RouteMessage> {
     Ok((builder.destination_prefix(address, IpNet::from(address).prefix_len())?).build())
 }
 
-/// `None` unless the route delivers.
+/// Asks for one route, like `ip route get`. `None` unless it is a unicast or a local route.
 pub async fn get(netlink: &Handle, request: RouteMessage) -> Result<Option<RouteMessage>> {
     let mut answers = std::pin::pin!(netlink.route().get(request).execute());
     match answers.next().await.context("the kernel did not answer")? {

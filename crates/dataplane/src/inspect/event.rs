@@ -1,4 +1,4 @@
-//! A trace's events, with names in place of numbers.
+//! Decodes trace events, with names in place of ids and ifindexes.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -12,40 +12,40 @@ use smartnat_common::counters::Reason;
 use smartnat_common::trace::{CAPTURED, Event};
 
 use super::flows::sockets;
-use super::{Maps, brief};
+use super::maps::Maps;
 use crate::clock::Now;
 use smartnat_core::report::protocol_name;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Sighting<'a> {
+pub struct TraceRecord<'a> {
     /// `new` or `drop`.
-    event: &'static str,
+    pub event: &'static str,
     pub time: Timestamp,
-    reason: Option<&'static str>,
-    object: String,
-    protocol: String,
-    source: SocketAddr,
-    destination: SocketAddr,
-    /// What a new flow's source and destination become, where they change.
-    source_nat: Option<SocketAddr>,
-    backend: Option<SocketAddr>,
-    interface: String,
-    hook: &'static str,
+    pub reason: Option<&'static str>,
+    pub object: String,
+    pub protocol: String,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    /// A new flow's source and destination after NAT. Each is `None` if it does not change.
+    pub source_nat: Option<SocketAddr>,
+    pub backend: Option<SocketAddr>,
+    pub interface: String,
+    pub hook: &'static str,
     pub length: u32,
     #[serde(skip)]
     pub packet: &'a [u8],
 }
 
-/// For one batch, since an id may later be another object's.
-pub struct Reader<'a> {
+/// Caches names for one batch of events only, because object ids and ifindexes are reused.
+pub struct Decoder<'a> {
     maps: &'a Maps,
     now: Now,
     objects: HashMap<u16, String>,
     interfaces: HashMap<u32, String>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Decoder<'a> {
     pub fn new(maps: &'a Maps) -> Result<Self> {
         Ok(Self {
             maps,
@@ -55,7 +55,7 @@ impl<'a> Reader<'a> {
         })
     }
 
-    pub fn read<'e>(&mut self, event: &'e Event) -> Result<Sighting<'e>> {
+    pub fn decode<'e>(&mut self, event: &'e Event) -> Result<TraceRecord<'e>> {
         let object = match self.objects.entry(event.object) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(unknown) => unknown.insert(self.maps.label(event.object)?),
@@ -69,7 +69,7 @@ impl<'a> Reader<'a> {
         });
         let ((source, destination), (from, to)) = (sockets(&event.tuple), sockets(&event.to));
         let is_new = event.outcome == Event::OPENED;
-        Ok(Sighting {
+        Ok(TraceRecord {
             event: if is_new { "new" } else { "drop" },
             time: self.now.time_of_nanos(event.nanos),
             reason: Reason::ALL
@@ -86,29 +86,5 @@ impl<'a> Reader<'a> {
             length: event.length,
             packet: &event.packet[..CAPTURED.min(event.captured as usize)],
         })
-    }
-}
-
-impl Sighting<'_> {
-    /// The parts of its line. None is to be split.
-    pub fn words(&self) -> Vec<String> {
-        let mut words = vec![
-            self.time.strftime("%H:%M:%S").to_string(),
-            self.reason.unwrap_or(self.event).to_owned(),
-            format!("{} {}", self.protocol, self.source),
-            format!("> {}", self.destination),
-            brief(&self.object).to_owned(),
-        ];
-        words.extend(self.backend.map(|pod| format!("pod {pod}")));
-        words.extend(self.source_nat.map(|source| format!("as {source}")));
-        words
-    }
-
-    pub fn comment(&self) -> String {
-        let what = self.reason.unwrap_or(self.event);
-        format!(
-            "{what} {} on {} in {}",
-            self.object, self.interface, self.hook
-        )
     }
 }

@@ -1,4 +1,4 @@
-//! The flows in the tables, each as one record.
+//! Lists the flows in the tables. A flow has two entries, original and reply, and is listed once.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -7,40 +7,42 @@ use anyhow::Result;
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::clock;
 use smartnat_common::flow::{self, State, Tuple, flag, phase};
+use smartnat_common::maps::{FLOWS, NEXT_FLOWS};
 
-use super::{Maps, table};
-use crate::{FLOWS, NEXT_FLOWS};
+use super::maps::Maps;
+use super::table::{self, Direction};
 use smartnat_core::plan::Protocol;
 
-/// A flow, from the side that opened it.
+/// A flow in its original direction.
 #[derive(Clone, Copy, Debug)]
 pub struct Flow {
     pub object: u16,
     pub state: State,
     pub expires: u32,
-    /// As its packets arrive, and as they leave.
-    pub key: Ends,
-    pub to: Ends,
+    /// The tuple before NAT.
+    pub key: FiveTuple,
+    /// The tuple after NAT.
+    pub to: FiveTuple,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ends {
+pub struct FiveTuple {
     pub protocol: Protocol,
     pub src: SocketAddr,
     pub dst: SocketAddr,
 }
 
 impl Maps {
-    /// At most `limit` of the wanted flows, and how many there are. Expired flows that are still in
-    /// the table are among them.
+    /// At most `limit` of the matching flows, and how many match in all. That includes expired flows
+    /// which the gc has not removed yet.
     pub fn flows(
         &self,
-        wanted: impl Fn(&Flow) -> bool,
+        matches: impl Fn(&Flow) -> bool,
         limit: usize,
     ) -> Result<(Vec<Flow>, usize)> {
         let (mut flows, mut total) = (HashMap::new(), 0);
         self.each_flow(1.0, |flow| {
-            if wanted(&flow) {
+            if matches(&flow) {
                 total += 1;
                 if flows.len() < limit {
                     flows.insert(flow.key, flow);
@@ -48,7 +50,7 @@ impl Maps {
             }
         })?;
         if !flows.is_empty() {
-            self.each_half(1.0, true, |reply| {
+            self.each_entry(1.0, Direction::Reply, |reply| {
                 if let Some(flow) = flows.get_mut(&reply.key)
                     && clock::remaining(reply.expires, flow.expires) > 0
                 {
@@ -61,18 +63,24 @@ impl Maps {
         Ok((flows, total))
     }
 
-    /// Shows the flows in this share of each table, with the deadline of their requests alone.
+    /// Visits the flows in the first `share` of each table. `expires` is that of the original entry,
+    /// and the reply entry's may be later.
     pub fn each_flow(&self, share: f64, visit: impl FnMut(Flow)) -> Result<()> {
-        self.each_half(share, false, visit)
+        self.each_entry(share, Direction::Original, visit)
     }
 
-    fn each_half(&self, share: f64, replies: bool, mut visit: impl FnMut(Flow)) -> Result<()> {
+    fn each_entry(
+        &self,
+        share: f64,
+        direction: Direction,
+        mut visit: impl FnMut(Flow),
+    ) -> Result<()> {
         let [v4, v6] = self.fill()?;
         if v4 != 0 {
-            self.scan::<Ip4>(share, replies, &mut visit)?;
+            self.scan::<Ip4>(share, direction, &mut visit)?;
         }
         if v6 != 0 {
-            self.scan::<Ip6>(share, replies, &mut visit)?;
+            self.scan::<Ip6>(share, direction, &mut visit)?;
         }
         Ok(())
     }
@@ -80,15 +88,20 @@ impl Maps {
     fn scan<A: Address>(
         &self,
         share: f64,
-        replies: bool,
+        direction: Direction,
         visit: &mut impl FnMut(Flow),
     ) -> Result<()> {
         let family = usize::from(A::V6);
-        let mut visit = |half: &flow::Flow<A>| visit(Flow::of(half));
-        table::scan(&self.pins.map(FLOWS[family]), share, replies, &mut visit)?;
-        // It is there only during a resize, which may end at any moment.
-        let next = self.pins.map(NEXT_FLOWS[family]);
-        match table::scan(&next, share, replies, &mut visit) {
+        let mut visit = |entry: &flow::Flow<A>| visit(Flow::of(entry));
+        table::scan(
+            &self.pins.map_path(FLOWS[family].name),
+            share,
+            direction,
+            &mut visit,
+        )?;
+        // The next table exists only during a resize, which may end at any moment.
+        let next = self.pins.map_path(NEXT_FLOWS[family].name);
+        match table::scan(&next, share, direction, &mut visit) {
             Err(_) if !next.exists() => Ok(()),
             result => result,
         }
@@ -96,25 +109,25 @@ impl Maps {
 }
 
 impl Flow {
-    fn of<A: Address>(half: &flow::Flow<A>) -> Self {
-        let protocol = match half.state.has(flag::TCP) {
+    fn of<A: Address>(entry: &flow::Flow<A>) -> Self {
+        let protocol = match entry.state.has(flag::TCP) {
             true => Protocol::Tcp,
             false => Protocol::Udp,
         };
-        let (key, to) = match half.state.has(flag::REPLY) {
-            true => (half.to.reversed(), half.key.reversed()),
-            false => (half.key, half.to),
+        let (key, to) = match entry.state.has(flag::REPLY) {
+            true => (entry.to.reversed(), entry.key.reversed()),
+            false => (entry.key, entry.to),
         };
-        let ends = |tuple: Tuple<A>| {
+        let five_tuple = |tuple: Tuple<A>| {
             let (src, dst) = sockets(&tuple.widen());
-            Ends { protocol, src, dst }
+            FiveTuple { protocol, src, dst }
         };
         Self {
-            object: half.object,
-            state: half.state,
-            expires: half.expires,
-            key: ends(key),
-            to: ends(to),
+            object: entry.object,
+            state: entry.state,
+            expires: entry.expires,
+            key: five_tuple(key),
+            to: five_tuple(to),
         }
     }
 

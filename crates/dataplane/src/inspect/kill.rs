@@ -1,4 +1,4 @@
-//! Ends flows, through the pinned `sn_tend` program: only programs may change the table.
+//! FiveTuple flows, through the pinned gc program, because only programs may change the table.
 
 use std::fs::File;
 
@@ -6,19 +6,22 @@ use anyhow::{Context, Result, bail};
 use aya::programs::SchedClassifier;
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::flow::Tuple;
+use smartnat_common::maps::program::GC;
 use smartnat_common::node::FlowOp;
 
-use super::Maps;
-use super::flows::Ends;
-use crate::{PROGRAMS, TEND, run_flow_op};
+use super::flows::FiveTuple;
+use super::maps::Maps;
+use crate::gc::run_flow_op;
+use crate::pins::PROGRAMS;
 use smartnat_core::plan::Protocol;
 
-/// How often a kill may lose to a packet that changes the flow's state.
+/// A kill is retried when it loses the race with a packet that changes the flow's state.
 const ATTEMPTS: u32 = 100;
 
 pub struct Killer {
     program: SchedClassifier,
-    /// All kills on a CPU share their working memory, and one could interrupt another.
+    /// Keeps other processes from killing flows at the same time. All kills on a CPU share one
+    /// scratch buffer, and one could preempt another.
     _lock: File,
 }
 
@@ -27,8 +30,8 @@ impl Killer {
         let folder = maps.pins.folder(PROGRAMS);
         let lock = File::open(&folder)?;
         lock.lock()?;
-        let program = SchedClassifier::from_pin(folder.join(TEND))
-            .with_context(|| format!("cannot open {TEND} in {}", folder.display()))?;
+        let program = SchedClassifier::from_pin(folder.join(GC))
+            .with_context(|| format!("cannot open {GC} in {}", folder.display()))?;
         Ok(Self {
             program,
             _lock: lock,
@@ -36,7 +39,7 @@ impl Killer {
     }
 
     /// Returns false if the flow has ended already.
-    pub fn kill(&self, key: &Ends) -> Result<bool> {
+    pub fn kill(&self, key: &FiveTuple) -> Result<bool> {
         let op = FlowOp {
             task: match key.protocol {
                 Protocol::Tcp => FlowOp::KILL_TCP,
@@ -59,7 +62,7 @@ impl Killer {
     }
 }
 
-fn bytes<A: Address>(key: &Ends) -> Vec<u8> {
+fn bytes<A: Address>(key: &FiveTuple) -> Vec<u8> {
     let tuple = Tuple {
         src: A::narrow(&key.src.ip().into()),
         dst: A::narrow(&key.dst.ip().into()),

@@ -1,4 +1,4 @@
-//! Reads a flow table through a mapping, since a system call for each slot would take minutes.
+//! Reads a flow table through mmap, since a system call for each slot would take minutes.
 
 #![expect(unsafe_code, reason = "the programs change this memory meanwhile")]
 
@@ -14,11 +14,20 @@ use smartnat_common::flow::{Flow, State, flag};
 
 const WORD: usize = size_of::<u32>();
 
-/// Calls `visit` with a whole copy of each live request, or reply, in the first `share` of the slots.
+/// Which of a flow's two entries, in conntrack's terms.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Original,
+    Reply,
+}
+
+/// Calls `visit` with a copy of each live entry of one direction in the first `share` of the slots.
+///
+/// A slot's version works as a seqlock: a copy is dropped if the slot was reused meanwhile.
 pub fn scan<A: Address>(
     pin: &Path,
     share: f64,
-    replies: bool,
+    direction: Direction,
     mut visit: impl FnMut(&Flow<A>),
 ) -> Result<()> {
     let context = || format!("cannot read {}", pin.display());
@@ -39,7 +48,7 @@ pub fn scan<A: Address>(
             bytemuck::cast::<_, State>(word(&memory, start + std::mem::offset_of!(Flow<A>, state)))
         };
         let before = state();
-        if !before.is_live() || before.has(flag::REPLY) != replies {
+        if !before.is_live() || before.has(flag::REPLY) != (direction == Direction::Reply) {
             continue;
         }
         let mut flow = Flow::<A>::zeroed();
@@ -56,6 +65,6 @@ pub fn scan<A: Address>(
 
 fn word(memory: &MmapRaw, offset: usize) -> u32 {
     assert!(offset + WORD <= memory.len() && offset.is_multiple_of(WORD));
-    // SAFETY: it is aligned and inside the mapping, and no reference to that is ever made.
+    // SAFETY: the word is aligned and inside the mapping, and no reference into the mapping exists.
     unsafe { memory.as_ptr().add(offset).cast::<u32>().read_volatile() }
 }

@@ -9,20 +9,34 @@ use ipnet::IpNet;
 use smartnat_common::address::Ip6;
 use smartnat_common::clock;
 use smartnat_common::counters::Reason;
+use smartnat_common::maps;
 use smartnat_common::trace::{Event, Masked, Trace, TraceBudget};
+use smartnat_core::plan::Protocol;
 
-use super::filter::Filter;
-use super::{Maps, protocol_number};
-use crate::MAPS;
+use super::maps::Maps;
 use crate::clock::Now;
+use crate::encoding::protocol_number;
+use crate::pins::MAPS;
 
-/// How long the programs go on after their reader was killed.
+/// The programs stop tracing this long after the last renewal, in case the reader was killed.
 const LEASE: u32 = clock::ticks(Duration::from_secs(5));
 /// More than the ring holds, so that one call empties it, and a flood cannot prolong the call.
 const BATCH: usize = 4096;
 const NODE_REASONS: u32 = 1 << Reason::UnmappedPort as u32 | 1 << Reason::Malformed as u32;
 
-/// The trace is on while this lives and is read.
+/// Which events the programs report. A field that is `None` matches all.
+pub struct TraceFilter<'a> {
+    /// A bit for each drop reason, and one for new flows.
+    pub outcomes: u32,
+    /// The ids of one object. Only the node has more than one.
+    pub objects: Option<&'a [u16]>,
+    pub from: Option<IpNet>,
+    pub to: Option<IpNet>,
+    pub port: Option<u16>,
+    pub protocol: Option<Protocol>,
+}
+
+/// Tracing is on until this is dropped, as long as [`renew`](Self::renew) is called regularly.
 pub struct Tracer {
     trace: Trace,
     control: Array<MapData, Trace>,
@@ -32,8 +46,8 @@ pub struct Tracer {
 }
 
 impl Tracer {
-    /// `outcomes` has a bit for each, and `rate` is in events a second for each CPU.
-    pub fn start(maps: &Maps, filter: &Filter, outcomes: u32, rate: u32) -> Result<Self> {
+    /// `rate` is in events a second for each CPU.
+    pub fn start(maps: &Maps, filter: &TraceFilter, rate: u32) -> Result<Self> {
         let lock = File::open(maps.pins.folder(MAPS))?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
@@ -45,10 +59,11 @@ impl Tracer {
         }
         let per_tick =
             (u64::from(rate) * clock::TICK_NANOS.cast_unsigned()).div_ceil(1_000_000_000);
-        let (object, outcomes) = match filter.objects(&maps.names()?)?.as_deref() {
+        let outcomes = filter.outcomes;
+        let (object, outcomes) = match filter.objects {
             None => (0, outcomes),
             Some(&[id]) => (u32::from(id) + 1, outcomes),
-            // The programs filter by one id, so the node's two are told by their reasons.
+            // The programs filter by one id, so select the node's two ids by their drop reasons.
             Some(_) => (0, outcomes & NODE_REASONS),
         };
         let trace = Trace {
@@ -63,9 +78,9 @@ impl Tracer {
         };
         let mut tracer = Self {
             trace,
-            control: maps.map("sn_trace")?,
-            budgets: maps.map("sn_trace_budget")?,
-            ring: maps.map("sn_events")?,
+            control: maps.map(maps::TRACE)?,
+            budgets: maps.map(maps::TRACE_BUDGET)?,
+            ring: maps.map(maps::EVENTS)?,
             _lock: lock,
         };
         // A reader that was killed leaves its filter, its events and its counts behind.
@@ -73,12 +88,12 @@ impl Tracer {
         tracer.read();
         let unspent = vec![TraceBudget::default(); tracer.budgets.get(&0, 0)?.len()];
         tracer.budgets.set(0, unspent.try_into()?, 0)?;
-        // The filter goes first, since a program may see a write when it is half done.
-        let unarmed = Trace {
+        // Write the filter before enabling it, because a program may see a half-written record.
+        let disabled = Trace {
             outcomes: 0,
             ..trace
         };
-        tracer.control.set(0, unarmed, 0)?;
+        tracer.control.set(0, disabled, 0)?;
         tracer.renew()?;
         Ok(tracer)
     }
@@ -90,11 +105,11 @@ impl Tracer {
 
     pub fn stop(&mut self) -> Result<()> {
         self.trace.until = 0;
-        let unarmed = Trace {
+        let disabled = Trace {
             outcomes: 0,
             ..self.trace
         };
-        Ok(self.control.set(0, unarmed, 0)?)
+        Ok(self.control.set(0, disabled, 0)?)
     }
 
     pub fn read(&mut self) -> Vec<Event> {
@@ -102,7 +117,7 @@ impl Tracer {
         std::iter::from_fn(next).take(BATCH).flatten().collect()
     }
 
-    /// Wanted events since the start that were over the rate, or found the ring full.
+    /// Matching events since the start that were over the rate, or found the ring full.
     pub fn lost(&self) -> Result<u64> {
         let budgets = self.budgets.get(&0, 0)?;
         Ok(budgets.iter().map(|budget| budget.lost).sum())

@@ -1,10 +1,10 @@
 //! Reads and writes the pinned policy maps.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aya::Pod;
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, MapData};
-use bytemuck::Zeroable;
+use smartnat_common::maps;
 use smartnat_common::policy::{
     Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, RangeKey, Source,
 };
@@ -13,9 +13,8 @@ use smartnat_common::rule::Rule;
 use super::place::Place;
 use super::tables::{Tables, Write};
 use crate::counters::CounterMaps;
-use crate::object::pinned;
+use crate::encoding::{decode_name, encode_name};
 use crate::pins::Pins;
-use smartnat_core::plan::ObjectRef;
 
 pub struct PolicyMaps {
     frontends: HashMap<MapData, FrontendKey, Frontend>,
@@ -31,13 +30,13 @@ pub struct PolicyMaps {
 impl PolicyMaps {
     pub fn open(pins: &Pins) -> Result<Self> {
         Ok(Self {
-            frontends: pinned(&pins.map("sn_frontends"))?,
-            ranges: pinned(&pins.map("sn_ranges"))?,
-            sources: pinned(&pins.map("sn_sources"))?,
-            backends: pinned(&pins.map("sn_backends"))?,
-            members: pinned(&pins.map("sn_members"))?,
-            names: pinned(&pins.map("sn_names"))?,
-            objects: pinned(&pins.map("sn_objects"))?,
+            frontends: pins.map(maps::FRONTENDS)?,
+            ranges: pins.map(maps::RANGES)?,
+            sources: pins.map(maps::SOURCES)?,
+            backends: pins.map(maps::BACKENDS)?,
+            members: pins.map(maps::MEMBERS)?,
+            names: pins.map(maps::NAMES)?,
+            objects: pins.map(maps::OBJECTS)?,
             counters: CounterMaps::open(pins)?,
         })
     }
@@ -114,7 +113,7 @@ impl PolicyMaps {
             Write::Backend(key, value) => put(&mut self.backends, key, *value),
             Write::Member(key, value) => put(&mut self.members, key, *value),
             Write::Name(id, name) => {
-                let name = name.as_ref().map(encode).transpose()?;
+                let name = name.as_ref().map(encode_name).transpose()?;
                 put(&mut self.names, &u32::from(*id), name)
             }
             &Write::Source(set, (address, bits), rule) => put_prefix(
@@ -147,25 +146,4 @@ fn put_prefix<K: Pod, V: Pod>(
         Some(value) => trie.insert(&key, value, 0),
         None => trie.remove(&key),
     }?)
-}
-
-fn encode(object: &ObjectRef) -> Result<Name> {
-    let (text, mut name) = (object.to_string(), Name::zeroed());
-    let room = name
-        .name
-        .get_mut(..text.len())
-        .with_context(|| format!("the name {text} is too long"))?;
-    room.copy_from_slice(bytemuck::cast_slice(text.as_bytes()));
-    Ok(name)
-}
-
-pub fn decode_name(name: &Name) -> ObjectRef {
-    let text = String::from_utf8_lossy(bytemuck::bytes_of(name));
-    let mut parts = text.trim_end_matches('\0').splitn(3, '/');
-    let mut next = || parts.next().unwrap_or_default();
-    ObjectRef {
-        kind: next().to_owned().into(),
-        namespace: next().into(),
-        name: next().into(),
-    }
 }

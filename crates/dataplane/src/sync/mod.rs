@@ -19,18 +19,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use smartnat_common::clock;
-use smartnat_common::policy::COPY_SHIFT;
-use smartnat_common::policy::NODE_OBJECT;
+use smartnat_common::policy::{COPY_SHIFT, NODE_OBJECT, OBJECT_IDS};
 
 use self::admit::Limits;
 use self::installed::Installed;
 use self::lower::{Routes, Wanted};
 pub use self::lower::{backend_addresses, features};
 use self::maps::PolicyMaps;
-pub use self::maps::decode_name;
 use self::prefilter::Prefilter;
 use self::tables::Write;
-use super::object::OBJECT_IDS;
 use super::options::Options;
 use super::pins::Pins;
 use smartnat_core::plan::{ObjectRef, Plan};
@@ -39,7 +36,7 @@ use smartnat_core::report::{Counters, Fault, Programmed, node_object};
 /// How long a set stays after the last frontend has left it, for programs that have a copy of that.
 const GRACE: Duration = Duration::from_nanos((clock::TICK_NANOS << COPY_SHIFT) as u64 + 50_000_000);
 
-pub struct Policy {
+pub struct MapSyncer {
     maps: PolicyMaps,
     prefilter: Prefilter,
     limits: Limits,
@@ -49,7 +46,7 @@ pub struct Policy {
     last_change: Instant,
 }
 
-impl Policy {
+impl MapSyncer {
     pub fn open(pins: &Pins, options: &Options) -> Result<Self> {
         let maps = PolicyMaps::open(pins)?;
         let installed = Installed::adopt(maps.read()?);

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use smartnat_common::policy::FrontendKey;
-use smartnat_common::{TCP, UDP};
 
+use crate::encoding::protocol_number;
 use smartnat_core::plan::Protocol;
 
 /// Which end of a packet the address and the ports are.
@@ -45,10 +45,7 @@ impl Place {
             let key = FrontendKey {
                 address: address.into(),
                 port: next as u16,
-                protocol: match protocol {
-                    Protocol::Tcp => TCP,
-                    Protocol::Udp => UDP,
-                },
+                protocol: protocol_number(protocol),
                 family: side | if address.is_ipv4() { 4 } else { 6 },
             };
             next += 1 << free_bits;

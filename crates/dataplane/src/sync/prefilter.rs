@@ -1,13 +1,13 @@
-//! Keeps `sn_sieve` in step with the long source sets. `smartnat_common::prefilter` explains it.
+//! Keeps the prefilter map in step with the long source sets. `smartnat_common::prefilter` explains it.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, MapData};
+use smartnat_common::maps;
 use smartnat_common::prefilter::{self, PAGES, Page, WORDS};
 
 use super::tables::SourceSet;
-use crate::object::pinned;
 use crate::pins::Pins;
 
 /// A shorter list's trie stays in the caches, and its clients should not pay for one more read.
@@ -22,7 +22,7 @@ pub struct Prefilter {
 impl Prefilter {
     pub fn open(pins: &Pins) -> Result<Self> {
         Ok(Self {
-            map: pinned(&pins.map("sn_sieve"))?,
+            map: pins.map(maps::PREFILTER)?,
             covered: None,
         })
     }
@@ -39,7 +39,7 @@ impl Prefilter {
             for (index, page) in (0..).zip(pages(&long)) {
                 self.map
                     .set(index, page, 0)
-                    .context("cannot write to sn_sieve")?;
+                    .with_context(|| format!("cannot write to {}", maps::PREFILTER))?;
             }
         }
         self.covered = Some(long);

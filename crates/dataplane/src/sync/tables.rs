@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use litemap::LiteMap;
 use smartnat_common::address::Ip6;
+use smartnat_common::maps;
 use smartnat_common::policy::{Backend, BackendKey, Frontend, MemberKey, Object};
 use smartnat_common::rule::Rule;
 
@@ -50,14 +51,14 @@ pub enum Write {
 impl Write {
     pub fn map(&self) -> &'static str {
         match self {
-            Self::Frontend(place, _) if place.port_bits < Place::ONE_PORT => "sn_ranges",
-            Self::Frontend(..) => "sn_frontends",
-            Self::Source(..) => "sn_sources",
-            Self::Backend(..) => "sn_backends",
-            Self::Member(..) => "sn_members",
-            Self::Name(..) => "sn_names",
-            Self::Object(..) => "sn_objects",
-            Self::ResetCounters(_) => "sn_counters",
+            Self::Frontend(place, _) if place.port_bits < Place::ONE_PORT => maps::RANGES.name(),
+            Self::Frontend(..) => maps::FRONTENDS.name(),
+            Self::Source(..) => maps::SOURCES.name(),
+            Self::Backend(..) => maps::BACKENDS.name(),
+            Self::Member(..) => maps::MEMBERS.name(),
+            Self::Name(..) => maps::NAMES.name(),
+            Self::Object(..) => maps::OBJECTS.name(),
+            Self::ResetCounters(_) => maps::COUNTERS.name(),
         }
     }
 }

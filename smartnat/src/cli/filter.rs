@@ -1,14 +1,15 @@
-//! The flags that pick packets and flows.
+//! The filter flags of `flows` and `trace`.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use ipnet::IpNet;
 
-use super::flows::Flow;
-use super::{Names, label, show_some};
+use crate::text::show_some;
 use smartnat_api::values;
 use smartnat_core::plan::Protocol;
+use smartnat_dataplane::inspect::flows::Flow;
+use smartnat_dataplane::inspect::{Names, label};
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Filter {
@@ -58,7 +59,7 @@ impl Filter {
         }
     }
 
-    pub fn admits(&self, flow: &Flow, objects: Option<&[u16]>) -> bool {
+    pub fn matches(&self, flow: &Flow, objects: Option<&[u16]>) -> bool {
         let key = &flow.key;
         self.from.is_none_or(|net| net.contains(&key.src.ip()))
             && self.to.is_none_or(|net| net.contains(&key.dst.ip()))

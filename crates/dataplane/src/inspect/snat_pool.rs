@@ -7,25 +7,25 @@ use anyhow::Result;
 use smartnat_common::flow::phase;
 use smartnat_common::node::Settings;
 
-use super::Maps;
 use super::flows::Flow;
+use super::maps::Maps;
 use smartnat_core::plan::Protocol;
 
-/// How many flows of a full pool a sample meets. That puts its error at about 1.5%.
+/// A sample is sized to hold this many flows of a full pool, which gives an error of about 1.5%.
 const SAMPLES: f64 = 4096.0;
-/// A table for so many flows is read whole.
+/// A table for at most this many flows is read in full.
 const SMALL_TABLE: u32 = 32_768;
 
-/// The flows toward one of these draw from the same ports.
+/// The flows that compete for the same source ports: those of one protocol toward one destination.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Pool {
+pub struct SnatPool {
     pub protocol: Protocol,
     pub toward: SocketAddr,
     /// The public address of egress flows. Others may take any source NAT address.
     pub from: Option<IpAddr>,
 }
 
-impl Pool {
+impl SnatPool {
     pub fn of(flow: &Flow) -> Option<Self> {
         flow.source_nat().map(|source| Self {
             protocol: flow.to.protocol,
@@ -47,19 +47,19 @@ impl Maps {
     /// The fullest pool, with the share of it that is in use. Closed flows do not count, since they
     /// give up their ports on demand.
     ///
-    /// The hash spreads each pool evenly, so a part of a large table tells enough.
-    pub fn busiest_pool(&self) -> Result<Option<(Pool, f64)>> {
+    /// The hash spreads each pool evenly, so a large table is only sampled.
+    pub fn busiest_pool(&self) -> Result<Option<(SnatPool, f64)>> {
         let settings = self.settings()?;
         let largest = settings.max_flows.into_iter().max().unwrap_or(0);
         let share = sampled_share(largest, settings.snat_ports);
-        let mut used = HashMap::<Pool, u32>::new();
+        let mut used = HashMap::<SnatPool, u32>::new();
         self.each_flow(share, |flow| {
-            if let Some(pool) = Pool::of(&flow).filter(|_| flow.state.phase != phase::CLOSED) {
+            if let Some(pool) = SnatPool::of(&flow).filter(|_| flow.state.phase != phase::CLOSED) {
                 *used.entry(pool).or_default() += 1;
             }
         })?;
-        // Flows keep the ports that an earlier --snat-ports gave them.
-        let usage = |(pool, flows): (Pool, u32)| {
+        // Capped at 1, because flows keep ports from an earlier, larger --snat-ports.
+        let usage = |(pool, flows): (SnatPool, u32)| {
             (
                 pool,
                 (f64::from(flows) / share / pool.size(&settings) as f64).min(1.0),

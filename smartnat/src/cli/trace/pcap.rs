@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 
-use jiff::Timestamp;
 use smartnat_common::trace::CAPTURED;
 
 const SECTION: u32 = 0x0a0d_0d0a;
@@ -25,15 +24,15 @@ impl<W: Write> Pcap<W> {
         Ok(pcap)
     }
 
-    /// `bytes` is the start of a packet of this length.
+    /// `bytes` is the captured start of a packet of `length` bytes. `micros` is its Unix time.
     pub fn packet(
         &mut self,
-        time: Timestamp,
+        micros: i64,
         bytes: &[u8],
         length: u32,
         comment: &str,
     ) -> io::Result<()> {
-        let (micros, captured) = (time.as_microsecond(), bytes.len() as u32);
+        let captured = bytes.len() as u32;
         let (high, low) = ((micros >> 32) as u32, micros as u32);
         let option = (COMMENT | (comment.len() as u32) << 16).to_le_bytes();
         self.block(
@@ -43,7 +42,7 @@ impl<W: Write> Pcap<W> {
         )
     }
 
-    /// One write for each, so that the file is whole whenever smartnat is stopped.
+    /// Writes a block in one call, so that the file is valid whenever smartnat is stopped.
     fn block(&mut self, kind: u32, words: &[u32], parts: &[&[u8]]) -> io::Result<()> {
         let mut body: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
         for part in parts {

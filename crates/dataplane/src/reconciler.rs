@@ -1,0 +1,186 @@
+//! Brings the hooks and maps in line with the newest plan and with the host's network state.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use smartnat_common::address::Ip6;
+use smartnat_core::plan::Plan;
+use smartnat_core::report::Programmed;
+use tokio::time::Instant;
+
+use crate::host::{Changes, Host};
+use crate::install::install;
+use crate::interfaces::{self, Interfaces};
+use crate::loader::Programs;
+use crate::options::Options;
+use crate::pins::Pins;
+use crate::settings::SettingsMap;
+use crate::snat::Snat;
+use crate::sync::{MapSyncer, backend_addresses, features};
+use crate::timing::Timing;
+
+/// How often the TC hooks are checked. No event says that our filter was removed, or that another
+/// program was attached ahead of ours.
+pub const RESYNC: Duration = Duration::from_secs(5);
+/// The least time between two invalidations. Each sends every flow through the slow path once.
+const INVALIDATION_GAP: Duration = Duration::from_millis(300);
+
+pub struct Reconciler {
+    pub options: Options,
+    pub pins: Pins,
+    pub host: Host,
+    pub programs: Programs,
+    pub interfaces: Interfaces,
+    pub syncer: MapSyncer,
+    /// The last plan that was written in full.
+    pub programmed: Option<Programmed>,
+    /// The host's changes that are still to be acted on.
+    pub pending: Changes,
+    /// The last sync of a plan failed partway, so the maps may differ from `programmed`.
+    sync_failed: bool,
+    plan: Option<Arc<Plan>>,
+    snat: Snat,
+    settings: SettingsMap,
+    next_invalidation: Instant,
+    timing: Arc<Timing>,
+}
+
+impl Reconciler {
+    /// Adopts the pinned maps, and swaps in this binary's programs.
+    pub async fn start(
+        options: Options,
+        pin_dir: &Path,
+        mut host: Host,
+        timing: Arc<Timing>,
+    ) -> Result<Self> {
+        host.reload(true).await?;
+        let snat = Snat::new(&options, &host.ephemeral_ports)?;
+        let pins = Pins::open(pin_dir)?;
+        let swap = |programs: &mut Programs| interfaces::swap_programs(&pins, &host, programs);
+        let (programs, mut settings) = install(&pins, &options, swap)?;
+        snat.write(&pins, &mut settings)?;
+        Ok(Self {
+            interfaces: Interfaces::open(&pins, &options)?,
+            syncer: MapSyncer::open(&pins, &options)?,
+            options,
+            pins,
+            host,
+            programs,
+            programmed: None,
+            pending: Changes::everything(),
+            sync_failed: false,
+            plan: None,
+            snat,
+            settings,
+            next_invalidation: Instant::now(),
+            timing,
+        })
+    }
+
+    pub fn set_plan(&mut self, plan: Arc<Plan>) {
+        // The first plan shows which of the last agent's interfaces are still needed.
+        self.pending.links |= self.plan.is_none();
+        self.plan = Some(plan);
+    }
+
+    /// Makes the next [`reconcile`](Self::reconcile) check the TC hooks.
+    pub fn recheck_hooks(&mut self) {
+        self.interfaces.recheck_tc();
+        self.pending.links = true;
+    }
+
+    /// When to reconcile again, if an invalidation had to wait for its rate limit.
+    pub fn requeue_at(&self) -> Option<Instant> {
+        self.pending.next_hops.then_some(self.next_invalidation)
+    }
+
+    /// Runs every step even if an earlier one fails: an interface that cannot be attached must not
+    /// delay the revocation of a source.
+    pub async fn reconcile(&mut self) -> Result<()> {
+        let interfaces = self.sync_interfaces().await;
+        let plan = self.sync_plan().await;
+        if self.pending.next_hops && self.next_invalidation <= Instant::now() {
+            self.settings.invalidate_flows()?;
+            self.pending.next_hops = false;
+            self.next_invalidation = Instant::now() + INVALIDATION_GAP;
+        }
+        plan.and(interfaces)?;
+        self.settings.renew_heartbeat(2 * RESYNC)
+    }
+
+    async fn sync_interfaces(&mut self) -> Result<()> {
+        if !self.pending.links {
+            return Ok(());
+        }
+        let overrun = self.pending.overrun;
+        if self.host.reload(overrun).await? || overrun {
+            self.host.routes.forget_all();
+            self.pending.routes = true;
+            self.pending.next_hops = true;
+        }
+        let deleted = std::mem::take(&mut self.pending.deleted);
+        (self.interfaces).forget(|ifindex| overrun || deleted.contains(&ifindex));
+        self.pending.overrun = false;
+
+        // A source NAT address that is on no interface gets ifindex zero.
+        let snat = self.snat.addresses().map(|address| (address, 0));
+        let local = (self.host.addresses.iter()).map(|address| (address.ip, address.ifindex));
+        let local_ifindexes =
+            (snat.chain(local)).map(|(address, ifindex)| (Ip6::from(address), ifindex));
+        (self.interfaces.devices).write_addresses(&local_ifindexes.collect())?;
+        self.attach(self.programmed.is_some())
+    }
+
+    fn attach(&mut self, has_plan: bool) -> Result<()> {
+        // It stays set after a failure, so that the next pass tries again.
+        self.pending.links = true;
+        (self.interfaces).sync(&self.host, &self.options, &mut self.programs, has_plan)?;
+        self.pending.links = false;
+        Ok(())
+    }
+
+    async fn sync_plan(&mut self) -> Result<()> {
+        let Some(plan) = self.plan.clone() else {
+            return Ok(());
+        };
+        let needs_full_sync = std::mem::take(&mut self.pending.routes) || self.sync_failed;
+        let previous = self.programmed.clone().filter(|_| !needs_full_sync);
+        if (previous.as_ref()).is_some_and(|it| Arc::ptr_eq(&it.plan, &plan)) {
+            return Ok(());
+        }
+        // Each early return below leaves this set.
+        self.sync_failed = true;
+        let _timer = self.timing.durations.start_timer();
+        self.host.routes.resolve(backend_addresses(&plan)).await?;
+        // Attach toward the pods before any packet is sent there, or its reply would miss us.
+        let attached = self.attach_toward_pods();
+
+        let routes = self.host.routes.known();
+        let sources = routes.values().flatten().map(|route| route.source);
+        let features = features(&plan, &sources.chain(self.snat.addresses()).collect());
+        // Features are turned on before the frontends that need them, and off afterwards.
+        (self.settings).update(|settings| settings.features |= features)?;
+        let faults = self.syncer.apply(&plan, previous.as_ref(), routes)?;
+        let objects = plan.objects.len().max(1) as u32;
+        (self.settings)
+            .update(|settings| (settings.objects, settings.features) = (objects, features))?;
+        self.programmed = Some(Programmed { plan, faults });
+        self.sync_failed = false;
+        attached
+    }
+
+    /// Attaches to each interface that routes to a backend, and to the rest of its multipath group.
+    fn attach_toward_pods(&mut self) -> Result<()> {
+        let routes = &self.host.routes;
+        let groups: BTreeSet<_> = routes.interfaces().map(|it| routes.group(it)).collect();
+        let links = self.host.links.keys().copied();
+        let toward_pods = links.filter(|&ifindex| groups.contains(&routes.group(ifindex)));
+        if self.interfaces.add_toward_pods(toward_pods) || self.programmed.is_none() {
+            self.attach(true)?;
+        }
+        Ok(())
+    }
+}
