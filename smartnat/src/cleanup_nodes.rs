@@ -18,31 +18,32 @@ const PAUSE: Duration = Duration::from_millis(500);
 /// Why each node is not clean yet.
 pub type Unfinished = BTreeMap<String, String>;
 
-struct Sweep {
+struct Cleanup {
     pods: Api<DynamicObject>,
-    /// A pod that lacks only its node.
+    /// The pod to create, without its `nodeName`.
     pod: Value,
     unfinished: Unfinished,
-    /// The name of the pod that this sweep made on each node.
+    /// The name of the pod that this cleanup made on each node.
     started: BTreeMap<String, String>,
 }
 
 /// With no `nodes`, it cleans those that the template selects.
-pub async fn run(client: Client, nodes: &[String], patience: Duration) -> Result<Unfinished> {
-    let deadline = Instant::now() + patience;
-    let start = timeout_at(deadline, Sweep::new(client, nodes)).await;
-    let mut sweep = start.context("the API server does not answer")??;
-    let _ = timeout_at(deadline, sweep.finish()).await;
-    // One that started after the next install would detach that install's programs.
-    for pod in sweep.started.values() {
-        if let Err(error) = sweep.pods.delete(pod, &Default::default()).await {
+pub async fn run(client: Client, nodes: &[String], timeout: Duration) -> Result<Unfinished> {
+    let deadline = Instant::now() + timeout;
+    let start = timeout_at(deadline, Cleanup::new(client, nodes)).await;
+    let mut cleanup = start.context("the API server does not answer")??;
+    let _ = timeout_at(deadline, cleanup.finish()).await;
+    // A pod that is left could start after the next install, and would
+    // detach that install's programs.
+    for pod in cleanup.started.values() {
+        if let Err(error) = cleanup.pods.delete(pod, &Default::default()).await {
             warn!("cannot delete the pod {pod}: {error}");
         }
     }
-    Ok(sweep.unfinished)
+    Ok(cleanup.unfinished)
 }
 
-impl Sweep {
+impl Cleanup {
     async fn new(client: Client, nodes: &[String]) -> Result<Self> {
         let core = |kind| ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind));
         let api = |kind| Api::<DynamicObject>::default_namespaced_with(client.clone(), &core(kind));
@@ -106,7 +107,7 @@ impl Sweep {
         let mut here = pods.iter().filter(|it| it.data["spec"]["nodeName"] == node);
         let is_agent =
             |pod: &&DynamicObject| pod.labels().get(COMPONENT).is_some_and(|it| it == "agent");
-        // An agent that is only between two restarts holds no lock, and would attach again.
+        // An agent's pod must be gone: between two restarts it holds no lock, and would attach again.
         if let Some(agent) = here.clone().find(is_agent) {
             return Err(format!("its agent {} has not ended", agent.name_any()));
         }

@@ -21,22 +21,28 @@ pub fn init(format: Format) {
         Format::Text => (log.with_ansi(io::stderr().is_terminal()))
             .with_target(filter.is_some())
             .init(),
-        Format::Json => log.json().flatten_event(true).init(),
+        Format::Json => {
+            log.json().flatten_event(true).init();
+            // The default hook would put plain text among the JSON lines.
+            std::panic::set_hook(Box::new(|panic| print_json(&panic.to_string())));
+        }
     }
 }
 
-/// The error that ends a command. No filter hides it.
-pub fn last_words(format: Format, error: &anyhow::Error) {
+/// Prints the error that ends the process, whatever the log filter is.
+pub fn fatal(format: Format, error: &anyhow::Error) {
     match format {
         Format::Text => eprintln!("error: {error:#}"),
-        Format::Json => eprintln!(
-            "{}",
-            serde_json::json!({
-                "timestamp": k8s_openapi::jiff::Timestamp::now(),
-                "level": "ERROR",
-                "message": format!("{error:#}"),
-                "target": "smartnat",
-            })
-        ),
+        Format::Json => print_json(&format!("{error:#}")),
     }
+}
+
+fn print_json(message: &str) {
+    let line = serde_json::json!({
+        "timestamp": k8s_openapi::jiff::Timestamp::now(),
+        "level": "ERROR",
+        "message": message,
+        "target": "smartnat",
+    });
+    eprintln!("{line}");
 }

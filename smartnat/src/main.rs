@@ -9,6 +9,7 @@ mod egress_pod;
 mod explain;
 mod logging;
 mod metrics;
+mod supervisor;
 mod text;
 
 use std::process::ExitCode;
@@ -18,7 +19,7 @@ fn main() -> ExitCode {
     let log_format = cli.log_format();
     logging::init(log_format);
     cli.run().unwrap_or_else(|error| {
-        logging::last_words(log_format, &error);
+        logging::fatal(log_format, &error);
         ExitCode::FAILURE
     })
 }

@@ -22,7 +22,6 @@ const STOPPED: &str = "the dataplane's thread has stopped";
 /// When the last clone is dropped the thread ends, and the kernel goes on forwarding.
 #[derive(Clone)]
 pub struct Dataplane {
-    plans: Option<watch::Sender<Option<Arc<Plan>>>>,
     state: watch::Receiver<Arc<NodeState>>,
     requests: mpsc::Sender<CountersRequest>,
     timing: Arc<Timing>,
@@ -77,28 +76,11 @@ impl Dataplane {
             return Err(wait_for(cause).await);
         };
         Ok(Self {
-            plans: None,
             state: state?,
             requests,
             timing,
             cause,
         })
-    }
-
-    /// Like [`follow`](Self::follow), with the plans that [`apply`](Self::apply) is given.
-    pub async fn start(options: Options, pin_dir: &Path) -> Result<Self> {
-        let (plans, receiver) = watch::channel(None);
-        Ok(Self {
-            plans: Some(plans),
-            ..Self::follow(options, pin_dir, receiver).await?
-        })
-    }
-
-    /// Only for a dataplane from [`start`](Self::start).
-    pub fn apply(&self, plan: Arc<Plan>) {
-        if let Some(plans) = &self.plans {
-            plans.send_replace(Some(plan));
-        }
     }
 
     /// Resolves when the thread has ended, with its error or its panic's message.

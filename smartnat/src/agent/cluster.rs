@@ -1,129 +1,164 @@
 //! The agent's loop when objects come from an API server.
 
-use std::future::pending;
 use std::path::Path;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tracing::info;
 
-use super::health::Health;
-use super::local::Local;
+use super::options::{Options, Role};
+use super::pipeline::Pipeline;
 use super::socket::Reply;
-use super::{Options, Role};
+use crate::supervisor::Supervisor;
 use smartnat_api::field::quote;
 use smartnat_api::values;
 use smartnat_config::state::StateDir;
-use smartnat_core::compile::Snapshot;
-use smartnat_core::status::index::Index;
-use smartnat_k8s::source::{self as kubernetes, Cluster, definitions, watch};
-use smartnat_k8s::status::election::Election;
-use smartnat_k8s::status::node_lease::{self, MAX_NODE_NAME};
+use smartnat_core::index::Index;
+use smartnat_k8s::lease::election::Election;
+use smartnat_k8s::lease::node::MAX_NODE_NAME;
+use smartnat_k8s::reservations::Reserver;
+use smartnat_k8s::source::{Cluster, Watches};
 use smartnat_k8s::status::publisher::Publisher;
-use smartnat_k8s::status::reserver::Reserver;
-use smartnat_tailnet::controller::Controller;
+use smartnat_k8s::status::writer::Writer;
+use smartnat_k8s::{client, crds, lease};
+use smartnat_tailnet::controller as tailnet;
 
-/// Changes that are already waiting are compiled together. None is ever waited for.
+/// Changes that are already queued are compiled together. The loop never waits to fill a batch.
 const MAX_BATCH: usize = 1024;
 
-pub async fn run(
-    options: &Options,
-    pin_dir: &Path,
-    state_dir: &Path,
-    mut stop: impl Future<Output = ()> + Unpin,
-) -> anyhow::Result<()> {
-    let name = node_name(options)?;
-    let client = kubernetes::client(options.kubeconfig.as_deref()).await?;
-    let namespace = options.namespace.as_deref();
-    let namespace = namespace.unwrap_or(client.default_namespace());
-    let leases = Api::namespaced(client.clone(), namespace);
-    info!(node = name, namespace, role = ?options.role, "starting");
+struct Agent<'a> {
+    supervisor: &'a Supervisor,
+    options: &'a Options,
+    /// Holds the client and this node's name.
+    writer: Writer,
+    namespace: String,
+    leases: Api<Lease>,
+    election: Election,
+}
 
+pub async fn run(
+    supervisor: &Supervisor,
+    options: &Options,
+    (pin_dir, state_dir): (&Path, &Path),
+    stop: impl Future<Output = ()> + Unpin,
+) -> Result<()> {
+    let name = node_name(options)?;
+    let client = client::new(options.kubeconfig.as_deref()).await?;
+    let namespace = options.namespace.as_deref();
+    let namespace = namespace.unwrap_or(client.default_namespace()).to_owned();
+    info!(node = name, namespace, role = ?options.role, "starting");
     let state_dir = (options.role != Role::Controller).then(|| StateDir::open(state_dir));
     let state_dir = state_dir.transpose()?;
-    let health = Health::serve(options.listen).await?;
-    definitions::check(client.clone(), health.obstacle.clone());
-    let mut index = Index::new(name.clone(), Snapshot::new(options.settings()));
-    let mut local = None;
-    if let Some(state_dir) = state_dir {
-        let started = Local::start(options, pin_dir, state_dir, &health, &mut index).await?;
-        let local = local.insert(started);
-        local.poll_counters(options.status_interval);
-        let duration = options.lease_duration * 3;
-        let node = local.node();
-        tokio::spawn(node_lease::keep(
-            leases.clone(),
-            name.clone(),
-            duration,
-            node,
-        ));
-    }
 
-    let mut changes = watch::start(&client, namespace);
-    let mut batch = Vec::new();
-    let mut cluster = Cluster::default();
-    let mut publisher = Publisher::new(client.clone(), options.status_qps);
-    let mut reserver = Reserver::new(client.clone());
-    let mut election: Option<Election> = None;
-    let mut tailnets = JoinSet::new();
-    let mut reply = None;
-    let result = loop {
-        if cluster.has_listed_objects() {
-            index.compile(|plan| local.iter().for_each(|local| local.apply(plan.clone())));
-            // Only now, so that a process which cannot read the objects never blocks one that can.
-            if election.is_none() && options.role != Role::Agent && cluster.has_listed_nodes() {
-                let duration = options.lease_duration;
-                let joined = election.insert(Election::join(leases.clone(), &name, duration));
-                let controller = Controller::new(&options.tailnet, &client, namespace, &name);
-                tailnets.spawn(controller.run(joined.is_leader.clone()));
-            }
-            let is_leader = election.as_ref().is_some_and(|it| *it.is_leader.borrow());
-            reserver.pump(&index, &cluster.stored, is_leader);
-            publisher.pump(&mut index, &mut cluster.stored, is_leader);
-        }
-        health.update(&index);
-        if let Some(reply) = reply.take() {
-            answer(reply, &index, &cluster);
-        }
-
-        let expiry = cluster.next_expiry();
-        let news = async {
-            match &mut local {
-                Some(local) => local.next(&mut index).await,
-                None => pending().await,
-            }
-        };
-        let elected = async { election.as_mut()?.is_leader.changed().await.ok() };
-        tokio::select! {
-            () = &mut stop => break Ok(()),
-            news = news => match news {
-                Ok(asked) => reply = asked,
-                Err(error) => break Err(error),
-            },
-            count = changes.recv_many(&mut batch, MAX_BATCH) => {
-                if count == 0 {
-                    break Err(anyhow!("the watches have stopped"));
-                }
-                batch.drain(..).for_each(|change| cluster.apply(change, &mut index));
-            }
-            () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {
-                cluster.end_lingering(&mut index);
-            }
-            () = publisher.wait() => {}
-            () = reserver.wait() => {}
-            Some(()) = elected => {}
-        }
+    let leases = Api::namespaced(client.clone(), &namespace);
+    let agent = Agent {
+        supervisor,
+        options,
+        election: Election::new(leases.clone(), &name, options.lease_duration),
+        writer: Writer {
+            client,
+            instance: name,
+        },
+        namespace,
+        leases,
     };
-    drop((publisher, reserver, tailnets));
-    if let Some(election) = election {
-        election.resign().await;
-    }
+    let main = async {
+        let pipeline = Pipeline::start(supervisor, options, pin_dir, state_dir.as_ref()).await?;
+        agent.reconcile(pipeline, stop).await;
+        Ok(())
+    };
+    let result = supervisor.run(main).await;
+    agent.election.resign().await;
     result
 }
 
-fn node_name(options: &Options) -> anyhow::Result<String> {
+impl Agent<'_> {
+    /// The main loop.
+    async fn reconcile(&self, mut pipeline: Pipeline, mut stop: impl Future<Output = ()> + Unpin) {
+        self.start_node_tasks(&mut pipeline);
+        let Watches { tasks, mut changes } = Watches::new(&self.writer.client, &self.namespace);
+        for (name, task) in tasks {
+            self.supervisor.spawn(&name, task);
+        }
+        let mut batch = Vec::new();
+        let mut cluster = Cluster::default();
+        let mut publisher = Publisher::new(self.writer.clone(), self.options.status_qps);
+        let mut reserver = Reserver::new(self.writer.client.clone());
+        let mut leadership = self.election.leadership();
+        let mut has_yet_to_campaign = self.options.role != Role::Agent;
+        let mut reply = None;
+        loop {
+            if cluster.has_listed_objects() {
+                pipeline.compile_and_publish();
+                // A process that cannot read the objects must not take the Lease from one that can.
+                if has_yet_to_campaign && cluster.has_listed_nodes() {
+                    has_yet_to_campaign = false;
+                    self.start_leader_tasks();
+                }
+                let is_leader = leadership.is_leader();
+                reserver.reconcile(&pipeline.index, &cluster.stored, is_leader);
+                publisher.reconcile(&mut pipeline.index, &mut cluster.stored, is_leader);
+            }
+            pipeline.health.update(&pipeline.index);
+            if let Some(reply) = reply.take() {
+                answer(reply, &pipeline.index, &cluster);
+            }
+
+            let expiry = cluster.endpoint_grace.next_expiry();
+            tokio::select! {
+                () = &mut stop => return,
+                asked = pipeline.next_report() => reply = asked,
+                1.. = changes.recv_many(&mut batch, MAX_BATCH) => {
+                    for change in batch.drain(..) {
+                        cluster.apply(change, &mut pipeline.index);
+                    }
+                }
+                () = sleep_until(expiry.unwrap_or_else(Instant::now)), if expiry.is_some() => {
+                    cluster.endpoint_grace.expire(&mut pipeline.index);
+                }
+                () = publisher.wait() => {}
+                () = reserver.wait() => {}
+                () = leadership.changed() => {}
+            }
+        }
+    }
+
+    fn start_node_tasks(&self, pipeline: &mut Pipeline) {
+        let (supervisor, options) = (self.supervisor, self.options);
+        let check = crds::check(self.writer.client.clone(), pipeline.health.problem.clone());
+        supervisor.spawn("CRD check", check);
+        if let Some(local) = &pipeline.local {
+            supervisor.spawn("counters", local.poll_counters(options.status_interval));
+            let (name, duration) = (self.writer.instance.clone(), options.lease_duration * 3);
+            let renew = lease::node::renew(self.leases.clone(), name, duration, local.node());
+            supervisor.spawn("Lease renewal", renew);
+        }
+    }
+
+    fn start_leader_tasks(&self) {
+        let (supervisor, election) = (self.supervisor, &self.election);
+        supervisor.spawn("election", election.campaign());
+
+        let (leases, period) = (self.leases.clone(), election.retry_period());
+        let expire = move || lease::node::expire(leases.clone(), period);
+        supervisor.spawn(
+            "Lease expiry",
+            election.leadership().during_each_term(expire),
+        );
+
+        let (options, writer) = (self.options.tailnet.clone(), self.writer.clone());
+        let namespace = self.namespace.clone();
+        let control = move || tailnet::run(options.clone(), writer.clone(), namespace.clone());
+        supervisor.spawn(
+            "tailnet controller",
+            election.leadership().during_each_term(control),
+        );
+    }
+}
+
+fn node_name(options: &Options) -> Result<String> {
     let name = options.node_name()?;
     let checked = values::name(&name).map_err(|error| anyhow!("{} {error}", quote(&name)));
     checked.context("give another --node-name")?;

@@ -18,48 +18,47 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::metrics::{self, NodeMetrics};
-use smartnat_core::status::index::Index;
+use crate::supervisor::Supervisor;
+use smartnat_core::index::Index;
 
 /// Idle clients must not use up the descriptors that the dataplane needs.
 const MAX_CONNECTIONS: usize = 128;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Empty until the dataplane has started, and always in a controller.
-type Node = Arc<OnceLock<Arc<NodeMetrics>>>;
+type Metrics = Arc<OnceLock<Arc<NodeMetrics>>>;
 
 pub struct Health {
     pub address: SocketAddr,
     /// What keeps the process from being ready even after its first sync, with the remedy.
-    pub obstacle: watch::Sender<Option<String>>,
+    pub problem: watch::Sender<Option<String>>,
     /// `None` until the first sync is programmed.
     last_sync: watch::Sender<Option<Timestamp>>,
-    node: Node,
+    node: Metrics,
 }
 
 impl Health {
-    pub async fn serve(address: SocketAddr) -> anyhow::Result<Self> {
+    pub async fn serve(supervisor: &Supervisor, address: SocketAddr) -> anyhow::Result<Self> {
         let listener = TcpListener::bind(address).await;
         let listener = listener
             .with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
         let address = listener.local_addr()?;
         let (last_sync, receiver) = watch::channel(None);
-        let obstacle = watch::Sender::new(None);
-        let node = Node::default();
-        tokio::spawn(accept(
-            listener,
-            receiver,
-            obstacle.subscribe(),
-            node.clone(),
-        ));
+        let problem = watch::Sender::new(None);
+        let node = Metrics::default();
+        supervisor.spawn(
+            "HTTP server",
+            accept(listener, receiver, problem.subscribe(), node.clone()),
+        );
         Ok(Self {
             address,
-            obstacle,
+            problem,
             last_sync,
             node,
         })
     }
 
-    pub fn report(&self, metrics: Arc<NodeMetrics>) {
+    pub fn set_metrics(&self, metrics: Arc<NodeMetrics>) {
         self.node.get_or_init(|| metrics);
     }
 
@@ -78,8 +77,8 @@ impl Health {
 async fn accept(
     listener: TcpListener,
     last_sync: watch::Receiver<Option<Timestamp>>,
-    obstacle: watch::Receiver<Option<String>>,
-    node: Node,
+    problem: watch::Receiver<Option<String>>,
+    node: Metrics,
 ) {
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
@@ -92,8 +91,8 @@ async fn accept(
             }
         };
         let last_sync = *last_sync.borrow();
-        let readiness = match (obstacle.borrow().clone(), last_sync) {
-            (Some(obstacle), _) => Err(obstacle),
+        let readiness = match (problem.borrow().clone(), last_sync) {
+            (Some(problem), _) => Err(problem),
             (None, None) => Err("the first sync is not programmed yet; see the log".into()),
             (None, Some(time)) => Ok(time),
         };
@@ -118,7 +117,7 @@ async fn accept(
     }
 }
 
-/// Scrapes take turns, so that many at once cost the memory and the thread of one.
+/// One scrape is rendered at a time, so that concurrent ones need no more memory or threads.
 async fn scrape(is_ready: bool, node: Option<Arc<NodeMetrics>>) -> Response<String> {
     static TURN: Semaphore = Semaphore::const_new(1);
     let turn = TURN.acquire().await;

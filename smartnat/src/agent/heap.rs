@@ -8,8 +8,9 @@
 use std::time::Duration;
 
 const INTERVAL: Duration = Duration::from_secs(5);
-/// Larger blocks get a mapping of their own, and a thread's arena keeps no more at its end, where
-/// trimming does not reach. Left alone, glibc raises both limits with each large block that is freed.
+/// Blocks above this size are mapped on their own, and each arena's free tail is cut to this size,
+/// since `malloc_trim` skips the tails of threads' arenas. By default, glibc raises both limits
+/// whenever a large block is freed.
 const LARGE: libc::c_int = 1 << 20;
 
 pub async fn keep_trimmed() {

@@ -1,48 +1,47 @@
-//! This node's dataplane, as the agent's loop deals with it.
+//! Brings the state and the counters of this node's dataplane into the index.
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
-use super::Options;
 use super::health::Health;
+use super::options::Options;
 use super::socket::{self, Query, Reply};
 use crate::metrics::NodeMetrics;
+use crate::supervisor::Supervisor;
 use smartnat_config::state::StateDir;
+use smartnat_core::index::{CounterMap, Index};
 use smartnat_core::node::{Node, PortRange};
-use smartnat_core::plan::{Plan, Protocol};
+use smartnat_core::plan::Protocol;
 use smartnat_core::report::NodeState;
-use smartnat_core::status::index::{CounterMap, Index};
 use smartnat_dataplane::Dataplane;
 use smartnat_dataplane::inspect::Maps;
 
 pub struct Local {
-    pub state_dir: StateDir,
     dataplane: Dataplane,
     state: watch::Receiver<Arc<NodeState>>,
     protected_ports: Vec<PortRange>,
     node: watch::Sender<Node>,
-    counters: Option<mpsc::Receiver<CounterMap>>,
+    counters: (mpsc::Sender<CounterMap>, mpsc::Receiver<CounterMap>),
     queries: mpsc::Receiver<Query>,
 }
 
 impl Local {
-    pub async fn start(
+    /// Also starts the status socket and the node's metrics.
+    pub fn start(
+        supervisor: &Supervisor,
         options: &Options,
-        pin_dir: &Path,
-        state_dir: StateDir,
+        (pin_dir, state_dir): (&Path, &StateDir),
+        dataplane: Dataplane,
         health: &Health,
-        index: &mut Index,
     ) -> anyhow::Result<Self> {
-        let dataplane = Dataplane::start(options.dataplane.clone(), pin_dir).await?;
-        let queries = socket::serve(&state_dir, dataplane.clone())?;
+        let queries = socket::serve(supervisor, state_dir, dataplane.clone())?;
         let metrics = NodeMetrics::new(Maps::open(pin_dir)?, &dataplane)?;
-        health.report(metrics.clone());
-        (std::thread::Builder::new().name("ports".into())).spawn(move || metrics.follow_ports())?;
+        health.set_metrics(metrics.clone());
+        supervisor.spawn_thread::<()>("ports", move || metrics.follow_ports())?;
         let listening = health.address;
         let mut protected_ports = options.protected_ports.clone();
         if !listening.ip().is_loopback() {
@@ -53,62 +52,48 @@ impl Local {
         }
         let state = dataplane.state();
         let node = watch::Sender::new(describe(&state.borrow(), &protected_ports));
-        let mut local = Self {
-            state_dir,
+        Ok(Self {
             dataplane,
             state,
             protected_ports,
             node,
-            counters: None,
+            counters: mpsc::channel(1),
             queries,
-        };
-        local.refresh(index);
-        Ok(local)
-    }
-
-    pub fn apply(&self, plan: Arc<Plan>) {
-        self.dataplane.apply(plan);
+        })
     }
 
     pub fn node(&self) -> watch::Receiver<Node> {
         self.node.subscribe()
     }
 
-    /// Reads the counters regularly, away from the loop, since a large table takes a while.
-    pub fn poll_counters(&mut self, interval: Duration) {
-        let (sender, receiver) = mpsc::channel(1);
-        self.counters = Some(receiver);
-        let dataplane = self.dataplane.clone();
-        tokio::spawn(async move {
-            while !sender.is_closed() {
+    /// A task that reads the counters periodically. A large table would hold up the main loop.
+    pub fn poll_counters(&self, interval: Duration) -> impl Future<Output = ()> + use<> {
+        let (dataplane, sender) = (self.dataplane.clone(), self.counters.0.clone());
+        async move {
+            loop {
                 match dataplane.counters().await {
                     Ok(counters) => drop(sender.send(counters).await),
                     Err(error) => warn!("cannot read the counters: {error:#}"),
                 }
                 tokio::time::sleep(interval).await;
             }
-        });
+        }
     }
 
-    /// Brings the next piece of news into `index`, and returns the reply if someone asked for
-    /// the status. Safe to cancel.
-    pub async fn next(&mut self, index: &mut Index) -> anyhow::Result<Option<Reply>> {
-        let counters = async { self.counters.as_mut()?.recv().await };
+    /// Safe to cancel. A closed channel is ignored, since the supervisor reports why it closed.
+    pub async fn next_report(&mut self, index: &mut Index) -> Option<Reply> {
         tokio::select! {
-            changed = self.state.changed() => {
-                changed.ok().context("the dataplane has stopped")?;
-                self.refresh(index);
-            }
-            Some(counters) = counters => index.set_counters(counters),
+            Ok(()) = self.state.changed() => self.refresh(index),
+            Some(counters) = self.counters.1.recv() => index.set_counters(counters),
             Some(query) = self.queries.recv() => {
                 index.set_counters(query.counters);
-                return Ok(Some(query.reply));
+                return Some(query.reply);
             }
         }
-        Ok(None)
+        None
     }
 
-    fn refresh(&mut self, index: &mut Index) {
+    pub fn refresh(&mut self, index: &mut Index) {
         let state = NodeState::clone(&self.state.borrow_and_update());
         let node = describe(&state, &self.protected_ports);
         if *self.node.borrow() != node {

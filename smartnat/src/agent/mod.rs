@@ -7,6 +7,7 @@ mod health;
 mod heap;
 mod local;
 mod options;
+mod pipeline;
 pub mod socket;
 
 use std::path::Path;
@@ -16,23 +17,29 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 pub use self::options::{Options, Role};
+use crate::supervisor::Supervisor;
 
-/// Runs until SIGTERM or SIGINT. Forwarding goes on after it returns.
+/// Runs until SIGTERM or SIGINT, or until a task fails. Forwarding goes on after it returns.
 pub async fn run(options: &Options, pin_dir: &Path, state_dir: &Path) -> anyhow::Result<()> {
     let stop = stop_signal().context("cannot handle signals")?;
     let stop = Box::pin(async {
         stop.await;
         info!("stopping; what is programmed keeps forwarding until `smartnat cleanup`");
     });
+    let (supervisor, folders) = (&Supervisor::new(), (pin_dir, state_dir));
     #[cfg(target_env = "gnu")]
-    tokio::spawn(heap::keep_trimmed());
+    supervisor.spawn("heap trimming", heap::keep_trimmed());
     match &options.config {
-        Some(path) => files::run(options, path, pin_dir, state_dir, stop).await,
-        None => cluster::run(options, pin_dir, state_dir, stop).await,
+        Some(path) => {
+            supervisor
+                .run(files::run(supervisor, options, path, folders, stop))
+                .await
+        }
+        None => cluster::run(supervisor, options, folders, stop).await,
     }
 }
 
-/// The handlers are installed by this call, so a signal during start-up waits for its end.
+/// Installs the handlers at once, so a signal during start-up is held until the future is polled.
 pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;

@@ -11,6 +11,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -18,10 +19,11 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, warn};
 
+use crate::supervisor::Supervisor;
 use smartnat_api::kind::Id;
 use smartnat_api::status::{Condition, NodeStatus};
 use smartnat_config::state::{self, StateDir};
-use smartnat_core::status::index::{CounterMap, Index};
+use smartnat_core::index::{CounterMap, Index};
 use smartnat_dataplane::Dataplane;
 
 const STATUS: &str = "status\n";
@@ -55,7 +57,7 @@ struct Failure {
 }
 
 /// Serializes as a sequence without holding all of it at once.
-struct Lazily<F>(F);
+struct LazySequence<F>(F);
 
 pub fn ask_status(state_dir: &Path) -> anyhow::Result<List> {
     let path = state::socket_path(state_dir);
@@ -80,6 +82,7 @@ pub fn ask_status(state_dir: &Path) -> anyhow::Result<List> {
 }
 
 pub(super) fn serve(
+    supervisor: &Supervisor,
     state_dir: &StateDir,
     dataplane: Dataplane,
 ) -> anyhow::Result<mpsc::Receiver<Query>> {
@@ -88,7 +91,7 @@ pub(super) fn serve(
     let listener = UnixListener::bind(&path).with_context(context)?;
     fs::set_permissions(&path, Permissions::from_mode(0o600)).with_context(context)?;
     let (sender, receiver) = mpsc::channel(1);
-    tokio::spawn(async move {
+    supervisor.spawn::<()>("status socket", async move {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
@@ -144,10 +147,11 @@ impl Reply {
         earlier: impl Fn(&Id) -> (&'a [NodeStatus], Option<&'a Condition>),
     ) {
         warnings.extend(index.local().and_then(|local| local.error.clone()));
+        let now = Timestamp::now();
         let objects = || {
             index.outcomes().keys().filter_map(|id| {
                 let (entries, ready) = earlier(id);
-                Some(index.to_json(id, &index.describe(id, entries, ready)?.status))
+                Some(index.to_json(id, &index.describe_at(id, entries, ready, now)?.status))
             })
         };
         let interfaces = index.local().into_iter().flat_map(|it| &it.interfaces);
@@ -155,7 +159,7 @@ impl Reply {
         let list = List {
             api_version: "v1".into(),
             kind: "List".into(),
-            items: Lazily(objects),
+            items: LazySequence(objects),
             warnings,
             why_not_xdp: in_tc
                 .map(|it| (it.name.clone(), it.reason.clone()))
@@ -169,7 +173,7 @@ impl Reply {
     }
 }
 
-impl<F: Fn() -> I, I: Iterator<Item = Value>> Serialize for Lazily<F> {
+impl<F: Fn() -> I, I: Iterator<Item = Value>> Serialize for LazySequence<F> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0())
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::cleanup_nodes;
 use smartnat_api::values;
-use smartnat_k8s::source as kubernetes;
+use smartnat_k8s::client;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let unfinished = tokio::runtime::Runtime::new()?.block_on(async {
-        cleanup_nodes::run(kubernetes::client(None).await?, &args.node, args.timeout).await
+        cleanup_nodes::run(client::new(None).await?, &args.node, args.timeout).await
     })?;
     for (node, why) in &unfinished {
         eprintln!("error: {node} may still forward, since {why}");

@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
-use clap::CommandFactory;
+use clap::Command;
 use clap_complete::Shell;
 use serde_json::json;
 
-use super::Cli;
 use super::output::{Format, Output, print, print_json};
 
 #[derive(clap::Args)]
@@ -18,9 +17,9 @@ pub struct Args {
     output: Output,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub fn run(args: &Args, mut command: Command) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "smartnat", &mut script);
+    clap_complete::generate(args.shell, &mut command, "smartnat", &mut script);
     let script = String::from_utf8(script)?;
     match args.output.format {
         Format::Text => print(&script)?,

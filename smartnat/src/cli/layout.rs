@@ -30,7 +30,7 @@ pub fn plain_table() -> Table {
     table
 }
 
-/// Columns that never wrap, since half an address cannot be searched for. Those from
+/// Columns that never wrap, so that addresses stay whole for grep. Those from
 /// `first_number` on are aligned to the right.
 pub fn columns<const N: usize>(rows: &[[String; N]], first_number: usize) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);

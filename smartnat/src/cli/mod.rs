@@ -11,6 +11,7 @@ mod egress;
 mod explain;
 mod filter;
 mod flows;
+mod global;
 pub mod go_variables;
 mod layout;
 mod manifest;
@@ -21,12 +22,12 @@ mod top;
 mod trace;
 mod validate;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::global::Global;
 pub use self::output::Format;
 
 #[derive(Parser)]
@@ -37,30 +38,6 @@ pub struct Cli {
 
     #[command(flatten)]
     global: Global,
-}
-
-#[derive(Args)]
-#[command(next_help_heading = "Global options")]
-pub struct Global {
-    /// Where maps and links are pinned, on a BPF file system
-    #[arg(long, global = true, env = "SMARTNAT_PIN_DIR", value_name = "DIR")]
-    #[arg(default_value = "/sys/fs/bpf/smartnat")]
-    pub pin_dir: PathBuf,
-
-    /// Where the agent keeps its socket and its record of granted ports
-    #[arg(long, global = true, env = "SMARTNAT_STATE_DIR", value_name = "DIR")]
-    #[arg(default_value = "/var/lib/smartnat")]
-    pub state_dir: PathBuf,
-
-    /// The format of the log, on standard error
-    #[arg(
-        long,
-        global = true,
-        env = "SMARTNAT_LOG_FORMAT",
-        value_name = "FORMAT"
-    )]
-    #[arg(default_value = "text")]
-    log_format: Format,
 }
 
 #[derive(Subcommand)]
@@ -104,16 +81,16 @@ enum Command {
 impl Cli {
     /// Exits on wrong usage.
     pub fn read() -> Self {
-        let mut mistake = None;
+        let mut invalid = None;
         let mut command = Self::command().mut_subcommand("run", |run| {
             go_variables::apply(run.clone())
-                .map_err(|error| mistake = Some(error))
+                .map_err(|error| invalid = Some(error))
                 .unwrap_or(run)
         });
         let cli = Self::from_arg_matches(&command.get_matches_mut());
         let cli = cli.unwrap_or_else(|error| error.exit());
-        if let (Command::Run(_), Some(mistake)) = (&cli.command, mistake) {
-            command.error(ErrorKind::InvalidValue, mistake).exit();
+        if let (Command::Run(_), Some(invalid)) = (&cli.command, invalid) {
+            command.error(ErrorKind::InvalidValue, invalid).exit();
         }
         cli
     }
@@ -132,7 +109,7 @@ impl Cli {
             Command::Trace(args) => trace::run(&args, &self.global),
             Command::Top(args) => top::run(&args, &self.global),
             Command::Doctor(args) => doctor::run(&args, &self.global),
-            Command::Completions(args) => completions::run(&args),
+            Command::Completions(args) => completions::run(&args, Self::command()),
             Command::Crds(args) => crds::run(&args),
             Command::Manifest(args) => manifest::run(&args),
             Command::Convert(args) => convert::run(&args),

@@ -20,12 +20,12 @@ pub enum Format {
     Json,
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// A closed pipe, as after `head`, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     stream(text).map(drop)
 }
 
-/// Returns whether anyone still reads.
+/// Returns false once the pipe is closed.
 pub fn stream(text: &str) -> anyhow::Result<bool> {
     match io::stdout().lock().write_all(text.as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),

@@ -5,9 +5,12 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use http_body_util::{BodyExt, Limited};
 use hyper::Request;
+use hyper::client::conn::http1;
 use hyper::header::HOST;
+use hyper_util::rt::TokioIo;
 use ipnet::IpNet;
 use serde_json::Value;
 use tokio::net::UnixStream;
@@ -15,10 +18,11 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use smartnat_api::tailnet::status::Report;
-use smartnat_tailnet::{excerpt, http};
+use smartnat_tailnet::text::excerpt;
 
 const PAUSE: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BODY: usize = 64 << 20;
 const MAX_WARNINGS: usize = 5;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -83,7 +87,7 @@ impl Node {
     }
 }
 
-pub async fn follow(socket: PathBuf, node: watch::Sender<Node>) {
+pub async fn poll(socket: PathBuf, node: watch::Sender<Node>) {
     loop {
         let answer = timeout(TIMEOUT, status(&socket)).await;
         let new = match answer.context("no answer").and_then(|it| it) {
@@ -98,9 +102,20 @@ pub async fn follow(socket: PathBuf, node: watch::Sender<Node>) {
 async fn status(socket: &Path) -> Result<Value> {
     let request = Request::get("/localapi/v0/status").header(HOST, "local-tailscaled.sock");
     let stream = UnixStream::connect(socket).await?;
-    let (code, body) = http::exchange(stream, request.body(String::new())?).await?;
-    ensure!(code.is_success(), "it answers {code}");
-    Ok(serde_json::from_slice(&body)?)
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    // The connection ends when `sender` is dropped, and its errors surface in the answer.
+    let answer = async move {
+        let answer = sender.send_request(request.body(String::new())?).await?;
+        ensure!(
+            answer.status().is_success(),
+            "it answers {}",
+            answer.status()
+        );
+        let body = Limited::new(answer.into_body(), MAX_BODY).collect().await;
+        let body = body.map_err(|error| anyhow!(error))?.to_bytes();
+        Ok(serde_json::from_slice(&body)?)
+    };
+    tokio::join!(answer, connection).0
 }
 
 fn list<T: FromStr>(value: &Value) -> Vec<T> {

@@ -1,4 +1,4 @@
-//! Dials each TCP target from the pod itself, now and then.
+//! Dials each TCP target from the pod itself, periodically.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, watch};
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+
+use crate::supervisor::{Supervisor, TaskGuard};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -17,11 +18,12 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 pub type Outcome = Option<Result<(), String>>;
 
 #[derive(Default)]
-pub struct Probes(BTreeMap<SocketAddr, (watch::Receiver<Outcome>, JoinSet<()>)>);
+pub struct Probes(BTreeMap<SocketAddr, (watch::Receiver<Outcome>, TaskGuard)>);
 
 impl Probes {
-    pub fn follow(
+    pub fn set_targets(
         &mut self,
+        supervisor: &Supervisor,
         wanted: BTreeSet<SocketAddr>,
         interval: Duration,
         changed: &Arc<Notify>,
@@ -29,14 +31,17 @@ impl Probes {
         self.0.retain(|target, _| wanted.contains(target));
         for target in wanted {
             self.0.entry(target).or_insert_with(|| {
-                let ((sender, outcome), mut task) = (watch::channel(None), JoinSet::new());
-                task.spawn(probe(target, interval, sender, changed.clone()));
-                (outcome, task)
+                let (sender, outcome) = watch::channel(None);
+                let probe = probe(target, interval, sender, changed.clone());
+                (
+                    outcome,
+                    supervisor.spawn_guarded(&format!("probe {target}"), probe),
+                )
             });
         }
     }
 
-    /// What is not probed counts as reachable.
+    /// A target that is not probed counts as reachable.
     pub fn outcome(&self, target: SocketAddr) -> Outcome {
         (self.0.get(&target)).map_or(Some(Ok(())), |(outcome, _)| outcome.borrow().clone())
     }

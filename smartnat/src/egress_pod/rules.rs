@@ -2,7 +2,7 @@
 //!
 //! tailscaled's own rule sends everything to its table first, and on to the main table when that
 //! has no route. Alone, it would let a wide subnet route swallow the cluster's addresses, and send
-//! a target's packets to the cluster whenever the tunnel is down. These all come before it.
+//! a target's packets to the cluster whenever the tunnel is down. These rules all precede it.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -14,7 +14,9 @@ use rtnetlink::packet_route::AddressFamily;
 use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RuleFlags, RuleMessage};
 use rtnetlink::{Handle, IpVersion};
 
-/// tailscaled fixes these three. The mark is on its own, encrypted packets.
+use crate::supervisor::Supervisor;
+
+/// These three are constants of tailscaled. The mark is on its own, encrypted packets.
 const TAILNET_TABLE: u8 = 52;
 const MARK: u32 = 0x8_0000;
 const MARK_MASK: u32 = 0xff_0000;
@@ -23,7 +25,7 @@ const MAIN_TABLE: u8 = 254;
 /// Each number is a priority.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Step {
-    /// Only the programs forward.
+    /// The kernel forwards nothing; only the eBPF programs do.
     NoForwarding = 10,
     Marked = 20,
     FromPod = 21,
@@ -44,30 +46,30 @@ struct Rule {
 pub struct Rules {
     netlink: Handle,
     pod: Vec<IpAddr>,
-    wanted: BTreeSet<(Rule, Step)>,
-    is_tidy: bool,
+    desired: BTreeSet<(Rule, Step)>,
+    is_pruned: bool,
 }
 
 impl Rules {
-    pub fn open(pod: &[IpAddr]) -> Result<Self> {
+    pub fn open(supervisor: &Supervisor, pod: &[IpAddr]) -> Result<Self> {
         let (connection, netlink, _) = rtnetlink::new_connection()?;
-        tokio::spawn(connection);
+        supervisor.spawn("netlink", connection);
         Ok(Self {
             netlink,
             pod: pod.to_vec(),
-            wanted: BTreeSet::new(),
-            is_tidy: false,
+            desired: BTreeSet::new(),
+            is_pruned: false,
         })
     }
 
-    /// Only adds, since the maps may still hold earlier targets.
-    pub async fn cover(&mut self, targets: &[IpAddr], identity: &[IpAddr]) -> Result<()> {
-        let mut wanted = BTreeSet::new();
+    /// Removes no rule, since the maps may still hold earlier targets.
+    pub async fn add_missing(&mut self, targets: &[IpAddr], identity: &[IpAddr]) -> Result<()> {
+        let mut desired = BTreeSet::new();
         for &own in &self.pod {
             let mut add = |step: Step, address: Option<IpAddr>| {
                 let (priority, is_ipv4) = (step as u32, own.is_ipv4());
                 if address.is_none_or(|it| it.is_ipv4() == is_ipv4) {
-                    wanted.insert((
+                    desired.insert((
                         Rule {
                             priority,
                             is_ipv4,
@@ -90,11 +92,11 @@ impl Rules {
                 add(Step::FromIdentityOrNowhere, Some(address));
             }
         }
-        if wanted == self.wanted {
+        if desired == self.desired {
             return Ok(());
         }
         let present = self.list().await?;
-        for &(rule, step) in &wanted {
+        for &(rule, step) in &desired {
             if !present.iter().any(|(it, _)| *it == rule) {
                 let mut request = self.netlink.rule().add();
                 *request.message_mut() = message(rule, step);
@@ -102,22 +104,22 @@ impl Rules {
                     .context("cannot add a routing rule; it takes NET_ADMIN")?;
             }
         }
-        (self.wanted, self.is_tidy) = (wanted, false);
+        (self.desired, self.is_pruned) = (desired, false);
         Ok(())
     }
 
-    /// Removes what the last [`cover`](Self::cover) did not ask for.
-    pub async fn tidy(&mut self) -> Result<()> {
-        if self.is_tidy {
+    /// Removes what the last [`Self::add_missing`] did not ask for.
+    pub async fn prune(&mut self) -> Result<()> {
+        if self.is_pruned {
             return Ok(());
         }
         for (rule, message) in self.list().await? {
-            if !self.wanted.iter().any(|(it, _)| *it == rule) {
+            if !self.desired.iter().any(|(it, _)| *it == rule) {
                 let request = self.netlink.rule().del(message).execute();
                 request.await.context("cannot remove a routing rule")?;
             }
         }
-        self.is_tidy = true;
+        self.is_pruned = true;
         Ok(())
     }
 

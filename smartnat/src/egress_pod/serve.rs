@@ -7,24 +7,26 @@ use std::sync::Arc;
 use anyhow::Result;
 use ipnet::IpNet;
 use kube::Client;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tracing::{info, warn};
 
-use super::Options;
 use super::consumers::Consumers;
 use super::local_api::Node;
+use super::options::Options;
 use super::probes::Probes;
 use super::rules::Rules;
+use crate::supervisor::Supervisor;
 use smartnat_api::status::Counters;
 use smartnat_api::tailnet::egress::Host;
 use smartnat_api::tailnet::status::{Report, TargetStatus};
 use smartnat_core::compile::targets::{self, Served};
 use smartnat_core::plan::{Plan, Protocol};
-use smartnat_core::report::Fault;
+use smartnat_core::report::{Fault, NodeState};
 use smartnat_dataplane::Dataplane;
 use smartnat_tailnet::resource::Egress;
 
 pub struct Server<'a> {
+    supervisor: &'a Supervisor,
     options: &'a Options,
     client: Client,
     dataplane: Dataplane,
@@ -32,9 +34,10 @@ pub struct Server<'a> {
     rules: Rules,
     consumers: Consumers,
     probes: Probes,
-    plan: Option<Arc<Plan>>,
-    /// As it last was while running. Names stay resolved while tailscaled is slow to answer.
+    plans: watch::Sender<Option<Arc<Plan>>>,
+    /// tailscaled's last state while it ran, so that names stay resolved while it does not answer.
     last_running: Node,
+    /// Counts the changes of the node's tailnet addresses.
     identity: u32,
     /// For each target: under earlier identities, and under this one.
     counters: BTreeMap<String, [Counters; 2]>,
@@ -42,13 +45,15 @@ pub struct Server<'a> {
 
 impl<'a> Server<'a> {
     pub fn new(
+        supervisor: &'a Supervisor,
         options: &'a Options,
         client: Client,
-        dataplane: Dataplane,
+        (dataplane, plans): (Dataplane, watch::Sender<Option<Arc<Plan>>>),
         rules: Rules,
         changed: Arc<Notify>,
     ) -> Self {
         Self {
+            supervisor,
             options,
             client,
             dataplane,
@@ -56,7 +61,7 @@ impl<'a> Server<'a> {
             rules,
             consumers: Consumers::default(),
             probes: Probes::default(),
-            plan: None,
+            plans,
             last_running: Node::default(),
             identity: 0,
             counters: BTreeMap::new(),
@@ -64,42 +69,47 @@ impl<'a> Server<'a> {
     }
 
     /// Returns the report, unless the maps have yet to catch up.
-    pub async fn sync(&mut self, egress: Option<&Egress>, node: &Node) -> Result<Option<Report>> {
+    pub async fn reconcile(
+        &mut self,
+        egress: Option<&Egress>,
+        node: &Node,
+    ) -> Result<Option<Report>> {
         if node.is_running() {
-            self.remember(node).await;
+            self.record_running(node).await;
         }
         let spec = egress.filter(|it| !it.is_deleted);
         let spec = spec.and_then(|it| it.spec.as_ref().ok());
         let none = BTreeSet::new();
         let namespaces = spec.map_or(&none, |it| &it.consumer_namespaces);
-        (self.consumers).follow(&self.client, namespaces, &self.changed);
+        (self.consumers).set_namespaces(self.supervisor, &self.client, namespaces, &self.changed);
         let served = egress.filter(|_| spec.is_some());
         let served = served.map(|it| self.served(it)).unwrap_or_default();
         (self.counters).retain(|name, _| served.iter().any(|it| it.target.name == *name));
 
         let hosts: Vec<_> = served.iter().flat_map(|it| it.addresses.clone()).collect();
-        (self.rules.cover(&hosts, &self.last_running.addresses)).await?;
+        (self.rules.add_missing(&hosts, &self.last_running.addresses)).await?;
         let consumers = self.consumers.addresses();
         let plan = targets::plan(&served, &self.options.pod_ips, &consumers, self.identity);
-        if self.plan.as_deref() != Some(&plan) {
-            (self.dataplane).apply(self.plan.insert(Arc::new(plan)).clone());
+        if self.plans.borrow().as_deref() != Some(&plan) {
+            self.plans.send_replace(Some(Arc::new(plan)));
         }
 
-        let state = self.dataplane.state().borrow().as_ref().clone();
+        let state = NodeState::clone(&self.dataplane.state().borrow());
         let error = state.error.or_else(|| self.consumers.error());
-        let programmed = (state.programmed).filter(|it| Some(&it.plan) == self.plan.as_ref());
+        let programmed =
+            (state.programmed).filter(|it| Some(&it.plan) == self.plans.borrow().as_ref());
         if error.is_none() && !(programmed.is_some() && self.consumers.are_listed()) {
             return Ok(None);
         }
         if programmed.is_some() {
-            self.rules.tidy().await?;
+            self.rules.prune().await?;
         }
         let interval = self.options.probe_interval;
         let probed = served
             .iter()
             .filter(|it| it.target.protocol == Protocol::Tcp);
         let probed = probed.filter_map(|it| routed(it, node).filter(|_| !interval.is_zero()));
-        (self.probes).follow(probed.collect(), interval, &self.changed);
+        (self.probes).set_targets(self.supervisor, probed.collect(), interval, &self.changed);
 
         let faults = programmed.map(|it| it.faults).unwrap_or_default();
         let describe = |it: &Served| {
@@ -131,7 +141,7 @@ impl<'a> Server<'a> {
         }
     }
 
-    async fn remember(&mut self, node: &Node) {
+    async fn record_running(&mut self, node: &Node) {
         if node.addresses != self.last_running.addresses {
             info!(addresses = ?node.addresses, "joined the tailnet");
             self.read_counters().await;
@@ -145,7 +155,7 @@ impl<'a> Server<'a> {
     }
 
     fn served(&self, egress: &Egress) -> Vec<Served> {
-        // Such a backend would be a port of this pod.
+        // A target must not be one of this pod's own addresses.
         let own = [&self.options.pod_ips[..], &self.last_running.addresses].concat();
         let targets = egress.spec.iter().flat_map(|spec| &spec.targets);
         let served = targets.filter_map(|target| {

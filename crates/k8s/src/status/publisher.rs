@@ -1,34 +1,34 @@
-//! Schedules status writes: conditions at once, counters within a rate and the stalest first.
+//! Schedules the status writes of compiled objects. Conditions go out at once. Counters are rate
+//! limited, and the stalest go first.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::panic::resume_unwind;
 use std::time::Duration;
 
-use kube::Client;
+use jiff::Timestamp;
 use tokio::task::{JoinError, JoinSet};
-use tokio::time::{Instant, error::Elapsed, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
+use super::queue::Queue;
 use super::update::Update;
-use super::write::Writer;
-use super::{REQUEST_TIMEOUT, explain};
-use crate::source::stored::Stored;
+use super::writer::{Subject, Writer};
+use crate::client::Failure;
+use crate::stored::{Stored, StoredObjects};
 use smartnat_api::kind::Id;
-use smartnat_core::status::index::Index;
+use smartnat_core::index::Index;
 
 const MAX_IN_FLIGHT: usize = 8;
 /// Counters leave the other slots to conditions.
 const MAX_IN_FLIGHT_FOR_COUNTERS: usize = 4;
 const RETRY: Duration = Duration::from_secs(2);
-/// For all objects, after a failure that is not about one of them.
+/// All writes pause this long after a failure that is not specific to one object.
 const PAUSE: Duration = Duration::from_secs(1);
 
-pub type Store = HashMap<Id, Box<Stored>>;
-
 pub struct Publisher {
-    client: Client,
+    writer: Writer,
     is_leader: bool,
-    /// The time that one write of counters uses up.
+    /// The least time between two writes of counters.
     pace: Duration,
     urgent: Queue,
     paced: Queue,
@@ -36,28 +36,22 @@ pub struct Publisher {
     paused_until: Instant,
     retries: VecDeque<(Instant, Id)>,
     in_flight: HashSet<Id>,
-    /// Tasks of their own, so that they go on while the loop compiles.
+    /// Each write is a task, so that it goes on while the main loop compiles.
     writes: JoinSet<Done>,
     done: Option<Result<Done, JoinError>>,
 }
 
 struct Done {
     id: Id,
+    /// The resource version that the write was decided on.
     based_on: String,
-    result: Result<kube::Result<String>, Elapsed>,
-}
-
-/// First in, first out, and each id at most once.
-#[derive(Default)]
-struct Queue {
-    order: VecDeque<Id>,
-    members: HashSet<Id>,
+    result: Result<String, Failure>,
 }
 
 impl Publisher {
-    pub fn new(client: Client, writes_per_second: u32) -> Self {
+    pub fn new(writer: Writer, writes_per_second: u32) -> Self {
         Self {
-            client,
+            writer,
             is_leader: false,
             pace: Duration::from_secs(1) / writes_per_second.max(1),
             urgent: Queue::default(),
@@ -72,7 +66,7 @@ impl Publisher {
     }
 
     /// Starts the writes that are due. Each is decided only now, from the newest state.
-    pub fn pump(&mut self, index: &mut Index, store: &mut Store, is_leader: bool) {
+    pub fn reconcile(&mut self, index: &mut Index, store: &mut StoredObjects, is_leader: bool) {
         while let Some(done) = self.done.take().or_else(|| self.writes.try_join_next()) {
             // No write is ever aborted, so an error is a panic.
             let done = done.unwrap_or_else(|error| resume_unwind(error.into_panic()));
@@ -96,7 +90,7 @@ impl Publisher {
             && let Some(id) = self.urgent.pop()
         {
             match self.decide(index, store, &id) {
-                Some((stored, update)) if update.is_urgent => self.send(index, id, stored, update),
+                Some((stored, update)) if update.is_urgent => self.send(id, stored, update),
                 Some(_) => self.paced.push(id),
                 None => {}
             }
@@ -107,12 +101,12 @@ impl Publisher {
         {
             if let Some((stored, update)) = self.decide(index, store, &id) {
                 self.next_paced = now + self.pace * update.writes.len() as u32;
-                self.send(index, id, stored, update);
+                self.send(id, stored, update);
             }
         }
     }
 
-    /// Returns when `pump` has more to do. Safe to cancel.
+    /// Returns when `reconcile` has more to do. Safe to cancel.
     pub async fn wait(&mut self) {
         let has_room = |limit| self.in_flight.len() < limit;
         let due = [
@@ -129,7 +123,7 @@ impl Publisher {
         }
     }
 
-    fn finish(&mut self, done: Done, store: &mut Store) {
+    fn finish(&mut self, done: Done, store: &mut StoredObjects) {
         let Done {
             id,
             based_on,
@@ -137,16 +131,14 @@ impl Publisher {
         } = done;
         self.in_flight.remove(&id);
         let (error, concerns_all) = match result {
-            Ok(Ok(version)) if version != based_on => return self.outdate(id, &based_on, store),
-            Ok(Ok(_)) => ("the write changed nothing; update the CRD".into(), false),
-            Ok(Err(kube::Error::Api(status))) => match status.code {
-                409 => return self.outdate(id, &based_on, store),
+            Ok(version) if version != based_on => return self.await_watch(id, &based_on, store),
+            Ok(_) => ("the write changed nothing; update the CRD".into(), false),
+            Err(failure) => match failure.code {
+                409 => return self.await_watch(id, &based_on, store),
                 // The watch is about to report the deletion.
                 404 => return self.retries.push_back((Instant::now() + RETRY, id)),
-                code => (status.message, matches!(code, 401 | 403 | 429 | 502..)),
+                code => (failure.message, matches!(code, 0 | 401 | 403 | 429 | 502..)),
             },
-            Ok(Err(error)) => (explain(&error), true),
-            Err(_) => ("the API server did not answer in time".into(), true),
         };
         let now = Instant::now();
         if now >= self.paused_until {
@@ -158,8 +150,8 @@ impl Publisher {
         self.retries.push_back((now + RETRY, id));
     }
 
-    /// The server has moved on. The next decision waits until the watch has too.
-    fn outdate(&mut self, id: Id, based_on: &str, store: &mut Store) {
+    /// The server has a newer version than `based_on`. Defers the object until the watch brings it.
+    fn await_watch(&mut self, id: Id, based_on: &str, store: &mut StoredObjects) {
         match store.get_mut(&id) {
             Some(stored) if *stored.resource_version == *based_on => stored.is_outdated = true,
             _ => self.urgent.push(id),
@@ -169,14 +161,15 @@ impl Publisher {
     fn decide<'a>(
         &self,
         index: &mut Index,
-        store: &'a Store,
+        store: &'a StoredObjects,
         id: &Id,
     ) -> Option<(&'a Stored, Update)> {
         let stored = store.get(id)?;
         if stored.is_outdated || self.in_flight.contains(id) {
             return None;
         }
-        let description = index.describe(id, &stored.nodes, stored.ready.as_ref())?;
+        let description =
+            index.describe_at(id, &stored.nodes, stored.ready.as_ref(), Timestamp::now())?;
         if description.is_pending {
             index.await_dataplane(id.clone());
             return None;
@@ -185,41 +178,23 @@ impl Publisher {
         (!update.writes.is_empty()).then_some((stored, update))
     }
 
-    fn send(&mut self, index: &Index, id: Id, stored: &Stored, update: Update) {
+    fn send(&mut self, id: Id, stored: &Stored, update: Update) {
         self.in_flight.insert(id.clone());
         let based_on = stored.resource_version.to_string();
-        let writer = Writer {
-            client: self.client.clone(),
-            node_name: index.node_name.clone(),
-            id,
+        let writer = self.writer.clone();
+        let subject = Subject {
+            resource: &id.kind.info().resource,
+            key: id.key.clone(),
             uid: stored.uid.to_string(),
         };
         let write = async move {
-            let result = timeout(REQUEST_TIMEOUT, writer.send(based_on.clone(), update)).await;
+            let result = update.send(&writer, &subject, based_on.clone()).await;
             Done {
-                id: writer.id,
+                id,
                 based_on,
                 result,
             }
         };
         self.writes.spawn(write);
-    }
-}
-
-impl Queue {
-    fn push(&mut self, id: Id) {
-        if self.members.insert(id.clone()) {
-            self.order.push_back(id);
-        }
-    }
-
-    fn pop(&mut self) -> Option<Id> {
-        let id = self.order.pop_front()?;
-        self.members.remove(&id);
-        Some(id)
-    }
-
-    fn is_empty(&self) -> bool {
-        self.order.is_empty()
     }
 }

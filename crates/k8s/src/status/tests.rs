@@ -1,18 +1,19 @@
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::update::Update;
-use crate::source::stored;
+use crate::stored;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 use smartnat_api::status::Status;
 use smartnat_config::files::Manifests;
 use smartnat_core::compile::{Snapshot, object_ref};
+use smartnat_core::index::Index;
 use smartnat_core::node::Node;
 use smartnat_core::plan::Plan;
 use smartnat_core::report::{Counters, Fault, LocalAddress, NodeState, Programmed};
-use smartnat_core::status::index::Index;
 
 const EXAMPLES: [&str; 2] = [
     "../../examples/backends.yaml",
@@ -66,7 +67,10 @@ fn compiled() -> (Index, Arc<Plan>) {
 }
 
 fn status(index: &Index) -> Status {
-    index.describe(&key(), &[], None).unwrap().status
+    index
+        .describe_at(&key(), &[], None, Timestamp::now())
+        .unwrap()
+        .status
 }
 
 fn ready(index: &Index) -> Option<String> {
@@ -103,7 +107,12 @@ fn only_changes_are_written_and_counters_are_not_urgent() {
     report(&mut index, programmed(&plan, None), None);
     let decide = |index: &Index, status: &Value, is_leader| {
         let (_, stored) = stored::read(Kind::Mapping, &json!({"status": status}));
-        let wanted = index.describe(&key(), &stored.nodes, stored.ready.as_ref());
+        let wanted = index.describe_at(
+            &key(),
+            &stored.nodes,
+            stored.ready.as_ref(),
+            Timestamp::now(),
+        );
         let update = Update::new(index, &key(), &stored, wanted.unwrap().status, is_leader);
         (
             update.writes.len(),

@@ -1,11 +1,23 @@
-//! Compares a status with the stored one, and decides what this process writes.
+//! Compares a compiled object's status with the stored one, and writes this process's share of the
+//! difference.
+//!
+//! Every write names the resource version that it was decided on, so none can undo a newer one or
+//! land on a new object of the same name.
 
-use super::is_news;
-use crate::source::stored::Stored;
-use smartnat_api::details::Details;
+use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use serde_json::{Value, json};
+
+use super::transition;
+use super::writer::{LEADER_MANAGER, Precondition, Subject, Writer};
+use crate::client::{Failure, request};
+use crate::lease;
+use crate::stored::Stored;
+use crate::trimmed::Trimmed;
+use smartnat_api::Details;
 use smartnat_api::kind::Id;
 use smartnat_api::status::{Condition, NodeStatus, Status};
-use smartnat_core::status::index::Index;
+use smartnat_core::index::Index;
 
 #[derive(Debug, Default)]
 pub struct Update {
@@ -32,23 +44,23 @@ impl Update {
         index: &Index,
         id: &Id,
         stored: &Stored,
-        mut wanted: Status,
+        mut desired: Status,
         is_leader: bool,
     ) -> Self {
         let mut update = Self::default();
-        // Alone, since the object may be gone afterwards.
+        // Nothing else is written, since removing the finalizer may delete the object.
         if let Some(position) = stored.old_finalizer.filter(|_| is_leader) {
             update.push(Write::RemoveFinalizer(position), true);
             return update;
         }
 
         if !id.kind.stores_nodes() {
-            (wanted.nodes, wanted.counters) = (Vec::new(), None);
+            (desired.nodes, desired.counters) = (Vec::new(), None);
         }
-        if let Details::Balancer(details) = &mut wanted.details {
+        if let Details::Balancer(details) = &mut desired.details {
             details.summary = None;
         }
-        let nodes = std::mem::take(&mut wanted.nodes);
+        let nodes = std::mem::take(&mut desired.nodes);
         let is_own = |entry: &&NodeStatus| index.is_local(&entry.name);
         let (old, new) = (stored.nodes.iter().find(is_own), nodes.iter().find(is_own));
         let removed: Vec<_> = (stored.nodes.iter().enumerate().rev())
@@ -72,24 +84,89 @@ impl Update {
         }
 
         if is_leader {
-            let (old, new) = (stored.ready.as_ref(), wanted.conditions.first());
-            let is_urgent = old != new || !stored.has_details(&wanted.details);
-            let is_new = |new: &&Condition| old.is_none_or(|old| old.reason != new.reason);
-            update.event = new.filter(is_new).filter(|new| is_news(id, new)).cloned();
+            let (old, new) = (stored.ready.as_ref(), desired.conditions.first());
+            let is_urgent = old != new || !stored.has_details(&desired.details);
+            let event = transition::with_new_reason(old, new);
+            update.event = event
+                .filter(|new| transition::is_reported(id, new))
+                .cloned();
             if is_urgent
-                || wanted
+                || desired
                     .counters
                     .as_ref()
                     .is_some_and(|it| *it != stored.counters)
             {
-                update.push(Write::Shared(Box::new(wanted)), is_urgent);
+                update.push(Write::Shared(Box::new(desired)), is_urgent);
             }
         }
         update
+    }
+
+    /// Returns the object's resource version after the last write.
+    pub async fn send(
+        &self,
+        writer: &Writer,
+        subject: &Subject,
+        mut version: String,
+    ) -> Result<String, Failure> {
+        for write in &self.writes {
+            let written = write.send(writer, subject, &version).await?;
+            version = written.resource_version().unwrap_or_default();
+        }
+        if let Some(ready) = &self.event {
+            writer.report(subject, ready).await;
+        }
+        Ok(version)
     }
 
     fn push(&mut self, write: Write, is_urgent: bool) {
         self.writes.push(write);
         self.is_urgent |= is_urgent;
     }
+}
+
+impl Write {
+    async fn send(
+        &self,
+        writer: &Writer,
+        subject: &Subject,
+        version: &str,
+    ) -> Result<Trimmed<()>, Failure> {
+        let (name, params) = (&subject.key.name, PatchParams::default());
+        let unchanged = Precondition::ResourceVersion(version);
+        match self {
+            Self::RemoveFinalizer(position) => {
+                let patch = removal(version, "/metadata/finalizers", &[*position])?;
+                request(subject.api(&writer.client).patch(name, &params, &patch)).await
+            }
+            Self::RemoveEntries(positions) => {
+                let patch = removal(version, "/status/nodes", positions)?;
+                request(
+                    subject
+                        .api(&writer.client)
+                        .patch_status(name, &params, &patch),
+                )
+                .await
+            }
+            Self::OwnEntry(entry) => {
+                let manager = lease::node::lease_name(&entry.name);
+                let status = json!({"nodes": [entry]});
+                writer.apply(subject, &manager, unchanged, &status).await
+            }
+            Self::Shared(status) => {
+                writer
+                    .apply(subject, LEADER_MANAGER, unchanged, status)
+                    .await
+            }
+        }
+    }
+}
+
+/// A JSON patch, since an apply can remove only what no other manager has touched.
+fn removal(version: &str, list: &str, positions: &[usize]) -> kube::Result<Patch<Value>> {
+    let guard = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version});
+    let remove = |position| json!({"op": "remove", "path": format!("{list}/{position}")});
+    let operations = std::iter::once(guard).chain(positions.iter().map(remove));
+    let patch = serde_json::from_value(operations.collect());
+    patch.map(Patch::Json).map_err(kube::Error::SerdeError)
 }

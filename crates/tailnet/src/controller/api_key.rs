@@ -1,20 +1,21 @@
 //! The working API key of a Tailnet, minted from the bootstrap key and later from itself.
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Secret;
 use tracing::{info, warn};
 
 use super::lifetime::Lifetime;
+use super::reason::Reason;
 use super::store::{Store, secret, secret_entry};
 use super::verdict::Verdict;
 use crate::headscale::{Client, Error, Token};
 use crate::resource::Tailnet;
-use crate::sha256;
+use crate::text::sha256;
 use smartnat_api::tailnet::Spec;
 
 pub struct Access {
     pub client: Client,
     pub lifetime: Lifetime,
-    /// The working key is good even if this is no.
+    /// The condition ApiKeyValid. The working key is usable even if this is false.
     pub verdict: Verdict,
 }
 
@@ -28,11 +29,8 @@ struct Key {
 pub async fn sign_in(store: &Store, tailnet: &Tailnet, spec: &Spec) -> Result<Access, Verdict> {
     let client = |token: &Token| Client::new(&spec.api_url, token.clone());
     let (owner, name) = (tailnet.as_owner(), secret_name(tailnet));
-    // First, so that no key is minted which could not be kept.
-    let stored = match store.find(&owner, "Secret", &name) {
-        Some(stored) => stored.clone(),
-        None => store.ensure(&owner, secret(&name, &[])).await?,
-    };
+    // Create the Secret first, so that no key is minted that cannot be stored.
+    let stored = store.secret(&owner, &name).await?;
     let mut working = Key::read(&stored);
     if let Some(key) = &working {
         match client(&key.token).users().await {
@@ -43,7 +41,7 @@ pub async fn sign_in(store: &Store, tailnet: &Tailnet, spec: &Spec) -> Result<Ac
     }
 
     let mut verdict = Verdict::yes(
-        "Valid",
+        Reason::Valid,
         "the working key is replaced at half of its lifetime",
     );
     let mint = async |signer: &Token, origin: String| {
@@ -54,10 +52,8 @@ pub async fn sign_in(store: &Store, tailnet: &Tailnet, spec: &Spec) -> Result<Ac
             lifetime,
             origin,
         };
-        // A write that seems to have failed may have happened, so then both keys stay.
-        store
-            .put(&owner, key.to_secret(&name), Some(&stored))
-            .await?;
+        // A failed write may still have been stored, so after one both keys stay valid.
+        store.ensure(&owner, &key.to_secret(&name)).await?;
         info!("Tailnet {}: minted an API key", tailnet.key);
         if let Some(prefix) = working.as_ref().and_then(|old| old.token.prefix())
             && let Err(error) = client(&key.token).expire_api_key(prefix).await
@@ -73,7 +69,7 @@ pub async fn sign_in(store: &Store, tailnet: &Tailnet, spec: &Spec) -> Result<Ac
     match (bootstrap(store, spec).await, &working) {
         (Err(missing), None) => return Err(missing),
         (Ok(token), None) => minted = Some(mint(&token, sha256(token.reveal())).await?),
-        // A new bootstrap key is tried at once, while its author is still watching.
+        // Try a new bootstrap key at once, so that whoever set it sees the result.
         (Ok(token), Some(key)) if sha256(token.reveal()) != key.origin => {
             match mint(&token, sha256(token.reveal())).await {
                 Ok(key) => minted = Some(key),
@@ -90,7 +86,7 @@ pub async fn sign_in(store: &Store, tailnet: &Tailnet, spec: &Spec) -> Result<Ac
             Err(refusal) => verdict = refusal,
         }
     }
-    if !verdict.is_yes() {
+    if !verdict.is_true() {
         verdict.message += ". The working key is still accepted";
     }
     let key = minted.or(working).ok_or(Error::Unauthorized)?;
@@ -116,12 +112,13 @@ pub async fn sign_out(store: &Store, tailnet: &Tailnet, spec: &Spec) -> Result<(
 
 pub fn stored(store: &Store, tailnet: &Tailnet) -> Option<Token> {
     let owner = tailnet.as_owner();
-    Some(Key::read(store.find(&owner, "Secret", &secret_name(tailnet))?)?.token)
+    Some(Key::read(&store.find(&owner, &secret_name(tailnet))?)?.token)
 }
 
 async fn bootstrap(store: &Store, spec: &Spec) -> Result<Token, Verdict> {
     let (name, key) = (&spec.secret.name, &spec.secret.key);
-    let why = match store.read("Secret", name, key).await {
+    let secret = store.get::<Secret>(name).await;
+    let why = match secret.map(|it| secret_entry(&it?, key)) {
         Ok(Some(text)) if !text.trim().is_empty() => return Ok(Token::new(&text)),
         Ok(_) => format!(
             "there is no entry {key} in a Secret {}/{name}; put a key from `headscale apikeys \
@@ -131,7 +128,7 @@ async fn bootstrap(store: &Store, spec: &Spec) -> Result<Token, Verdict> {
         Err(failure) => failure.message,
     };
     Err(Verdict::no(
-        "SecretNotFound",
+        Reason::SecretNotFound,
         format!("spec.apiSecretRef: {why}"),
     ))
 }
@@ -141,7 +138,7 @@ fn secret_name(tailnet: &Tailnet) -> String {
 }
 
 impl Key {
-    fn read(secret: &Value) -> Option<Self> {
+    fn read(secret: &Secret) -> Option<Self> {
         Some(Self {
             token: Token::new(&secret_entry(secret, "apiKey")?),
             lifetime: Lifetime::read(secret)?,
@@ -149,7 +146,7 @@ impl Key {
         })
     }
 
-    fn to_secret(&self, name: &str) -> Value {
+    fn to_secret(&self, name: &str) -> Secret {
         let own = [
             ("apiKey", self.token.reveal().into()),
             ("origin", self.origin.clone()),

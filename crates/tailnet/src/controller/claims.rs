@@ -3,19 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use super::reason::Reason;
 use super::verdict::Verdict;
 use crate::resource::Egress;
-use crate::sha256;
+use crate::text::sha256;
 use smartnat_api::tailnet::egress::{self, Target};
 use smartnat_api::tailnet::status::TargetStatus;
 use smartnat_api::tailnet::{self, expand};
 
-/// Below the ports of source NAT.
+/// Below the range that source NAT uses.
 const LISTEN_PORTS: Range<u16> = 10_000..11_000;
 
 pub struct Claim<'a> {
     pub egress: &'a Egress,
-    /// An egress that is refused keeps the one that it had, since its node still carries it.
+    /// A refused egress keeps its earlier tag, since its node still carries that.
     pub tag: Option<String>,
     pub grant: Result<Grant<'a>, Verdict>,
 }
@@ -54,19 +55,19 @@ fn grant<'a>(
 ) -> Result<Grant<'a>, Verdict> {
     if egress.is_deleted {
         return Err(Verdict::no(
-            "Deleting",
+            Reason::Deleting,
             "its node and its keys are being removed",
         ));
     }
     let spec = egress.spec.as_ref();
-    let spec = spec.map_err(|mistakes| Verdict::no("Invalid", mistakes))?;
+    let spec = spec.map_err(|errors| Verdict::no(Reason::Invalid, errors))?;
     let derive = |field, given: &Option<String>, template, check: fn(&str) -> _| {
         let text = (given.clone()).unwrap_or_else(|| expand(template, &egress.key.name));
         let checked: Result<String, String> = check(&text);
         checked.map_err(|why| {
             let message =
                 format!("the Tailnet's template gives \"{text}\", which {why}; set {field}");
-            Verdict::no("Invalid", message)
+            Verdict::no(Reason::Invalid, message)
         })
     };
     let hostname = derive(
@@ -80,7 +81,7 @@ fn grant<'a>(
     if holder.uid != egress.uid {
         let other = &holder.key.name;
         let message = format!("spec.tag: TailnetEgress {other} has {tag}; choose another tag");
-        return Err(Verdict::no("TagConflict", message));
+        return Err(Verdict::no(Reason::TagConflict, message));
     }
     Ok(Grant {
         spec,
@@ -90,8 +91,8 @@ fn grant<'a>(
     })
 }
 
-/// A target keeps its port through edits. A new one's comes from its name, so that it seldom gets
-/// the port, and with it the stray packets, of one that has just gone.
+/// A target keeps its port through edits. A new target's port is a hash of its name, so that it
+/// seldom inherits the port and the stray packets of a target that was just removed.
 fn listen_ports<'a>(targets: &'a [Target], recorded: &[TargetStatus]) -> Vec<(&'a Target, u16)> {
     let mut taken: BTreeSet<_> = recorded.iter().map(|it| it.listen_port).collect();
     let port = |target: &'a Target| {

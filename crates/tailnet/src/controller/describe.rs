@@ -1,37 +1,21 @@
-//! An egress's status, from the last pass's findings and its pod's newest report.
+//! An egress's status, from the last reconciliation's findings and its pod's newest report.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde_json::Value;
 
 use super::egress::Findings;
+use super::pod::Pod;
+use super::reason::{ConditionType, Reason};
 use super::verdict::{Verdict, conditions};
-use super::workload::LABEL;
 use crate::headscale::Node;
+use crate::policy;
 use crate::resource::Egress;
-use crate::{excerpt, policy};
-use smartnat_api::status::{Condition, READY};
 use smartnat_api::tailnet::egress::{Host, Target};
 use smartnat_api::tailnet::status::{EgressStatus, Report, TargetStatus};
-use smartnat_k8s::source::trimmed::Trim;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pod {
-    pub name: String,
-    pub uid: String,
-    /// Empty once it is ending.
-    pub egress: String,
-    /// Why it is not ready.
-    trouble: Option<String>,
-}
-
-pub fn describe(
-    egress: &Egress,
-    findings: &Findings,
-    pods: &[&Pod],
-    earlier: &[Condition],
-) -> EgressStatus {
+/// Also returns the reason of the condition Registered.
+pub fn describe(egress: &Egress, findings: &Findings, pods: &[&Pod]) -> (EgressStatus, Reason) {
     let mut status = findings.status.clone();
     let report = report(egress, pods);
     let registered = (report.clone()).map_or_else(|no| no, |it| registered(it, findings));
@@ -51,40 +35,40 @@ pub fn describe(
         unreachable = unreachable.or(reach);
     }
     let is_current = report.is_some_and(|it| it.observed_generation == egress.generation);
-    let [routes, targets] = match is_current && registered.is_yes() && !status.targets.is_empty() {
+    let [routes, targets] = match is_current && registered.is_true() && !status.targets.is_empty() {
         true => [
             unrouted.unwrap_or(Verdict::yes(
-                "Granted",
+                Reason::Granted,
                 "the node has a route to every target",
             )),
-            unreachable.unwrap_or(Verdict::yes("Reachable", "no probe has failed")),
+            unreachable.unwrap_or(Verdict::yes(Reason::Reachable, "no probe has failed")),
         ],
-        false => {
-            [(); 2].map(|()| Verdict::unknown("Pending", "no registered pod serves this spec yet"))
-        }
+        false => [(); 2]
+            .map(|()| Verdict::unknown(Reason::Pending, "no registered pod serves this spec yet")),
     };
     let failure = report.map(|it| &it.error).filter(|it| !it.is_empty());
     let steps = [
         findings.obstacle.clone(),
         findings.without_service.values().next().cloned(),
         Some(registered.clone()),
-        failure.map(|why| Verdict::no("NotProgrammed", why)),
+        failure.map(|why| Verdict::no(Reason::NotProgrammed, why)),
         Some(routes.clone()),
         Some(targets.clone()),
     ];
-    let ready = match steps.into_iter().flatten().find(|it| !it.is_yes()) {
+    let ready = match steps.into_iter().flatten().find(|it| !it.is_true()) {
         Some(step) => Verdict::no(step.reason, step.message),
-        None => Verdict::yes("Programmed", "every target is served"),
+        None => Verdict::yes(Reason::Programmed, "every target is served"),
     };
+    let reason = registered.reason;
     let verdicts = vec![
-        (READY, ready),
-        ("TagKnown", findings.tag_known.clone()),
-        ("Registered", registered),
-        ("RoutesGranted", routes),
-        ("TargetsReachable", targets),
+        (ConditionType::Ready, ready),
+        (ConditionType::TagKnown, findings.tag_known.clone()),
+        (ConditionType::Registered, registered),
+        (ConditionType::RoutesGranted, routes),
+        (ConditionType::TargetsReachable, targets),
     ];
-    status.conditions = conditions(verdicts, egress.generation, earlier);
-    status
+    status.conditions = conditions(verdicts, egress.generation, &egress.status.conditions);
+    (status, reason)
 }
 
 /// A report counts only while its pod is there and ready.
@@ -105,7 +89,7 @@ fn report<'a>(egress: &'a Egress, pods: &[&Pod]) -> Result<&'a Report, Verdict> 
                 "it has no pod; if that lasts, see the Events of its Deployment's ReplicaSet".into()
             }
         };
-        Verdict::no("PodNotReady", message)
+        Verdict::no(Reason::PodNotReady, message)
     })
 }
 
@@ -116,18 +100,18 @@ fn registered(report: &Report, findings: &Findings) -> Verdict {
             "tailscaled is in state {state} ({health}); see its log in pod {}",
             report.name
         );
-        return Verdict::no("NotLoggedIn", message);
+        return Verdict::no(Reason::NotLoggedIn, message);
     }
     match findings.removed_node.as_ref() == Some(&report.node_id) {
         true => Verdict::no(
-            "NodeRemoved",
+            Reason::NodeRemoved,
             "Headscale no longer has the node; the pod will be replaced",
         ),
-        false => Verdict::yes("Registered", format!("as node {}", report.node_id)),
+        false => Verdict::yes(Reason::Registered, format!("as node {}", report.node_id)),
     }
 }
 
-/// Returns why it has no route, and why it cannot be reached.
+/// Fills in `entry`. Returns why the target has no route, and why it cannot be reached.
 fn describe_target(
     entry: &mut TargetStatus,
     target: Option<&Target>,
@@ -147,31 +131,31 @@ fn describe_target(
     if let Some(Host::Address(address)) = target.map(|it| &it.host) {
         entry.route = IpNet::from(*address).to_string();
     }
-    let pending = Verdict::unknown("Pending", "the pod has not tried it yet");
+    let pending = Verdict::unknown(Reason::Pending, "the pod has not tried it yet");
     let is_running = reported.is_some() && report.is_some_and(|it| it.state == Report::RUNNING);
     let route = match (target, &findings.nodes) {
         _ if entry.present => None,
         (Some(target), Some(nodes)) => match missing_route(&target.host, nodes) {
-            // Only the pod can tell that this is the cause.
-            why if why.reason == "NoGrant" && !is_running => Some(pending.clone()),
+            // A missing grant shows only in the routes of a running pod.
+            why if why.reason == Reason::NoGrant && !is_running => Some(pending.clone()),
             why => Some(why),
         },
         _ => Some(Verdict::no(
-            "NoRoute",
+            Reason::NoRoute,
             "the node has no route to it, and Headscale cannot be asked why",
         )),
     };
     let reach = route.clone().or_else(|| match &*entry.message {
         _ if entry.reachable => None,
         "" => Some(pending),
-        why => Some(Verdict::no("Unreachable", why)),
+        why => Some(Verdict::no(Reason::Unreachable, why)),
     });
     let fault = findings.without_service.get(&entry.name).or(reach.as_ref());
-    if let Some(fault) = fault.filter(|it| it.holds == Some(false)) {
+    if let Some(fault) = fault.filter(|it| it.status == Some(false)) {
         entry.message.clone_from(&fault.message);
     }
-    if let Some(route) = route.as_ref().filter(|it| it.holds == Some(false)) {
-        entry.reason = route.reason.into();
+    if let Some(route) = route.as_ref().filter(|it| it.status == Some(false)) {
+        entry.reason = route.reason.to_string();
     }
     [route, reach].map(|verdict| {
         let verdict = verdict?;
@@ -183,17 +167,17 @@ fn describe_target(
 fn missing_route(host: &Host, nodes: &[Node]) -> Verdict {
     let Some(&address) = policy::addresses(host, nodes).first() else {
         let message = format!("no node is named {host}; see `headscale nodes list`");
-        return Verdict::no("NotAdvertised", message);
+        return Verdict::no(Reason::NotAdvertised, message);
     };
     let is_node = nodes.iter().any(|it| it.ip_addresses.contains(&address));
     let offers = || nodes.iter().flat_map(|node| offers(node, address));
     match offers().max_by_key(|(.., is_approved)| *is_approved) {
         None if !is_node => Verdict::no(
-            "NotAdvertised",
+            Reason::NotAdvertised,
             format!("no node has or advertises {address}; add it to a router's --advertise-routes"),
         ),
         Some((node, route, false)) if !is_node => Verdict::no(
-            "NotApproved",
+            Reason::NotApproved,
             format!(
                 "node {node} advertises {route}, which is not approved; see `headscale nodes \
                  approve-routes`"
@@ -206,7 +190,7 @@ fn missing_route(host: &Host, nodes: &[Node]) -> Verdict {
             };
             let message =
                 format!("no peer leads to {host}; grant it to the tag in the policy{or_name}");
-            Verdict::no("NoGrant", message)
+            Verdict::no(Reason::NoGrant, message)
         }
     }
 }
@@ -216,35 +200,4 @@ fn offers(node: &Node, address: IpAddr) -> impl Iterator<Item = (u64, IpNet, boo
     (node.available_routes.iter())
         .filter(move |route| route.prefix_len() > 0 && route.contains(&address))
         .map(|route| (node.id, *route, node.approved_routes.contains(route)))
-}
-
-impl Trim for Pod {
-    fn trim(pod: &Value) -> Self {
-        let text = |value: &Value| excerpt(value.as_str().unwrap_or_default());
-        let list = |name| pod["status"][name].as_array().into_iter().flatten();
-        let metadata = &pod["metadata"];
-        let is_ready = list("conditions").any(|it| it["type"] == "Ready" && it["status"] == "True");
-        let waiting = list("containerStatuses").find_map(|container| {
-            let reason = container["state"]["waiting"]["reason"].as_str()?;
-            Some(format!(
-                "container {} waits: {reason}",
-                text(&container["name"])
-            ))
-        });
-        let unmet =
-            list("conditions").find(|it| it["status"] == "False" && it["message"].is_string());
-        let trouble = waiting.or_else(|| unmet.map(|it| text(&it["message"])));
-        let is_ending =
-            !metadata["deletionTimestamp"].is_null() || pod["status"]["phase"] == "Failed";
-        Self {
-            name: text(&metadata["name"]),
-            uid: text(&metadata["uid"]),
-            egress: if is_ending {
-                String::new()
-            } else {
-                text(&metadata["labels"][LABEL])
-            },
-            trouble: (!is_ready).then(|| trouble.unwrap_or_else(|| "it is starting".into())),
-        }
-    }
 }

@@ -1,18 +1,21 @@
 //! An egress's pre-auth keys, the Secret that holds the newest, and the nodes that they admitted.
 
 use jiff::Timestamp;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Secret;
+use serde_json::json;
 use tracing::info;
 
 use super::claims::Grant;
 use super::lifetime::Lifetime;
-use super::server::Survey;
+use super::pod_spec::CONFIG_FOLDER;
+use super::reason::Reason;
+use super::server::ServerState;
 use super::store::{Store, secret, secret_entry};
 use super::verdict::Verdict;
-use super::workload::{self, CONFIG_FOLDER};
+use super::workload;
 use crate::headscale::{Node, PreAuthKey, Token};
 use crate::resource::Egress;
-use crate::sha256;
+use crate::text::sha256;
 use smartnat_api::tailnet;
 use smartnat_api::tailnet::status::EgressStatus;
 
@@ -30,21 +33,18 @@ pub async fn ensure(
     store: &Store,
     tailnet: &tailnet::Spec,
     (egress, grant): (&Egress, &Grant<'_>),
-    survey: Result<&Survey, &Verdict>,
+    server: Result<&ServerState, &Verdict>,
     status: &mut EgressStatus,
 ) -> Result<String, Verdict> {
     let (owner, name) = (egress.as_owner(), workload::name(egress));
-    // First, so that no key is minted which could not be kept.
-    let stored = match store.find(&owner, "Secret", &name) {
-        Some(stored) => stored.clone(),
-        None => store.ensure(&owner, secret(&name, &[])).await?,
-    };
+    // Create the Secret first, so that no key is minted that cannot be stored.
+    let stored = store.secret(&owner, &name).await?;
     let old = Key::read(&stored);
     status
         .auth_keys
         .extend(old.as_ref().and_then(|it| fingerprint(&it.token)));
     let old = old.filter(|it| it.tag == grant.tag && it.server == tailnet.server);
-    let is_good = |key: &Key, survey: &Survey| {
+    let is_good = |key: &Key, server: &ServerState| {
         let is_it = |it: &&PreAuthKey| {
             it.id == key.id
                 && it
@@ -53,18 +53,18 @@ pub async fn ensure(
                     .is_none_or(|it| Some(it) == key.token.prefix())
         };
         !key.lifetime.is_due(tailnet.auth_key_lifetime)
-            && survey.auth_keys.iter().find(is_it).is_some_and(is_alive)
+            && server.auth_keys.iter().find(is_it).is_some_and(is_alive)
     };
-    let key = match (old, survey) {
+    let key = match (old, server) {
         (Some(old), Err(_)) => old,
-        (Some(old), Ok(survey)) if is_good(&old, survey) => old,
+        (Some(old), Ok(server)) if is_good(&old, server) => old,
         (None, Err(why)) => {
             let message = format!("it has no pre-auth key yet: {}", why.message);
-            return Err(Verdict::no("TailnetNotReady", message));
+            return Err(Verdict::no(Reason::TailnetNotReady, message));
         }
-        (_, Ok(survey)) => {
+        (_, Ok(server)) => {
             let lifetime = Lifetime::starting_now(tailnet.auth_key_lifetime);
-            let minted = survey.client.create_auth_key(&grant.tag, lifetime.expires);
+            let minted = server.client.create_auth_key(&grant.tag, lifetime.expires);
             let PreAuthKey { id, key: token, .. } = minted.await?;
             info!("TailnetEgress {}: minted a pre-auth key", egress.key);
             status.auth_keys.extend(fingerprint(&token));
@@ -79,17 +79,15 @@ pub async fn ensure(
         }
     };
     let config = config(&tailnet.server, &grant.hostname);
-    store
-        .put(&owner, key.to_secret(&name, &config), Some(&stored))
-        .await?;
+    store.ensure(&owner, &key.to_secret(&name, &config)).await?;
     status.auth_key_expires_at = Some(key.lifetime.shown_expiry());
     Ok(config)
 }
 
-/// Removes the nodes of earlier pods, which hold on to the host name, expires the keys for an
-/// earlier tag, and forgets the keys that no longer matter.
-pub async fn tidy(
-    survey: &Survey,
+/// Deletes the nodes of earlier pods, which block the host name, and expires the keys of an earlier
+/// tag. Drops a key from the status once it has expired and has no node.
+pub async fn collect_garbage(
+    server: &ServerState,
     egress: &Egress,
     status: &mut EgressStatus,
 ) -> Result<(), Verdict> {
@@ -99,65 +97,67 @@ pub async fn tidy(
         .as_ref()
         .and_then(|it| it.node_id.parse().ok());
     let is_earlier = |node: &&Node| !node.online && current.is_some_and(|id| node.id < id);
-    for key in keys(survey, status) {
+    for key in keys(server, status) {
         if is_alive(key)
             && !key
                 .acl_tags
                 .iter()
                 .any(|tag| Some(tag) == status.tag.as_ref())
         {
-            survey.client.expire_auth_key(&key.id).await?;
+            server.client.expire_auth_key(&key.id).await?;
         }
-        for node in nodes(survey, key).filter(is_earlier) {
-            survey.client.delete_node(node.id).await?;
+        for node in nodes(server, key).filter(is_earlier) {
+            server.client.delete_node(node.id).await?;
         }
-        if !is_alive(key) && nodes(survey, key).next().is_none() {
+        if !is_alive(key) && nodes(server, key).next().is_none() {
             (status.auth_keys).retain(|it| Some(it) != fingerprint(&key.key).as_ref());
         }
     }
     Ok(())
 }
 
-/// Keys go first, so that a pod which is still ending cannot come back.
+/// Expires the egress's keys before it deletes its nodes, so that a terminating pod cannot register
+/// again.
 pub async fn remove(
     store: &Store,
     egress: &Egress,
-    survey: Result<&Survey, &Verdict>,
+    server: Result<&ServerState, &Verdict>,
 ) -> Result<(), Verdict> {
     let (owner, mut status) = (egress.as_owner(), egress.status.clone());
-    let newest = (store.find(&owner, "Secret", &workload::name(egress))).and_then(Key::read);
+    let newest = (store.find(&owner, &workload::name(egress))).and_then(|it| Key::read(&it));
     status
         .auth_keys
         .extend(newest.and_then(|it| fingerprint(&it.token)));
     if status.auth_keys.is_empty() {
         return Ok(());
     }
-    let survey = survey.map_err(Verdict::clone)?;
-    let keys = keys(survey, &status);
+    let server = server.map_err(Verdict::clone)?;
+    let keys = keys(server, &status);
     for key in keys.iter().filter(|it| is_alive(it)) {
-        survey.client.expire_auth_key(&key.id).await?;
+        server.client.expire_auth_key(&key.id).await?;
     }
-    for node in survey.client.nodes().await? {
+    for node in server.client.nodes().await? {
         if keys.iter().any(|key| was_admitted(&node, key)) {
-            survey.client.delete_node(node.id).await?;
+            server.client.delete_node(node.id).await?;
         }
     }
     Ok(())
 }
 
-/// Not the key's id, which a restored or another server gives to somebody else's key.
+/// Identifies a key in the status. Its id would not do: a restored or different server may have
+/// given that to another key.
 fn fingerprint(key: &Token) -> Option<String> {
     Some(sha256(key.prefix()?)[..16].to_owned())
 }
 
-fn keys<'a>(survey: &'a Survey, status: &EgressStatus) -> Vec<&'a PreAuthKey> {
+fn keys<'a>(server: &'a ServerState, status: &EgressStatus) -> Vec<&'a PreAuthKey> {
     let is_ours =
         |key: &&PreAuthKey| fingerprint(&key.key).is_some_and(|it| status.auth_keys.contains(&it));
-    survey.auth_keys.iter().filter(is_ours).collect()
+    server.auth_keys.iter().filter(is_ours).collect()
 }
 
-fn nodes<'a>(survey: &'a Survey, key: &PreAuthKey) -> impl Iterator<Item = &'a Node> {
-    survey.nodes.iter().filter(|node| was_admitted(node, key))
+fn nodes<'a>(server: &'a ServerState, key: &PreAuthKey) -> impl Iterator<Item = &'a Node> {
+    server.nodes.iter().filter(|node| was_admitted(node, key))
 }
 
 fn was_admitted(node: &Node, key: &PreAuthKey) -> bool {
@@ -172,7 +172,8 @@ fn is_alive(key: &PreAuthKey) -> bool {
     expires.is_none_or(|expires| expires > Timestamp::now())
 }
 
-/// The key brings the tag. Headscale rejects a node that also asks for one.
+/// tailscaled's configuration. It has no tag, since the pre-auth key carries that, and Headscale
+/// rejects a node that also advertises one.
 fn config(server: &str, hostname: &str) -> String {
     let config = json!({
         "Version": "alpha0",
@@ -188,7 +189,7 @@ fn config(server: &str, hostname: &str) -> String {
 }
 
 impl Key {
-    fn read(secret: &Value) -> Option<Self> {
+    fn read(secret: &Secret) -> Option<Self> {
         Some(Self {
             id: secret_entry(secret, "id")?,
             token: Token::new(&secret_entry(secret, "authkey")?),
@@ -198,7 +199,7 @@ impl Key {
         })
     }
 
-    fn to_secret(&self, name: &str, config: &str) -> Value {
+    fn to_secret(&self, name: &str, config: &str) -> Secret {
         let own = [
             ("id", self.id.clone()),
             ("authkey", self.token.reveal().into()),

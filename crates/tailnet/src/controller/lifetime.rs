@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Secret;
 
 use super::store::secret_entry;
 
@@ -20,7 +20,7 @@ impl Lifetime {
         Self { issued, expires }
     }
 
-    pub fn read(secret: &Value) -> Option<Self> {
+    pub fn read(secret: &Secret) -> Option<Self> {
         let time = |key| secret_entry(secret, key)?.parse().ok();
         let (issued, expires) = (time("issued")?, time("expires")?);
         Some(Self { issued, expires })
@@ -30,7 +30,8 @@ impl Lifetime {
         [("issued", self.issued), ("expires", self.expires)].map(|(key, it)| (key, it.to_string()))
     }
 
-    /// Half of it has passed, or half of a `length` that has been shortened since.
+    /// Whether to rotate the key: half of its lifetime has passed, or half of `length` if that is
+    /// shorter.
     pub fn is_due(self, length: Duration) -> bool {
         let length = SignedDuration::try_from(length).unwrap_or(SignedDuration::MAX);
         let length = length.min(self.expires.duration_since(self.issued));

@@ -1,57 +1,57 @@
-//! Reads a Headscale server once for each pass, and says what state it is in.
+//! Reads a Headscale server once for each reconciliation, and derives its conditions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::api_key;
+use super::reason::{ConditionType, Reason};
 use super::store::Store;
-use super::verdict::Verdict;
+use super::verdict::{Verdict, Verdicts};
 use crate::headscale::{Client, Error, LivePolicy, Node, PreAuthKey};
 use crate::resource::Tailnet;
 use smartnat_api::tailnet::Spec;
 use smartnat_api::tailnet::status::TailnetStatus;
 
-/// All of it was read after the egresses were.
-pub struct Survey {
+/// It is read after the egresses, so it has every node that their pods report, unless that was
+/// deleted.
+pub struct ServerState {
     pub client: Client,
     pub nodes: Arc<Vec<Node>>,
     pub auth_keys: Vec<PreAuthKey>,
     pub policy: Result<LivePolicy, Error>,
 }
 
-pub type Verdicts = Vec<(&'static str, Verdict)>;
-
-const STEPS: [&str; 4] = [
-    "ApiReachable",
-    "ApiKeyValid",
-    "HeadscaleCompatible",
-    "UsersUnique",
+const STEPS: [ConditionType; 4] = [
+    ConditionType::ApiReachable,
+    ConditionType::ApiKeyValid,
+    ConditionType::HeadscaleCompatible,
+    ConditionType::UsersUnique,
 ];
 
 /// The verdicts are those of [`STEPS`]. After a step that fails, the others are unknown.
-pub async fn survey(
+pub async fn inspect(
     store: &Store,
     tailnet: &Tailnet,
     spec: &Spec,
     status: &mut TailnetStatus,
-) -> (Result<Survey, Verdict>, Verdicts) {
+) -> (Result<ServerState, Verdict>, Verdicts) {
     let mut verdicts = Vec::new();
-    let survey = read(store, tailnet, spec, status, &mut verdicts).await;
-    if let Err(failure) = &survey {
+    let server = read(store, tailnet, spec, status, &mut verdicts).await;
+    if let Err(failure) = &server {
         match failure.reason {
-            "Unreachable" => verdicts.clear(),
-            "Incompatible" if verdicts.len() == 1 => verdicts.push(unchecked()),
+            Reason::Unreachable => verdicts.clear(),
+            Reason::Incompatible if verdicts.len() == 1 => verdicts.push(unchecked()),
             _ => {}
         }
         verdicts.push(failure.clone());
     }
     verdicts.resize_with(STEPS.len(), unchecked);
-    (survey, STEPS.into_iter().zip(verdicts).collect())
+    (server, STEPS.into_iter().zip(verdicts).collect())
 }
 
 pub fn unchecked() -> Verdict {
     Verdict::unknown(
-        "NotChecked",
+        Reason::NotChecked,
         "Headscale could not be asked; see the Tailnet's Ready condition",
     )
 }
@@ -62,13 +62,13 @@ async fn read(
     spec: &Spec,
     status: &mut TailnetStatus,
     verdicts: &mut Vec<Verdict>,
-) -> Result<Survey, Verdict> {
+) -> Result<ServerState, Verdict> {
     let version = Client::new(&spec.api_url, Default::default())
         .version()
         .await?;
     status.version = version.or_else(|| spec.version_hint.clone());
     verdicts.push(Verdict::yes(
-        "Reachable",
+        Reason::Reachable,
         format!("{} answers", spec.api_url),
     ));
 
@@ -81,7 +81,7 @@ async fn read(
     let users = client.users().await?;
     let policy = client.policy().await;
     verdicts.push(Verdict::yes(
-        "Compatible",
+        Reason::Compatible,
         "it lists nodes, users and pre-auth keys",
     ));
 
@@ -92,16 +92,16 @@ async fn read(
     let conflicts = names.values().map(|&count| u32::from(count > 1)).sum();
     status.user_conflicts = Some(conflicts);
     verdicts.push(match conflicts {
-        0 => Verdict::yes("Unique", "no two users share a name"),
+        0 => Verdict::yes(Reason::Unique, "no two users share a name"),
         _ => Verdict::no(
-            "DuplicateUsers",
+            Reason::DuplicateUsers,
             format!(
                 "{conflicts} of the user names belong to more than one user, and Headscale rejects \
                  a policy that has such a name; see `headscale users list`"
             ),
         ),
     });
-    Ok(Survey {
+    Ok(ServerState {
         client,
         nodes: Arc::new(nodes),
         auth_keys,

@@ -1,202 +1,254 @@
-//! The objects that the controller makes in its namespace. It never changes one that is another's.
+//! The objects that the controller owns in its namespace. It never changes another owner's.
+//!
+//! The controller's role can neither watch nor patch these kinds. So they are listed for each
+//! reconciliation, and written with create and update rather than server-side apply.
 
 use std::collections::BTreeMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use k8s_openapi::ByteString;
-use kube::api::{DeleteParams, DynamicObject, ListParams, PostParams, Preconditions};
-use kube::core::{ApiResource, GroupVersionKind};
-use kube::{Api, Client};
-use serde::Deserialize;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{ConfigMap, Secret, Service};
+use k8s_openapi::api::networking::v1::NetworkPolicy;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use k8s_openapi::{ByteString, NamespaceResourceScope};
+use kube::api::{DeleteParams, DynamicObject, ListParams, ObjectMeta, PostParams, Preconditions};
+use kube::core::ApiResource;
+use kube::{Api, Client, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::reason::Reason;
 use super::verdict::Verdict;
-use crate::resource::{Failure, request};
-use crate::sha256;
+use crate::text::sha256;
+use smartnat_k8s::client::{Failure, request};
 
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "smartnat-tailnet");
+/// The hash of an object as it was rendered. It reveals changes that [`contains`] cannot see, such
+/// as a removed field.
 const HASH: &str = "smartnat.aureacentral.com/hash";
-/// Group, kind and plural.
-const KINDS: [(&str, &str, &str); 5] = [
-    ("", "Secret", "secrets"),
-    ("", "ConfigMap", "configmaps"),
-    ("", "Service", "services"),
-    ("apps", "Deployment", "deployments"),
-    ("networking.k8s.io", "NetworkPolicy", "networkpolicies"),
-];
+
+/// A built-in, namespaced kind.
+pub trait Kind:
+    k8s_openapi::Metadata<Ty = ObjectMeta, Scope = NamespaceResourceScope> + DeserializeOwned
+{
+}
+
+impl<K> Kind for K where
+    K: k8s_openapi::Metadata<Ty = ObjectMeta, Scope = NamespaceResourceScope> + DeserializeOwned
+{
+}
+
+/// By kind and name. They are untyped, since a kubeSpec may set fields that are newer than
+/// k8s-openapi's types.
+type Objects = BTreeMap<(&'static str, String), DynamicObject>;
 
 pub struct Store {
-    pub client: Client,
+    client: Client,
     pub namespace: String,
-    /// By kind and name, as they were when the pass began.
-    objects: BTreeMap<(&'static str, String), Value>,
+    /// As listed, with the writes since.
+    objects: Mutex<Objects>,
 }
 
 impl Store {
     pub async fn load(client: &Client, namespace: &str) -> Result<Self, Failure> {
-        let mut store = Self {
+        let store = Self {
             client: client.clone(),
             namespace: namespace.to_owned(),
-            objects: BTreeMap::new(),
+            objects: Mutex::default(),
         };
-        let ours = ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
-        for (_, kind, _) in KINDS {
-            for object in request(store.api(kind).list(&ours)).await? {
-                let name = object.metadata.name.clone().unwrap_or_default();
-                store.objects.insert((kind, name), json!(object));
-            }
-        }
+        store.list::<Secret>().await?;
+        store.list::<ConfigMap>().await?;
+        store.list::<Service>().await?;
+        store.list::<Deployment>().await?;
+        store.list::<NetworkPolicy>().await?;
         Ok(store)
     }
 
-    pub fn all_of<'a>(
-        &'a self,
-        owner: &'a Value,
-        kind: &'a str,
-    ) -> impl Iterator<Item = &'a Value> {
-        let of_kind = self.objects.iter().filter(move |((it, _), _)| *it == kind);
-        (of_kind.map(|(_, object)| object))
-            .filter(|it| it["metadata"]["ownerReferences"][0]["uid"] == owner["uid"])
+    /// One of the owner's objects.
+    pub fn find<K: Kind>(&self, owner: &OwnerReference, name: &str) -> Option<K> {
+        typed(self.owned::<K>(owner, name)?)
     }
 
-    pub fn find<'a>(&'a self, owner: &'a Value, kind: &'a str, name: &str) -> Option<&'a Value> {
-        (self.all_of(owner, kind)).find(|it| it["metadata"]["name"] == name)
+    /// Reads any object of the namespace from the API server.
+    pub async fn get<K: Kind>(&self, name: &str) -> Result<Option<K>, Failure> {
+        Ok(request(self.api::<K>().get_opt(name))
+            .await?
+            .and_then(typed))
     }
 
-    /// An entry of any Secret or ConfigMap.
-    pub async fn read(&self, kind: &str, name: &str, key: &str) -> Result<Option<String>, Failure> {
-        let object = json!(request(self.api(kind).get_opt(name)).await?);
-        Ok(match kind {
-            "Secret" => secret_entry(&object, key),
-            _ => object["data"][key].as_str().map(str::to_owned),
-        })
-    }
-
-    /// Makes the object, or replaces it if it is the owner's. Returns it as it is stored.
-    pub async fn ensure(&self, owner: &Value, wanted: Value) -> Result<Value, Verdict> {
-        let (kind, name) = (text(&wanted["kind"]), text(&wanted["metadata"]["name"]));
-        self.put(owner, wanted, self.find(owner, &kind, &name))
-            .await
-    }
-
-    /// The same, for one that has changed during this pass.
-    pub async fn put(
+    /// Creates the object, or updates it if it is the owner's and differs.
+    pub async fn ensure<K: Kind + Serialize>(
         &self,
-        owner: &Value,
-        wanted: Value,
-        stored: Option<&Value>,
-    ) -> Result<Value, Verdict> {
-        let (kind, name) = (text(&wanted["kind"]), text(&wanted["metadata"]["name"]));
-        let refused =
-            |why: String| Verdict::no("NotWritten", format!("cannot write {kind} {name}: {why}"));
+        owner: &OwnerReference,
+        desired: &K,
+    ) -> Result<(), Verdict> {
+        self.ensure_json::<K>(owner, json!(desired)).await
+    }
+
+    /// [`Self::ensure`] for an object that a kubeSpec has changed.
+    pub async fn ensure_json<K: Kind>(
+        &self,
+        owner: &OwnerReference,
+        desired: Value,
+    ) -> Result<(), Verdict> {
+        let (kind, name) = (K::KIND, desired["metadata"]["name"].as_str());
+        let name = name.unwrap_or_default().to_owned();
+        let refused = |why: String| {
+            Verdict::no(
+                Reason::NotWritten,
+                format!("cannot write {kind} {name}: {why}"),
+            )
+        };
         // A Secret's data is compared directly.
-        let hash = (kind != "Secret").then(|| sha256(&wanted.to_string()));
-        let mut object =
-            DynamicObject::deserialize(wanted).map_err(|it| refused(it.to_string()))?;
-        let metadata = &mut object.metadata;
-        (metadata.labels.get_or_insert_default()).insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
+        let hash = (kind != "Secret").then(|| sha256(&desired.to_string()));
+        let mut object: DynamicObject =
+            serde_json::from_value(desired).map_err(|it| refused(it.to_string()))?;
+        (object.labels_mut()).insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
         if let Some(hash) = hash {
-            (metadata.annotations.get_or_insert_default()).insert(HASH.into(), hash);
+            object.annotations_mut().insert(HASH.into(), hash);
         }
-        metadata.owner_references = Vec::deserialize(json!([owner])).ok();
-        let (api, params) = (self.api(&kind), PostParams::default());
-        let written = match stored {
-            Some(stored) if holds(stored, &json!(object)) => return Ok(stored.clone()),
+        object.metadata.owner_references = Some(vec![owner.clone()]);
+        let (api, params) = (self.api::<K>(), PostParams::default());
+        let stored = self.owned::<K>(owner, &name);
+        let written = match &stored {
+            Some(stored) if contains(&json!(stored), &json!(object)) => return Ok(()),
             Some(stored) => {
-                object.metadata.resource_version =
-                    Some(text(&stored["metadata"]["resourceVersion"]));
-                object.metadata.finalizers =
-                    Vec::deserialize(&stored["metadata"]["finalizers"]).ok();
+                object.metadata.resource_version = stored.resource_version();
+                (object.metadata.finalizers).clone_from(&stored.metadata.finalizers);
                 request(api.replace(&name, &params, &object)).await
             }
             None => request(api.create(&params, &object)).await,
         };
-        match written {
-            Ok(object) => Ok(json!(object)),
-            Err(Failure { code: 409, .. }) if stored.is_none() => Err(Verdict::no(
-                "NameConflict",
+        let written = written.map_err(|failure| match failure.code {
+            409 if stored.is_none() => Verdict::no(
+                Reason::NameConflict,
                 format!(
                     "{kind} {}/{name} exists and is not this object's; remove it or choose \
                      another name",
                     self.namespace
                 ),
-            )),
-            Err(failure) => Err(refused(failure.message)),
-        }
+            ),
+            _ => refused(failure.message),
+        })?;
+        self.objects().insert((kind, name), written);
+        Ok(())
     }
 
-    pub async fn delete(&self, kind: &str, object: &Value) -> Result<(), Verdict> {
-        let name = text(&object["metadata"]["name"]);
+    /// The owner's Secret, which is created empty if it is missing.
+    pub async fn secret(&self, owner: &OwnerReference, name: &str) -> Result<Secret, Verdict> {
+        if self.owned::<Secret>(owner, name).is_none() {
+            self.ensure(owner, &secret(name, &[])).await?;
+        }
+        Ok(self.find(owner, name).unwrap_or_default())
+    }
+
+    /// Deletes the object if it is the owner's.
+    pub async fn delete<K: Kind>(&self, owner: &OwnerReference, name: &str) -> Result<(), Verdict> {
+        let Some(object) = self.owned::<K>(owner, name) else {
+            return Ok(());
+        };
         let params = DeleteParams::default().preconditions(Preconditions {
-            uid: Some(text(&object["metadata"]["uid"])),
+            uid: object.uid(),
             resource_version: None,
         });
-        match request(self.api(kind).delete(&name, &params)).await {
-            Ok(_)
-            | Err(Failure {
-                code: 404 | 409, ..
-            }) => Ok(()),
-            Err(why) => Err(Verdict::no(
-                "NotWritten",
-                format!("cannot delete {kind} {name}: {why}"),
-            )),
+        match request(self.api::<K>().delete(name, &params)).await {
+            Err(failure) if !matches!(failure.code, 404 | 409) => {
+                let message = format!("cannot delete {} {name}: {failure}", K::KIND);
+                Err(Verdict::no(Reason::NotWritten, message))
+            }
+            _ => {
+                self.objects().remove(&(K::KIND, name.to_owned()));
+                Ok(())
+            }
         }
     }
 
-    /// Deletes the owner's objects of a kind, but for those named.
-    pub async fn prune(&self, owner: &Value, kind: &str, kept: &[&str]) -> Result<(), Verdict> {
-        for object in self.all_of(owner, kind) {
-            if !kept.iter().any(|name| object["metadata"]["name"] == *name) {
-                self.delete(kind, object).await?;
-            }
+    /// Deletes the owner's objects of a kind, except those named in `kept`.
+    pub async fn prune<K: Kind>(
+        &self,
+        owner: &OwnerReference,
+        kept: &[&str],
+    ) -> Result<(), Verdict> {
+        let names: Vec<_> = (self.objects().keys())
+            .filter(|(kind, name)| *kind == K::KIND && !kept.contains(&name.as_str()))
+            .map(|(_, name)| name.clone())
+            .collect();
+        for name in names {
+            self.delete::<K>(owner, &name).await?;
         }
         Ok(())
     }
 
-    fn api(&self, kind: &str) -> Api<DynamicObject> {
-        let known = KINDS.into_iter().find(|(_, known, _)| *known == kind);
-        let resource = match known {
-            Some((group, kind, plural)) => {
-                ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, "v1", kind), plural)
-            }
-            None => ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", kind)),
-        };
+    async fn list<K: Kind>(&self) -> Result<(), Failure> {
+        let ours = ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
+        let listed = request(self.api::<K>().list(&ours)).await?;
+        (self.objects()).extend(listed.into_iter().map(|it| ((K::KIND, it.name_any()), it)));
+        Ok(())
+    }
+
+    fn owned<K: Kind>(&self, owner: &OwnerReference, name: &str) -> Option<DynamicObject> {
+        let objects = self.objects();
+        let object = objects.get(&(K::KIND, name.to_owned()))?;
+        (object.owner_references().first()?.uid == owner.uid).then(|| object.clone())
+    }
+
+    fn objects(&self) -> MutexGuard<'_, Objects> {
+        self.objects.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn api<K: Kind>(&self) -> Api<DynamicObject> {
+        let resource = ApiResource::erase::<K>(&());
         Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
     }
 }
 
-pub fn secret(name: &str, entries: &[(&str, String)]) -> Value {
-    let entries =
-        (entries.iter()).map(|(key, text)| (*key, json!(ByteString(text.clone().into()))));
-    let data: Value = entries.collect();
-    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "data": data})
+pub fn named(name: &str) -> ObjectMeta {
+    ObjectMeta {
+        name: Some(name.into()),
+        ..ObjectMeta::default()
+    }
 }
 
-pub fn secret_entry(secret: &Value, key: &str) -> Option<String> {
-    String::from_utf8(ByteString::deserialize(&secret["data"][key]).ok()?.0).ok()
+pub fn secret(name: &str, entries: &[(&str, String)]) -> Secret {
+    let entry = |(key, text): &(&str, String)| ((*key).into(), ByteString(text.clone().into()));
+    Secret {
+        metadata: named(name),
+        data: Some(entries.iter().map(entry).collect()),
+        ..Secret::default()
+    }
 }
 
-pub fn config_map(name: &str, key: &str, text: &str) -> Value {
-    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {key: text}})
+pub fn secret_entry(secret: &Secret, key: &str) -> Option<String> {
+    String::from_utf8(secret.data.as_ref()?.get(key)?.0.clone()).ok()
 }
 
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
+pub fn config_map(name: &str, key: &str, text: &str) -> ConfigMap {
+    ConfigMap {
+        metadata: named(name),
+        data: Some([(key.into(), text.into())].into()),
+        ..ConfigMap::default()
+    }
 }
 
-/// Whether `stored` says all that `wanted` says. The API server adds defaults, leaves out what is
-/// empty, and lists items without their type.
-fn holds(stored: &Value, wanted: &Value) -> bool {
-    match wanted {
+fn typed<K: Kind>(object: DynamicObject) -> Option<K> {
+    serde_json::from_value(json!(object)).ok()
+}
+
+/// Whether `stored` has every field of `desired`. The API server adds defaults, omits empty values,
+/// and lists items without their `apiVersion` and `kind`.
+fn contains(stored: &Value, desired: &Value) -> bool {
+    match desired {
         Value::Object(fields) => fields.iter().all(|(name, value)| {
             let is_implied = stored[name].is_null() && ["apiVersion", "kind"].contains(&&**name);
-            // The server respells quantities. The hash annotation shows when they change.
-            let is_respelt = ["limits", "requests"].contains(&&**name) && stored[name].is_object();
-            is_implied || is_respelt || holds(&stored[name], value)
+            // The server normalises quantities. The hash annotation shows when they change.
+            let is_quantity = ["limits", "requests"].contains(&&**name) && stored[name].is_object();
+            is_implied || is_quantity || contains(&stored[name], value)
         }),
         Value::Array(items) => {
             stored.as_array().map_or(0, Vec::len) == items.len()
-                && (items.iter().enumerate()).all(|(index, item)| holds(&stored[index], item))
+                && (items.iter().enumerate()).all(|(index, item)| contains(&stored[index], item))
         }
-        _ => stored == wanted || (stored.is_null() && (*wanted == false || *wanted == "")),
+        _ => stored == desired || (stored.is_null() && (*desired == false || *desired == "")),
     }
 }

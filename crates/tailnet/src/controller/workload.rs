@@ -1,21 +1,37 @@
 //! The Deployment, the NetworkPolicy and the Services of an egress.
 
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy};
+use k8s_openapi::api::core::v1::{PodSpec, PodTemplateSpec, Service, ServicePort, ServiceSpec};
+use k8s_openapi::api::networking::v1::{
+    NetworkPolicy, NetworkPolicyIngressRule, NetworkPolicyPeer, NetworkPolicyPort,
+    NetworkPolicySpec,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    LabelSelector, LabelSelectorRequirement, ObjectMeta,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
 
-use super::Options;
 use super::claims::Grant;
+use super::options::Options;
+use super::pod_spec;
+use super::reason::Reason;
+use super::store::named;
 use super::verdict::Verdict;
 use crate::resource::Egress;
-use crate::{READY_PORT, SOCKET, sha256};
+use crate::text::sha256;
 use smartnat_api::tailnet;
 use smartnat_api::tailnet::egress::{Host, Target};
 use smartnat_config::kube_spec;
 
-pub const CONFIG_FOLDER: &str = "/etc/tailscaled";
-/// Its value is the egress's name.
+/// On the objects and the pod of an egress. Its value is the egress's name.
 pub const LABEL: &str = "smartnat.aureacentral.com/tailnet-egress";
-const ACCOUNT: &str = "smartnat-egress";
+/// A hash of tailscaled's configuration and tag, so that a change of either replaces the pod.
+const IDENTITY: &str = "smartnat.aureacentral.com/identity";
 
+/// The objects as JSON, with the Tailnet's kubeSpec applied.
 pub struct Workload {
     pub deployment: Value,
     pub network_policy: Value,
@@ -23,12 +39,12 @@ pub struct Workload {
     pub services: Vec<Value>,
 }
 
-/// That of its Secret, Deployment and NetworkPolicy.
+/// The name of an egress's Secret, Deployment and NetworkPolicy.
 pub fn name(egress: &Egress) -> String {
     format!("smartnat-egress-{}", egress.key.name)
 }
 
-/// `config` is tailscaled's, which it reads only when it starts.
+/// `config` is tailscaled's configuration file.
 pub fn render(
     options: &Options,
     tailnet: &tailnet::Spec,
@@ -36,39 +52,23 @@ pub fn render(
     config: &str,
 ) -> Result<Workload, Verdict> {
     let identity = sha256(&format!("{} {config}", grant.tag));
-    let mut labels = selector(egress);
-    labels["app.kubernetes.io/name"] = "smartnat".into();
-    labels["app.kubernetes.io/component"] = "egress".into();
-    let deployment = json!({
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {"name": name(egress), "labels": labels},
-        "spec": {
-            "replicas": 1,
-            "strategy": {"type": "Recreate"},
-            "selector": {"matchLabels": selector(egress)},
-            "template": {
-                "metadata": {
-                    "labels": labels,
-                    "annotations": {"smartnat.aureacentral.com/identity": identity},
-                },
-                "spec": pod(options, &tailnet.proxy, egress, grant)?,
-            },
-        },
-    });
+    let names = (&*egress.key.name, grant.spec);
+    let pod = pod_spec::render(options, &tailnet.proxy, names, &name(egress))?;
     let mut workload = Workload {
-        deployment,
-        network_policy: network_policy(egress, grant),
+        deployment: json!(deployment(egress, identity, pod)),
+        network_policy: json!(network_policy(egress, grant)),
         services: (grant.targets.iter())
-            .map(|&(it, port)| service(egress, it, port))
+            .map(|&(it, port)| json!(service(egress, it, port)))
             .collect(),
     };
-    workload.adapt(&tailnet.proxy.kube_spec).map_err(|why| {
-        Verdict::no(
-            "Invalid",
-            format!("the Tailnet's spec.proxy.kubeSpec.{why}"),
-        )
-    })?;
+    workload
+        .apply_kube_spec(&tailnet.proxy.kube_spec)
+        .map_err(|why| {
+            Verdict::no(
+                Reason::Invalid,
+                format!("the Tailnet's spec.proxy.kubeSpec.{why}"),
+            )
+        })?;
     Ok(workload)
 }
 
@@ -87,7 +87,7 @@ impl Workload {
 
     /// A Tailnet's kubeSpec serves all of its egresses: `service` is for every Service, and an
     /// overlay that names an object is for the egress that has it.
-    fn adapt(&mut self, kube_spec: &Value) -> Result<(), String> {
+    fn apply_kube_spec(&mut self, kube_spec: &Value) -> Result<(), String> {
         let (names, mut rest) = (self.names(), kube_spec.clone());
         let settings = rest.as_object_mut().and_then(|it| it.remove("service"));
         for service in &mut self.services {
@@ -116,146 +116,108 @@ impl Workload {
     }
 }
 
-fn selector(egress: &Egress) -> Value {
-    json!({LABEL: *egress.key.name})
+fn labels(egress: &Egress) -> BTreeMap<String, String> {
+    [(LABEL.into(), egress.key.name.to_string())].into()
 }
 
-fn pod(
-    options: &Options,
-    proxy: &tailnet::Proxy,
-    egress: &Egress,
-    grant: &Grant,
-) -> Result<Value, Verdict> {
-    let images = [&grant.spec.image, &proxy.image, &options.image];
-    let image = images.into_iter().flatten().find(|it| !it.is_empty());
-    let image = image.ok_or_else(|| {
-        let message = "no image is known for the pod; set the Tailnet's spec.proxy.image, or give \
-                       the controller --image";
-        Verdict::no("Invalid", message)
-    })?;
-    let resources = grant.spec.resources.as_ref().or(proxy.resources.as_ref());
-    let resources = resources.cloned().unwrap_or_default();
-    let secrets = (proxy.image_pull_secrets.as_ref()).unwrap_or(&options.image_pull_secrets);
-    let secrets = secrets.iter().filter(|it| !it.is_empty());
-    let field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-    let value = |name, value: &str| json!({"name": name, "value": value});
-    let socket = json!({"name": "socket", "mountPath": "/var/run/tailscale"});
-    let smartnat = json!({
-        "name": "smartnat",
-        "image": image,
-        "args": ["egress"],
-        "env": [
-            field("SMARTNAT_POD_NAME", "metadata.name"),
-            field("SMARTNAT_POD_IPS", "status.podIPs"),
-            value("SMARTNAT_EGRESS_NAME", &egress.key.name),
-            value("SMARTNAT_PIN_DIR", "/run/smartnat/bpf"),
-            value("SMARTNAT_MAX_FLOWS", "65536"),
-            value("SMARTNAT_TUNNEL_MTU", &proxy.mtu.to_string()),
-            value("SMARTNAT_PROBE_INTERVAL", &format!("{}s", proxy.probe_interval.as_secs())),
-        ],
-        "readinessProbe": {"tcpSocket": {"port": READY_PORT}, "periodSeconds": 2, "timeoutSeconds": 5},
-        "resources": resources,
-        "securityContext": {
-            "runAsUser": 0,
-            "readOnlyRootFilesystem": true,
-            "capabilities": {"drop": ["ALL"], "add": ["BPF", "NET_ADMIN", "PERFMON", "SYS_ADMIN"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-            "appArmorProfile": {"type": "Unconfined"},
-        },
-        "volumeMounts": [
-            socket,
-            {"name": "run", "mountPath": "/run/smartnat"},
-            {"name": "account", "mountPath": "/var/run/secrets/kubernetes.io/serviceaccount", "readOnly": true},
-        ],
-    });
-    let tailscaled = json!({
-        "name": "tailscaled",
-        "image": proxy.tailscale_image,
-        "command": ["tailscaled"],
-        "args": [
-            "--tun=tailscale0",
-            format!("--socket={SOCKET}"),
-            "--state=mem:",
-            "--port=0",
-            "--no-logs-no-support",
-            format!("--config={CONFIG_FOLDER}/config.json"),
-        ],
-        "resources": resources,
-        "securityContext": {
-            "runAsUser": 0,
-            "allowPrivilegeEscalation": false,
-            "capabilities": {"drop": ["ALL"], "add": ["NET_ADMIN", "NET_RAW"]},
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-        "volumeMounts": [
-            socket,
-            {"name": "config", "mountPath": CONFIG_FOLDER, "readOnly": true},
-            {"name": "tun", "mountPath": "/dev/net/tun"},
-        ],
-    });
-    // Mounted by hand, so that tailscaled does not get it.
-    let account = json!([
-        {"serviceAccountToken": {"path": "token"}},
-        {"configMap": {"name": "kube-root-ca.crt"}},
-        {"downwardAPI": {"items": [{"path": "namespace", "fieldRef": {"fieldPath": "metadata.namespace"}}]}},
-    ]);
-    Ok(json!({
-        "serviceAccountName": ACCOUNT,
-        "automountServiceAccountToken": false,
-        "enableServiceLinks": false,
-        "nodeSelector": {"kubernetes.io/os": "linux"},
-        "imagePullSecrets": secrets.map(|name| json!({"name": name})).collect::<Value>(),
-        "containers": [smartnat, tailscaled],
-        "volumes": [
-            {"name": "socket", "emptyDir": {}},
-            {"name": "run", "emptyDir": {}},
-            {"name": "config", "secret": {"secretName": name(egress)}},
-            {"name": "account", "projected": {"sources": account}},
-            {"name": "tun", "hostPath": {"path": "/dev/net/tun", "type": "CharDevice"}},
-        ],
-    }))
+fn selector(egress: &Egress) -> LabelSelector {
+    LabelSelector {
+        match_labels: Some(labels(egress)),
+        match_expressions: None,
+    }
 }
 
-fn protocol(target: &Target) -> String {
-    target.protocol.to_string().to_uppercase()
+fn metadata(name: &str, labels: BTreeMap<String, String>) -> ObjectMeta {
+    ObjectMeta {
+        labels: Some(labels),
+        ..named(name)
+    }
 }
 
-fn network_policy(egress: &Egress, grant: &Grant) -> Value {
-    let namespaces = json!({"matchExpressions": [{
-        "key": "kubernetes.io/metadata.name",
-        "operator": "In",
-        "values": grant.spec.consumer_namespaces,
-    }]});
-    let ports =
-        (grant.targets.iter()).map(|(it, port)| json!({"protocol": protocol(it), "port": port}));
-    json!({
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": {"name": name(egress), "labels": selector(egress)},
-        "spec": {
-            "podSelector": {"matchLabels": selector(egress)},
-            "policyTypes": ["Ingress"],
-            "ingress": [{"from": [{"namespaceSelector": namespaces}], "ports": ports.collect::<Value>()}],
-        },
-    })
+fn protocol(target: &Target) -> Option<String> {
+    Some(target.protocol.to_string().to_uppercase())
 }
 
-/// Nothing translates between the families, so a Service has its target's.
-fn service(egress: &Egress, target: &Target, listen_port: u16) -> Value {
-    let mut spec = match target.host {
-        Host::Address(address) => json!({
-            "ipFamilyPolicy": "SingleStack",
-            "ipFamilies": [if address.is_ipv4() { "IPv4" } else { "IPv6" }],
+fn deployment(egress: &Egress, identity: String, pod: PodSpec) -> Deployment {
+    let mut labels = labels(egress);
+    labels.insert("app.kubernetes.io/name".into(), "smartnat".into());
+    labels.insert("app.kubernetes.io/component".into(), "egress".into());
+    Deployment {
+        metadata: metadata(&name(egress), labels.clone()),
+        spec: Some(DeploymentSpec {
+            replicas: Some(1),
+            strategy: Some(DeploymentStrategy {
+                type_: Some("Recreate".into()),
+                rolling_update: None,
+            }),
+            selector: selector(egress),
+            template: PodTemplateSpec {
+                metadata: Some(ObjectMeta {
+                    labels: Some(labels),
+                    annotations: Some([(IDENTITY.into(), identity)].into()),
+                    ..ObjectMeta::default()
+                }),
+                spec: Some(pod),
+            },
+            ..DeploymentSpec::default()
         }),
-        Host::Name(_) => json!({"ipFamilyPolicy": "PreferDualStack"}),
+        status: None,
+    }
+}
+
+fn network_policy(egress: &Egress, grant: &Grant) -> NetworkPolicy {
+    let namespaces = LabelSelectorRequirement {
+        key: "kubernetes.io/metadata.name".into(),
+        operator: "In".into(),
+        values: Some(grant.spec.consumer_namespaces.iter().cloned().collect()),
     };
-    spec["selector"] = selector(egress);
-    spec["ports"] =
-        json!([{"protocol": protocol(target), "port": target.port, "targetPort": listen_port}]);
-    json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": target.name, "labels": selector(egress)},
-        "spec": spec,
-    })
+    let consumers = NetworkPolicyPeer {
+        namespace_selector: Some(LabelSelector {
+            match_expressions: Some(vec![namespaces]),
+            match_labels: None,
+        }),
+        ..NetworkPolicyPeer::default()
+    };
+    let ports = (grant.targets.iter()).map(|&(target, port)| NetworkPolicyPort {
+        protocol: protocol(target),
+        port: Some(IntOrString::Int(port.into())),
+        end_port: None,
+    });
+    NetworkPolicy {
+        metadata: metadata(&name(egress), labels(egress)),
+        spec: Some(NetworkPolicySpec {
+            pod_selector: selector(egress).into(),
+            policy_types: Some(vec!["Ingress".into()]),
+            ingress: Some(vec![NetworkPolicyIngressRule {
+                from: Some(vec![consumers]),
+                ports: Some(ports.collect()),
+            }]),
+            egress: None,
+        }),
+    }
+}
+
+/// Nothing translates between IPv4 and IPv6, so a Service has the family of its target.
+fn service(egress: &Egress, target: &Target, listen_port: u16) -> Service {
+    let (policy, family) = match target.host {
+        Host::Address(address) if address.is_ipv4() => ("SingleStack", Some("IPv4")),
+        Host::Address(_) => ("SingleStack", Some("IPv6")),
+        Host::Name(_) => ("PreferDualStack", None),
+    };
+    Service {
+        metadata: metadata(&target.name, labels(egress)),
+        spec: Some(ServiceSpec {
+            ip_family_policy: Some(policy.into()),
+            ip_families: family.map(|it| vec![it.into()]),
+            selector: Some(labels(egress)),
+            ports: Some(vec![ServicePort {
+                protocol: protocol(target),
+                port: target.port.into(),
+                target_port: Some(IntOrString::Int(listen_port.into())),
+                ..ServicePort::default()
+            }]),
+            ..ServiceSpec::default()
+        }),
+        status: None,
+    }
 }

@@ -1,4 +1,4 @@
-//! What can go wrong with a request, in words that hold no key.
+//! The errors of Headscale's API, with keys redacted.
 
 use std::fmt;
 use std::sync::LazyLock;
@@ -7,8 +7,8 @@ use hyper::StatusCode;
 use regex::Regex;
 use serde_json::Value;
 
-use super::Token;
-use crate::excerpt;
+use super::token::Token;
+use crate::text::excerpt;
 
 static KEY: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"hskey-[-\w]*").expect("it is valid"));
 
@@ -49,7 +49,7 @@ impl Error {
         if !key.reveal().is_empty() {
             message = message.replace(key.reveal(), "[key]");
         }
-        // It goes on with the users' names and addresses.
+        // The rest of that message has the users' names and addresses.
         const AMBIGUOUS: &str = "multiple users found";
         if let Some(at) = message.find(AMBIGUOUS) {
             message.truncate(at + AMBIGUOUS.len());

@@ -2,58 +2,56 @@
 
 mod error;
 mod model;
+mod token;
 
-use std::fmt;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
+use anyhow::anyhow;
+use http_body_util::{BodyExt, Limited};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use hyper::{Method, Request, Uri};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::{self, connect::HttpConnector};
+use hyper_util::rt::TokioExecutor;
 use jiff::Timestamp;
-use serde::Deserialize;
+use rustls::{ClientConfig, RootCertStore};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
 pub use self::error::Error;
 pub use self::model::{LivePolicy, Node, PreAuthKey, User};
-use super::{excerpt, http};
+pub use self::token::Token;
+use crate::text::excerpt;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const API_KEY_MARK: &str = "hskey-api-";
-const PREFIX_LENGTH: usize = 12;
+const MAX_BODY: usize = 64 << 20;
+
+/// It follows no redirect, which could take a key to another host, and keeps no idle connection.
+static HTTP: LazyLock<legacy::Client<HttpsConnector<HttpConnector>, String>> =
+    LazyLock::new(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        #[expect(
+            deprecated,
+            reason = "it uses the cryptography of the Kubernetes client"
+        )]
+        let tls = ClientConfig::builder()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls);
+        legacy::Client::builder(TokioExecutor::new())
+            .pool_max_idle_per_host(0)
+            .build(connector.https_or_http().enable_http1().build())
+    });
 
 pub type Result<T> = std::result::Result<T, Error>;
-
-/// An API key or a pre-auth key. It has no `Display`, and `Debug` hides it.
-#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
-pub struct Token(String);
 
 #[derive(Clone)]
 pub struct Client {
     url: String,
     key: Token,
-}
-
-impl Token {
-    pub fn new(text: &str) -> Self {
-        Self(text.trim().to_owned())
-    }
-
-    pub fn reveal(&self) -> &str {
-        &self.0
-    }
-
-    /// What names a key in lists, where the rest is masked. It may contain hyphens.
-    pub fn prefix(&self) -> Option<&str> {
-        let mut marks = [API_KEY_MARK, "hskey-auth-"].into_iter();
-        marks.find_map(|mark| self.0.strip_prefix(mark)?.get(..PREFIX_LENGTH))
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Token")
-    }
 }
 
 impl Client {
@@ -148,7 +146,8 @@ impl Client {
         }
     }
 
-    /// The field must be there. An answer without its list is not an empty tailnet.
+    /// One field of the answer. A missing field is an error, so that it is never read as an empty
+    /// list.
     async fn field<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -175,8 +174,7 @@ impl Client {
         let uri = uri.map_err(|error| unreachable(error.to_string()))?;
         let mut request = Request::builder()
             .method(method)
-            .uri(uri.path())
-            .header(HOST, uri.authority().map_or("", |it| it.as_str()))
+            .uri(uri)
             .header(CONTENT_TYPE, "application/json");
         if path.starts_with("/api/") {
             request = request.header(AUTHORIZATION, format!("Bearer {}", self.key.reveal()));
@@ -184,7 +182,15 @@ impl Client {
         // Only a key with a character that no header can hold makes this fail.
         let request = request.body(body.map(|body| body.to_string()).unwrap_or_default());
         let request = request.map_err(|_| Error::Unauthorized)?;
-        let (status, body) = timeout(TIMEOUT, http::send(&uri, request))
+        let exchange = async {
+            let (head, body) = HTTP.request(request).await?.into_parts();
+            let body = Limited::new(body, MAX_BODY).collect().await;
+            anyhow::Ok((
+                head.status,
+                body.map_err(|error| anyhow!(error))?.to_bytes(),
+            ))
+        };
+        let (status, body) = timeout(TIMEOUT, exchange)
             .await
             .map_err(|_| unreachable(format!("no answer within {TIMEOUT:?}")))?
             .map_err(|error| unreachable(format!("{error:#}")))?;

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
 
-use super::Token;
+use super::token::Token;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -30,7 +30,7 @@ pub struct Node {
 #[serde(rename_all = "camelCase")]
 pub struct PreAuthKey {
     pub id: String,
-    /// Whole only in the answer that creates it.
+    /// Masked, except in the answer that creates it.
     pub key: Token,
     pub expiration: Option<String>,
     #[serde(default, deserialize_with = "parsed")]
@@ -52,7 +52,7 @@ pub struct LivePolicy {
 }
 
 impl LivePolicy {
-    /// That of a database which has none yet.
+    /// The policy of a database that has none yet.
     pub(super) fn unset() -> Self {
         Self {
             policy: String::new(),
@@ -60,7 +60,7 @@ impl LivePolicy {
         }
     }
 
-    /// A policy from a file comes without a time, or with Go's zero.
+    /// A policy from a file comes without a time, or with Go's zero time.
     pub fn is_in_database(&self) -> bool {
         (self.updated_at.as_ref()).is_some_and(|time| !time.starts_with("0001-"))
     }

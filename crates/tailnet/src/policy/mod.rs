@@ -9,7 +9,7 @@ use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRoo
 use serde_json::Value;
 
 use super::headscale::Node;
-use super::sha256;
+use super::text::sha256;
 use smartnat_api::field::quote;
 use smartnat_api::tailnet::Policy;
 use smartnat_api::tailnet::egress::{Host, Target};
@@ -61,7 +61,7 @@ pub fn render<'a>(
     {
         return Err(Refusal::AllowsEverything);
     }
-    // Also where nothing is added to it: it is the list's presence that closes a tailnet.
+    // `grants` is rendered even if it stays empty, since a policy without it may allow everything.
     let grants = section(&root, "grants", CstInputValue::Array(Vec::new()))?.as_array();
     let grants = grants.ok_or_else(|| invalid("grants must be a list".into()))?;
 
@@ -168,7 +168,7 @@ fn parse(policy: &str) -> Option<Value> {
     jsonc_parser::parse_to_serde_value(policy, &HUJSON).ok()
 }
 
-/// As Headscale's decoder matches the names of fields.
+/// Headscale's decoder ignores case, `_` and `-` in the names of fields.
 fn is_same_name(written: &str, name: &str) -> bool {
     written.replace(['_', '-'], "").eq_ignore_ascii_case(name)
 }
@@ -204,7 +204,7 @@ fn object(parent: &CstObject, name: &str) -> Result<CstObject, Refusal> {
     (value.as_object()).ok_or_else(|| invalid(format!("{name} must be an object, in {{braces}}")))
 }
 
-/// The hash would see only one of the two.
+/// Refuses duplicate keys, since the hash would cover only one of them.
 fn refuse_repeats(node: &CstNode) -> Result<(), Refusal> {
     let mut seen = BTreeSet::new();
     for child in node.children_exclude_trivia_and_tokens() {

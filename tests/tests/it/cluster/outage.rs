@@ -65,7 +65,7 @@ fn a_deletion_that_an_expired_watch_missed_is_found() {
     let (lab, mut cluster) = (Lab::new(Mode::Auto), start());
     let _servers = lab.serve(80);
     let agent = join(lab.agent(), &cluster, "nat-1", "all");
-    let log = "info,smartnat::source=debug";
+    let log = "info,smartnat_k8s=debug";
     let mut agent = agent.env("SMARTNAT_LOG", log).start();
     publish(&cluster);
     let stream = lab.from(V4.allowed).tcp((V4.public, KEPT)).unwrap();

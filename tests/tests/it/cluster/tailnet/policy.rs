@@ -108,8 +108,23 @@ pub fn life_of_a_policy(dialect: Dialect) -> Vec<Exchange> {
         "clusterrole smartnat-tailnet",
         json!({"rules": blind}),
     );
-    crate::cluster::wait_for_log(&controller, "cannot tend the tailnets");
+    let account = "system:serviceaccount:smartnat:smartnat-controller";
+    eventually("the right is gone", || {
+        let answer = cluster.try_kubectl(&format!("auth can-i list tneg -A --as {account}"));
+        answer.is_err().then_some(()).ok_or("it is still there")
+    });
     headscale.state().policy = Some("{}".into());
+    // The first comes while the watch is still open, and the second once it has to start again.
+    eventually("the controller declines to write", || {
+        let log = controller.log();
+        let refusals = [
+            "cannot confirm the list of egresses",
+            "cannot reconcile the tailnets",
+        ];
+        (refusals.iter().any(|it| log.contains(it)))
+            .then_some(())
+            .ok_or(log)
+    });
     controller.terminate();
     controller.restart();
     crate::cluster::wait_for_log(

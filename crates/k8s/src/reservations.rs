@@ -1,7 +1,8 @@
 //! Creates, updates and deletes PortReservations, while this process is the leader.
 //!
-//! A creation fails if the port has a reservation, and the other two name the version that they
-//! were decided on. So two leaders at once cannot give one port to two objects.
+//! A creation fails if the port has a reservation. Updates and deletions name the resource version
+//! that they were decided on.
+//! So two leaders at once cannot give one port to two objects.
 
 use std::collections::HashMap;
 use std::panic::resume_unwind;
@@ -12,20 +13,19 @@ use kube::core::DynamicObject;
 use kube::{Api, Client};
 use serde_json::json;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 use tracing::{debug, warn};
 
-use super::publisher::Store;
-use super::{REQUEST_TIMEOUT, explain};
-use crate::source::watch::{api_of, resource_of};
+use crate::client::{self, Failure, request};
+use crate::stored::StoredObjects;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::reservation::Reservation;
 use smartnat_core::compile::Change;
-use smartnat_core::status::index::Index;
+use smartnat_core::index::Index;
 
 const MAX_IN_FLIGHT: usize = 16;
-/// How long the watch may take to show a change before that is decided afresh.
-const PATIENCE: Duration = Duration::from_secs(3);
+/// A write that the watch has not shown after this long is decided again.
+const WATCH_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Reserver {
     client: Client,
@@ -36,7 +36,8 @@ pub struct Reserver {
 
 struct Attempt {
     based_on: Option<Box<str>>,
-    /// The next compilation may pick another port for the same wish.
+    /// Blocks a second creation for the same request, for which a later compilation may pick
+    /// another port.
     creates: Option<Reservation>,
     /// `None` until the server has answered.
     deadline: Option<Instant>,
@@ -52,7 +53,7 @@ impl Reserver {
     }
 
     /// Starts the requests that are due.
-    pub fn pump(&mut self, index: &Index, store: &Store, is_leader: bool) {
+    pub fn reconcile(&mut self, index: &Index, store: &StoredObjects, is_leader: bool) {
         let version = |id: &Id| store.get(id).map(|stored| &stored.resource_version);
         let now = Instant::now();
         self.attempts.retain(|id, attempt| {
@@ -67,7 +68,7 @@ impl Reserver {
             let creates = matches!(change, Change::Create(_)).then(|| change.reservation());
             let mut created = self.attempts.values().filter_map(|it| it.creates.as_ref());
             if self.attempts.contains_key(&id)
-                || creates.is_some_and(|new| created.any(|it| is_same_wish(it, new)))
+                || creates.is_some_and(|new| created.any(|it| is_for_same_request(it, new)))
             {
                 continue;
             }
@@ -89,14 +90,14 @@ impl Reserver {
         }
     }
 
-    /// Returns when `pump` has more to do. Safe to cancel.
+    /// Returns when `reconcile` has more to do. Safe to cancel.
     pub async fn wait(&mut self) {
         let due = self.attempts.values().filter_map(|it| it.deadline).min();
         tokio::select! {
             Some(done) = self.requests.join_next() => {
                 // No request is ever aborted, so an error is a panic.
                 let id = done.unwrap_or_else(|error| resume_unwind(error.into_panic()));
-                self.attempts.entry(id).and_modify(|it| it.deadline = Some(Instant::now() + PATIENCE));
+                self.attempts.entry(id).and_modify(|it| it.deadline = Some(Instant::now() + WATCH_TIMEOUT));
             }
             () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             else => std::future::pending().await,
@@ -104,7 +105,7 @@ impl Reserver {
     }
 }
 
-fn is_same_wish(a: &Reservation, b: &Reservation) -> bool {
+fn is_for_same_request(a: &Reservation, b: &Reservation) -> bool {
     (&a.namespace, &a.owner, a.protocol, a.service_port)
         == (&b.namespace, &b.owner, b.protocol, b.service_port)
 }
@@ -113,19 +114,20 @@ struct Request {
     client: Client,
     change: Change,
     based_on: Option<String>,
-    /// The owner on record, which the watches do not know.
+    /// The reservation's owner, if the watches have not seen it.
     absent_owner: Option<Id>,
 }
 
 impl Request {
     async fn run(self) -> Id {
         let id = self.change.reservation().id();
-        match timeout(REQUEST_TIMEOUT, self.send(&id)).await {
-            Ok(Ok(())) => debug!("wrote {id}"),
-            // Someone else was first, and the watch will show what they did.
-            Ok(Err(kube::Error::Api(status))) if matches!(status.code, 404 | 409) => {}
-            Ok(Err(error)) => warn!("cannot write {id}, and will retry: {}", explain(&error)),
-            Err(_) => warn!("cannot write {id}, and will retry: the API server did not answer"),
+        match request(self.send(&id)).await {
+            Ok(()) => debug!("wrote {id}"),
+            // Another writer was first, and the watch will show its change.
+            Err(Failure {
+                code: 404 | 409, ..
+            }) => {}
+            Err(failure) => warn!("cannot write {id}, and will retry: {failure}"),
         }
         id
     }
@@ -133,19 +135,23 @@ impl Request {
     async fn send(&self, id: &Id) -> kube::Result<()> {
         // The watch of the owner's kind may lag behind that of the reservations.
         if let Some(owner) = &self.absent_owner
-            && api_of(&self.client, owner)
-                .get_opt(&owner.key.name)
-                .await?
-                .is_some()
+            && client::api::<()>(
+                &self.client,
+                &owner.key.namespace,
+                &owner.kind.info().resource,
+            )
+            .get_opt(&owner.key.name)
+            .await?
+            .is_some()
         {
             return Ok(());
         }
-        let resource = resource_of(Kind::PortReservation);
-        let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        let resource = &Kind::PortReservation.info().resource;
+        let api = Api::<DynamicObject>::all_with(self.client.clone(), resource);
         let name = &*id.key.name;
         match &self.change {
             Change::Create(spec) => {
-                let object = DynamicObject::new(name, &resource).data(json!({"spec": spec}));
+                let object = DynamicObject::new(name, resource).data(json!({"spec": spec}));
                 api.create(&PostParams::default(), &object).await?;
             }
             Change::Update(spec) => {

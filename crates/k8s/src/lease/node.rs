@@ -1,6 +1,6 @@
-//! The Lease by which an agent says that it lives, and which addresses it holds.
+//! The Lease that is an agent's heartbeat, and lists its node's addresses.
 //!
-//! A node counts as live for as long as its Lease exists. The leader deletes those that lapse.
+//! A node counts as live for as long as its Lease exists. The leader deletes those that expire.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,38 +15,38 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
-use super::election::{duration_of, whole_seconds};
-use super::{REQUEST_TIMEOUT, explain};
+use super::duration::{duration_of, whole_seconds};
+use crate::client::{Failure, request};
 use smartnat_core::node::Node;
 
 /// The label that marks these Leases.
 pub const SELECTOR: &str = "smartnat.aureacentral.com/node";
 /// Holds a [`Node`] as JSON.
 pub const ANNOTATION: &str = "smartnat.aureacentral.com/node";
-/// So that [`name`] is short enough for a field manager.
+/// So that [`lease_name`] is short enough for a field manager.
 pub const MAX_NODE_NAME: usize = 128 - PREFIX.len();
 
 const PREFIX: &str = "smartnat-node-";
 const RETRY: Duration = Duration::from_secs(2);
 
 /// The name of a node's Lease, and of its field manager.
-pub fn name(node: &str) -> String {
+pub fn lease_name(node: &str) -> String {
     format!("{PREFIX}{node}")
 }
 
-pub fn node(lease: &str) -> Option<&str> {
+pub fn node_name(lease: &str) -> Option<&str> {
     lease.strip_prefix(PREFIX)
 }
 
-/// Renews the Lease, and at once when the node changes. It is left behind on exit: the kernel goes
-/// on forwarding, and a restart should not show in any status.
-pub async fn keep(
+/// Renews the Lease periodically, and at once when the node changes. It is not deleted on exit: the
+/// kernel goes on forwarding, and a restart should not show in any status.
+pub async fn renew(
     api: Api<Lease>,
     node_name: String,
     duration: Duration,
     mut node: watch::Receiver<Node>,
 ) {
-    let name = name(&node_name);
+    let name = lease_name(&node_name);
     let params = PatchParams::apply(&name).force();
     loop {
         let description = json!(*node.borrow_and_update()).to_string();
@@ -64,12 +64,8 @@ pub async fn keep(
                 ..LeaseSpec::default()
             }),
         });
-        let error = match timeout(REQUEST_TIMEOUT, api.patch(&name, &params, &lease)).await {
-            Ok(result) => result.err().as_ref().map(explain),
-            Err(_) => Some("the API server did not answer in time".into()),
-        };
         let mut pause = duration / 4;
-        if let Some(error) = error {
+        if let Err(error) = request(api.patch(&name, &params, &lease)).await {
             warn!("cannot renew Lease {name}, and will retry: {error}");
             pause = pause.min(RETRY);
         }
@@ -86,19 +82,23 @@ pub async fn keep(
 pub async fn expire(api: Api<Lease>, period: Duration) {
     let mut first_seen = HashMap::new();
     loop {
-        match timeout(REQUEST_TIMEOUT, sweep(&api, &mut first_seen)).await {
-            Ok(Ok(())) => {}
-            Ok(Err(error)) => warn!("cannot check the nodes' Leases: {}", explain(&error)),
-            Err(_) => first_seen.clear(),
+        if let Err(failure) = delete_expired(&api, &mut first_seen).await {
+            warn!("cannot check the nodes' Leases: {failure}");
+            if failure.code == 0 {
+                first_seen.clear();
+            }
         }
         sleep(period).await;
     }
 }
 
 /// `first_seen` is keyed by resource version, which every renewal changes.
-async fn sweep(api: &Api<Lease>, first_seen: &mut HashMap<String, Instant>) -> kube::Result<()> {
+async fn delete_expired(
+    api: &Api<Lease>,
+    first_seen: &mut HashMap<String, Instant>,
+) -> Result<(), Failure> {
     let earlier = std::mem::take(first_seen);
-    for lease in api.list(&ListParams::default().labels(SELECTOR)).await? {
+    for lease in request(api.list(&ListParams::default().labels(SELECTOR))).await? {
         let version = lease.resource_version().unwrap_or_default();
         let since = earlier.get(&version).copied().unwrap_or_else(Instant::now);
         first_seen.insert(version.clone(), since);
@@ -110,9 +110,11 @@ async fn sweep(api: &Api<Lease>, first_seen: &mut HashMap<String, Instant>) -> k
             uid: None,
         });
         let name = lease.name_any();
-        match api.delete(&name, &unless_renewed).await {
+        match request(api.delete(&name, &unless_renewed)).await {
             Ok(_) => info!("deleted Lease {name}, which was not renewed"),
-            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => {}
+            Err(Failure {
+                code: 404 | 409, ..
+            }) => {}
             Err(error) => return Err(error),
         }
     }

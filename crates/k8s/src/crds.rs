@@ -13,31 +13,32 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use smartnat_api::{self as api, VERSION, tailnet};
+use smartnat_api::VERSION;
+use smartnat_api::registry::{self, KindInfo};
 
-const WHILE_WRONG: Duration = Duration::from_secs(2);
-const WHILE_RIGHT: Duration = Duration::from_secs(60);
-const PATIENCE: Duration = Duration::from_secs(20);
+const INTERVAL_WHILE_OUTDATED: Duration = Duration::from_secs(2);
+const INTERVAL_WHILE_CURRENT: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const ABSENT: &str = "is not installed";
 const FORBIDDEN: &str = "cannot read the CRDs; let this account get customresourcedefinitions";
 const REMEDY: &str = "upgrade the Helm chart, or run: smartnat crds | kubectl apply -f -";
 
-/// Keeps `obstacle` at what is wrong with the CRDs, if anything.
-pub fn check(client: Client, obstacle: watch::Sender<Option<String>>) {
-    obstacle.send_replace(Some("the CRDs have not been read yet; see the log".into()));
+/// Publishes what is wrong with the CRDs, or `None`. The future never ends.
+pub fn check(client: Client, verdict: watch::Sender<Option<String>>) -> impl Future<Output = ()> {
+    verdict.send_replace(Some("the CRDs have not been read yet; see the log".into()));
     let kind = GroupVersionKind::gvk("apiextensions.k8s.io", "v1", "CustomResourceDefinition");
     let api = Api::all_with(client, &ApiResource::from_gvk(&kind));
-    tokio::spawn(async move {
+    async move {
         let mut last = None;
         loop {
-            let was_right = obstacle.borrow().is_none();
-            let found = match timeout(PATIENCE, first_problem(&api)).await {
+            let was_current = verdict.borrow().is_none();
+            let found = match timeout(TIMEOUT, first_problem(&api)).await {
                 Ok(Ok(problem)) => Some(problem),
                 // A server that is starting refuses everyone, which must not end readiness.
-                Ok(Err(kube::Error::Api(status))) if status.code == 403 && !was_right => {
+                Ok(Err(kube::Error::Api(status))) if status.code == 403 && !was_current => {
                     Some(Some(FORBIDDEN.to_owned()))
                 }
-                // The last answer stands. The watches log why the server is away.
+                // Keep the last result. The watches log why the server cannot be reached.
                 Ok(Err(_)) | Err(_) => None,
             };
             if let Some(problem) = found {
@@ -47,27 +48,33 @@ pub fn check(client: Client, obstacle: watch::Sender<Option<String>>) {
                     None => info!("the CRDs are current now"),
                 }
                 last.clone_from(&problem);
-                obstacle.send_replace(problem);
+                verdict.send_replace(problem);
             }
-            let is_right = obstacle.borrow().is_none();
-            sleep(if is_right { WHILE_RIGHT } else { WHILE_WRONG }).await;
+            let is_current = verdict.borrow().is_none();
+            sleep(if is_current {
+                INTERVAL_WHILE_CURRENT
+            } else {
+                INTERVAL_WHILE_OUTDATED
+            })
+            .await;
         }
-    });
+    }
 }
 
 async fn first_problem(api: &Api<DynamicObject>) -> kube::Result<Option<String>> {
-    let definitions = api::definitions();
-    let problems = join_all(definitions.iter().map(|ours| problem(api, ours))).await;
+    let mut kinds: Vec<_> = registry::custom().collect();
+    kinds.sort_by_key(|kind| &kind.resource.plural);
+    let problems = join_all(kinds.into_iter().map(|kind| problem(api, kind))).await;
     let problems = problems.into_iter().collect::<kube::Result<Vec<_>>>()?;
-    // An old CRD says more than the kinds that did not exist in its time.
+    // Report an outdated CRD before a missing one, since an old install lacks the newer kinds too.
     let problems = problems.into_iter().flatten();
     Ok(problems.min_by_key(|problem| problem.contains(ABSENT)))
 }
 
-async fn problem(api: &Api<DynamicObject>, ours: &Value) -> kube::Result<Option<String>> {
+async fn problem(api: &Api<DynamicObject>, kind: &KindInfo) -> kube::Result<Option<String>> {
+    let ours = &kind.definition().unwrap_or_default();
     let name = ours["metadata"]["name"].as_str().unwrap_or_default();
-    let kind = &ours["spec"]["names"]["kind"];
-    let is_optional = kind == tailnet::KIND || kind == tailnet::egress::KIND;
+    let is_optional = !kind.is_required();
     Ok(match api.get_opt(name).await {
         Ok(Some(theirs)) => lacking(ours, &theirs.data).map(|what| {
             format!("the CRD {name} is older than this smartnat, and lacks {what}; {REMEDY}")
@@ -96,7 +103,7 @@ fn served(definition: &Value) -> Option<&Value> {
     versions.find(|it| it["name"] == VERSION && it["served"] == true)
 }
 
-/// The path starts with a dot.
+/// The path of the first field that `theirs` lacks, with a leading dot.
 fn lacking_field(ours: &Value, theirs: &Value) -> Option<String> {
     let mut fields = ours["properties"].as_object().into_iter().flatten();
     let direct = fields.find_map(|(name, ours)| match &theirs["properties"][name] {
@@ -116,10 +123,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use smartnat_api::Kind;
 
     #[test]
     fn only_what_is_missing_counts() {
-        let ours = api::mapping::definition();
+        let ours = Kind::Mapping.info().definition().unwrap();
         let spec = "/schema/openAPIV3Schema/properties/spec/properties";
         let port = &*format!("{spec}/ports/items/properties");
         for (place, key, value, expected) in [

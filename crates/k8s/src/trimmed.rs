@@ -12,9 +12,10 @@ use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 
-pub trait Trim {
-    /// Deeper than any field that is read. Preserved unknown fields can nest beyond what the JSON
-    /// decoder is willing to build.
+/// The part of an object that is kept, which can be read from any JSON value.
+pub trait Trim: Clone + fmt::Debug + Send + Sync + 'static {
+    /// Nesting below this depth is skipped, so it must exceed that of every field that is read.
+    /// Without a limit, preserved unknown fields could exceed the JSON decoder's recursion limit.
     const DEPTH: usize = 8;
 
     fn trim(object: &Value) -> Self;

@@ -1,18 +1,20 @@
 //! An object with a status, as the API server holds it.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use smartnat_api::details::Details;
-use smartnat_api::kind::Kind;
-use smartnat_api::object::{Object, Spec};
+use smartnat_api::Details;
+use smartnat_api::kind::{Id, Kind};
+use smartnat_api::object::Object;
 use smartnat_api::status::{Condition, Counters, NodeStatus, READY};
-use smartnat_api::{field, meta};
 
 /// The Go SmartNat put this on every Mapping, and is no longer there to take it off.
 pub const OLD_FINALIZER: &str = "mapping.finalizers.aureacentral.com";
+
+pub type StoredObjects = HashMap<Id, Box<Stored>>;
 
 /// What a status writer compares with, so that it writes only changes.
 #[derive(Clone, Debug)]
@@ -23,6 +25,7 @@ pub struct Stored {
     pub is_outdated: bool,
     /// The position of [`OLD_FINALIZER`].
     pub old_finalizer: Option<usize>,
+    /// A hash of the kind-specific fields of the status.
     details: u64,
     pub ready: Option<Condition>,
     pub counters: Counters,
@@ -39,36 +42,20 @@ impl Stored {
 pub fn read(kind: Kind, object: &Value) -> (Object, Stored) {
     let (metadata, status) = (&object["metadata"], &object["status"]);
     let text = |name| metadata[name].as_str().unwrap_or_default().into();
-    let (spec, mistakes) = field::read(object, |root| Spec::read(kind, root));
-    let dedicated = Spec::dedicated(spec.as_ref());
-    let spec = spec.filter(|_| mistakes.is_empty()).ok_or_else(|| {
-        let lines: Vec<_> = mistakes.iter().map(ToString::to_string).collect();
-        lines.join("\n")
-    });
-    let details = Details::read(kind, status);
-    let read = Object {
-        generation: metadata["generation"].as_i64().unwrap_or_default(),
-        created: field::read(object, meta::created).0,
-        uid: text("uid"),
-        spec,
-        recorded: details.recorded(),
-        has_adopted: status["adopted"] == true,
-        dedicated,
-    };
     let stored = Stored {
         uid: text("uid"),
         resource_version: text("resourceVersion"),
         is_outdated: false,
         old_finalizer: items(&metadata["finalizers"])
             .position(|name| kind == Kind::Mapping && name == OLD_FINALIZER),
-        details: digest(&details),
+        details: digest(&Details::read(kind, status)),
         ready: items(&status["conditions"])
             .find(|condition| condition["type"] == READY)
             .and_then(|condition| Condition::deserialize(condition).ok()),
         counters: Counters::deserialize(&status["counters"]).unwrap_or_default(),
         nodes: items(&status["nodes"]).map(node).collect(),
     };
-    (read, stored)
+    (Object::read(kind, object), stored)
 }
 
 /// An entry that does not decode keeps its name, so that it is overwritten or pruned.

@@ -1,0 +1,145 @@
+//! The watches of every kind that the compiler reads, merged into one queue.
+
+use std::pin::pin;
+
+use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::{core, discovery};
+use kube::Client;
+use kube::core::ApiResource;
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tracing::warn;
+
+use crate::client::Failure;
+use crate::lease;
+use crate::stored::{self, Stored};
+use crate::trimmed::Trim;
+use crate::watch::{Event, Watch};
+use smartnat_api::endpoint_slice::{self, EndpointSlice};
+use smartnat_api::kind::Kind;
+use smartnat_api::node::ClusterNode;
+use smartnat_api::object::Object;
+use smartnat_api::selector::{self, Labels};
+use smartnat_api::service::Service;
+use smartnat_api::{GROUP, balancer, field};
+use smartnat_core::node::Node;
+
+const QUEUE: usize = 1024;
+
+/// An object whose status smartnat writes. `None` for a Service that is not its load balancer.
+pub type WithStatus = Option<Box<(Object, Stored)>>;
+
+pub enum Change {
+    Object(Kind, Event<WithStatus>),
+    Service(Event<(Service, WithStatus)>),
+    Slice(Event<EndpointSlice>),
+    Namespace(Event<Labels>),
+    Node(Event<ClusterNode>),
+    Lease(Event<Option<Node>>),
+}
+
+pub struct Watches {
+    /// One for each kind, with its name. Each runs until `changes` is dropped.
+    pub tasks: Vec<(String, BoxFuture<'static, ()>)>,
+    pub changes: mpsc::Receiver<Change>,
+}
+
+impl Watches {
+    /// `namespace` holds the nodes' Leases.
+    pub fn new(client: &Client, namespace: &str) -> Self {
+        let (queue, changes) = mpsc::channel(QUEUE);
+        let watch = |resource| Watch::new(client, resource);
+        let services = Watch::registered(client, Kind::Service.info());
+        let slices = watch(ApiResource::erase::<discovery::v1::EndpointSlice>(&()));
+        let slices = slices.labels(endpoint_slice::SERVICE_LABEL);
+        let namespaces = watch(ApiResource::erase::<core::v1::Namespace>(&()));
+        let nodes = watch(ApiResource::erase::<core::v1::Node>(&()));
+        let leases = watch(ApiResource::erase::<Lease>(&()));
+        let leases = leases.namespace(namespace).labels(lease::node::SELECTOR);
+        let mut tasks = vec![
+            forward(services, &queue, Change::Service),
+            forward(slices, &queue, Change::Slice),
+            forward(namespaces, &queue, Change::Namespace),
+            forward(nodes, &queue, Change::Node),
+            forward(leases, &queue, Change::Lease),
+        ];
+        tasks.extend(Kind::custom().map(|kind| {
+            let watch = Watch::registered(client, kind.info());
+            forward(watch, &queue, move |event| Change::Object(kind, event))
+        }));
+        Self { tasks, changes }
+    }
+}
+
+fn forward<T: Trim>(
+    watch: Watch,
+    queue: &mpsc::Sender<Change>,
+    wrap: impl Fn(Event<T>) -> Change + Send + 'static,
+) -> (String, BoxFuture<'static, ()>) {
+    let (resource, queue) = (watch.resource().clone(), queue.clone());
+    let name = format!("watch {}", resource.plural);
+    let task = async move {
+        let mut events = pin!(watch.events());
+        while let Some(event) = events.next().await {
+            if let Event::Failed(failure) = &event {
+                log_failure(&resource, failure);
+            } else if queue.send(wrap(event)).await.is_err() {
+                return;
+            }
+        }
+    };
+    (name, task.boxed())
+}
+
+fn log_failure(resource: &ApiResource, failure: &Failure) {
+    let remedy = match failure.code {
+        404 if resource.group == GROUP => "; run: smartnat crds | kubectl apply -f -",
+        403 => "; let this account list and watch them",
+        _ => "",
+    };
+    let plural = &resource.plural;
+    warn!("cannot watch {plural}, and will retry: {failure}{remedy}");
+}
+
+impl Trim for WithStatus {
+    fn trim(object: &Value) -> Self {
+        let kind = Kind::named(object["kind"].as_str()?)?;
+        Some(Box::new(stored::read(kind, object)))
+    }
+}
+
+// The API server has validated the built-in kinds, so field errors are ignored: they can only be
+// fields newer than this program. The items of their lists have no `kind`.
+impl Trim for (Service, WithStatus) {
+    fn trim(object: &Value) -> Self {
+        let own = balancer::is_ours(object).then(|| Box::new(stored::read(Kind::Service, object)));
+        (field::read(object, Service::read).0, own)
+    }
+}
+
+impl Trim for Labels {
+    fn trim(object: &Value) -> Self {
+        field::read(object, selector::namespace_labels).0
+    }
+}
+
+impl Trim for ClusterNode {
+    fn trim(object: &Value) -> Self {
+        field::read(object, Self::read).0
+    }
+}
+
+impl Trim for EndpointSlice {
+    fn trim(object: &Value) -> Self {
+        field::read(object, Self::read).0
+    }
+}
+
+impl Trim for Option<Node> {
+    fn trim(lease: &Value) -> Self {
+        let text = lease["metadata"]["annotations"][lease::node::ANNOTATION].as_str()?;
+        serde_json::from_str(text).ok()
+    }
+}

@@ -1,0 +1,42 @@
+//! What every step of one reconciliation has access to.
+
+use std::collections::BTreeSet;
+
+use super::options::Options;
+use super::resources::Resources;
+use super::store::Store;
+use crate::resource::{Egress, Tailnet};
+use smartnat_api::tailnet::{self, egress};
+use smartnat_k8s::client::Failure;
+
+pub struct Context<'a> {
+    pub options: &'a Options,
+    pub store: Store,
+    pub tailnets: &'a Resources<tailnet::Spec>,
+    pub egresses: &'a Resources<egress::Spec>,
+}
+
+impl Context<'_> {
+    /// Egresses are honoured only in the controller's namespace.
+    pub fn is_allowed(&self, egress: &Egress) -> bool {
+        *egress.key.namespace == self.store.namespace
+    }
+
+    pub fn belongs(&self, egress: &Egress, tailnet: &Tailnet) -> bool {
+        self.is_allowed(egress) && egress.tailnet == *tailnet.key.name
+    }
+
+    /// Asks the API server whether it has these generations of a Tailnet and of all its egresses.
+    pub async fn is_current(
+        &self,
+        tailnet: &Tailnet,
+        egresses: &[&Egress],
+    ) -> Result<bool, Failure> {
+        let revision = |it: &Egress| (it.uid.clone(), it.generation);
+        let cached: BTreeSet<_> = egresses.iter().copied().map(revision).collect();
+        let (tailnets, egresses) = (self.tailnets.list().await?, self.egresses.list().await?);
+        let own = egresses.iter().filter(|it| self.belongs(it, tailnet));
+        let is_same = |it: &Tailnet| it.uid == tailnet.uid && it.generation == tailnet.generation;
+        Ok(tailnets.iter().any(is_same) && own.map(revision).collect::<BTreeSet<_>>() == cached)
+    }
+}

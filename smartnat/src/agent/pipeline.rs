@@ -1,0 +1,76 @@
+//! What files and a cluster have in common: the index, the channel of plans, and its consumers.
+//!
+//! A new consumer is a task that [`Pipeline::start`] spawns with `plans.subscribe()`, and with
+//! `dataplane.state()` if it needs to know what is programmed. Both are watch channels, so a slow
+//! consumer skips to the latest value and delays no other.
+
+use std::future::pending;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::sync::watch;
+
+use super::health::Health;
+use super::local::Local;
+use super::options::Options;
+use super::socket::Reply;
+use crate::supervisor::Supervisor;
+use smartnat_config::state::StateDir;
+use smartnat_core::compile::Snapshot;
+use smartnat_core::index::Index;
+use smartnat_core::plan::Plan;
+use smartnat_dataplane::Dataplane;
+
+pub struct Pipeline {
+    pub index: Index,
+    /// `None` until the first compilation.
+    pub plans: watch::Sender<Option<Arc<Plan>>>,
+    pub health: Health,
+    /// `None` in a controller.
+    pub local: Option<Local>,
+}
+
+impl Pipeline {
+    /// A process with a `state_dir` forwards packets.
+    pub async fn start(
+        supervisor: &Supervisor,
+        options: &Options,
+        pin_dir: &Path,
+        state_dir: Option<&StateDir>,
+    ) -> Result<Self> {
+        let health = Health::serve(supervisor, options.listen).await?;
+        let mut index = Index::new(options.node_name()?, Snapshot::new(options.settings()));
+        let plans = watch::Sender::new(None);
+        let mut local = None;
+        if let Some(state_dir) = state_dir {
+            let dataplane =
+                Dataplane::follow(options.dataplane.clone(), pin_dir, plans.subscribe());
+            let dataplane = dataplane.await?;
+            supervisor.spawn("dataplane", dataplane.stopped());
+            let folders = (pin_dir, state_dir);
+            let started = Local::start(supervisor, options, folders, dataplane, &health)?;
+            local.insert(started).refresh(&mut index);
+        }
+        Ok(Self {
+            index,
+            plans,
+            health,
+            local,
+        })
+    }
+
+    /// Compiles what has changed, and publishes the plan if that differs.
+    pub fn compile_and_publish(&mut self) {
+        (self.index).compile(|plan| drop(self.plans.send_replace(Some(plan))));
+    }
+
+    /// Brings the dataplane's next report into the index. Returns the reply if a command is asking
+    /// for the status. Safe to cancel.
+    pub async fn next_report(&mut self) -> Option<Reply> {
+        match &mut self.local {
+            Some(local) => local.next_report(&mut self.index).await,
+            None => pending().await,
+        }
+    }
+}
