@@ -5,3 +5,4 @@ pub mod files;
 pub mod kube_spec;
 pub mod manifest;
 pub mod state;
+pub mod yaml;

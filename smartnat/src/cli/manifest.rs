@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::output::{Format, Output, print, print_json};
 use smartnat_api::values;
-use smartnat_config::files::manifest::{decode, read_bytes};
 use smartnat_config::manifest::{self, LOCAL_IMAGE, Overrides};
+use smartnat_config::{files, yaml};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,8 +79,8 @@ fn read(path: &Path) -> anyhow::Result<Value> {
     } else {
         path
     };
-    let text = decode(&read_bytes(path).map_err(|finding| anyhow!(finding.message))?);
-    let mut documents = serde_saphyr::from_multiple(&text).context("not valid YAML or JSON")?;
+    let text = files::read_text(path).map_err(|finding| anyhow!(finding.message))?;
+    let mut documents = yaml::values(&text)?;
     anyhow::ensure!(documents.len() <= 1, "holds several documents; keep one");
     Ok(documents.pop().unwrap_or_default())
 }

@@ -23,8 +23,9 @@ pub struct Args {
     output: Output,
 }
 
+/// One object of the agent's answer.
 #[derive(Deserialize)]
-struct Object {
+struct Item {
     kind: Kind,
     metadata: Metadata,
     #[serde(default)]
@@ -55,7 +56,7 @@ pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 fn text(list: &List) -> anyhow::Result<String> {
-    let objects = list.items.iter().map(Object::deserialize);
+    let objects = list.items.iter().map(Item::deserialize);
     let objects = objects.collect::<Result<Vec<_>, _>>()?;
     let (forwarding, others): (Vec<_>, Vec<_>) = objects.iter().partition(|it| it.kind.forwards());
     let mut sections = vec![match forwarding.is_empty() {
@@ -64,14 +65,14 @@ fn text(list: &List) -> anyhow::Result<String> {
     }];
     sections.push(notes(others.iter().filter_map(|it| it.in_brief())));
     sections.push(notes(interfaces(&objects)));
-    sections.extend(objects.iter().map(Object::notes));
+    sections.extend(objects.iter().map(Item::notes));
     let warnings = list.warnings.iter();
     sections.push(notes(warnings.map(|it| ("warning".into(), it.clone()))));
     sections.retain(|section| !section.is_empty());
     Ok(sections.join("\n\n") + "\n")
 }
 
-fn overview(objects: &[&Object]) -> String {
+fn overview(objects: &[&Item]) -> String {
     let mut table = plain_table();
     table.set_header(["NAME", "ADDRESS", "PORTS", "READY", "PODS", "FLOWS", "PKTS"]);
     for object in objects {
@@ -100,7 +101,7 @@ fn overview(objects: &[&Object]) -> String {
     table.trim_fmt()
 }
 
-fn interfaces(objects: &[Object]) -> BTreeSet<(String, String)> {
+fn interfaces(objects: &[Item]) -> BTreeSet<(String, String)> {
     let nodes = objects.iter().flat_map(|object| &object.status.nodes);
     let lines = nodes.flat_map(|node| {
         node.interfaces.iter().map(|interface| {
@@ -114,7 +115,7 @@ fn interfaces(objects: &[Object]) -> BTreeSet<(String, String)> {
     lines.collect()
 }
 
-impl Object {
+impl Item {
     fn name(&self) -> String {
         let Metadata { namespace, name } = &self.metadata;
         match (self.kind, namespace) {
@@ -132,7 +133,7 @@ impl Object {
             .then(|| (self.name(), ready.message.clone()))
     }
 
-    /// What is wrong with it, under its name. Empty when nothing is.
+    /// Its name, and below that its problem and its drops. Empty if it has neither.
     fn notes(&self) -> String {
         let conditions = self
             .status

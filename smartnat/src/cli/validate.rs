@@ -26,7 +26,7 @@ pub struct Args {
 #[derive(Serialize)]
 struct Report {
     errors: Vec<Finding>,
-    /// What a cluster may supply.
+    /// Missing objects that a cluster may supply, and values that a cluster would refuse.
     warnings: Vec<Finding>,
     /// As they were understood.
     mappings: Vec<Value>,
@@ -51,7 +51,7 @@ fn check(manifests: &Manifests) -> Report {
     let mut snapshot = Snapshot::default();
     let mut report = Report {
         errors: [manifests.failures.clone(), manifests.fill(&mut snapshot)].concat(),
-        warnings: Vec::new(),
+        warnings: manifests.refused_by_cluster().collect(),
         mappings: Vec::new(),
         others: Vec::new(),
     };
@@ -74,7 +74,7 @@ fn check(manifests: &Manifests) -> Report {
             continue;
         };
         let findings = match problem.reason {
-            // Reported already, each mistake with its own line.
+            // Reported already, each error with its own line.
             Reason::Invalid => continue,
             // Offline, no node is known.
             Reason::AddressNotOnAnyNode => continue,

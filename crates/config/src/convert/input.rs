@@ -4,25 +4,29 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::object::{Note, Object, Severity};
-use super::{ingress_nginx, ngrok, tuna};
-use crate::files::yaml::{self, Error, Node};
-use crate::files::{Finding, Place, listing, manifest};
+use super::document::{Document, Note, Severity};
+use crate::files::reader::{self, TypeMeta};
+use crate::files::{Finding, Place, listing};
+use crate::yaml::{self, Error, Node};
 use smartnat_api::field::quote;
 use smartnat_api::meta::Key;
 
-/// An `apiVersion` and a `kind`.
-pub type Kind = (&'static str, &'static str);
+pub type Kind = TypeMeta<'static>;
 
 #[derive(Default)]
 pub struct Input {
-    objects: BTreeMap<Kind, BTreeMap<Key, Object>>,
+    /// Objects of any other kind are left out, with a warning.
+    kinds: Vec<Kind>,
+    objects: BTreeMap<Kind, BTreeMap<Key, Document>>,
     passed_over: Vec<Finding>,
 }
 
 impl Input {
-    pub fn read(paths: &[PathBuf]) -> Result<Self, Vec<Finding>> {
-        let mut input = Self::default();
+    pub fn read(paths: &[PathBuf], kinds: Vec<Kind>) -> Result<Self, Vec<Finding>> {
+        let mut input = Self {
+            kinds,
+            ..Self::default()
+        };
         let mut failures = Vec::new();
         for path in paths {
             match listing::files(path) {
@@ -33,12 +37,12 @@ impl Input {
         failures.is_empty().then_some(input).ok_or(failures)
     }
 
-    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Document> {
         let objects = self.objects.get(&kind);
         objects.into_iter().flat_map(BTreeMap::values)
     }
 
-    pub fn get(&self, kind: Kind, key: &Key) -> Option<&Object> {
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<&Document> {
         self.objects.get(&kind)?.get(key)
     }
 
@@ -46,28 +50,23 @@ impl Input {
     pub fn notes(self) -> BTreeSet<Note> {
         let objects = self.objects.into_values().flat_map(BTreeMap::into_values);
         let others = self.passed_over.into_iter();
-        (objects.flat_map(Object::into_notes))
+        (objects.flat_map(Document::into_notes))
             .chain(others.map(|finding| (finding, Severity::Warning)))
             .collect()
     }
 
     fn add(&mut self, path: &Path) -> Result<(), Finding> {
         let file: Arc<str> = path.display().to_string().into();
-        let text = manifest::decode(&manifest::read_bytes(path)?);
-        let result = yaml::documents(&text, |node| self.collect(&file, node, None));
-        result.map_err(|Error { line, message }| Finding {
-            place: Place { file, line },
-            object: None,
-            message,
-        })
+        let text = reader::read_text(path)?;
+        yaml::documents(&text, |node| self.collect(&file, node, None))
+            .map_err(|error| Finding::from_yaml(file, error))
     }
 
-    /// The items of a typed list, such as a `ConfigMapList`, may leave their type `implied`.
     fn collect(
         &mut self,
         file: &Arc<str>,
         node: &Node,
-        implied: Option<(&str, &str)>,
+        implied: Option<TypeMeta>,
     ) -> Result<(), Error> {
         if node.is_null() {
             return Ok(());
@@ -75,20 +74,13 @@ impl Input {
         if let Some(items) = node.items() {
             return (items.iter()).try_for_each(|item| self.collect(file, item, implied));
         }
-        manifest::check_separators(node)?;
-        let text = |name| node.get(name)?.text().filter(|it| !it.is_empty());
-        let Some((version, kind)) = text("apiVersion").zip(text("kind")).or(implied) else {
-            return Err(Error::new(node.line, manifest::why_untyped(node)));
-        };
+        let (version, kind) = reader::type_of(node, implied)?;
         if let Some((item_kind, items)) = kind.strip_suffix("List").zip(node.get("items")) {
             let implied = (!item_kind.is_empty()).then_some((version, item_kind));
             return self.collect(file, items, implied);
         }
-        let mut known = [tuna::KINDS, ngrok::KINDS, ingress_nginx::KINDS]
-            .into_iter()
-            .flatten();
-        if let Some(&kind) = known.find(|known| **known == (version, kind)) {
-            return self.insert(kind, Object::read(file, node, kind.1)?);
+        if let Some(&kind) = self.kinds.iter().find(|known| **known == (version, kind)) {
+            return self.insert(kind, Document::read(file, node, kind.1)?);
         }
         self.passed_over.push(Finding {
             place: Place {
@@ -105,7 +97,7 @@ impl Input {
         Ok(())
     }
 
-    fn insert(&mut self, kind: Kind, object: Object) -> Result<(), Error> {
+    fn insert(&mut self, kind: Kind, object: Document) -> Result<(), Error> {
         let objects = self.objects.entry(kind).or_default();
         match objects.get(&object.key) {
             None => drop(objects.insert(object.key.clone(), object)),

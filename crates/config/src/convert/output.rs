@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::object::Object;
+use super::document::Document;
 use super::upstream::Upstream;
 use smartnat_api::API_VERSION;
 use smartnat_api::meta::Key;
@@ -26,7 +26,7 @@ pub struct Output {
 /// Where a resource comes from, and what it will be called if that name is free.
 #[derive(Clone)]
 pub struct Origin<'a> {
-    object: &'a Object,
+    object: &'a Document,
     key: Key,
     /// Without one, kubectl chooses the namespace, as it did for the source.
     has_namespace: bool,
@@ -77,7 +77,7 @@ impl Output {
         self.add("IPPolicy", origin, json!({"rules": rules}))
     }
 
-    /// Makes the policy that stands in for whatever could not be carried over.
+    /// Makes a policy that denies everyone, in place of a restriction that could not be converted.
     pub fn close(&mut self, kind: &str, origin: &Origin) -> String {
         let name = self.policy(&origin.suffixed("closed"), None);
         origin.object.peek().fail(&format!(
@@ -100,7 +100,7 @@ impl Output {
         alias.name.to_string()
     }
 
-    /// Call it once the source has been read in full, since an error in that closes the Tunnel.
+    /// Call it after the source has been read in full: if that has an error, the Tunnel admits nobody.
     pub fn tunnel(
         &mut self,
         origin: &Origin,
@@ -128,7 +128,7 @@ impl Output {
 
 impl<'a> Origin<'a> {
     /// With the object's own name, namespace and labels.
-    pub fn of(object: &'a Object) -> Self {
+    pub fn of(object: &'a Document) -> Self {
         let metadata = object.peek().get("metadata");
         let labels = metadata.get("labels").entries().into_iter();
         Self {
@@ -140,13 +140,13 @@ impl<'a> Origin<'a> {
     }
 
     /// A Tunnel must not be applied to another namespace than its upstream named.
-    pub fn beside(object: &'a Object, upstream: &Upstream) -> Self {
+    pub fn beside(object: &'a Document, upstream: &Upstream) -> Self {
         let mut origin = Self::of(object);
         origin.has_namespace |= upstream.is_qualified;
         origin
     }
 
-    pub fn elsewhere(object: &'a Object, key: Key) -> Self {
+    pub fn elsewhere(object: &'a Document, key: Key) -> Self {
         Self {
             object,
             key,

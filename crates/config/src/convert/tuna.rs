@@ -2,8 +2,8 @@
 
 use serde_json::json;
 
+use super::document::{Document, SourceField};
 use super::input::{Input, Kind};
-use super::object::{Field, Object};
 use super::output::{NEW_ADDRESS, Origin, Output};
 use super::upstream::Upstream;
 use smartnat_api::values;
@@ -55,7 +55,7 @@ pub fn tunnels(input: &Input, output: &mut Output) {
     }
 }
 
-fn tunnel(object: &Object, input: &Input, output: &mut Output) -> Option<()> {
+fn tunnel(object: &Document, input: &Input, output: &mut Output) -> Option<()> {
     let spec = object.body("spec");
     spec.only(&[
         "apiKeySecretRef",
@@ -82,8 +82,13 @@ fn tunnel(object: &Object, input: &Input, output: &mut Output) -> Option<()> {
     Some(())
 }
 
-/// A port number is one of Tuna's servers, so the Tunnel gets an alias in its place.
-fn alias(field: &Field, input: &Input, origin: &Origin, output: &mut Output) -> Option<String> {
+/// A port number means a port on Tuna's servers, so the Tunnel gets an alias in its place.
+fn alias(
+    field: &SourceField,
+    input: &Input,
+    origin: &Origin,
+    output: &mut Output,
+) -> Option<String> {
     if field.is_empty() {
         return None;
     }

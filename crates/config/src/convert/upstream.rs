@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::object::Field;
+use super::document::SourceField;
 use smartnat_api::values;
 
 pub struct Upstream {
@@ -14,7 +14,7 @@ pub struct Upstream {
 
 impl Upstream {
     /// Reads `[tcp://]service[.namespace[.svc[.cluster.local]]]:port`.
-    pub fn read(field: Field, namespace: &str) -> Option<Self> {
+    pub fn read(field: SourceField, namespace: &str) -> Option<Self> {
         let field = field.required("give a Service and its port, like tcp://postgres:5432");
         field.parse(|text| Self::parse(&text.to_ascii_lowercase(), namespace))
     }

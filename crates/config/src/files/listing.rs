@@ -6,14 +6,14 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::Finding;
+use super::finding::Finding;
 
 /// `None` for a file that cannot be examined, such as a dangling link.
-pub type Listing = BTreeMap<PathBuf, Option<Stamp>>;
+pub type Listing = BTreeMap<PathBuf, Option<Fingerprint>>;
 
-/// Differs whenever the content may.
+/// A file's metadata, which changes whenever its content does.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub struct Fingerprint {
     /// The file itself, with every link followed.
     pub target: PathBuf,
     inode: u64,
@@ -38,17 +38,17 @@ pub fn files(path: &Path) -> Result<Vec<PathBuf>, Finding> {
 }
 
 pub fn scan(path: &Path) -> Result<Listing, Finding> {
-    let stamped = files(path)?.into_iter().map(|file| {
-        let stamp = stamp(&file);
-        (file, stamp)
+    let files = files(path)?.into_iter().map(|file| {
+        let fingerprint = fingerprint(&file);
+        (file, fingerprint)
     });
-    Ok(stamped.collect())
+    Ok(files.collect())
 }
 
-pub fn stamp(file: &Path) -> Option<Stamp> {
+pub fn fingerprint(file: &Path) -> Option<Fingerprint> {
     let target = fs::canonicalize(file).ok()?;
     let metadata = fs::metadata(&target).ok()?;
-    Some(Stamp {
+    Some(Fingerprint {
         target,
         inode: metadata.ino(),
         size: metadata.size(),
@@ -56,8 +56,8 @@ pub fn stamp(file: &Path) -> Option<Stamp> {
     })
 }
 
-/// Hidden names are editors' scratch files and the insides of a ConfigMap volume. Opening a pipe
-/// would block.
+/// Hidden files are skipped: they are editors' scratch files, or the internals of a ConfigMap
+/// volume. So are special files, since opening a pipe would block.
 fn is_manifest(file: &Path) -> bool {
     let name = file.file_name().unwrap_or_default().to_string_lossy();
     let name = name.to_ascii_lowercase();

@@ -1,6 +1,10 @@
-use super::*;
+use std::sync::Arc;
+
+use super::{Manifests, reader};
+use crate::yaml;
 use smartnat_api::kind::Kind;
 use smartnat_api::meta::Key;
+use smartnat_core::compile::Snapshot;
 
 const MAPPING: &str = "\
 apiVersion: smartnat.aureacentral.com/v1alpha1
@@ -18,9 +22,9 @@ spec:
 
 /// The snapshot of one file, and every complaint about it.
 fn load(mut snapshot: Snapshot, bytes: &[u8]) -> (Snapshot, Vec<String>) {
-    let findings = match manifest::parse("a.yaml".into(), bytes) {
-        Ok(objects) => Manifests {
-            files: vec![Arc::new(objects)],
+    let findings = match reader::parse("a.yaml".into(), &yaml::decode(bytes)) {
+        Ok(documents) => Manifests {
+            files: vec![Arc::new(documents)],
             failures: Vec::new(),
         }
         .fill(&mut snapshot),
@@ -160,6 +164,24 @@ spec:
     let expected = "a.yaml:6: Service default/web: spec.ports[0].protocl: unknown field; did you \
                     mean protocol?";
     assert_eq!(load(Snapshot::default(), text.as_bytes()).1, [expected]);
+}
+
+#[test]
+fn a_tab_and_utf16_without_a_mark_are_refused() {
+    let tab = MAPPING.replace("  serviceName", "\tserviceName");
+    let findings = load(Snapshot::default(), tab.as_bytes()).1;
+    assert!(
+        findings[0].ends_with("; indent with spaces"),
+        "{findings:?}"
+    );
+
+    let unmarked: Vec<_> = MAPPING.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let (snapshot, findings) = load(Snapshot::default(), &unmarked);
+    assert_eq!(
+        (snapshot.objects.len(), findings.len()),
+        (0, 1),
+        "{findings:?}"
+    );
 }
 
 #[test]

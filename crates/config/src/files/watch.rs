@@ -1,7 +1,7 @@
 //! Reloads files when they change, and never while they are half written.
 //!
-//! Notifications only say when to look. What has changed is told from the files' stamps, which
-//! treats a write, an editor's rename and a ConfigMap's swapped link alike.
+//! An inotify event only triggers a scan. The scan compares each file's metadata, so a write, an
+//! editor's rename and a ConfigMap's swapped link are all handled alike.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -15,9 +15,11 @@ use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::watch;
 use tracing::warn;
 
-use super::listing::{self, Listing, Stamp};
-use super::manifest::{self, Object};
-use super::{Finding, Manifests};
+use super::document::Document;
+use super::finding::Finding;
+use super::listing::{self, Fingerprint, Listing};
+use super::manifests::Manifests;
+use super::reader;
 
 /// For what inotify does not report, such as a network file system or a replaced folder.
 const POLL: Duration = Duration::from_secs(2);
@@ -45,13 +47,27 @@ struct Folder {
 
 #[derive(Default)]
 struct File {
-    stamp: Option<Stamp>,
-    last_good: Arc<Vec<Object>>,
+    fingerprint: Option<Fingerprint>,
+    last_good: Arc<Vec<Document>>,
     failure: Option<Finding>,
 }
 
-/// Reads `path`, which must parse, and then follows it until the receiver is dropped.
+/// Like [`open`], with the loop on a thread of its own.
 pub fn start(path: &Path) -> anyhow::Result<watch::Receiver<Arc<Manifests>>> {
+    let (receiver, follow) = open(path)?;
+    let thread = thread::Builder::new().name("files".into()).spawn(follow);
+    thread.context("cannot start the thread that watches the files")?;
+    Ok(receiver)
+}
+
+/// Reads `path`, which must parse. The function that is returned blocks, and publishes every
+/// change until the receiver is dropped.
+pub fn open(
+    path: &Path,
+) -> anyhow::Result<(
+    watch::Receiver<Arc<Manifests>>,
+    impl FnOnce() + Send + use<>,
+)> {
     let (sender, events) = mpsc::channel();
     let watcher = notify::recommended_watcher(sender.clone())
         .inspect_err(|error| warn!("inotify is not available, so files are polled: {error}"));
@@ -85,9 +101,7 @@ pub fn start(path: &Path) -> anyhow::Result<watch::Receiver<Arc<Manifests>>> {
             folder.wait();
         }
     };
-    let thread = thread::Builder::new().name("files".into()).spawn(follow);
-    thread.context("cannot start the thread that watches the files")?;
-    Ok(receiver)
+    Ok((receiver, follow))
 }
 
 struct Reload {
@@ -116,18 +130,23 @@ impl Folder {
         let Ok(listing) = listing else {
             return reload;
         };
-        for (path, stamp) in &listing {
-            if self.files.get(path).is_some_and(|it| it.stamp == *stamp) {
+        for (path, fingerprint) in &listing {
+            if self
+                .files
+                .get(path)
+                .is_some_and(|it| it.fingerprint == *fingerprint)
+            {
                 continue;
             }
-            let is_open = |stamp: &Stamp| self.writing.contains_key(&stamp.target);
-            let result = (!stamp.as_ref().is_some_and(is_open)).then(|| manifest::read(path));
-            let Some(result) = result.filter(|_| listing::stamp(path) == *stamp) else {
+            let is_open =
+                |fingerprint: &Fingerprint| self.writing.contains_key(&fingerprint.target);
+            let result = (!fingerprint.as_ref().is_some_and(is_open)).then(|| reader::read(path));
+            let Some(result) = result.filter(|_| listing::fingerprint(path) == *fingerprint) else {
                 reload.is_complete = false;
                 continue;
             };
             let file = self.files.entry(path.clone()).or_default();
-            file.stamp.clone_from(stamp);
+            file.fingerprint.clone_from(fingerprint);
             file.failure = result.map(|it| file.last_good = Arc::new(it)).err();
             reload.has_changed = true;
         }
@@ -140,7 +159,10 @@ impl Folder {
     fn settled_listing(&mut self) -> Result<Listing, Finding> {
         let mut listing = listing::scan(&self.path);
         for _ in 0..MAX_SETTLE_ROUNDS {
-            let known = self.files.iter().map(|(path, file)| (path, &file.stamp));
+            let known = self
+                .files
+                .iter()
+                .map(|(path, file)| (path, &file.fingerprint));
             let pause = match &listing {
                 Ok(files) if files.iter().eq(known) => break,
                 Ok(files) if self.files.keys().all(|it| files.contains_key(it)) => SETTLE,
@@ -160,7 +182,7 @@ impl Folder {
     }
 
     fn wait(&mut self) {
-        // Bounds the work that a busy neighbour in the same folder causes.
+        // Limits the rate of scans when another file in the folder changes all the time.
         thread::sleep(SETTLE);
         let deadline = Instant::now() + POLL;
         while let Some(left) = deadline.checked_duration_since(Instant::now())
@@ -177,7 +199,7 @@ impl Folder {
                 EventKind::Modify(ModifyKind::Data(_)) => {
                     self.writing.insert(path, Instant::now());
                 }
-                // A new hard link is reported like this too, and is never closed.
+                // Only an empty file: a new hard link is a creation too, and no close follows it.
                 EventKind::Create(CreateKind::File) if is_empty_file(&path) => {
                     self.writing.insert(path, Instant::now());
                 }
@@ -200,8 +222,12 @@ impl Folder {
             true => self.path.clone(),
             false => self.path.with_file_name("."),
         };
-        let stamps = self.files.values().filter_map(|file| file.stamp.as_ref());
-        let targets = stamps.filter_map(|stamp| stamp.target.parent().map(Path::to_owned));
+        let fingerprints = self
+            .files
+            .values()
+            .filter_map(|file| file.fingerprint.as_ref());
+        let targets =
+            fingerprints.filter_map(|fingerprint| fingerprint.target.parent().map(Path::to_owned));
         let mut folders: Vec<_> = targets.chain(own.canonicalize()).collect();
         folders.dedup();
         for folder in folders {

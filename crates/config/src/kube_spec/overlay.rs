@@ -2,37 +2,37 @@
 
 use serde_json::Value;
 
-use super::Setting;
 use super::path::{self, Step};
-use smartnat_api::field::{FieldError, quote};
+use crate::yaml;
+use smartnat_api::field::{Field, FieldError, quote};
 
 const MAX_PATH: usize = 1024;
 
 /// Without a `name`, it patches every object of the kind.
-pub fn apply(overlay: &Setting, objects: &mut [&mut Value]) -> Result<(), FieldError> {
-    overlay.closed(&["apiVersion", "kind", "name", "patches"])?;
+pub fn apply(overlay: &Field, objects: &mut [&mut Value]) -> Result<(), FieldError> {
+    overlay.only(&["apiVersion", "kind", "name", "patches"])?;
     let (version, name) = (
-        overlay.get("apiVersion").text()?,
-        overlay.get("name").text()?,
+        overlay.get("apiVersion").string()?,
+        overlay.get("name").string()?,
     );
-    let kind = overlay.get("kind").text()?;
-    let kind = kind.ok_or_else(|| overlay.wrong("has no kind; name the object to patch"))?;
+    let kind = overlay.get("kind").string()?;
+    let kind = kind.ok_or_else(|| overlay.error("has no kind; name the object to patch"))?;
     let is_meant = |object: &Value| {
         object["kind"] == kind
             && version.is_none_or(|it| object["apiVersion"] == it)
             && name.is_none_or(|it| object["metadata"]["name"] == it)
     };
-    let patches = overlay.get("patches").items()?;
+    let patches = overlay.get("patches").list()?;
     if patches.is_empty() {
-        return Err(overlay.wrong("has no patches"));
+        return Err(overlay.error("has no patches"));
     }
     if !objects.iter().any(|object| is_meant(object)) {
         let wanted = [version, Some(kind), name].into_iter().flatten();
         let wanted = quote(&wanted.collect::<Vec<_>>().join(" "));
-        let path = shown(patches[0].value["path"].as_str().unwrap_or_default());
+        let path = shown(patches[0].value()["path"].as_str().unwrap_or_default());
         let known = candidates(objects, kind);
         let message = format!("no object is {wanted}, so {path} matches nothing; there is {known}");
-        return Err(overlay.wrong(message));
+        return Err(overlay.error(message));
     }
     for object in objects.iter_mut().filter(|object| is_meant(object)) {
         patches.iter().try_for_each(|it| patch(it, object))?;
@@ -40,18 +40,18 @@ pub fn apply(overlay: &Setting, objects: &mut [&mut Value]) -> Result<(), FieldE
     Ok(())
 }
 
-fn patch(patch: &Setting, object: &mut Value) -> Result<(), FieldError> {
-    patch.closed(&["path", "value"])?;
+fn patch(patch: &Field, object: &mut Value) -> Result<(), FieldError> {
+    patch.only(&["path", "value"])?;
     let place = patch.get("path");
-    let text = place.text()?.ok_or_else(|| patch.wrong("has no path"))?;
+    let text = place.string()?.ok_or_else(|| patch.error("has no path"))?;
     if text.len() > MAX_PATH {
-        return Err(place.wrong(format!("is longer than {MAX_PATH} bytes")));
+        return Err(place.error(format!("is longer than {MAX_PATH} bytes")));
     }
     let (path, target) = (shown(text), describe(object));
     let steps = path::parse(text);
-    let steps = steps.map_err(|why| place.wrong(format!("{path} is not a path: {why}")))?;
-    write(object, &steps, &patch.value["value"], false)
-        .map_err(|why| place.wrong(format!("{path} matches nothing in {target}: {why}")))
+    let steps = steps.map_err(|why| place.error(format!("{path} is not a path: {why}")))?;
+    write(object, &steps, &patch.value()["value"], false)
+        .map_err(|why| place.error(format!("{path} matches nothing in {target}: {why}")))
 }
 
 /// Null deletes. Every step but a last field must exist.
@@ -103,7 +103,7 @@ fn write(node: &mut Value, steps: &[Step], value: &Value, holds_text: bool) -> R
     }
 }
 
-/// Overlays are often written with YAML inside a string. That is read, unless text belongs here.
+/// Overlays are often written with YAML inside a string. It is parsed, unless the field takes text.
 fn structured(value: &Value, replaced: &Value, holds_text: bool) -> Value {
     let parsed = value.as_str().filter(|text| match replaced {
         _ if holds_text => false,
@@ -111,8 +111,9 @@ fn structured(value: &Value, replaced: &Value, holds_text: bool) -> Value {
         Value::Null => text.contains('\n'),
         _ => false,
     });
-    let parsed = parsed.and_then(|text| serde_saphyr::from_str::<Value>(text).ok());
+    let parsed = parsed.and_then(|text| <[Value; 1]>::try_from(yaml::values(text).ok()?).ok());
     parsed
+        .map(|[document]| document)
         .filter(|it| it.is_object() || it.is_array())
         .unwrap_or_else(|| value.clone())
 }
@@ -140,7 +141,7 @@ fn describe(object: &Value) -> String {
     words.map(|it| it.as_str().unwrap_or_default()).join(" ")
 }
 
-/// The whole path, since the mistake may be at its end.
+/// The whole path, since the error may be at its end.
 fn shown(path: &str) -> String {
     let characters = path.chars().filter(|it| !it.is_control()).take(MAX_PATH);
     format!("\"{}\"", characters.collect::<String>())

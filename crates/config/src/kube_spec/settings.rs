@@ -8,13 +8,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::Setting;
-use smartnat_api::field::FieldError;
+use smartnat_api::field::{Field, FieldError};
 
 type Annotations = BTreeMap<String, String>;
 
-pub fn deployment(settings: &Setting, workload: &mut Value) -> Result<(), FieldError> {
-    settings.closed(&[
+pub fn deployment(settings: &Field, workload: &mut Value) -> Result<(), FieldError> {
+    settings.only(&[
         "podAnnotations",
         "pod_annotations",
         "env",
@@ -25,13 +24,13 @@ pub fn deployment(settings: &Setting, workload: &mut Value) -> Result<(), FieldE
         "replicaCount",
     ])?;
     let kind = workload["kind"].as_str().unwrap_or_default().to_owned();
-    let misplaced = |it: &Setting| it.wrong(format!("a {kind} has no such setting; remove it"));
+    let misplaced = |it: &Field| it.error(format!("a {kind} has no such setting; remove it"));
     if let Some(count) = settings.get("replicaCount").given() {
         if !matches!(&*kind, "Deployment" | "StatefulSet") {
             return Err(misplaced(&count));
         }
-        let number = count.value.as_u64().and_then(|it| i32::try_from(it).ok());
-        let number = number.ok_or_else(|| count.wrong("is not a whole number of pods"))?;
+        let number = count.value().as_u64().and_then(|it| i32::try_from(it).ok());
+        let number = number.ok_or_else(|| count.error("is not a whole number of pods"))?;
         *at(workload, "spec.replicas") = number.into();
     }
     if let Some(strategy) = settings.get("strategy").given() {
@@ -48,7 +47,7 @@ pub fn deployment(settings: &Setting, workload: &mut Value) -> Result<(), FieldE
     }
 }
 
-fn pod(settings: &Setting, pod: &mut Value) -> Result<(), FieldError> {
+fn pod(settings: &Field, pod: &mut Value) -> Result<(), FieldError> {
     for name in ["pod_annotations", "podAnnotations"] {
         if let Some(annotations) = settings.get(name).given() {
             let annotations = typed::<Annotations>(&annotations, |_| ())?;
@@ -60,16 +59,16 @@ fn pod(settings: &Setting, pod: &mut Value) -> Result<(), FieldError> {
         extend(at(pod, "spec.affinity"), &affinity);
     }
     if let Some(tolerations) = settings.get("tolerations").given() {
-        let items = tolerations.items()?;
+        let items = tolerations.list()?;
         let items = items.iter().map(|it| typed::<Toleration>(it, |_| ()));
         *at(pod, "spec.tolerations") = items.collect::<Result<_, _>>()?;
     }
 
     let containers = at(pod, "spec.containers").as_array_mut();
     let containers = containers.map_or(&mut [][..], Vec::as_mut_slice);
-    for variable in settings.get("env").items()? {
-        if variable.get("name").text()?.is_none_or(str::is_empty) {
-            return Err(variable.wrong("has no name"));
+    for variable in settings.get("env").list()? {
+        if variable.get("name").string()?.is_none_or(str::is_empty) {
+            return Err(variable.error("has no name"));
         }
         let variable = typed::<EnvVar>(&variable, flatten_references)?;
         for container in &mut *containers {
@@ -80,7 +79,7 @@ fn pod(settings: &Setting, pod: &mut Value) -> Result<(), FieldError> {
     if let (Some(resources), Some(main)) =
         (settings.get("resources").given(), containers.first_mut())
     {
-        resources.closed(&["limits", "requests"])?;
+        resources.only(&["limits", "requests"])?;
         let amounts = typed::<ResourceRequirements>(&resources, quote_amounts)?;
         for (bound, amounts) in amounts.as_object().into_iter().flatten() {
             extend(at(main, &format!("resources.{bound}")), amounts);
@@ -89,26 +88,26 @@ fn pod(settings: &Setting, pod: &mut Value) -> Result<(), FieldError> {
     Ok(())
 }
 
-pub fn service(settings: &Setting, service: &mut Value) -> Result<(), FieldError> {
-    settings.closed(&["annotations", "type", "ports"])?;
+pub fn service(settings: &Field, service: &mut Value) -> Result<(), FieldError> {
+    settings.only(&["annotations", "type", "ports"])?;
     if let Some(annotations) = settings.get("annotations").given() {
         let annotations = typed::<Annotations>(&annotations, |_| ())?;
         extend(at(service, "metadata.annotations"), &annotations);
     }
     let kind = settings.get("type");
-    match kind.text()? {
+    match kind.string()? {
         None => {}
         Some(name @ ("ClusterIP" | "NodePort" | "LoadBalancer" | "ExternalName")) => {
             *at(service, "spec.type") = name.into();
         }
         Some(_) => {
-            return Err(kind.wrong("must be ClusterIP, NodePort, LoadBalancer or ExternalName"));
+            return Err(kind.error("must be ClusterIP, NodePort, LoadBalancer or ExternalName"));
         }
     }
-    for setting in settings.get("ports").items()? {
+    for setting in settings.get("ports").list()? {
         let port = typed::<ServicePort>(&setting, |_| ())?;
         if port["port"] == 0 {
-            return Err(setting.wrong("has no port"));
+            return Err(setting.error("has no port"));
         }
         let protocol = |it: &Value| it["protocol"].as_str().unwrap_or("TCP").to_owned();
         let is_same = |it: &Value| {
@@ -120,32 +119,32 @@ pub fn service(settings: &Setting, service: &mut Value) -> Result<(), FieldError
     Ok(())
 }
 
-/// The setting as Kubernetes would read it. A field that Kubernetes would drop is a mistake.
+/// The setting as Kubernetes would read it. A field that Kubernetes would drop is an error.
 fn typed<T: Serialize + DeserializeOwned>(
-    setting: &Setting,
+    setting: &Field,
     prepare: fn(&mut Value),
 ) -> Result<Value, FieldError> {
-    let mut value = setting.value.clone();
+    let mut value = setting.value().clone();
     prepare(&mut value);
     let read = T::deserialize(&value).and_then(serde_json::to_value);
-    let read = read.map_err(|error| setting.wrong(error.to_string()))?;
-    match dropped(&Setting::new(&value), &read) {
-        Some(mistake) => Err(setting.within(mistake)),
+    let read = read.map_err(|error| setting.error(error.to_string()))?;
+    match dropped(&Field::new(&value), &read) {
+        Some(error) => Err(setting.within(error)),
         None => Ok(read),
     }
 }
 
-fn dropped(written: &Setting, read: &Value) -> Option<FieldError> {
-    match written.value {
+fn dropped(written: &Field, read: &Value) -> Option<FieldError> {
+    match written.value() {
         Value::Null => None,
         _ if read.is_null() => {
-            Some(written.wrong("is not a field that Kubernetes has; check its spelling"))
+            Some(written.error("is not a field that Kubernetes has; check its spelling"))
         }
         Value::Object(fields) => {
             (fields.keys()).find_map(|it| dropped(&written.get(it), &read[it]))
         }
         Value::Array(_) => {
-            let mut items = written.items().ok()?.into_iter().enumerate();
+            let mut items = written.list().ok()?.into_iter().enumerate();
             items.find_map(|(index, item)| dropped(&item, &read[index]))
         }
         _ => None,

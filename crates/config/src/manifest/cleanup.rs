@@ -1,6 +1,6 @@
 //! The objects that clean the NAT nodes once the agents are gone.
 //!
-//! A Job cannot ask for one pod on each node. So its one pod runs [`sweep`](super::sweep), which
+//! A Job cannot ask for one pod on each node. So its one pod runs `cleanup-nodes`, which
 //! makes a pod from the PodTemplate for each node that is labelled at that moment.
 
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 pub const NAME: &str = "smartnat-cleanup";
 const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// The pods take after the agent's and the controller's, with the user's changes to those.
+/// The pods are derived from the agent's and the controller's, after the user's changes.
 pub fn objects(agent: &Value, controller: &Value, namespace: &str, nodes: &[String]) -> Vec<Value> {
     let labels = json!({
         "app.kubernetes.io/name": "smartnat",

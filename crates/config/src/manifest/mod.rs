@@ -5,8 +5,8 @@ pub mod cleanup;
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
-use crate::kube_spec::{self, Setting};
-use smartnat_api::field::FieldError;
+use crate::{kube_spec, yaml};
+use smartnat_api::field::{Field, FieldError};
 use smartnat_api::{self as api, values};
 
 /// What `cargo xtask dist` calls the image. No registry has it.
@@ -33,30 +33,30 @@ pub struct Manifest {
 
 /// `file` is what the user wrote, or null.
 pub fn render(file: &Value, overrides: &Overrides) -> Result<Manifest> {
-    let [rbac, workloads] = [RBAC, WORKLOADS].map(serde_saphyr::from_multiple::<Value>);
-    let manifest = customise(rbac?, workloads?, &Setting::new(file), overrides);
-    manifest.map_err(|mistake| match &*mistake.path {
-        "" => anyhow!(mistake.message),
-        _ => anyhow!("{mistake}"),
+    let [rbac, workloads] = [RBAC, WORKLOADS].map(yaml::values);
+    let manifest = customise(rbac?, workloads?, &Field::new(file), overrides);
+    manifest.map_err(|error| match &*error.path {
+        "" => anyhow!(error.message),
+        _ => anyhow!("{error}"),
     })
 }
 
 fn customise(
     rbac: Vec<Value>,
     mut workloads: Vec<Value>,
-    file: &Setting,
+    file: &Field,
     overrides: &Overrides,
 ) -> Result<Manifest, FieldError> {
     let (metadata, spec) = (file.get("metadata"), file.get("spec"));
     let components = spec.get("components");
-    file.closed(&["spec", "apiVersion", "kind", "metadata"])?;
-    metadata.closed(&["namespace", "name", "labels", "annotations"])?;
-    spec.closed(&["components", "image", "hub", "imagePullSecrets"])?;
-    components.closed(&["agent", "controller", "cleanup"])?;
+    file.only(&["spec", "apiVersion", "kind", "metadata"])?;
+    metadata.only(&["namespace", "name", "labels", "annotations"])?;
+    spec.only(&["components", "image", "hub", "imagePullSecrets"])?;
+    components.only(&["agent", "controller", "cleanup"])?;
 
     let namespace = metadata.get("namespace");
-    let written = namespace.text()?.map(values::name).transpose();
-    let written = written.map_err(|why| namespace.wrong(why))?;
+    let written = namespace.string()?.map(values::name).transpose();
+    let written = written.map_err(|why| namespace.error(why))?;
     let namespace = overrides.namespace.clone().or(written);
     let namespace = namespace.as_deref().unwrap_or("smartnat");
     let image = overrides.image.clone().unwrap_or(image(&spec)?);
@@ -77,7 +77,7 @@ fn customise(
         ["DaemonSet", "Deployment"].map(|it| find(it).unwrap_or(&Value::Null));
     let surge = &agent["spec"]["updateStrategy"]["rollingUpdate"]["maxSurge"];
     if ![Value::Null, json!(0), json!("0%")].contains(surge) {
-        return Err(components.get("agent").wrong(
+        return Err(components.get("agent").error(
             "a node runs one agent at a time, so maxSurge would stall every rollout; remove it, \
              since forwarding goes on while the agent is replaced",
         ));
@@ -91,8 +91,8 @@ fn customise(
     })
 }
 
-fn change(component: &Setting, name: &str, objects: &mut [Value]) -> Result<(), FieldError> {
-    component.closed(&["kubeSpec"])?;
+fn change(component: &Field, name: &str, objects: &mut [Value]) -> Result<(), FieldError> {
+    component.only(&["kubeSpec"])?;
     let changes = component.get("kubeSpec");
     let mut objects: Vec<_> = objects.iter_mut().collect();
     // The component's own workload and Service come first, so that its settings go to them.
@@ -102,26 +102,26 @@ fn change(component: &Setting, name: &str, objects: &mut [Value]) -> Result<(), 
             it["spec"]["template"].is_null(),
         )
     });
-    kube_spec::apply(changes.value, objects).map_err(|mistake| changes.within(mistake))
+    kube_spec::apply(changes.value(), objects).map_err(|error| changes.within(error))
 }
 
-fn image(spec: &Setting) -> Result<String, FieldError> {
-    match (spec.get("image").text()?, spec.get("hub").text()?) {
-        (Some(_), Some(_)) => Err(spec.wrong("has both image and hub; keep one")),
-        (Some(""), _) | (_, Some("")) => Err(spec.wrong("names an empty image")),
+fn image(spec: &Field) -> Result<String, FieldError> {
+    match (spec.get("image").string()?, spec.get("hub").string()?) {
+        (Some(_), Some(_)) => Err(spec.error("has both image and hub; keep one")),
+        (Some(""), _) | (_, Some("")) => Err(spec.error("names an empty image")),
         (Some(image), None) => Ok(image.to_owned()),
         (None, Some(hub)) => Ok(LOCAL_IMAGE.replace("localhost", hub.trim_end_matches('/'))),
         (None, None) => Ok(LOCAL_IMAGE.to_owned()),
     }
 }
 
-fn pull_secrets(spec: &Setting) -> Result<Vec<Value>, FieldError> {
-    let secret = |secret: &Setting| {
-        secret.closed(&["name"])?;
-        let name = secret.get("name").text()?;
-        Ok(json!({"name": name.ok_or_else(|| secret.wrong("has no name"))?}))
+fn pull_secrets(spec: &Field) -> Result<Vec<Value>, FieldError> {
+    let secret = |secret: &Field| {
+        secret.only(&["name"])?;
+        let name = secret.get("name").string()?;
+        Ok(json!({"name": name.ok_or_else(|| secret.error("has no name"))?}))
     };
-    let secrets = spec.get("imagePullSecrets").items()?;
+    let secrets = spec.get("imagePullSecrets").list()?;
     secrets.iter().map(secret).collect()
 }
 
@@ -172,4 +172,28 @@ fn moved(mut object: Value, namespace: &str) -> Value {
         subject["namespace"] = namespace.into();
     }
     object
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_roles_cover_every_kind() {
+        let objects = yaml::values(RBAC).unwrap();
+        let rules = objects.iter().filter_map(|it| it["rules"].as_array());
+        let rules: Vec<_> = rules.flatten().collect();
+        let has = |list: &Value, item: &str| list.as_array().unwrap().contains(&item.into());
+        for kind in api::registry::custom() {
+            let plural = &kind.resource.plural;
+            let status = format!("{plural}/status");
+            for (resource, verb) in [(plural, "list"), (plural, "watch"), (&status, "patch")] {
+                assert!(
+                    (rules.iter())
+                        .any(|it| has(&it["resources"], resource) && has(&it["verbs"], verb)),
+                    "examples/rbac.yaml lets nobody {verb} {resource}"
+                );
+            }
+        }
+    }
 }

@@ -3,8 +3,8 @@
 use ipnet::IpNet;
 
 use super::{CONFIG_MAP, SERVICE, service_ports};
+use crate::convert::document::Document;
 use crate::convert::input::Input;
-use crate::convert::object::Object;
 use smartnat_api::{field, values};
 
 const RANGES: &str = "loadBalancerSourceRanges";
@@ -14,13 +14,13 @@ const RANGES_ANNOTATION: &str = "service.beta.kubernetes.io/load-balancer-source
 pub struct Controller<'a> {
     /// Empty for everyone.
     pub sources: Vec<IpNet>,
-    service: Option<&'a Object>,
+    service: Option<&'a Document>,
 }
 
 impl<'a> Controller<'a> {
-    /// What cannot be carried over becomes an error of `ports`.
-    pub fn find(ports: &Object, input: &'a Input) -> Self {
-        let beside = |object: &&Object| object.key.namespace == ports.key.namespace;
+    /// A restriction that cannot be converted is reported as an error of the ConfigMap `ports`.
+    pub fn find(ports: &Document, input: &'a Input) -> Self {
+        let beside = |object: &&Document| object.key.namespace == ports.key.namespace;
         for settings in input.all(CONFIG_MAP).filter(beside) {
             if !settings.peek().get("data").get("stream-snippet").is_empty() {
                 (settings.root().get("data").get("stream-snippet")).fail(
@@ -70,9 +70,9 @@ impl<'a> Controller<'a> {
     }
 }
 
-/// The Services that most resemble the controller's. Nothing in a ConfigMap names that one.
-fn fronts<'a>(ports: &Object, input: &'a Input) -> Vec<&'a Object> {
-    let rank = |service: &Object| {
+/// The best guesses at the controller's Service, which a ConfigMap does not name.
+fn fronts<'a>(ports: &Document, input: &'a Input) -> Vec<&'a Document> {
+    let rank = |service: &Document| {
         let (metadata, spec) = (service.peek().get("metadata"), service.peek().get("spec"));
         let apps = [metadata.get("labels"), spec.get("selector")]
             .map(|labels| labels.get("app.kubernetes.io/name").text());
@@ -91,7 +91,7 @@ fn fronts<'a>(ports: &Object, input: &'a Input) -> Vec<&'a Object> {
     (services.filter(|it| best.is_some() && rank(it) == best)).collect()
 }
 
-fn sources(service: &Object) -> Vec<IpNet> {
+fn sources(service: &Document) -> Vec<IpNet> {
     let root = service.root();
     root.only(&["apiVersion", "kind", "metadata", "spec", "status"]);
     let spec = root.get("spec");

@@ -8,8 +8,8 @@ use std::net::IpAddr;
 use serde_json::json;
 
 use self::controller::Controller;
+use super::document::{Document, SourceField};
 use super::input::{Input, Kind};
-use super::object::{Field, Object};
 use super::output::{Origin, Output};
 use smartnat_api::meta::Key;
 use smartnat_api::values;
@@ -46,8 +46,8 @@ pub fn config_maps(input: &Input, options: &Options, output: &mut Output) {
     }
 }
 
-/// Only the controller's flags say what a ConfigMap is for, so its name and content must.
-fn protocol(object: &Object, options: &Options) -> Option<&'static str> {
+/// Only the controller's flags say what a ConfigMap is for, so this goes by its name and content.
+fn protocol(object: &Document, options: &Options) -> Option<&'static str> {
     let name = &*object.key.name;
     let flags = [
         ("tcp", &options.tcp_configmap),
@@ -78,7 +78,7 @@ fn protocol(object: &Object, options: &Options) -> Option<&'static str> {
 }
 
 fn config_map(
-    object: &Object,
+    object: &Document,
     protocol: &str,
     input: &Input,
     options: &Options,
@@ -163,7 +163,10 @@ fn target(text: &str, protocol: &str, input: &Input) -> Result<(Key, u16), Strin
     Ok((service, number))
 }
 
-fn service_ports<'a>(service: &'a Object, protocol: &str) -> impl Iterator<Item = Field<'a>> {
+fn service_ports<'a>(
+    service: &'a Document,
+    protocol: &str,
+) -> impl Iterator<Item = SourceField<'a>> {
     let ports = service.root().get("spec").get("ports").items();
     ports.into_iter().filter(move |port| {
         let own = port.get("protocol").text().unwrap_or("tcp");

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::{IP_POLICY, TRAFFIC_POLICY, described};
+use crate::convert::document::SourceField;
 use crate::convert::input::Input;
-use crate::convert::object::Field;
 use crate::convert::output::{Origin, Output, Rule};
 use smartnat_api::field::quote;
 use smartnat_api::meta::Key;
@@ -50,7 +50,7 @@ impl<'a> Access<'a> {
         }
     }
 
-    pub fn ip_restriction(&mut self, field: &Field) {
+    pub fn ip_restriction(&mut self, field: &SourceField) {
         // The CRD has the first spelling, and ngrok's manual the second.
         let spellings = ["policies", "ippolicies"];
         field.only(&spellings);
@@ -59,7 +59,7 @@ impl<'a> Access<'a> {
     }
 
     /// An AgentEndpoint's `trafficPolicy`.
-    pub fn endpoint_policy(&mut self, field: &Field, input: &Input) {
+    pub fn endpoint_policy(&mut self, field: &SourceField, input: &Input) {
         field.only(&["inline", "targetRef"]);
         self.traffic_policy(&field.get("inline"));
         let target = field.get("targetRef");
@@ -81,7 +81,7 @@ impl<'a> Access<'a> {
         });
     }
 
-    pub fn traffic_policy(&mut self, policy: &Field) {
+    pub fn traffic_policy(&mut self, policy: &SourceField) {
         for (name, field) in policy.entries() {
             match name {
                 "on_tcp_connect" | "inbound" => field.items().iter().for_each(|it| self.rule(it)),
@@ -106,7 +106,7 @@ impl<'a> Access<'a> {
         self.names
     }
 
-    fn rule(&mut self, rule: &Field) {
+    fn rule(&mut self, rule: &SourceField) {
         rule.only(&["actions", "expressions", "name"]);
         rule.lose(&["name"], "smartnat's rules have no names");
         let expressions = rule.get("expressions");
@@ -128,7 +128,7 @@ impl<'a> Access<'a> {
         }
     }
 
-    fn restrict_ips(&mut self, config: &Field) {
+    fn restrict_ips(&mut self, config: &SourceField) {
         config.only(&["allow", "deny", "enforce", "ip_policies"]);
         if config.get("enforce").parse(values::boolean) == Some(false) {
             return config.warn("not carried over: with enforce: false it refuses nobody");
@@ -145,7 +145,7 @@ impl<'a> Access<'a> {
 
     /// ngrok pools the rules of one restriction, where smartnat wants a source to pass every
     /// policy. The two agree only while at most one of the parts has allow rules.
-    fn restrict(&mut self, field: &Field, own: Vec<Rule>, references: Vec<Field>) {
+    fn restrict(&mut self, field: &SourceField, own: Vec<Rule>, references: Vec<SourceField>) {
         let named: Vec<_> = references.into_iter().map(|it| self.find(it)).collect();
         let Some(mut named) = named.into_iter().collect::<Option<Vec<_>>>() else {
             return;
@@ -172,7 +172,7 @@ impl<'a> Access<'a> {
         }
     }
 
-    fn find(&self, reference: Field) -> Option<(String, &'a [Rule])> {
+    fn find(&self, reference: SourceField) -> Option<(String, &'a [Rule])> {
         let reference = reference.required("name an IPPolicy");
         reference.parse(|name| {
             let problem = match self
@@ -192,7 +192,7 @@ impl<'a> Access<'a> {
     }
 }
 
-fn read_rule(rule: &Field) -> Option<Rule> {
+fn read_rule(rule: &SourceField) -> Option<Rule> {
     described(rule, &["action", "cidr"]);
     let cidr = rule.get("cidr").required("give a prefix");
     let cidr = cidr.parse(values::prefix);

@@ -4,8 +4,8 @@ mod access;
 
 use self::access::Access;
 pub use self::access::{Policies, policies};
+use super::document::{Document, SourceField};
 use super::input::{Input, Kind};
-use super::object::{Field, Object};
 use super::output::{NEW_ADDRESS, Origin, Output};
 use super::upstream::Upstream;
 
@@ -35,14 +35,14 @@ pub fn endpoints(input: &Input, policies: &Policies, output: &mut Output) {
     }
 }
 
-fn edge(object: &Object, input: &Input, policies: &Policies, output: &mut Output) -> Option<()> {
+fn edge(object: &Document, input: &Input, policies: &Policies, output: &mut Output) -> Option<()> {
     let spec = object.body("spec");
     described(&spec, &["backend", "ipRestriction", "policy"]);
     described(&spec.get("backend"), &["labels"]);
     let status = object.peek().get("status");
     status.lose(&["hostports"], NEW_ADDRESS);
     let mut access = Access::new(policies);
-    // One that is written and empty has probably lost its content.
+    // An empty ipRestriction is checked too: its content was probably lost by mistake.
     if spec.entries().iter().any(|it| it.0 == "ipRestriction") {
         access.ip_restriction(&spec.get("ipRestriction"));
     }
@@ -57,12 +57,13 @@ fn edge(object: &Object, input: &Input, policies: &Policies, output: &mut Output
 }
 
 /// An edge sends to every Tunnel of the account that has all of its labels.
-fn edge_upstream(labels: &Field, input: &Input) -> Option<Upstream> {
+fn edge_upstream(labels: &SourceField, input: &Input) -> Option<Upstream> {
     let wanted = labels.entries();
     let tunnels = input.all(TUNNEL).filter(|tunnel| {
         let own = tunnel.peek().get("spec").get("labels");
-        let has =
-            |name, value: &Field| value.text().is_some() && own.get(name).text() == value.text();
+        let has = |name, value: &SourceField| {
+            value.text().is_some() && own.get(name).text() == value.text()
+        };
         !wanted.is_empty() && wanted.iter().all(|(name, value)| has(name, value))
     });
     let mut upstreams = Vec::new();
@@ -85,7 +86,7 @@ fn edge_upstream(labels: &Field, input: &Input) -> Option<Upstream> {
     None
 }
 
-fn tunnel_upstream(tunnel: &Object, namespace: &str) -> Option<Upstream> {
+fn tunnel_upstream(tunnel: &Document, namespace: &str) -> Option<Upstream> {
     let spec = tunnel.body("spec");
     spec.only(&["appProtocol", "backend", "forwardsTo", "labels"]);
     spec.lose(&["appProtocol"], "smartnat does not read HTTP");
@@ -101,7 +102,7 @@ fn tunnel_upstream(tunnel: &Object, namespace: &str) -> Option<Upstream> {
 }
 
 fn agent_endpoint(
-    object: &Object,
+    object: &Document,
     input: &Input,
     policies: &Policies,
     output: &mut Output,
@@ -128,7 +129,7 @@ fn agent_endpoint(
     Some(())
 }
 
-fn endpoint_upstream(upstream: &Field) -> Option<Upstream> {
+fn endpoint_upstream(upstream: &SourceField) -> Option<Upstream> {
     upstream.only(&["protocol", "proxyProtocolVersion", "url"]);
     upstream.lose(&["protocol"], "smartnat does not read HTTP");
     let proxy = upstream.get("proxyProtocolVersion");
@@ -141,8 +142,8 @@ fn endpoint_upstream(upstream: &Field) -> Option<Upstream> {
     Upstream::read(upstream.get("url"), &upstream.object.key.namespace)
 }
 
-/// Refuses an endpoint that was not public. Says whether its address was a reserved one.
-fn public_address(spec: &Field) -> Option<bool> {
+/// `None` for an endpoint that was not public. Otherwise, whether its address was reserved.
+fn public_address(spec: &SourceField) -> Option<bool> {
     let bindings = spec.get("bindings").items();
     for binding in &bindings {
         binding.parse(|text| match text {
@@ -171,7 +172,7 @@ fn public_address(spec: &Field) -> Option<bool> {
 }
 
 /// Checks an object that may have ngrok's two descriptive fields besides `known`.
-fn described(field: &Field, known: &[&str]) {
+fn described(field: &SourceField, known: &[&str]) {
     let descriptive = ["description", "metadata"];
     field.only(&[known, &descriptive].concat());
     field.lose(&descriptive, "smartnat has no such field");

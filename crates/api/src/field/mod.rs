@@ -1,14 +1,18 @@
 //! Walks a JSON value and collects every error in it, each with its path.
 
+mod strict;
+mod text;
+
 use std::cell::RefCell;
 use std::fmt;
 use std::rc::Rc;
 
 use serde_json::Value;
 
+pub use self::text::{child_path, quote, resembles};
+
 /// More than this per object would bury the first, which often causes the rest.
 pub const MAX_ERRORS: usize = 20;
-const MAX_QUOTED_CHARS: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldError {
@@ -52,30 +56,6 @@ pub fn all_or_nothing<T>(read: Option<T>, errors: &[FieldError]) -> Result<T, St
         let lines: Vec<_> = errors.iter().map(ToString::to_string).collect();
         lines.join("\n")
     })
-}
-
-/// The name in `known` of which `name` is probably a misspelling.
-pub fn resembles<'a>(name: &str, known: &[&'a str]) -> Option<&'a str> {
-    if name.len() > MAX_QUOTED_CHARS {
-        return None;
-    }
-    let name = name.to_lowercase();
-    known
-        .iter()
-        .map(|known| (strsim::osa_distance(&name, &known.to_lowercase()), *known))
-        .filter(|(distance, known)| *distance <= if known.len() > 5 { 2 } else { 1 })
-        .min()
-        .map(|(_, known)| known)
-}
-
-/// A user's text, made safe and short enough for a message.
-pub fn quote(text: &str) -> String {
-    format!("\"{}\"", printable(text))
-}
-
-pub fn child_path(parent: &str, name: &str) -> String {
-    let dot = if parent.is_empty() { "" } else { "." };
-    format!("{parent}{dot}{}", printable(name))
 }
 
 impl<'a> Field<'a> {
@@ -221,7 +201,7 @@ impl<'a> Field<'a> {
         record(&self.walk.warnings, self.error(message));
     }
 
-    /// An error at this field, for a caller that returns it instead of going on.
+    /// An error at this field, which is not recorded.
     pub fn error(&self, message: impl Into<String>) -> FieldError {
         let (path, message) = (self.path.clone(), message.into());
         FieldError { path, message }
@@ -234,12 +214,6 @@ impl<'a> Field<'a> {
 
     pub fn take_warnings(&self) -> Vec<FieldError> {
         self.walk.warnings.take()
-    }
-
-    /// For a caller that stops at the first error: runs `reader`, and returns that error.
-    pub fn strictly<T>(&self, reader: impl FnOnce(&Self) -> T) -> Result<T, FieldError> {
-        let read = reader(self);
-        self.take_errors().into_iter().next().map_or(Ok(read), Err)
     }
 
     fn child(&self, index: impl serde_json::value::Index, path: String) -> Self {
@@ -299,14 +273,4 @@ fn record(errors: &RefCell<Vec<FieldError>>, error: FieldError) {
     if errors.len() < MAX_ERRORS && !errors.contains(&error) {
         errors.push(error);
     }
-}
-
-fn printable(text: &str) -> String {
-    let mut chars = text.chars();
-    let shown = chars.by_ref().take(MAX_QUOTED_CHARS);
-    let mut printable: String = shown.flat_map(char::escape_debug).collect();
-    if chars.next().is_some() {
-        printable.push_str("...");
-    }
-    printable
 }

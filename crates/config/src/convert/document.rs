@@ -1,4 +1,4 @@
-//! One object of the input, which collects what there is to say about its fields.
+//! One object of the input, with the errors and warnings about its fields.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::files::yaml::{Error, Node};
 use crate::files::{Finding, Place};
+use crate::yaml::{Error, Node, Scalars};
 use smartnat_api::field::{self, FieldError, child_path, quote, resembles};
 use smartnat_api::meta::{self, Key};
 
@@ -23,69 +23,69 @@ pub enum Severity {
     Warning,
 }
 
-pub struct Object {
+pub struct Document {
     pub key: Key,
     kind: &'static str,
     file: Arc<str>,
     node: Node,
     value: Value,
-    /// They count only once the object is used.
-    mistakes: Vec<FieldError>,
+    /// Found in reading. They are reported only if the object is converted.
+    errors: Vec<FieldError>,
     notes: RefCell<BTreeSet<Note>>,
     used: Cell<bool>,
     faulty: Cell<bool>,
 }
 
 /// One place in an object. Unlike the API's own reader, it has warnings and no limit on notes.
-pub struct Field<'a> {
-    pub object: &'a Object,
+pub struct SourceField<'a> {
+    pub object: &'a Document,
     value: &'a Value,
     path: String,
 }
 
-impl Object {
+impl Document {
     pub fn read(file: &Arc<str>, node: &Node, kind: &'static str) -> Result<Self, Error> {
-        let mut mistakes = Vec::new();
-        let value = node.to_json("", &mut mistakes);
+        let mut errors = Vec::new();
+        let value = node.to_json(Scalars::Text, &mut errors);
         let (key, wrong) = field::read(&value, Key::read);
         if let Some(first) = wrong.first() {
             let line = node.line_of(&first.path);
             return Err(Error::new(line, format!("{kind}: {first}")));
         }
-        mistakes.extend(field::read(&value, meta::check).1);
+        errors.extend(field::read(&value, meta::check).1);
         Ok(Self {
             key: key.ok_or_else(|| Error::new(node.line, "give the object a name"))?,
             kind,
             file: file.clone(),
             node: node.clone(),
             value,
-            mistakes,
+            errors,
             notes: RefCell::default(),
             used: Cell::default(),
             faulty: Cell::default(),
         })
     }
 
-    /// For a look that does not make the object part of the conversion.
-    pub fn peek(&self) -> Field<'_> {
-        Field {
+    /// The root, without marking the object as used.
+    pub fn peek(&self) -> SourceField<'_> {
+        SourceField {
             object: self,
             value: &self.value,
             path: String::new(),
         }
     }
 
-    pub fn root(&self) -> Field<'_> {
+    pub fn root(&self) -> SourceField<'_> {
         if !self.used.replace(true) {
-            for FieldError { path, message } in &self.mistakes {
+            for FieldError { path, message } in &self.errors {
                 self.note(Severity::Error, path, message);
             }
         }
         self.peek()
     }
 
-    /// The field that holds the object's content, with the rest of the object accounted for.
-    pub fn body(&self, name: &str) -> Field<'_> {
+    /// The field that holds the object's content. Also reports what is lost of the other fields.
+    pub fn body(&self, name: &str) -> SourceField<'_> {
         let root = self.root();
         root.only(&[name, "apiVersion", "kind", "metadata", "status"]);
         let metadata = root.get("metadata");
@@ -103,7 +103,7 @@ impl Object {
     }
 
     pub fn is_copy_of(&self, other: &Self) -> bool {
-        self.value == other.value && self.mistakes == other.mistakes
+        self.value == other.value && self.errors == other.errors
     }
 
     pub fn place(&self) -> Place {
@@ -113,7 +113,7 @@ impl Object {
         }
     }
 
-    /// Says why nothing is made of the object, where that is no failure.
+    /// Warns that the object is not converted, and says why.
     pub fn leave_out(&self, path: &str, why: &str) {
         self.used.set(true);
         self.note(Severity::Warning, path, &format!("left out: {why}"));
@@ -143,7 +143,7 @@ impl Object {
     }
 }
 
-impl<'a> Field<'a> {
+impl<'a> SourceField<'a> {
     pub fn get(&self, name: &str) -> Self {
         self.child(&self.value[name], child_path(&self.path, name))
     }
@@ -211,7 +211,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Names those of the fields that are set, and whose loss lets nobody in.
+    /// Warns of each of these fields that is set. Only for fields that do not restrict access.
     pub fn lose(&self, names: &[&str], why: &str) {
         for field in names.iter().map(|name| self.get(name)) {
             if !field.is_empty() {
@@ -237,7 +237,7 @@ impl<'a> Field<'a> {
     }
 }
 
-impl fmt::Display for Object {
+impl fmt::Display for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.key)
     }

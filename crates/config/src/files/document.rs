@@ -1,0 +1,143 @@
+//! One object in a file.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::finding::{Finding, Place};
+use super::kinds::FileKind;
+use crate::yaml::{Error, Node, Scalars};
+use smartnat_api::endpoint_slice::EndpointSlice;
+use smartnat_api::field::{Field, FieldError};
+use smartnat_api::meta::{self, Key};
+use smartnat_api::node::ClusterNode;
+use smartnat_api::selector::{self, Labels};
+use smartnat_api::service::Service;
+use smartnat_api::{Kind, Spec, balancer};
+
+#[derive(Debug)]
+pub struct Document {
+    pub kind: &'static str,
+    pub key: Key,
+    pub place: Place,
+    pub body: Body,
+    /// They concern this object alone.
+    pub errors: Vec<Finding>,
+    /// What an API server would refuse. Empty if there are errors.
+    pub warnings: Vec<Finding>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Body {
+    Compiled(Compiled),
+    /// It is also compiled if it asks for smartnat as its load balancer.
+    Service(Service, Option<Compiled>),
+    Slice(EndpointSlice),
+    Namespace(Labels),
+    Node(ClusterNode),
+    /// It is checked, but takes effect only in a cluster.
+    ClusterOnly,
+}
+
+/// An object that `smartnat-core` compiles and gives a status.
+#[derive(Debug, PartialEq)]
+pub struct Compiled {
+    pub kind: Kind,
+    pub created: Option<Timestamp>,
+    pub spec: Option<Box<Spec>>,
+}
+
+impl Document {
+    /// Fails only if the object has no valid name.
+    pub fn read(file: &Arc<str>, node: &Node, kind: FileKind) -> Result<Self, Error> {
+        let mut errors = Vec::new();
+        let written = node.to_json(Scalars::Text, &mut errors);
+        let applied = node.to_json(Scalars::Typed, &mut Vec::new());
+        let root = Field::from_file(&written, &applied);
+
+        let key = read_key(&root, node, kind)?;
+        let body = Body::read(&root, kind);
+        errors.extend(root.take_errors());
+        let warnings = match errors.is_empty() {
+            true => root.take_warnings(),
+            false => Vec::new(),
+        };
+
+        let kind = kind.name();
+        let place = |line| Place {
+            file: file.clone(),
+            line,
+        };
+        let locate = |error: &FieldError| Finding {
+            place: place(node.line_of(&error.path)),
+            object: Some(format!("{kind} {key}")),
+            message: error.to_string(),
+        };
+        Ok(Self {
+            errors: errors.iter().map(locate).collect(),
+            warnings: warnings.iter().map(locate).collect(),
+            place: place(node.line),
+            kind,
+            key,
+            body,
+        })
+    }
+
+    pub fn compiled(&self) -> Option<&Compiled> {
+        match &self.body {
+            Body::Compiled(compiled) => Some(compiled),
+            Body::Service(_, compiled) => compiled.as_ref(),
+            Body::Slice(_) | Body::Namespace(_) | Body::Node(_) | Body::ClusterOnly => None,
+        }
+    }
+
+    /// A finding about the object as a whole.
+    pub fn finding(&self, message: String) -> Finding {
+        Finding {
+            place: self.place.clone(),
+            object: Some(format!("{} {}", self.kind, self.key)),
+            message,
+        }
+    }
+}
+
+impl Body {
+    fn read(root: &Field, kind: FileKind) -> Self {
+        meta::check(root);
+        let compiled = |kind| Compiled {
+            kind,
+            created: meta::created(root),
+            spec: Spec::read(kind, root).map(Box::new),
+        };
+        match kind {
+            FileKind::Registered(info) => match info.kind {
+                Some(Kind::Service) => Self::Service(
+                    Service::read(root),
+                    balancer::is_ours(root.value()).then(|| compiled(Kind::Service)),
+                ),
+                Some(kind) => Self::Compiled(compiled(kind)),
+                None => {
+                    info.check(root);
+                    Self::ClusterOnly
+                }
+            },
+            FileKind::Namespace => Self::Namespace(selector::namespace_labels(root)),
+            FileKind::Node => Self::Node(ClusterNode::read(root)),
+            FileKind::EndpointSlice => Self::Slice(EndpointSlice::read(root)),
+        }
+    }
+}
+
+fn read_key(root: &Field, node: &Node, kind: FileKind) -> Result<Key, Error> {
+    let (key, errors) = (Key::read(root), root.take_errors());
+    match key {
+        Some(key) if errors.is_empty() && kind.is_namespaced() => Ok(key),
+        Some(key) if errors.is_empty() => Ok(Key::new("", &key.name)),
+        _ => {
+            let line = errors.first().map(|first| node.line_of(&first.path));
+            let texts: Vec<_> = errors.iter().map(ToString::to_string).collect();
+            let message = format!("{}: {}", kind.name(), texts.join("; "));
+            Err(Error::new(line.unwrap_or(node.line), message))
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The objects of a set of files, and how they enter a snapshot.
+
+use std::collections::HashSet;
+use std::collections::hash_map::{Entry, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::document::{Body, Document};
+use super::finding::{Finding, Place};
+use super::{listing, reader};
+use smartnat_api::Object;
+use smartnat_api::Spec;
+use smartnat_api::kind::Id;
+use smartnat_core::compile::Snapshot;
+
+/// The objects of a set of files, in the order of the files.
+#[derive(Debug, Default)]
+pub struct Manifests {
+    pub(super) files: Vec<Arc<Vec<Document>>>,
+    /// One for each file that could not be used.
+    pub failures: Vec<Finding>,
+}
+
+impl Manifests {
+    /// Reads each path once. A folder stands for the manifests in it.
+    pub fn read(paths: &[PathBuf]) -> Self {
+        let mut manifests = Self::default();
+        for path in paths {
+            let files = listing::files(path).unwrap_or_else(|failure| {
+                manifests.failures.push(failure);
+                Vec::new()
+            });
+            for file in files {
+                match reader::read(&file) {
+                    Ok(documents) => manifests.files.push(Arc::new(documents)),
+                    Err(failure) => manifests.failures.push(failure),
+                }
+            }
+        }
+        manifests
+    }
+
+    /// Where each object that has a status is defined.
+    pub fn places(&self) -> HashMap<Id, &Place> {
+        let compiled = self.documents();
+        compiled
+            .filter_map(|it| Some((it.compiled()?.kind.id(it.key.clone()), &it.place)))
+            .collect()
+    }
+
+    /// Puts the objects into `snapshot`, and returns what is wrong with single objects.
+    ///
+    /// One of smartnat's kinds with an error is invalid. Of the built-in kinds, what could be read is used.
+    pub fn fill(&self, snapshot: &mut Snapshot) -> Vec<Finding> {
+        let mut unique: HashMap<_, (&Document, Vec<Finding>)> = HashMap::new();
+        for document in self.documents() {
+            match unique.entry((document.kind, &document.key)) {
+                Entry::Vacant(entry) => drop(entry.insert((document, document.errors.clone()))),
+                Entry::Occupied(entry) => {
+                    let (first, findings) = entry.into_mut();
+                    findings.extend_from_slice(&document.errors);
+                    // An exact copy is what moving an object between files looks like.
+                    if first.body != document.body {
+                        findings.push(redefined(first, document));
+                    }
+                }
+            }
+        }
+        let mut all = Vec::new();
+        for (document, findings) in unique.into_values() {
+            insert(snapshot, document, &findings);
+            all.extend(findings);
+        }
+        let holders = snapshot.reservations().map(|it| it.namespace.clone());
+        let named = snapshot
+            .objects
+            .keys()
+            .map(|id| id.key.namespace.to_string());
+        for namespace in named.chain(holders).collect::<HashSet<_>>() {
+            snapshot.imply_namespace(namespace);
+        }
+        all.sort();
+        all
+    }
+
+    /// One for each value that works in a file and that an API server would refuse.
+    pub fn refused_by_cluster(&self) -> impl Iterator<Item = Finding> {
+        self.documents().flat_map(|it| it.warnings.clone())
+    }
+
+    /// What an agent that runs from files warns of. None of it affects an object's readiness.
+    pub fn warnings(&self) -> impl Iterator<Item = Finding> {
+        self.cluster_only().chain(self.refused_by_cluster())
+    }
+
+    /// One for each object that an agent without a cluster cannot act on.
+    pub fn cluster_only(&self) -> impl Iterator<Item = Finding> {
+        let documents = self.documents().filter(|it| it.body == Body::ClusterOnly);
+        documents.map(|it| it.finding("has no effect in a file; apply it to a cluster".into()))
+    }
+
+    fn documents(&self) -> impl Iterator<Item = &Document> {
+        self.files.iter().flat_map(|documents| documents.iter())
+    }
+}
+
+fn insert(snapshot: &mut Snapshot, document: &Document, findings: &[Finding]) {
+    let key = document.key.clone();
+    if let Some(compiled) = document.compiled() {
+        let spec = compiled.spec.as_deref().filter(|_| findings.is_empty());
+        let spec = spec.cloned().ok_or_else(|| {
+            let describe = |it: &Finding| format!("{}: {}", it.place, it.message);
+            findings.iter().map(describe).collect::<Vec<_>>().join("\n")
+        });
+        let object = Object {
+            created: compiled.created,
+            dedicated: Spec::dedicated(compiled.spec.as_deref()),
+            ..Object::new(spec)
+        };
+        snapshot
+            .objects
+            .insert(compiled.kind.id(key.clone()), object);
+    }
+    match &document.body {
+        Body::Compiled(_) | Body::ClusterOnly => false,
+        Body::Service(service, _) => snapshot.set_service(key, Some(service.clone())),
+        Body::Slice(slice) => snapshot.set_slice(key, Some(slice.clone())),
+        Body::Namespace(labels) => snapshot.set_namespace(&key.name, Some(labels.clone())),
+        Body::Node(node) => snapshot.set_cluster_node(&key.name, Some(node.clone())),
+    };
+}
+
+fn redefined(first: &Document, second: &Document) -> Finding {
+    second.finding(format!(
+        "metadata.name: already defined differently at {}; remove or rename one",
+        first.place
+    ))
+}

@@ -1,0 +1,8 @@
+//! The one reader of YAML and JSON. Its tree knows its lines, and keeps repeated fields.
+
+mod node;
+mod parse;
+mod scalar;
+
+pub use self::node::{Node, Scalars};
+pub use self::parse::{Error, decode, documents, values};

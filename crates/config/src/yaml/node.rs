@@ -1,0 +1,177 @@
+//! A YAML or JSON tree that knows its lines.
+
+use std::rc::Rc;
+
+use serde_json::{Map, Value};
+
+use super::scalar;
+use smartnat_api::field::{FieldError, MAX_ERRORS, child_path};
+
+/// An alias shares the node of its anchor, so a tree is small until `to_json` expands it.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub line: usize,
+    content: Content,
+    /// Its size and its depth once aliases are expanded.
+    pub(super) values: usize,
+    pub(super) depth: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Content {
+    Null,
+    /// `is_string` if quotes or a tag say so.
+    Scalar {
+        text: Box<str>,
+        is_string: bool,
+    },
+    List(Vec<Rc<Node>>),
+    /// Keys and values in turn.
+    Map(Vec<Rc<Node>>),
+}
+
+/// What [`Node::to_json`] makes of a scalar.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scalars {
+    /// A string, as it was written: the field that reads it knows its type.
+    Text,
+    /// What kubectl makes of it: a boolean, a number or a string.
+    Typed,
+}
+
+impl Node {
+    pub(super) fn new(line: usize, content: Content) -> Rc<Self> {
+        let (values, depth) = match &content {
+            Content::Null => (1, 0),
+            Content::Scalar { text, .. } => (1 + text.len() / 64, 0),
+            Content::List(children) | Content::Map(children) => {
+                children.iter().fold((1, 1), |(values, depth), child| {
+                    (values + child.values, depth.max(child.depth + 1))
+                })
+            }
+        };
+        Rc::new(Self {
+            line,
+            content,
+            values,
+            depth,
+        })
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.content, Content::Null)
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        match &self.content {
+            Content::Scalar { text, .. } => Some(text.trim()),
+            _ => None,
+        }
+    }
+
+    pub fn items(&self) -> Option<&[Rc<Self>]> {
+        match &self.content {
+            Content::List(items) => Some(items),
+            _ => None,
+        }
+    }
+
+    /// The fields as written, repeats included: the key's text, its line, and the value.
+    pub fn fields(&self) -> impl DoubleEndedIterator<Item = (&str, usize, &Self)> {
+        let pairs = match &self.content {
+            Content::Map(children) => children.as_chunks().0,
+            _ => &[],
+        };
+        pairs
+            .iter()
+            .map(|[key, value]| (key.text().unwrap_or("?"), key.line, &**value))
+    }
+
+    /// Looks through merge keys too.
+    pub fn get(&self, name: &str) -> Option<&Self> {
+        let own = self.fields().find(|(key, ..)| *key == name);
+        own.map(|(.., value)| value)
+            .or_else(|| self.merged().find_map(|other| other.get(name)))
+    }
+
+    /// Expands aliases and merge keys, and reports every repeated field.
+    pub fn to_json(&self, scalars: Scalars, errors: &mut Vec<FieldError>) -> Value {
+        self.expand("", scalars, errors)
+    }
+
+    /// The line of the field at `path`, or of the nearest thing around it that is written.
+    pub fn line_of(&self, path: &str) -> usize {
+        self.find_line(path).unwrap_or(self.line)
+    }
+
+    fn find_line(&self, path: &str) -> Option<usize> {
+        if let Some((index, rest)) = path.strip_prefix('[').and_then(|it| it.split_once(']')) {
+            return Some(
+                self.items()?
+                    .get(index.parse::<usize>().ok()?)?
+                    .line_of(rest),
+            );
+        }
+        let path = path.strip_prefix('.').unwrap_or(path);
+        let own = self.fields().rev().find_map(|(key, line, value)| {
+            let rest = path.strip_prefix(key)?;
+            (rest.is_empty() || rest.starts_with(['.', '[']))
+                .then(|| value.find_line(rest).unwrap_or(line))
+        });
+        own.or_else(|| self.merged().find_map(|other| other.find_line(path)))
+    }
+
+    fn expand(&self, path: &str, scalars: Scalars, errors: &mut Vec<FieldError>) -> Value {
+        match &self.content {
+            Content::Null => Value::Null,
+            Content::Scalar { text, is_string } => match scalars {
+                Scalars::Typed if !is_string => scalar::resolve(text),
+                _ => Value::String(text.to_string()),
+            },
+            Content::List(items) => (items.iter().enumerate())
+                .map(|(index, item)| item.expand(&format!("{path}[{index}]"), scalars, errors))
+                .collect(),
+            Content::Map(_) => Value::Object(self.to_map(path, scalars, errors)),
+        }
+    }
+
+    fn to_map(
+        &self,
+        path: &str,
+        scalars: Scalars,
+        errors: &mut Vec<FieldError>,
+    ) -> Map<String, Value> {
+        let mut map = Map::new();
+        for (key, _, value) in self.fields() {
+            if key == "<<" && value.is_mergeable() {
+                continue;
+            }
+            let path = child_path(path, key);
+            let value = value.expand(&path, scalars, errors);
+            if map.insert(key.to_owned(), value).is_some() && errors.len() < MAX_ERRORS {
+                let message = "is given twice; keep one of them".into();
+                errors.push(FieldError { path, message });
+            }
+        }
+        for other in self.merged() {
+            for (key, value) in other.to_map(path, scalars, errors) {
+                map.entry(key).or_insert(value);
+            }
+        }
+        map
+    }
+
+    fn is_mergeable(&self) -> bool {
+        let is_map = |node: &Self| matches!(node.content, Content::Map(_));
+        is_map(self) || (self.items()).is_some_and(|items| items.iter().all(|item| is_map(item)))
+    }
+
+    /// The maps that `<<` brings in, the one that wins first.
+    fn merged(&self) -> impl Iterator<Item = &Self> {
+        let merges = self.fields().filter(|(key, ..)| *key == "<<");
+        merges.flat_map(|(.., value)| {
+            let listed = value.items().unwrap_or_default().iter().map(Rc::as_ref);
+            listed.chain([value])
+        })
+    }
+}

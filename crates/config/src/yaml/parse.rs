@@ -1,0 +1,164 @@
+//! Text to trees, within limits.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::rc::Rc;
+
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError};
+use serde_json::Value;
+
+use super::node::{Content, Node, Scalars};
+
+const MAX_DEPTH: usize = 64;
+/// Counted with every alias expanded. A long text counts once for every 64 bytes.
+const MAX_VALUES: usize = 4_000_000;
+
+/// A reason to refuse a whole file.
+#[derive(Debug)]
+pub struct Error {
+    pub line: usize,
+    pub message: String,
+}
+
+/// A collection whose end has not been read yet.
+struct Open {
+    line: usize,
+    anchor: usize,
+    children: Vec<Rc<Node>>,
+}
+
+/// UTF-8, or UTF-16 with a byte order mark. Bytes that do not decode become U+FFFD, which is
+/// harmless in a comment and an error in any checked field.
+pub fn decode(bytes: &[u8]) -> String {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    // Joined files have a byte order mark in the middle, and text copied from a web page is
+    // indented with no-break spaces.
+    text.replace('\u{feff}', "").replace('\u{a0}', " ")
+}
+
+/// Every document that is not empty, as kubectl reads it. A repeated field is an error.
+pub fn values(text: &str) -> Result<Vec<Value>, Error> {
+    let mut values = Vec::new();
+    documents(text, |node| {
+        let mut repeats = Vec::new();
+        values.push(node.to_json(Scalars::Typed, &mut repeats));
+        let first = repeats.first();
+        first.map_or(Ok(()), |it| {
+            Err(Error::new(node.line_of(&it.path), it.to_string()))
+        })
+    })?;
+    Ok(values)
+}
+
+/// Calls `each` with every document that is not empty.
+pub fn documents(
+    text: &str,
+    mut each: impl FnMut(&Node) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut stack: Vec<Open> = Vec::new();
+    let mut anchors: HashMap<usize, Rc<Node>> = HashMap::new();
+    let mut values = 0;
+    let mut options = granit_parser::Options::default();
+    options.set_emit_comments(false);
+    for event in Parser::new_from_str_with_options(text, options) {
+        let (event, span) = event?;
+        let line = span.start.line();
+        let (node, anchor) = match event {
+            Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
+                let children = Vec::new();
+                stack.push(Open {
+                    line,
+                    anchor,
+                    children,
+                });
+                values += 1;
+                check_limits(line, values, stack.len())?;
+                continue;
+            }
+            Event::SequenceEnd | Event::MappingEnd => {
+                let Some(open) = stack.pop() else { continue };
+                let content = match event {
+                    Event::SequenceEnd => Content::List(open.children),
+                    _ => Content::Map(open.children),
+                };
+                (Node::new(open.line, content), open.anchor)
+            }
+            Event::Scalar(text, style, anchor, tag) => {
+                let is_string = match tag.as_ref().and_then(|tag| tag.core_suffix()) {
+                    Some(name) => name == "str",
+                    None => style != ScalarStyle::Plain,
+                };
+                let content = match (&*text, style) {
+                    ("" | "~" | "null" | "Null" | "NULL", ScalarStyle::Plain) => Content::Null,
+                    _ => Content::Scalar {
+                        text: text.into(),
+                        is_string,
+                    },
+                };
+                let node = Node::new(line, content);
+                values += node.values;
+                (node, anchor)
+            }
+            Event::Alias(anchor) => {
+                let node = anchors.get(&anchor).cloned().ok_or_else(|| {
+                    Error::new(line, "this alias is inside its own anchor; remove it")
+                })?;
+                values += node.values;
+                (node, 0)
+            }
+            _ => continue,
+        };
+        check_limits(line, values, stack.len() + node.depth)?;
+        if anchor != 0 {
+            anchors.insert(anchor, node.clone());
+        }
+        match stack.last_mut() {
+            Some(parent) => parent.children.push(node),
+            None if node.is_null() => {}
+            None => each(&node)?,
+        }
+    }
+    Ok(())
+}
+
+fn check_limits(line: usize, values: usize, depth: usize) -> Result<(), Error> {
+    let message = if depth > MAX_DEPTH {
+        format!("nested more than {MAX_DEPTH} levels deep; no manifest needs that")
+    } else if values > MAX_VALUES {
+        format!("more than {MAX_VALUES} values once aliases are expanded; split the file")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(line, message))
+}
+
+impl Error {
+    pub fn new(line: usize, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self { line, message }
+    }
+}
+
+impl From<ScanError> for Error {
+    fn from(error: ScanError) -> Self {
+        let remedy = match error.kind() {
+            ErrorKind::TabNotAllowed
+            | ErrorKind::TabInBlockIndentation
+            | ErrorKind::TabAtBlockScalarStart
+            | ErrorKind::TabInIndentation
+            | ErrorKind::TabInPlainScalar => "; indent with spaces",
+            _ => "",
+        };
+        let (what, column) = (error.info(), error.marker().col() + 1);
+        let message = format!("not valid YAML or JSON at column {column}: {what}{remedy}");
+        Self::new(error.marker().line(), message)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}: {}", self.line, self.message)
+    }
+}
+
+impl std::error::Error for Error {}
