@@ -16,16 +16,6 @@ pub struct Id {
 }
 
 impl Kind {
-    /// Superseded by [`Self::custom`].
-    pub const CUSTOM: [Self; 6] = [
-        Self::AddressPool,
-        Self::IpPolicy,
-        Self::Mapping,
-        Self::PortReservation,
-        Self::TcpEndpoint,
-        Self::Tunnel,
-    ];
-
     /// Those of smartnat's own API group.
     pub fn custom() -> impl Iterator<Item = Self> {
         registry::custom().filter_map(|info| info.kind)

@@ -4,7 +4,6 @@
 //! kind is declared in its own module (`tcp_endpoint` is the smallest) and registered below.
 
 pub mod balancer;
-pub mod details;
 pub mod endpoint_slice;
 pub mod field;
 pub mod forwarding;
@@ -39,15 +38,15 @@ pub const API_VERSION: &str = "smartnat.aureacentral.com/v1alpha1";
 // A new kind's CRD is `Optional`, so that an upgraded agent works before the CRD is installed.
 registry::register! {
     // The kinds that `smartnat-core` compiles. Objects sort in this order.
-    // Variant of `Kind`, (variant of `Spec` and `Details`): type of the spec, CRD.
+    // Each line names the variant of `Kind`, `Spec` and `Details`, the spec's type, and the CRD.
     compiled {
-        Mapping(Mapping): mapping::Spec, Required;
-        Tunnel(Tunnel): tunnel::Spec, Required;
-        Service(Balancer): balancer::Spec, BuiltIn;
-        TcpEndpoint(Endpoint): tcp_endpoint::Spec, Required;
-        IpPolicy(Policy): ip_policy::Spec, Required;
-        AddressPool(Pool): pool::Spec, Required;
-        PortReservation(Reservation): reservation::Reservation, Required;
+        Mapping: mapping::Spec, Required;
+        Tunnel: tunnel::Spec, Required;
+        Service: balancer::Spec, BuiltIn;
+        TcpEndpoint: tcp_endpoint::Spec, Required;
+        IpPolicy: ip_policy::Spec, Required;
+        AddressPool: pool::Spec, Required;
+        PortReservation: reservation::Reservation, Required;
     }
     // The kinds that have a controller of their own. In files they are only checked.
     cluster_only {

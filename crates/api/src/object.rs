@@ -57,7 +57,7 @@ impl Object {
 
     pub fn reservation(&self) -> Option<&Reservation> {
         match &self.spec {
-            Ok(Spec::Reservation(reservation)) => Some(reservation),
+            Ok(Spec::PortReservation(reservation)) => Some(reservation),
             _ => None,
         }
     }
@@ -65,6 +65,6 @@ impl Object {
 
 impl From<Reservation> for Object {
     fn from(reservation: Reservation) -> Self {
-        Self::new(Ok(Spec::Reservation(reservation)))
+        Self::new(Ok(Spec::PortReservation(reservation)))
     }
 }

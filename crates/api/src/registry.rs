@@ -211,7 +211,7 @@ macro_rules! custom_kind {
 /// Defines `Kind`, `Spec`, `Details` and `KINDS`, and everything that dispatches on the kind.
 macro_rules! register {
     (
-        compiled { $($kind:ident($variant:ident): $spec:ty, $crd:ident;)* }
+        compiled { $($kind:ident: $spec:ty, $crd:ident;)* }
         cluster_only { $($other_spec:ty, $other_crd:ident;)* }
     ) => {
         use $crate::registry::{CompiledKind, Crd, KindInfo, KindSpec, Registered};
@@ -230,12 +230,12 @@ macro_rules! register {
         pub enum Kind { $($kind,)* }
 
         #[derive(Clone, Debug, PartialEq, Eq)]
-        pub enum Spec { $($variant($spec),)* }
+        pub enum Spec { $($kind($spec),)* }
 
         /// The part of a status that differs by kind.
         #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
         #[serde(untagged)]
-        pub enum Details { $($variant(<$spec as CompiledKind>::Details),)* }
+        pub enum Details { $($kind(<$spec as CompiledKind>::Details),)* }
 
         impl Kind {
             pub const ALL: &[Self] = &[$(Self::$kind,)*];
@@ -274,22 +274,22 @@ macro_rules! register {
             /// If `root` then has errors, the result is incomplete, and is good only for
             /// [`Self::dedicated`].
             pub fn read(kind: Kind, root: &$crate::field::Field) -> Option<Self> {
-                match kind { $(Kind::$kind => <$spec>::read(root).map(Self::$variant),)* }
+                match kind { $(Kind::$kind => <$spec>::read(root).map(Self::$kind),)* }
             }
 
             /// The spec as it was understood, with its defaults filled in.
             pub fn to_json(&self) -> serde_json::Value {
-                match self { $(Self::$variant(spec) => spec.to_json(),)* }
+                match self { $(Self::$kind(spec) => spec.to_json(),)* }
             }
 
             pub fn publication(&self) -> Option<&$crate::publication::Publication> {
-                match self { $(Self::$variant(spec) => spec.publication(),)* }
+                match self { $(Self::$kind(spec) => spec.publication(),)* }
             }
 
             /// The addresses whose unmapped ports are closed to the host.
             pub fn dedicated(spec: Option<&Self>) -> Box<[ipnet::IpNet]> {
                 match spec {
-                    $(Some(Self::$variant(spec)) => spec.dedicated().into(),)*
+                    $(Some(Self::$kind(spec)) => spec.dedicated().into(),)*
                     None => Box::default(),
                 }
             }
@@ -301,7 +301,7 @@ macro_rules! register {
                 use serde::Deserialize;
                 match kind {
                     $(Kind::$kind => {
-                        Self::$variant(Deserialize::deserialize(status).unwrap_or_default())
+                        Self::$kind(Deserialize::deserialize(status).unwrap_or_default())
                     })*
                 }
             }
@@ -309,7 +309,7 @@ macro_rules! register {
             /// The ports that it records as granted, sorted.
             pub fn recorded(&self) -> Vec<$crate::status::GrantedPort> {
                 let mut ports = match self {
-                    $(Self::$variant(details) => <$spec>::recorded(details),)*
+                    $(Self::$kind(details) => <$spec>::recorded(details),)*
                 };
                 ports.sort_unstable();
                 ports.dedup_by_key(|port| port.listener());

@@ -1,5 +1,6 @@
 //! `Mapping`: addresses and ports to a Service.
 
+mod details;
 mod port;
 #[cfg(test)]
 mod tests;
@@ -8,12 +9,12 @@ use std::net::IpAddr;
 
 use kube_derive::CustomResource;
 
+pub use self::details::{ConfiguredAddress, MappingDetails};
 pub use self::port::{MAX_PORTS, Port};
 use crate::field::Field;
 use crate::format::{self, Format, declare};
 use crate::publication::Publication;
 use crate::registry::{CompiledKind, custom_kind};
-pub use crate::status::{ConfiguredAddress, Overview as MappingDetails};
 use crate::status::{GrantedPort, Status};
 use crate::values;
 
@@ -53,11 +54,6 @@ declare! {
 }
 
 custom_kind!(Mapping, Spec, spec_format());
-
-/// Superseded by `Kind::Mapping.info().definition()`.
-pub fn definition() -> serde_json::Value {
-    crate::Kind::Mapping.info().definition().unwrap_or_default()
-}
 
 impl CompiledKind for Spec {
     type Details = MappingDetails;

@@ -15,9 +15,6 @@ use crate::forwarding::Protocol;
 use crate::registry::custom_kind;
 use crate::values;
 
-/// Superseded by `Spec::info()`.
-pub const KIND: &str = "TailnetEgress";
-pub const PLURAL: &str = "tailnetegresses";
 pub const MAX_TARGETS: usize = 50;
 pub const MAX_NAMESPACES: usize = 256;
 const NOT_A_HOST: &str =

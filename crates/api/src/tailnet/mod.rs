@@ -11,7 +11,3 @@ pub use self::policy::Policy;
 pub use self::proxy::Proxy;
 pub use self::server::{SecretRef, Spec, Tailnet};
 pub use self::values::{expand, interval, label, tag};
-
-/// Superseded by `Spec::info()`.
-pub const KIND: &str = "Tailnet";
-pub const PLURAL: &str = "tailnets";

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use super::document::{Body, Document};
 use super::finding::{Finding, Place};
 use super::{listing, reader};
-use smartnat_api::Object;
 use smartnat_api::Spec;
 use smartnat_api::kind::Id;
+use smartnat_api::object::Object;
 use smartnat_core::compile::Snapshot;
 
 /// The objects of a set of files, in the order of the files.

@@ -49,7 +49,7 @@ impl Lists {
         let policies = access.policies.iter().map(|name| {
             let id = Kind::IpPolicy.id(user.sibling(name.clone()));
             match snapshot.objects.get(&id).map(|object| &object.spec) {
-                Some(Ok(Spec::Policy(spec))) => Ok(spec.rules.clone()),
+                Some(Ok(Spec::IpPolicy(spec))) => Ok(spec.rules.clone()),
                 Some(_) => Err(Problem::new(
                     Reason::PolicyNotFound,
                     format!(

@@ -13,7 +13,7 @@ use super::port_allocator::{Claimant, PortAllocator};
 
 pub fn offer_addresses<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) {
     for intent in intents {
-        let Some(Spec::Balancer(spec)) = intent.spec else {
+        let Some(Spec::Service(spec)) = intent.spec else {
             continue;
         };
         let claimant = intent.claimant(None);

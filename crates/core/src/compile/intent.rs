@@ -109,17 +109,20 @@ impl<'a> Intent<'a> {
         let invalid = |message: &String| Problem::new(Reason::Invalid, message.clone());
         match self.object.spec.as_ref().map_err(invalid)? {
             Spec::Mapping(spec) => self.ask_mapping(spec, snapshot, reservations)?,
-            Spec::Endpoint(spec) => self.ask_endpoint(spec, snapshot, reservations, aliases)?,
+            Spec::TcpEndpoint(spec) => self.ask_endpoint(spec, snapshot, reservations, aliases)?,
             Spec::Tunnel(spec) if spec.endpoint.is_none() => {
                 let request = PortRequest::any(Protocol::Tcp, spec.service_port);
                 self.claim_or_request(request, reservations.owned_by(self.id), snapshot);
             }
-            Spec::Balancer(spec) => {
+            Spec::Service(spec) => {
                 let ports = balancer_ports::claims(spec, self.object, snapshot);
                 self.claims.extend(ports.map(Claim::chosen));
             }
             // A Tunnel on a TCPEndpoint gets its port in `tunnels::attach`.
-            Spec::Tunnel(_) | Spec::Policy(_) | Spec::Pool(_) | Spec::Reservation(_) => {}
+            Spec::Tunnel(_)
+            | Spec::IpPolicy(_)
+            | Spec::AddressPool(_)
+            | Spec::PortReservation(_) => {}
         }
         Ok(())
     }

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 use std::sync::{Arc, LazyLock};
 
-use smartnat_api::details::PoolDetails;
 use smartnat_api::kind::Id;
+use smartnat_api::pool::PoolDetails;
 use smartnat_api::status::{GrantedPort, Reason};
 
 use crate::plan::Backends;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use smartnat_api::details::PoolDetails;
 use smartnat_api::object::Spec;
+use smartnat_api::pool::PoolDetails;
 
 use super::Facts;
 use super::intent::Intent;
@@ -11,7 +11,7 @@ use super::port_allocator::PortAllocator;
 
 pub fn count<'a>(intents: &mut [Intent<'a>], allocator: &PortAllocator<'a>) {
     for intent in intents {
-        let Some(Spec::Pool(spec)) = intent.spec else {
+        let Some(Spec::AddressPool(spec)) = intent.spec else {
             continue;
         };
         let namespaces: BTreeMap<_, _> = (allocator.usage_of(&intent.id.key.name))

@@ -32,7 +32,7 @@ impl<'a> Pools<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let valid = snapshot.of_kind(Kind::AddressPool);
         let valid = valid.filter_map(|(id, object)| match &object.spec {
-            Ok(Spec::Pool(spec)) => Some(NamedPool {
+            Ok(Spec::AddressPool(spec)) => Some(NamedPool {
                 name: &id.key.name,
                 spec,
             }),

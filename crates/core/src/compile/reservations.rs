@@ -85,7 +85,7 @@ pub fn reconcile(reservations: &ReservationIndex, intents: &mut [Intent]) -> Vec
 /// The reservation that `intent` should have for `port`.
 pub fn desired(intent: &Intent, port: GrantedPort, adopted: bool) -> Reservation {
     let endpoint = match intent.spec {
-        Some(Spec::Endpoint(spec)) => Some(spec),
+        Some(Spec::TcpEndpoint(spec)) => Some(spec),
         _ => None,
     };
     Reservation {

@@ -89,7 +89,7 @@ impl Snapshot {
     pub(super) fn pool_excludes(&self, pool: Option<&str>, address: IpAddr) -> bool {
         let pool =
             pool.and_then(|name| self.objects.get(&Kind::AddressPool.id(Key::new("", name))));
-        matches!(pool.map(|it| &it.spec), Some(Ok(Spec::Pool(spec))) if !spec.contains(address))
+        matches!(pool.map(|it| &it.spec), Some(Ok(Spec::AddressPool(spec))) if !spec.contains(address))
     }
 
     pub(super) fn host_addresses(&self) -> impl Iterator<Item = IpAddr> {

@@ -29,7 +29,7 @@ pub fn attach(intents: &mut [Intent]) {
             .push(Endpoint {
                 id: intent.id,
                 alias: match intent.spec {
-                    Some(Spec::Endpoint(spec)) => Some(&spec.alias),
+                    Some(Spec::TcpEndpoint(spec)) => Some(&spec.alias),
                     _ => None,
                 },
                 port: intent.outcome.ports().next(),

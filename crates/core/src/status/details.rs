@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::net::IpAddr;
 
-use smartnat_api::details::{
-    BalancerDetails, Details, EndpointDetails, LoadBalancer, NoDetails, PolicyDetails, PoolDetails,
-    TunnelDetails,
-};
+use smartnat_api::Details;
+use smartnat_api::balancer::{BalancerDetails, LoadBalancer};
+use smartnat_api::ip_policy::PolicyDetails;
 use smartnat_api::kind::Kind;
+use smartnat_api::mapping::{ConfiguredAddress, MappingDetails};
 use smartnat_api::object::{Object, Spec};
+use smartnat_api::pool::PoolDetails;
 use smartnat_api::publication::Access;
-use smartnat_api::status::{ConfiguredAddress, Overview, Summary};
+use smartnat_api::status::{NoDetails, Summary};
+use smartnat_api::tcp_endpoint::EndpointDetails;
+use smartnat_api::tunnel::TunnelDetails;
 
 use crate::compile::{Facts, Outcome};
 
@@ -36,21 +39,21 @@ pub fn details(
             ports: outcome.record(),
             summary: summary(spec, outcome),
         }),
-        Kind::Service => Details::Balancer(BalancerDetails {
+        Kind::Service => Details::Service(BalancerDetails {
             load_balancer: LoadBalancer::new(&outcome.record()),
             summary: Some(summary(spec, outcome)),
         }),
-        Kind::TcpEndpoint => Details::Endpoint(EndpointDetails {
+        Kind::TcpEndpoint => Details::TcpEndpoint(EndpointDetails {
             host: first.map(|port| port.address),
             port: first.map(|port| port.port),
             adopted: outcome.facts == Facts::Adopted,
         }),
-        Kind::IpPolicy => Details::Policy(policy(spec, &outcome.facts)),
-        Kind::AddressPool => Details::Pool(match &outcome.facts {
+        Kind::IpPolicy => Details::IpPolicy(policy(spec, &outcome.facts)),
+        Kind::AddressPool => Details::AddressPool(match &outcome.facts {
             Facts::Pool { details, .. } => (**details).clone(),
             _ => PoolDetails::default(),
         }),
-        Kind::PortReservation => Details::None(NoDetails {}),
+        Kind::PortReservation => Details::PortReservation(NoDetails {}),
     }
 }
 
@@ -68,7 +71,7 @@ fn overview(
     spec: Option<&Spec>,
     outcome: &Outcome,
     is_served: impl Fn(IpAddr) -> bool,
-) -> Overview {
+) -> MappingDetails {
     let refusal = outcome.problem.as_ref();
     let refusal = refusal.filter(|problem| problem.reason.refuses_spec());
     let pods = pods(outcome);
@@ -80,7 +83,7 @@ fn overview(
         let pod_ips = shown.map(ToString::to_string).collect();
         (address.to_string(), ConfiguredAddress { pod_ips })
     });
-    Overview {
+    MappingDetails {
         invalid: refusal.map_or("no", |it| &it.message).into(),
         service_vip: (outcome.service_vip.map(|it| it.to_string())).unwrap_or_default(),
         configured_addresses: configured.collect(),
@@ -97,7 +100,7 @@ fn policy(spec: Option<&Spec>, facts: &Facts) -> PolicyDetails {
     let shown = users.iter().take(MAX_USERS);
     PolicyDetails {
         rule_count: match spec {
-            Some(Spec::Policy(spec)) => spec.rules.list.len(),
+            Some(Spec::IpPolicy(spec)) => spec.rules.list.len(),
             _ => 0,
         },
         user_count: users.len(),

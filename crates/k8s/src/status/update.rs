@@ -57,7 +57,7 @@ impl Update {
         if !id.kind.stores_nodes() {
             (desired.nodes, desired.counters) = (Vec::new(), None);
         }
-        if let Details::Balancer(details) = &mut desired.details {
+        if let Details::Service(details) = &mut desired.details {
             details.summary = None;
         }
         let nodes = std::mem::take(&mut desired.nodes);

@@ -1,0 +1,77 @@
+//! Conditions and their reasons. Doc comments here become the descriptions in the CRDs.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub const READY: &str = "Ready";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// Ready.
+    pub r#type: String,
+    /// True or False.
+    pub status: String,
+    /// The state, or what is wrong, in one word.
+    #[serde(default)]
+    pub reason: String,
+    /// The field, the value and the remedy.
+    #[serde(default)]
+    pub message: String,
+    /// The generation of the spec that this is about.
+    #[serde(default)]
+    pub observed_generation: i64,
+    /// When status last changed.
+    #[serde(default)]
+    pub last_transition_time: String,
+}
+
+/// The reason of a Ready condition. Of several, the first in this order is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reason {
+    Invalid,
+    AddressNotAllowed,
+    ProtectedPort,
+    PortConflict,
+    QuotaExceeded,
+    PoolExhausted,
+    PolicyNotFound,
+    ServiceNotFound,
+    PortNotFound,
+    BackendNotAllowed,
+    NoReadyEndpoints,
+    EgressConflict,
+    AddressNotOnAnyNode,
+    CapacityExceeded,
+    NotProgrammed,
+    Programmed,
+    /// A Service has its address. Its status has no field for the nodes' reports.
+    Assigned,
+    Reserved,
+    Accepted,
+}
+
+impl Reason {
+    pub fn is_ready(reason: &str) -> bool {
+        let ready = [
+            Self::Programmed,
+            Self::Assigned,
+            Self::Reserved,
+            Self::Accepted,
+        ];
+        ready.iter().any(|it| it.to_string() == reason)
+    }
+
+    /// Whether the spec itself is refused, in whole or in part, which `status.invalid` reports.
+    pub fn refuses_spec(self) -> bool {
+        self <= Self::PortConflict
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
