@@ -1,6 +1,6 @@
 //! Reads and writes the pinned policy maps.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use aya::Pod;
 use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, MapData};
@@ -10,7 +10,7 @@ use smartnat_common::policy::{
 };
 use smartnat_common::rule::Rule;
 
-use super::place::Place;
+use super::block::PortBlock;
 use super::tables::{Tables, Write};
 use crate::counters::CounterMaps;
 use crate::encoding::{decode_name, encode_name};
@@ -46,9 +46,9 @@ impl PolicyMaps {
         for entry in self.frontends.iter() {
             let (key, frontend) = entry?;
             tables.frontends.insert(
-                Place {
+                PortBlock {
                     key,
-                    port_bits: Place::ONE_PORT,
+                    port_bits: PortBlock::ONE_PORT,
                 },
                 frontend,
             );
@@ -57,7 +57,7 @@ impl PolicyMaps {
             let (key, frontend) = entry?;
             let port_bits = key.prefix_len().saturating_sub(RangeKey::BITS_BEFORE_PORT);
             tables.frontends.insert(
-                Place {
+                PortBlock {
                     key: key.data().into(),
                     port_bits,
                 },
@@ -70,7 +70,7 @@ impl PolicyMaps {
             let set = tables.sources.entry(key.data().set).or_default();
             set.insert((key.data().address, bits), rule.admits != 0);
         }
-        // In order, since a set is a sorted list.
+        // Sort first: inserting into a `LiteMap` out of order takes quadratic time.
         let mut backends = self.backends.iter().collect::<Result<Vec<_>, _>>()?;
         backends.sort_unstable_by_key(|(key, _)| key.index);
         let mut members = self.members.iter().collect::<Result<Vec<_>, _>>()?;
@@ -95,16 +95,23 @@ impl PolicyMaps {
         Ok(tables)
     }
 
-    pub fn write(&mut self, write: &Write) -> Result<()> {
+    /// Writes in order, and stops at the first failure.
+    pub fn write_all(&mut self, writes: &[Write]) -> Result<()> {
+        writes.iter().try_for_each(|write| {
+            (self.write(write)).with_context(|| format!("cannot write to {}", write.map()))
+        })
+    }
+
+    fn write(&mut self, write: &Write) -> Result<()> {
         match write {
             Write::Frontend(
-                Place {
+                PortBlock {
                     key,
-                    port_bits: Place::ONE_PORT,
+                    port_bits: PortBlock::ONE_PORT,
                 },
                 value,
             ) => put(&mut self.frontends, key, *value),
-            &Write::Frontend(Place { key, port_bits }, value) => put_prefix(
+            &Write::Frontend(PortBlock { key, port_bits }, value) => put_prefix(
                 &mut self.ranges,
                 RangeKey::BITS_BEFORE_PORT + port_bits,
                 key.into(),

@@ -10,12 +10,12 @@ use smartnat_common::prefilter::{self, PAGES, Page, WORDS};
 use super::tables::SourceSet;
 use crate::pins::Pins;
 
-/// A shorter list's trie stays in the caches, and its clients should not pay for one more read.
+/// The shortest list that gets a prefilter. A shorter one's trie fits in the CPU's cache anyway.
 const LONG: usize = 64;
 
 pub struct Prefilter {
     map: Array<MapData, Page>,
-    /// `None` while the map may hold anything.
+    /// The sets whose bits the map holds. `None` at the start and after a failed write.
     covered: Option<Vec<(u32, Arc<SourceSet>)>>,
 }
 
@@ -27,14 +27,15 @@ impl Prefilter {
         })
     }
 
-    /// Leaves the bits of exactly these sets. One that stays set is never clear in between.
+    /// Makes the map hold the bits of exactly these sets. A bit that is set before and after is never
+    /// clear in between.
     pub fn cover<'a>(
         &mut self,
         sets: impl Iterator<Item = (u32, &'a Arc<SourceSet>)>,
     ) -> Result<()> {
         let long = sets.filter(|(_, set)| set.len() >= LONG);
         let long: Vec<_> = long.map(|(id, set)| (id, set.clone())).collect();
-        // An `Arc` that is compared with itself is not read.
+        // This is cheap: `Arc` compares pointers before it compares contents.
         if self.covered.take().as_ref() != Some(&long) {
             for (index, page) in (0..).zip(pages(&long)) {
                 self.map
@@ -47,10 +48,11 @@ impl Prefilter {
     }
 }
 
-/// What a frontend with this set has as its `prefilter`.
+/// The value of `Frontend::prefilter` for this set: its shortest allowing prefix length, or zero if
+/// it has no prefilter.
 pub fn length(set: &SourceSet) -> u16 {
-    let admitting = set.iter().filter(|(_, admits)| **admits);
-    let shortest = admitting.map(|((_, bits), _)| u16::from(*bits)).min();
+    let allowing = set.iter().filter(|(_, allows)| **allows);
+    let shortest = allowing.map(|((_, bits), _)| u16::from(*bits)).min();
     shortest.filter(|_| set.len() >= LONG).unwrap_or(0)
 }
 
@@ -58,7 +60,7 @@ fn pages(sets: &[(u32, Arc<SourceSet>)]) -> Vec<Page> {
     let mut pages = vec![[0; WORDS]; PAGES];
     for (id, set) in sets {
         let length = length(set);
-        for ((address, _), _) in set.iter().filter(|(_, admits)| **admits && length != 0) {
+        for ((address, _), _) in set.iter().filter(|(_, allows)| **allows && length != 0) {
             let bit = prefilter::bit(*id, address, length);
             pages[bit.page as usize][bit.word] |= bit.mask;
         }

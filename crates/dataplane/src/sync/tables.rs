@@ -8,27 +8,27 @@ use smartnat_common::maps;
 use smartnat_common::policy::{Backend, BackendKey, Frontend, MemberKey, Object};
 use smartnat_common::rule::Rule;
 
-use super::place::Place;
+use super::block::PortBlock;
 use smartnat_core::plan::ObjectRef;
 
-/// An address, and how many of its 128 bits count.
+/// An address and a prefix length, out of 128 bits in both families.
 pub type Prefix = (Ip6, u8);
 
-/// Each prefix with whether it admits.
+/// For each prefix, whether it allows or denies.
 pub type SourceSet = BTreeMap<Prefix, bool>;
 
-/// Sorted lists, since most sets are far smaller than one node of a tree.
+/// It uses sorted vectors, because most sets are far smaller than one `BTreeMap` node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct BackendSet {
-    /// By index, from zero.
+    /// The backends that take new flows, by index from zero.
     pub active: LiteMap<u32, Backend>,
-    /// Each with the interface that routes to it.
+    /// The active and the draining backends, each with the ifindex of its route.
     pub members: LiteMap<(Ip6, u16), u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Tables {
-    pub frontends: BTreeMap<Place, Frontend>,
+    pub frontends: BTreeMap<PortBlock, Frontend>,
     pub sources: BTreeMap<u32, SourceSet>,
     pub backends: BTreeMap<u32, BackendSet>,
     pub names: BTreeMap<u16, ObjectRef>,
@@ -36,10 +36,10 @@ pub struct Tables {
     pub objects: BTreeMap<u16, Object>,
 }
 
-/// `None` removes.
+/// One map update. `None` deletes the entry.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
-    Frontend(Place, Option<Frontend>),
+    Frontend(PortBlock, Option<Frontend>),
     Source(u32, Prefix, Option<Rule>),
     Backend(BackendKey, Option<Backend>),
     Member(MemberKey, Option<u32>),
@@ -51,7 +51,9 @@ pub enum Write {
 impl Write {
     pub fn map(&self) -> &'static str {
         match self {
-            Self::Frontend(place, _) if place.port_bits < Place::ONE_PORT => maps::RANGES.name(),
+            Self::Frontend(block, _) if block.port_bits < PortBlock::ONE_PORT => {
+                maps::RANGES.name()
+            }
             Self::Frontend(..) => maps::FRONTENDS.name(),
             Self::Source(..) => maps::SOURCES.name(),
             Self::Backend(..) => maps::BACKENDS.name(),
@@ -63,9 +65,9 @@ impl Write {
     }
 }
 
-/// What frontends refer to by id.
+/// A source or backend set. Frontends refer to it by id.
 pub trait Set: Clone + Eq + std::hash::Hash {
-    /// How much of a limit it takes.
+    /// How much it counts against its limit.
     fn size(&self) -> usize;
     /// Adds its entries, or removes them.
     fn write(&self, id: u32, add: bool, writes: &mut Vec<Write>);
@@ -77,10 +79,10 @@ impl Set for SourceSet {
     }
 
     fn write(&self, id: u32, add: bool, writes: &mut Vec<Write>) {
-        let is_whole = self.values().all(|admits| *admits).into();
-        writes.extend(self.iter().map(|(&prefix, &admits)| {
+        let is_whole = self.values().all(|allows| *allows).into();
+        writes.extend(self.iter().map(|(&prefix, &allows)| {
             let rule = Rule {
-                admits: admits.into(),
+                admits: allows.into(),
                 is_whole,
                 bits: prefix.1,
                 reserved: 0,

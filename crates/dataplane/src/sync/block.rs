@@ -1,4 +1,6 @@
-//! Where a frontend is in the maps: one port in a hash, or an aligned block of them in a trie.
+//! A frontend's key: a block of ports that is aligned to its size, like a CIDR prefix.
+//!
+//! A block of one port goes in the frontends' hash map, and a larger one in the LPM trie of ranges.
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
@@ -8,7 +10,7 @@ use smartnat_common::policy::FrontendKey;
 use crate::encoding::protocol_number;
 use smartnat_core::plan::Protocol;
 
-/// Which end of a packet the address and the ports are.
+/// Whether a frontend matches a packet's destination or, for egress, its source.
 #[derive(Clone, Copy)]
 pub enum Side {
     Destination,
@@ -16,14 +18,14 @@ pub enum Side {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
-    /// With the block's first port.
+pub struct PortBlock {
+    /// Its port is the block's first.
     pub key: FrontendKey,
-    /// How many of the port's bits must match.
+    /// The prefix length of the port.
     pub port_bits: u32,
 }
 
-impl Place {
+impl PortBlock {
     pub const ONE_PORT: u32 = u16::BITS;
 
     /// The fewest blocks that hold exactly these ports: at most 30.
@@ -73,18 +75,18 @@ mod tests {
             (10_000, 19_999),
         ]) {
             let ports = a.min(b)..=a.max(b);
-            let places: Vec<_> = Place::cover(
+            let blocks: Vec<_> = PortBlock::cover(
                 Side::Destination,
                 [192, 0, 2, 1].into(),
                 Protocol::Udp,
                 ports.clone(),
             )
             .collect();
-            assert!(places.len() <= 30);
-            let held = places.iter().flat_map(|place| {
+            assert!(blocks.len() <= 30);
+            let held = blocks.iter().flat_map(|block| {
                 let (first, size) = (
-                    u32::from(place.key.port),
-                    1 << (Place::ONE_PORT - place.port_bits),
+                    u32::from(block.key.port),
+                    1 << (PortBlock::ONE_PORT - block.port_bits),
                 );
                 assert_eq!(first % size, 0);
                 first..first + size

@@ -1,0 +1,143 @@
+//! Lowers a plan and the node's routes to the desired content of the maps.
+
+mod builder;
+mod egress;
+mod interner;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use ipnet::IpNet;
+use smartnat_common::clock;
+use smartnat_common::lifecycle::{DEFAULT_DNS, DEFAULT_TCP, DEFAULT_UDP};
+use smartnat_common::policy::{Frontend as Flag, Object};
+use smartnat_core::plan::{
+    Backends, Frontend, Listener, ObjectPlan, ObjectRef, Plan, Sources, Timeouts,
+};
+use smartnat_core::report::{Fault, node_object};
+
+use self::builder::ObjectBuilder;
+pub use self::interner::BackendRoutes;
+use self::interner::Interner;
+use super::block::Side;
+use super::desired::{Desired, DesiredFrontend};
+
+/// Lowers every object. The dedicated addresses become frontends of the node's pseudo-object.
+pub fn lower(plan: &Plan, routes: &BackendRoutes) -> Desired {
+    let mut desired = lower_objects(plan.objects.iter(), &plan.internal, routes);
+    if !plan.dedicated.is_empty() {
+        let (mut node, unmapped) = (
+            ObjectBuilder::default(),
+            DesiredFrontend::only(Flag::UNMAPPED),
+        );
+        for &address in &plan.dedicated {
+            node.add_all_ports(Side::Destination, address, unmapped);
+        }
+        (desired.objects).insert(node_object(), node.finish(Object::default()));
+    }
+    desired
+}
+
+pub fn lower_objects<'a>(
+    planned: impl Iterator<Item = (&'a ObjectRef, &'a Arc<ObjectPlan>)>,
+    internal: &Arc<BTreeSet<IpNet>>,
+    routes: &BackendRoutes,
+) -> Desired {
+    let mut sets = Interner::new(routes);
+    let (mut objects, mut faults) = (BTreeMap::new(), BTreeMap::new());
+    for (name, planned) in planned {
+        let mut object = ObjectBuilder::default();
+        for (listener, frontend) in &planned.frontends {
+            object.add(
+                Side::Destination,
+                listener.address,
+                listener.protocol,
+                listener.port..=listener.last_port,
+                lower_frontend(listener, frontend, &mut sets),
+            );
+        }
+        if let Some(fault) = no_route(planned, &object, &sets) {
+            faults.insert(name.clone(), fault);
+        }
+        egress::add(planned, internal, &mut sets, &mut object);
+        objects.insert(name.clone(), object.finish(record(planned)));
+    }
+    Desired {
+        scope: None,
+        objects,
+        sources: sets.sources,
+        backends: sets.backends,
+        faults,
+    }
+}
+
+pub fn backends_of(frontend: &Frontend) -> Option<&Arc<Backends>> {
+    match frontend {
+        Frontend::Serve { backends, .. } => Some(backends),
+        Frontend::Withdrawn => None,
+    }
+}
+
+fn lower_frontend(
+    listener: &Listener,
+    frontend: &Frontend,
+    sets: &mut Interner,
+) -> DesiredFrontend {
+    let Frontend::Serve {
+        sources,
+        backends,
+        affinity,
+        preserve_client_ip,
+    } = frontend
+    else {
+        return DesiredFrontend::only(Flag::WITHDRAWN);
+    };
+    let flags = [
+        (Flag::OPEN, matches!(sources, Sources::Everyone)),
+        (Flag::AFFINITY, *affinity),
+        (Flag::PRESERVE_CLIENT, *preserve_client_ip),
+    ];
+    DesiredFrontend {
+        flags: flags
+            .iter()
+            .filter(|(_, set)| *set)
+            .map(|(flag, _)| flag)
+            .sum(),
+        first_port: 0,
+        backends: sets.backend_set(backends),
+        sources: sets.source_set(sources, listener.address),
+    }
+}
+
+/// A fault if the object has active backends, and the node has a route to none of them.
+fn no_route(planned: &ObjectPlan, object: &ObjectBuilder, sets: &Interner) -> Option<Fault> {
+    let mut backends = planned.frontends.values().filter_map(backends_of);
+    let pod = backends.find_map(|set| set.active.first())?.ip();
+    let mut lowered = object.frontends().filter_map(|frontend| frontend.backends);
+    let is_unreachable = lowered.all(|set| sets.backends[set].active.is_empty());
+    is_unreachable.then(|| {
+        Fault::NoRoute(format!(
+            "this node has no route to any backend, such as {pod}; add a route to the pods' network"
+        ))
+    })
+}
+
+fn record(
+    ObjectPlan {
+        timeouts, limits, ..
+    }: &ObjectPlan,
+) -> Object {
+    let ticks =
+        |given: Option<_>, default| clock::ticks(Timeouts::MAX.min(given.unwrap_or(default)));
+    let interval = |rate: Option<NonZeroU32>| rate.map_or(0, |rate| (1_000_000_000 / rate).max(1));
+    Object {
+        tcp_timeout: ticks(timeouts.tcp, DEFAULT_TCP),
+        udp_timeout: ticks(timeouts.udp, DEFAULT_UDP),
+        dns_timeout: ticks(timeouts.udp, DEFAULT_DNS),
+        max_flows: limits.max_flows.map_or(0, NonZeroU32::get),
+        flow_interval: interval(limits.new_flows_per_second),
+        source_interval: interval(limits.new_flows_per_second_per_source),
+        ..Object::default()
+    }
+}

@@ -1,0 +1,139 @@
+//! Carries out a sync: picks the full or the incremental path, and writes the result to the maps.
+
+use std::collections::BTreeMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use smartnat_common::clock;
+use smartnat_common::policy::{COPY_SHIFT, NODE_OBJECT, OBJECT_IDS};
+
+use super::actual::Actual;
+use super::desired::Desired;
+use super::limits::Limits;
+use super::lower::{BackendRoutes, lower};
+use super::maps::PolicyMaps;
+use super::prefilter::Prefilter;
+use super::tables::Write;
+use super::{capacity, incremental};
+use crate::options::Options;
+use crate::pins::Pins;
+use smartnat_core::plan::{ObjectRef, Plan};
+use smartnat_core::report::{Counters, Fault, Programmed, node_object};
+
+/// How long an unused set stays in the maps. A CPU's cached copy of a frontend may still refer to it.
+const GRACE: Duration = Duration::from_nanos((clock::TICK_NANOS << COPY_SHIFT) as u64 + 50_000_000);
+
+pub struct MapSyncer {
+    maps: PolicyMaps,
+    prefilter: Prefilter,
+    limits: Limits,
+    actual: CachedActual,
+    epoch: u32,
+    last_change: Instant,
+}
+
+/// What the maps hold. After a failed write it is read from them again.
+struct CachedActual(Option<Actual>);
+
+impl MapSyncer {
+    pub fn open(pins: &Pins, options: &Options) -> Result<Self> {
+        let maps = PolicyMaps::open(pins)?;
+        let actual = Actual::adopt(maps.read()?);
+        Ok(Self {
+            maps,
+            prefilter: Prefilter::open(pins)?,
+            limits: Limits {
+                objects: OBJECT_IDS as usize - 1,
+                frontends: options.max_frontends as usize,
+                backends: options.max_backends as usize,
+                prefixes: options.max_prefixes as usize,
+            },
+            epoch: actual.epoch(),
+            actual: CachedActual(Some(actual)),
+            last_change: Instant::now(),
+        })
+    }
+
+    /// Returns the objects that carry no traffic. `previous` is the outcome of the last call, if that
+    /// succeeded and no route has changed since.
+    pub fn apply(
+        &mut self,
+        plan: &Plan,
+        previous: Option<&Programmed>,
+        routes: &BackendRoutes,
+    ) -> Result<BTreeMap<ObjectRef, Fault>> {
+        let actual = self.actual.get(&self.maps)?;
+        let changes = previous.and_then(|previous| {
+            incremental::lower_changes(plan, previous, routes, actual, &self.limits)
+        });
+        let desired = changes.map_or_else(|| self.lower_all(plan, routes), Ok)?;
+        let writes = self.actual.get(&self.maps)?.update(&desired);
+        let outcome = self.commit(&writes);
+        if !writes.is_empty() {
+            self.last_change = Instant::now();
+        }
+        outcome.map(|()| desired.faults)
+    }
+
+    /// Frees the sets that no frontend uses, and the ids of deleted objects that have no flows left.
+    pub fn collect_garbage(&mut self) -> Result<()> {
+        if self.last_change.elapsed() < GRACE {
+            return Ok(());
+        }
+        let has_flows = |id| self.maps.counters.has_flows(id).unwrap_or(true);
+        let writes = self.actual.get(&self.maps)?.collect_garbage(has_flows);
+        self.commit(&writes)
+    }
+
+    /// The newest epoch that any object has in the maps.
+    pub fn epoch(&self) -> u32 {
+        self.epoch
+    }
+
+    pub fn counters(&mut self) -> Result<BTreeMap<ObjectRef, Counters>> {
+        let objects = self.actual.get(&self.maps)?.objects();
+        let node = node_object();
+        (self.maps.counters).read_all(objects.chain([(&node, NODE_OBJECT)]))
+    }
+
+    fn lower_all(&mut self, plan: &Plan, routes: &BackendRoutes) -> Result<Desired> {
+        let mut desired = lower(plan, routes);
+        let actual = self.actual.get(&self.maps)?;
+        let usage = actual.usage_with(&desired);
+        if usage.is_within(&self.limits) {
+            return Ok(desired);
+        }
+        if actual.has_garbage() && usage.overflows_maps(&self.limits) {
+            thread::sleep(GRACE.saturating_sub(self.last_change.elapsed()));
+            self.collect_garbage()?;
+        }
+        capacity::enforce(&mut desired, self.actual.get(&self.maps)?, &self.limits);
+        Ok(desired)
+    }
+
+    /// Performs writes that `actual` has already recorded as done.
+    fn commit(&mut self, writes: &[Write]) -> Result<()> {
+        let actual = self.actual.get(&self.maps)?;
+        let outcome =
+            (self.prefilter.cover(actual.source_sets())).and_then(|()| self.maps.write_all(writes));
+        match outcome {
+            Ok(()) => self.epoch = actual.epoch(),
+            Err(_) => self.actual.invalidate(),
+        }
+        outcome
+    }
+}
+
+impl CachedActual {
+    fn get(&mut self, maps: &PolicyMaps) -> Result<&mut Actual> {
+        match &mut self.0 {
+            Some(actual) => Ok(actual),
+            empty => Ok(empty.insert(Actual::adopt(maps.read()?))),
+        }
+    }
+
+    fn invalidate(&mut self) {
+        self.0 = None;
+    }
+}
