@@ -1,5 +1,7 @@
 //! What is compared with what.
 
+use std::path::Path;
+
 use smartnat_tests::{Mode, Protocol};
 
 use crate::contender::Contender;
@@ -33,13 +35,15 @@ pub struct Case {
     pub target: f64,
 }
 
+/// Each pair is ours, and the peer.
 #[derive(Clone, Copy, Debug)]
 pub enum Method {
-    /// Ours, and the peer.
     Packets([Entry; 2]),
-    Sockets(Work),
+    Sockets(Work, [Contender; 2]),
     Updates {
         objects: u32,
+        /// Without it, the peer is kube-proxy.
+        baseline: Option<&'static Path>,
     },
 }
 
@@ -48,18 +52,21 @@ pub const MILLION: Entry = Entry {
     contender: Contender::Smartnat {
         mode: Mode::Xdp,
         max_flows: Some(LARGE_TABLE),
+        baseline: None,
     },
     flows: 1_000_000,
     ..MANY
 };
-pub const DEFAULTS: Contender = Contender::Smartnat {
+const DEFAULTS: Contender = Contender::Smartnat {
     mode: Mode::Auto,
     max_flows: None,
+    baseline: None,
 };
 const MANY: Entry = Entry {
     contender: Contender::Smartnat {
         mode: Mode::Xdp,
         max_flows: None,
+        baseline: None,
     },
     load: Load::Steady,
     family: Family::V4,
@@ -69,6 +76,7 @@ const FEW: Entry = Entry { flows: 8, ..MANY };
 const TC: Contender = Contender::Smartnat {
     mode: Mode::Tc,
     max_flows: None,
+    baseline: None,
 };
 
 pub const CASES: [Case; 12] = [
@@ -131,25 +139,31 @@ pub const CASES: [Case; 12] = [
     Case {
         name: "tcp-bulk",
         about: "one TCP stream between real sockets",
-        method: Method::Sockets(Work::Bulk),
+        method: Method::Sockets(Work::Bulk, [DEFAULTS, Contender::Nftables]),
         target: 1.1,
     },
     Case {
         name: "tcp-connect",
         about: "short TCP connections between real sockets",
-        method: Method::Sockets(Work::Connect),
+        method: Method::Sockets(Work::Connect, [DEFAULTS, Contender::Nftables]),
         target: 1.1,
     },
     Case {
         name: "update-1k",
         about: "an API write among 1,000 Services, against kube-proxy",
-        method: Method::Updates { objects: 1000 },
+        method: Method::Updates {
+            objects: 1000,
+            baseline: None,
+        },
         target: 4.0,
     },
     Case {
         name: "update-10k",
         about: "the same among 10,000, against kube-proxy with 1,000",
-        method: Method::Updates { objects: 10_000 },
+        method: Method::Updates {
+            objects: 10_000,
+            baseline: None,
+        },
         target: 1.5,
     },
 ];
@@ -173,11 +187,29 @@ const fn against_nftables(
 }
 
 impl Case {
+    /// The same case with another smartnat binary as the peer. The goal is then to be no slower.
+    pub fn against(mut self, binary: &'static Path) -> Self {
+        match &mut self.method {
+            Method::Packets([ours, peer]) => {
+                *peer = Entry {
+                    contender: ours.contender.run_from(binary),
+                    ..*ours
+                };
+            }
+            Method::Sockets(_, [ours, peer]) => *peer = ours.run_from(binary),
+            Method::Updates { baseline, .. } => *baseline = Some(binary),
+        }
+        Self {
+            target: 1.0,
+            ..self
+        }
+    }
+
     pub fn unit(&self) -> &'static str {
         match self.method {
             Method::Packets(_) => "ns/packet",
-            Method::Sockets(Work::Bulk) => "ms/GB",
-            Method::Sockets(Work::Connect) => "us/connection",
+            Method::Sockets(Work::Bulk, _) => "ms/GB",
+            Method::Sockets(Work::Connect, _) => "us/connection",
             Method::Updates { .. } => "ms/write",
         }
     }

@@ -1,5 +1,7 @@
 //! What runs on the node.
 
+use std::path::Path;
+
 use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 use smartnat_tests::{Agent, Config, Mode, Netns};
@@ -12,6 +14,8 @@ pub enum Contender {
     Smartnat {
         mode: Mode,
         max_flows: Option<u32>,
+        /// Another binary to run in place of this build.
+        baseline: Option<&'static Path>,
     },
     Nftables,
     /// Redirects in XDP without looking at the packet.
@@ -28,21 +32,35 @@ pub enum Running {
 impl Contender {
     pub fn name(self) -> &'static str {
         match self {
-            Self::Smartnat { .. } => "smartnat",
+            Self::Smartnat { baseline, .. } => build_name(baseline),
             Self::Nftables => "nftables",
             Self::Bare => "bare XDP",
         }
     }
 
+    /// The same contender, run from another binary. A peer stays as it is.
+    pub fn run_from(mut self, binary: &'static Path) -> Self {
+        if let Self::Smartnat { baseline, .. } = &mut self {
+            *baseline = Some(binary);
+        }
+        self
+    }
+
     pub fn start(self, node: &Netns, site: Site, inside: &str) -> Result<Running> {
         Ok(match self {
-            Self::Smartnat { mode, max_flows } => {
+            Self::Smartnat {
+                mode,
+                max_flows,
+                baseline,
+            } => {
                 let config = Config::new(
                     &(0..MAPPINGS)
                         .map(|n| site.app(n).yaml())
                         .collect::<String>(),
                 );
-                let mut agent = Agent::new(node).config(&config).flag("--mode", mode.name());
+                let mut agent = agent(node, baseline)
+                    .config(&config)
+                    .flag("--mode", mode.name());
                 if let Some(flows) = max_flows {
                     agent.set_flag("--max-flows", flows.to_string());
                 }
@@ -76,7 +94,20 @@ impl Running {
     }
 }
 
-/// A case with few flows would not notice that most Mappings are missing.
+pub fn build_name(baseline: Option<&Path>) -> &'static str {
+    baseline.map_or("smartnat", |_| "baseline")
+}
+
+/// An agent of this build, or of the baseline, that is not yet running.
+pub fn agent(node: &Netns, baseline: Option<&Path>) -> Agent {
+    let mut agent = Agent::new(node);
+    if let Some(binary) = baseline {
+        agent.binary = binary.to_owned();
+    }
+    agent
+}
+
+/// Fails unless every Mapping is ready. A case with few flows would not notice otherwise.
 pub fn check_ready(agent: &Agent, mappings: u32) -> Result<()> {
     let status = agent.status();
     let conditions = |item: &Value| item["status"]["conditions"][0].clone();

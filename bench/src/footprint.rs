@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use aya::programs::loaded_programs;
 use serde_json::Value;
+use smartnat_common::maps;
 use smartnat_tests::{Maps, Run};
 
 use crate::cases::{LARGE_TABLE, MILLION};
@@ -34,7 +35,7 @@ pub fn measure(object: &Path, is_quick: bool) -> Result<Vec<String>> {
     let mut show = Command::new("bpftool");
     let table = show
         .args(["--json", "map", "show", "pinned"])
-        .arg(agent.pin("sn_flows4"));
+        .arg(agent.pin(maps::FLOWS4.name()));
     let table: Value = serde_json::from_str(&table.run())?;
     let bytes = table["bytes_memlock"]
         .as_f64()
@@ -62,7 +63,7 @@ pub fn measure(object: &Path, is_quick: bool) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-/// In MiB: now, and the most so far. The kernel's tables are not in it.
+/// The resident memory in MiB: now, and at its peak. The kernel's tables are not in it.
 pub fn resident(process: u32) -> Result<[u64; 2]> {
     let status = fs::read_to_string(format!("/proc/{process}/status"))?;
     let read = |field| -> Result<u64> {
@@ -73,7 +74,7 @@ pub fn resident(process: u32) -> Result<[u64; 2]> {
     Ok([read("VmRSS:")?, read("VmHWM:")?])
 }
 
-/// Of the threads that it has now.
+/// The sum over the process's live threads.
 pub fn cpu_time(process: u32) -> Result<Duration> {
     let threads = fs::read_dir(format!("/proc/{process}/task"))?.flatten();
     let texts = threads.filter_map(|it| fs::read_to_string(it.path().join("schedstat")).ok());

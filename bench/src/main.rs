@@ -14,20 +14,19 @@ mod threads;
 mod updates;
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
-use crate::cases::{CASES, Case, DEFAULTS, Method};
-use crate::contender::Contender;
+use crate::cases::{CASES, Case, Method};
 use crate::packets::Packets;
-use crate::report::{Outcome, Spread};
+use crate::report::Outcome;
 use crate::rounds::{in_turn, progress};
 use crate::sockets::Sockets;
-use crate::updates::{Measured, Stage};
+use crate::updates::Stage;
 
 /// Measures smartnat beside a peer.
 #[derive(Parser)]
@@ -39,6 +38,9 @@ struct Args {
     /// Run 3 short rounds instead of 7
     #[arg(long)]
     quick: bool,
+    /// Measure against this smartnat binary, in place of each case's peer
+    #[arg(long, value_name = "BINARY", value_parser = binary)]
+    baseline: Option<&'static Path>,
     /// Also write the medians to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -73,6 +75,7 @@ fn main() -> Result<ExitCode> {
         if !bench.args.has(case.name) {
             continue;
         }
+        let case = bench.args.baseline.map_or(case, |it| case.against(it));
         let outcome = bench.measure(case);
         progress("");
         match outcome {
@@ -109,31 +112,33 @@ impl Bench {
                 rounds,
                 entries.map(|it| Packets::new(it, wire, *quick)),
             )?,
-            Method::Sockets(work) => {
-                let [ours, peer] =
-                    [DEFAULTS, Contender::Nftables].map(|it| Sockets::start(it, work, *quick));
+            Method::Sockets(work, contenders) => {
+                let [ours, peer] = contenders.map(|it| Sockets::start(it, work, *quick));
                 in_turn(case.name, rounds, [ours?, peer?])?
             }
-            Method::Updates { objects } => {
+            Method::Updates { objects, baseline } => {
                 let stage = self.stage.take().map_or_else(Stage::start, Ok)?;
-                let Measured {
-                    series,
-                    edits,
-                    memory: [memory, peak],
-                } = self
-                    .stage
-                    .insert(stage)
-                    .measure(case.name, objects, rounds)?;
-                self.notes.push(format!(
-                    "resident memory with {objects} Mappings: {memory} MiB, and {peak} at its peak"
-                ));
-                let took = Spread::of(&edits);
-                (self.notes).push(format!("a write to one of {objects} Mappings: {took} ms"));
-                series
+                let stage = self.stage.insert(stage);
+                if let Some(baseline) = baseline {
+                    let [ours, peer] = stage.compare(case.name, objects, rounds, baseline)?;
+                    self.notes.extend(ours.notes(objects, ""));
+                    self.notes.extend(peer.notes(objects, "baseline: "));
+                    [ours.slices, peer.slices]
+                } else {
+                    let peer = stage.fastest_kube_proxy(case.name, rounds)?;
+                    let ours = stage.smartnat(case.name, objects, rounds, None)?;
+                    self.notes.extend(ours.notes(objects, ""));
+                    [ours.slices, peer]
+                }
             }
         };
         Ok(Outcome { case, ours, peer })
     }
+}
+
+/// The path is leaked, so that the cases can stay `Copy`.
+fn binary(text: &str) -> std::io::Result<&'static Path> {
+    Ok(fs::canonicalize(text)?.leak())
 }
 
 fn case_names() -> PossibleValuesParser {

@@ -18,8 +18,8 @@ use smartnat_tests::Netns;
 use crate::site::{BACKEND_PORT, Site};
 
 pub const INSIDE: &str = "inside";
-const PATIENCE: Duration = Duration::from_secs(10);
-const PROBE_PATIENCE: Duration = Duration::from_millis(2);
+const TIMEOUT: Duration = Duration::from_secs(10);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(2);
 
 pub struct Network {
     pub client: Netns,
@@ -59,7 +59,7 @@ impl Network {
         ));
         let server = pods.enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, BACKEND_PORT)))?;
         // This bounds `accept`, and the sockets that it returns inherit it.
-        let patience = TimeVal::seconds(PATIENCE.as_secs().cast_signed());
+        let patience = TimeVal::seconds(TIMEOUT.as_secs().cast_signed());
         setsockopt(&server, sockopt::ReceiveTimeout, &patience)?;
         Ok(Self {
             client,
@@ -70,7 +70,7 @@ impl Network {
 
     /// Both ends of a new connection. The caller is in the client's namespace.
     pub fn connect(&self, frontend: SocketAddr) -> Result<[TcpStream; 2]> {
-        let near = TcpStream::connect_timeout(&frontend, PATIENCE);
+        let near = TcpStream::connect_timeout(&frontend, TIMEOUT);
         let near = near.with_context(|| format!("cannot connect to {frontend}"))?;
         let (far, source) = self.server.accept()?;
         ensure!(
@@ -83,7 +83,7 @@ impl Network {
     /// Tries to connect, and returns the backends that have accepted since the last try. It waits for
     /// nothing, since a change of backends may cut a connection at any step.
     pub fn probe(&self, frontend: SocketAddr) -> Result<Vec<IpAddr>> {
-        let _near = TcpStream::connect_timeout(&frontend, PROBE_PATIENCE);
+        let _near = TcpStream::connect_timeout(&frontend, PROBE_TIMEOUT);
         self.server.set_nonblocking(true)?;
         let accepted = self.server.incoming().map_while(Result::ok);
         let backends = accepted.map(|far| Ok(far.local_addr()?.ip())).collect();

@@ -46,7 +46,7 @@ pub struct Trial {
     sink: Receivers,
     /// How many packets each side has sent in stride order.
     positions: [u64; 2],
-    /// Sound frames that came out, and those of them that were right.
+    /// The well-formed frames that came out, and how many of them were translated correctly.
     arrived: u64,
     right: u64,
 }
@@ -116,7 +116,7 @@ impl Trial {
         let sent = on_rig_core(|| match self.entry.load {
             Load::Steady => self.stride(&[CLIENT_SIDE, POD_SIDE], packets),
             Load::Denied => self.stride(&[CLIENT_SIDE], packets),
-            Load::Opening => self.sweep(&[CLIENT_SIDE]),
+            Load::Opening => self.send_in_order(&[CLIENT_SIDE]),
         })?;
 
         let (node, sink) = (self.node.cpu_time()? - node, self.sink.cpu_time()? - sink);
@@ -141,7 +141,7 @@ impl Trial {
 
     /// A flow is confirmed once its client sends again after a reply.
     fn establish(&mut self) -> Result<()> {
-        let sent = on_rig_core(|| self.sweep(&[CLIENT_SIDE, POD_SIDE, CLIENT_SIDE]))?;
+        let sent = on_rig_core(|| self.send_in_order(&[CLIENT_SIDE, POD_SIDE, CLIENT_SIDE]))?;
         ensure!(
             is_enough(self.right, sent),
             "{} did not open its flows: of {sent} packets, {} arrived and {} were right",
@@ -153,7 +153,7 @@ impl Trial {
     }
 
     /// Each side in turn sends once on every flow, in the flows' order.
-    fn sweep(&mut self, sides: &[u8]) -> Result<u64> {
+    fn send_in_order(&mut self, sides: &[u8]) -> Result<u64> {
         let count = self.entry.flows;
         for first in (0..count).step_by(BURST as usize) {
             for &side in sides {

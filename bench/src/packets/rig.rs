@@ -110,7 +110,7 @@ impl Rig {
         Ok(())
     }
 
-    /// The next sound frame that the node sent, and the side that it came out on.
+    /// The next well-formed frame that the node sent, and the side that it came out on.
     pub fn receive(&mut self) -> Option<(u8, Frame)> {
         loop {
             let record = self.arrivals.next()?;

@@ -3,18 +3,21 @@
 //! The contenders run one after the other, because each would also work on the others' writes.
 
 mod api;
+mod measured;
 
 use std::iter;
 use std::net::IpAddr;
+use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
-use smartnat_tests::{Agent, App, Cluster, Folder, Process};
+use smartnat_tests::{App, Cluster, Folder, Process};
 
 use self::api::Writer;
-use crate::contender::check_ready;
+use self::measured::Measured;
+use crate::contender::{agent, build_name, check_ready};
 use crate::footprint::{cpu_time, resident};
 use crate::network::Network;
 use crate::report::Spread;
@@ -24,6 +27,8 @@ use crate::site::{MAPPINGS, Site};
 const SITE: Site = Site::TCP;
 /// Longer than kube-proxy's `minSyncPeriod`, so that it never holds a write back.
 const REST: Duration = Duration::from_millis(1500);
+/// With a baseline, a round is the median of this many writes, so an agent's cold first one is left out.
+const WRITES_PER_TURN: usize = 3;
 const PROBE_GAP: Duration = Duration::from_micros(500);
 const DEADLINE: Duration = Duration::from_secs(30);
 const START_DEADLINE: Duration = Duration::from_secs(900);
@@ -35,15 +40,6 @@ pub struct Stage {
     writes: u32,
     /// kube-proxy sees the same objects in every case, so it is measured once.
     peer: Option<Series>,
-}
-
-pub struct Measured {
-    /// Ours and the peer's, for a write to an EndpointSlice.
-    pub series: [Series; 2],
-    /// Ours, for a write to a Mapping.
-    pub edits: Series,
-    /// The agent's [`resident`] memory, after it has also been asked for its status and scraped.
-    pub memory: [u64; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -74,36 +70,63 @@ impl Stage {
         })
     }
 
-    pub fn measure(&mut self, case: &str, objects: u32, rounds: usize) -> Result<Measured> {
-        let peer = match self.peer.clone() {
-            Some(peer) => peer,
-            None => {
-                self.grow(case, MAPPINGS)?;
-                let nftables = self.kube_proxy(case, rounds, "nftables", "proxy nftables")?;
-                let iptables = self.kube_proxy(case, rounds, "iptables", "proxy iptables")?;
-                let is_faster = Spread::of(&nftables).median < Spread::of(&iptables).median;
-                self.peer
-                    .insert(if is_faster { nftables } else { iptables })
-                    .clone()
-            }
-        };
+    /// kube-proxy in the faster of its two modes.
+    pub fn fastest_kube_proxy(&mut self, case: &str, rounds: usize) -> Result<Series> {
+        if let Some(peer) = &self.peer {
+            return Ok(peer.clone());
+        }
+        self.grow(case, MAPPINGS)?;
+        let nftables = self.kube_proxy(case, rounds, "nftables", "proxy nftables")?;
+        let iptables = self.kube_proxy(case, rounds, "iptables", "proxy iptables")?;
+        let is_faster = Spread::of(&nftables).median < Spread::of(&iptables).median;
+        Ok(self
+            .peer
+            .insert(if is_faster { nftables } else { iptables })
+            .clone())
+    }
+
+    /// Starts an agent of this build or of the baseline, measures it, and stops it.
+    pub fn smartnat(
+        &mut self,
+        case: &str,
+        objects: u32,
+        rounds: usize,
+        baseline: Option<&Path>,
+    ) -> Result<Measured> {
         self.grow(case, objects)?;
-        progress(&format!("{case}: smartnat writes each status"));
-        let network = Network::new()?;
-        let mut agent = Agent::new(&network.node).cluster(&self.cluster).start();
+        let (name, network) = (build_name(baseline), Network::new()?);
+        progress(&format!("{case}: {name} writes each status"));
+        let mut agent = agent(&network.node, baseline)
+            .cluster(&self.cluster)
+            .start();
         let process = agent.process().id();
         settle(process)?;
         check_ready(&agent, objects)?;
         ensure!(agent.get("/metrics")?.0 == 200, "the agent has no metrics");
-        let ours = self.series(case, rounds, "smartnat", Edit::Slice, &network)?;
-        let edits = self.series(case, rounds, "smartnat", Edit::Mapping, &network)?;
-        let memory = resident(process)?;
+        let measured = Measured {
+            slices: self.series(case, rounds, name, Edit::Slice, &network)?,
+            edits: self.series(case, rounds, name, Edit::Mapping, &network)?,
+            memory: resident(process)?,
+        };
         agent.terminate();
-        Ok(Measured {
-            series: [ours, peer],
-            edits,
-            memory,
-        })
+        Ok(measured)
+    }
+
+    /// This build and the baseline take turns, each with a new agent for each round.
+    pub fn compare(
+        &mut self,
+        case: &str,
+        objects: u32,
+        rounds: usize,
+        baseline: &Path,
+    ) -> Result<[Measured; 2]> {
+        let mut turns = [Vec::new(), Vec::new()];
+        for _ in 0..rounds {
+            for (build, turns) in [None, Some(baseline)].into_iter().zip(&mut turns) {
+                turns.push(self.smartnat(case, objects, WRITES_PER_TURN, build)?);
+            }
+        }
+        Ok(turns.map(|turns| Measured::of_turns(&turns)))
     }
 
     fn grow(&mut self, case: &str, objects: u32) -> Result<()> {
