@@ -3,6 +3,7 @@
 mod access;
 mod cli;
 mod cluster;
+mod compat;
 mod corpus;
 mod flows;
 mod lab;
