@@ -1,52 +1,16 @@
-//! The smartnat binary, run as a user would run it.
+//! `smartnat run`, started as a user would start it.
 
-use std::env;
 use std::ffi::{OsStr, OsString};
-use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpStream};
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::{Cluster, Config, Folder, Netns, Process, Run, scaled};
-
-/// `$SMARTNAT_BIN`, else the binary that Cargo built beside this one.
-pub fn binary() -> PathBuf {
-    if let Some(path) = env::var_os("SMARTNAT_BIN") {
-        return path.into();
-    }
-    let this = env::current_exe().expect("find this binary");
-    let folder = this
-        .ancestors()
-        .skip(1)
-        .find(|folder| !folder.ends_with("deps"));
-    folder.expect("a binary is in a folder").join("smartnat")
-}
-
-/// The binary outside any namespace, for commands that need no privilege and no network.
-pub fn smartnat() -> Command {
-    smartnat_at(&binary())
-}
-
-/// Like [`smartnat`], for another build such as a release's.
-pub fn smartnat_at(binary: &Path) -> Command {
-    without_settings(Command::new(binary))
-}
-
-fn without_settings(mut command: Command) -> Command {
-    for (name, _) in env::vars_os() {
-        let text = name.to_string_lossy();
-        if text.starts_with("SMARTNAT_") || text.starts_with("KUBERNETES_") {
-            command.env_remove(&name);
-        }
-    }
-    // Never the developer's own cluster.
-    command.env("KUBECONFIG", "/dev/null");
-    command
-}
+use crate::binary::{binary, without_settings};
+use crate::{Cluster, Config, Folder, Netns, Process, Run, http};
 
 /// One node's agent, with pins and state that outlive its restarts.
 pub struct Agent {
@@ -147,7 +111,7 @@ impl Agent {
     pub fn wait_ready(&mut self) {
         let (netns, listen) = (self.netns.clone(), self.listen);
         self.process().wait_until("the agent is ready", || {
-            match http_get(&netns, listen, "/readyz") {
+            match http::call(&netns, listen, "GET", "/readyz", "") {
                 Ok((200, _)) => Ok(()),
                 other => Err(other),
             }
@@ -179,7 +143,7 @@ impl Agent {
 
     /// The status code and body of one of its HTTP routes.
     pub fn get(&self, path: &str) -> io::Result<(u16, String)> {
-        http_get(&self.netns, self.listen, path)
+        http::call(&self.netns, self.listen, "GET", path, "")
     }
 
     /// `smartnat status -o json`.
@@ -235,16 +199,4 @@ fn find(folder: &Path, name: &str) -> Option<PathBuf> {
         true => find(&path, name),
         false => path.ends_with(name).then_some(path),
     })
-}
-
-fn http_get(netns: &Netns, server: SocketAddr, path: &str) -> io::Result<(u16, String)> {
-    let mut stream = netns.enter(|| TcpStream::connect(server))?;
-    stream.set_read_timeout(Some(scaled(Duration::from_secs(10))))?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {server}\r\n\r\n").as_bytes())?;
-    let mut response = String::new();
-    stream.read_to_string(&mut response)?;
-    let parsed = response
-        .split_once("\r\n\r\n")
-        .and_then(|(head, body)| Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned())));
-    parsed.ok_or_else(|| io::Error::other(format!("not an HTTP response: {response:?}")))
 }

@@ -63,8 +63,8 @@ impl Gateway {
         }
     }
 
-    /// Replaces the configuration, and returns once it is in the maps. What a test sees next is
-    /// thus the effect of the change itself, with no waiting and no clock.
+    /// Replaces the configuration, and returns once the agent reports it as programmed. The very
+    /// next packet must follow the new configuration, so assert on it without `eventually`.
     #[track_caller]
     pub fn apply(&self, yaml: &str) {
         self.edits.set(self.edits.get() + 1);

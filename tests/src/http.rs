@@ -1,7 +1,11 @@
-//! Just enough HTTP/1.1 for the doubles: one request on each connection.
+//! Just enough HTTP for the lab and its test doubles: one request on each connection.
 
 use std::collections::HashMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
+use crate::{Netns, scaled};
 
 pub struct Message {
     /// The words of the first line.
@@ -39,4 +43,24 @@ pub fn write(mut stream: impl Write, first_line: &str, body: &str) -> io::Result
 
 pub fn respond(stream: impl Write, status: u16, body: &str) -> io::Result<()> {
     write(stream, &format!("HTTP/1.1 {status} Status"), body)
+}
+
+/// Returns the status code and the body. It speaks HTTP/1.0, so the answer is never chunked.
+pub(crate) fn call(
+    netns: &Netns,
+    server: SocketAddr,
+    method: &str,
+    path: &str,
+    body: &str,
+) -> io::Result<(u16, String)> {
+    let mut stream = netns.enter(|| TcpStream::connect(server))?;
+    stream.set_read_timeout(Some(scaled(Duration::from_secs(10))))?;
+    let head = format!("{method} {path} HTTP/1.0\r\nHost: {server}");
+    write(&stream, &head, body)?;
+    let mut response = String::new();
+    stream.read_to_string(&mut response)?;
+    let parsed = response
+        .split_once("\r\n\r\n")
+        .and_then(|(head, body)| Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned())));
+    parsed.ok_or_else(|| io::Error::other(format!("not an HTTP response: {response:?}")))
 }

@@ -15,9 +15,12 @@
 //! let pod = lab.ask(Protocol::Tcp, V4.allowed, (V4.public, 8000)).unwrap();
 //! ```
 
+mod addresses;
 mod agent;
+mod binary;
 mod client;
 mod cluster;
+mod config;
 mod echo;
 mod folder;
 mod gateway;
@@ -39,15 +42,18 @@ mod tunnel;
 mod wait;
 mod wireguard;
 
-pub use agent::{Agent, binary, smartnat, smartnat_at};
+pub use addresses::{Addresses, FAMILIES, V4, V6};
+pub use agent::Agent;
+pub use binary::{binary, smartnat, smartnat_at};
 pub use client::{Client, Datagrams, Protocol, Stream};
-pub use cluster::Cluster;
+pub use cluster::{Cluster, ClusterPool, PooledCluster};
+pub use config::Config;
 pub use echo::Echo;
 pub use folder::Folder;
 pub use gateway::Gateway;
 pub use headscale::{Dialect, Exchange, Headscale};
 pub use kubelet::{Image, Kubelets, Node};
-pub use manifest::{App, Config, to_yaml};
+pub use manifest::{App, ip_policy, object, to_yaml};
 pub use maps::Maps;
 pub use netns::Netns;
 pub use packet::{Ip, Packet, tcp};
@@ -55,7 +61,7 @@ pub use process::{Process, Run};
 pub use rig::{Fate, Rig, Side};
 pub use soak::{Figures, Soak};
 pub use tap::Tap;
-pub use topology::{Addresses, FAMILIES, Lab, Mode, V4, V6};
+pub use topology::{Lab, Mode};
 pub use traffic::{Tally, Traffic, Tripwire};
 pub use tunnel::Tunnel;
 pub use wait::{eventually, eventually_eq, is_slow, scaled};

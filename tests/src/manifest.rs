@@ -1,12 +1,10 @@
 //! Manifests for files and clusters alike.
 
-use std::fs;
 use std::net::IpAddr;
-use std::path::PathBuf;
 
 use serde_json::{Map, Value, json};
 
-use crate::{FAMILIES, Folder, Protocol};
+use crate::{FAMILIES, Protocol};
 
 /// A Mapping with its Service and EndpointSlices, all of one name.
 ///
@@ -109,12 +107,9 @@ impl App {
         for (field, value) in &self.spec {
             spec[field] = value.clone();
         }
-        json!({
-            "apiVersion": "smartnat.aureacentral.com/v1alpha1",
-            "kind": "Mapping",
-            "metadata": {"name": self.name, "namespace": self.namespace},
-            "spec": spec,
-        })
+        let mut mapping = object("Mapping", &self.name, spec);
+        mapping["metadata"]["namespace"] = self.namespace.as_str().into();
+        mapping
     }
 
     pub fn service(&self) -> Value {
@@ -176,6 +171,27 @@ impl Port {
     }
 }
 
+/// An object of one of smartnat's kinds. It names no namespace.
+pub fn object(kind: &str, name: &str, spec: Value) -> Value {
+    let mut object = json!({
+        "apiVersion": "smartnat.aureacentral.com/v1alpha1",
+        "kind": kind,
+        "metadata": {"name": name},
+    });
+    object["spec"] = spec;
+    object
+}
+
+/// Each rule is an action, `allow` or `deny`, and a prefix.
+pub fn ip_policy<'a>(
+    name: &str,
+    rules: impl IntoIterator<Item = (&'a str, impl ToString)>,
+) -> Value {
+    let rules = (rules.into_iter())
+        .map(|(action, cidr)| json!({"cidr": cidr.to_string(), "action": action}));
+    object("IPPolicy", name, json!({"rules": Value::from_iter(rules)}))
+}
+
 /// One YAML document for each object.
 pub fn to_yaml(objects: &[Value]) -> String {
     let document = |object| serde_saphyr::to_string(object).expect("JSON is also YAML");
@@ -183,30 +199,4 @@ pub fn to_yaml(objects: &[Value]) -> String {
         .iter()
         .map(|object| format!("---\n{}\n", document(object).trim_end()))
         .collect()
-}
-
-/// The file behind `--config`.
-pub struct Config {
-    folder: Folder,
-}
-
-impl Config {
-    pub fn new(text: &str) -> Self {
-        let config = Self {
-            folder: Folder::scratch(),
-        };
-        config.replace(text);
-        config
-    }
-
-    /// The agent sees either the old text or the new.
-    pub fn replace(&self, text: &str) {
-        let draft = self.folder.join(".draft");
-        fs::write(&draft, text).expect("write the new config");
-        fs::rename(draft, self.path()).expect("replace the config");
-    }
-
-    pub fn path(&self) -> PathBuf {
-        self.folder.join("config.yaml")
-    }
 }

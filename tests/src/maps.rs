@@ -1,34 +1,37 @@
 //! Reads an agent's pinned maps, whether or not it runs.
 
-use std::collections::HashMap as Index;
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::process::Command;
 
 use aya::Pod;
-use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray};
-use smartnat_common::address::{Address, Ip4};
+use aya::maps::{Array, MapData, MapError};
+use serde_json::Value;
+use smartnat_common::address::Address;
 use smartnat_common::counters::Counters;
-use smartnat_common::flow::{Flow, PROBE_MASK, WideFlow, flag, occupancy};
-use smartnat_common::policy::{Name, Object};
+use smartnat_common::flow::{Flow, PROBE_MASK, flag, occupancy};
+use smartnat_common::maps::{self, Map};
+use smartnat_common::policy::Name;
 
-use crate::Agent;
+use crate::{Agent, Run};
 
 pub struct Maps(PathBuf);
 
 impl Maps {
     pub fn of(agent: &Agent) -> Self {
-        Self(agent.pin("sn_counters").with_file_name(""))
+        Self(agent.pin(maps::COUNTERS.name()).with_file_name(""))
     }
 
     /// The sum over all CPUs for the Mapping of this name.
     #[track_caller]
     pub fn counters(&self, mapping: &str) -> Counters {
-        let names: HashMap<_, u32, Name> = self.open("sn_names");
+        let names = self.get(maps::NAMES);
         let is_it = |name: &Name| {
             String::from_utf8_lossy(bytemuck::bytes_of(name)).contains(&format!("/{mapping}\0"))
         };
         let found = names.iter().flatten().find(|(_, name)| is_it(name));
         let (id, _) = found.unwrap_or_else(|| panic!("the maps have no object named {mapping}"));
-        let counters: PerCpuArray<_, Counters> = self.open("sn_counters");
+        let counters = self.get(maps::COUNTERS);
         let mut total = Counters::default();
         for cpu in counters.get(&id, 0).unwrap().iter() {
             let sums: &mut [u64] = bytemuck::cast_slice_mut(std::slice::from_mut(&mut total));
@@ -40,10 +43,9 @@ impl Maps {
         total
     }
 
-    /// Rises with each sync that changes a frontend of the first few objects.
+    /// The highest epoch of the first 16 objects. Each sync that changes their frontends raises it.
     pub fn epoch(&self) -> u32 {
-        let objects: Array<_, Object> = self.open("sn_objects");
-        objects
+        self.get(maps::OBJECTS)
             .iter()
             .take(16)
             .flatten()
@@ -54,38 +56,48 @@ impl Maps {
 
     /// The flows of both families, as the programs count them.
     pub fn flows(&self) -> u32 {
-        let fill: Array<_, u32> = self.open("sn_fill");
-        fill.iter().flatten().sum()
+        self.get(maps::FILL).iter().flatten().sum()
     }
 
-    /// Reads every slot of two quiet tables. Panics on half a pair, or a count that is off.
+    /// Counts the flows of both tables, which must not change meanwhile. Panics on an entry whose
+    /// other direction is missing, or if the programs count otherwise.
     #[track_caller]
     pub fn check_flows(&self) -> u32 {
-        let v4: Vec<Flow<Ip4>> = self.slots("sn_flows4");
-        let v6 = self
-            .slots::<WideFlow>("sn_flows6")
-            .into_iter()
-            .map(|wide| wide.flow);
-        let pairs = whole_pairs(&v4) + whole_pairs(&v6.collect::<Vec<_>>());
+        let v4 = self.slots(maps::FLOWS4);
+        let v6 = self.slots(maps::FLOWS6).into_iter().map(|wide| wide.flow);
+        let pairs = count_pairs(&v4) + count_pairs(&v6.collect::<Vec<_>>());
         assert_eq!(pairs, self.flows(), "pairs in the tables, and their count");
         pairs
     }
 
-    pub fn open<T: TryFrom<Map, Error: std::fmt::Debug>>(&self, name: &str) -> T {
-        let data = MapData::from_pin(self.0.join(name)).unwrap();
-        Map::from_map_data(data).unwrap().try_into().unwrap()
+    #[track_caller]
+    pub fn get<H: TryFrom<aya::maps::Map, Error = MapError>>(&self, map: Map<H>) -> H {
+        map.open(&self.0).unwrap()
     }
 
-    fn slots<T: Pod>(&self, name: &str) -> Vec<T> {
-        self.open::<Array<_, T>>(name)
-            .iter()
-            .map(Result::unwrap)
-            .collect()
+    /// Counts the entries of a hash map or a trie.
+    pub fn count(&self, map: &str) -> usize {
+        let mut dump = Command::new("bpftool");
+        dump.args(["--json", "map", "dump", "pinned"]);
+        let entries = serde_json::from_str::<Vec<Value>>(&dump.arg(self.0.join(map)).run());
+        entries.expect("bpftool's JSON").len()
+    }
+
+    pub fn open<T: TryFrom<aya::maps::Map, Error: std::fmt::Debug>>(&self, name: &str) -> T {
+        let data = MapData::from_pin(self.0.join(name)).unwrap();
+        aya::maps::Map::from_map_data(data)
+            .unwrap()
+            .try_into()
+            .unwrap()
+    }
+
+    fn slots<T: Pod>(&self, table: Map<Array<MapData, T>>) -> Vec<T> {
+        self.get(table).iter().map(Result::unwrap).collect()
     }
 }
 
 #[track_caller]
-fn whole_pairs<A: Address + std::fmt::Debug>(slots: &[Flow<A>]) -> u32 {
+fn count_pairs<A: Address + std::fmt::Debug>(slots: &[Flow<A>]) -> u32 {
     let used: Vec<_> = slots
         .iter()
         .filter(|slot| slot.state.occupancy != occupancy::FREE)
@@ -96,7 +108,7 @@ fn whole_pairs<A: Address + std::fmt::Debug>(slots: &[Flow<A>]) -> u32 {
             flow.state.has(flag::TCP),
         )
     };
-    let by_key: Index<_, _> = used
+    let by_key: HashMap<_, _> = used
         .iter()
         .map(|flow| (key(flow, flow.key), flow))
         .collect();
@@ -108,17 +120,18 @@ fn whole_pairs<A: Address + std::fmt::Debug>(slots: &[Flow<A>]) -> u32 {
     assert_eq!(
         marked as usize,
         used.len(),
-        "places marked, and slots in use"
+        "bits set in the buckets, and slots in use"
     );
     for flow in &used {
-        let twin = by_key.get(&key(flow, flow.to.reversed()));
-        let is_twin = |twin: &Flow<A>| {
-            twin.to.reversed().same(&flow.key)
-                && twin.state.has(flag::REPLY) != flow.state.has(flag::REPLY)
+        let reverse = by_key.get(&key(flow, flow.to.reversed()));
+        let is_reverse = |reverse: &Flow<A>| {
+            reverse.to.reversed().same(&flow.key)
+                && reverse.state.has(flag::REPLY) != flow.state.has(flag::REPLY)
         };
         assert!(
-            flow.state.occupancy == occupancy::LIVE && twin.is_some_and(|twin| is_twin(twin)),
-            "half a pair: {flow:?}"
+            flow.state.occupancy == occupancy::LIVE
+                && reverse.is_some_and(|reverse| is_reverse(reverse)),
+            "no entry for the other direction: {flow:?}"
         );
     }
     used.len() as u32 / 2

@@ -20,7 +20,7 @@ const BASELINE: [(&str, &str); 5] = [
     ("net/ipv4/conf/all/rp_filter", "0"),
     ("net/ipv4/conf/default/rp_filter", "0"),
     ("net/ipv6/conf/default/accept_dad", "0"),
-    // On Linux 6.1 a real packet can interrupt a test run of a program, and the two share memory.
+    // On Linux 6.1 a real packet can interrupt `BPF_PROG_TEST_RUN` and overwrite its scratch memory.
     ("net/ipv6/conf/default/router_solicitations", "0"),
 ];
 
@@ -49,6 +49,11 @@ impl Netns {
     /// One that something else made, such as a pod's.
     pub(crate) fn open(path: &std::path::Path) -> std::io::Result<Self> {
         Ok(Self(Arc::new(File::open(path)?.into())))
+    }
+
+    /// Whether another handle to it exists, such as an agent's.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     /// Runs `work` inside. Sockets that it opens stay inside, whichever thread uses them.

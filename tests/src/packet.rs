@@ -192,7 +192,7 @@ impl Ip {
         u16::from_be_bytes([self.0[at], self.0[at + 1]])
     }
 
-    /// Overwrites bytes, and mends only the IPv4 header's checksum.
+    /// Overwrites bytes, and corrects only the IPv4 header's checksum.
     #[must_use]
     pub fn patched(&self, at: usize, bytes: &[u8]) -> Self {
         let mut ip = self.clone();
@@ -257,7 +257,7 @@ impl Ip {
         }
     }
 
-    /// With a length field that is true.
+    /// Corrects the length field.
     #[must_use]
     pub fn measured(&self) -> Self {
         let (at, uncounted) = if self.is_ipv4() { (2, 0) } else { (4, 40) };

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use aya::programs::{SchedClassifier, TestRun, TestRunOptions, Xdp};
 use smartnat_common::counters::Reason;
+use smartnat_common::maps::program;
 
 use crate::{Agent, Config, FAMILIES, Ip, Lab, Maps, Mode, Packet};
 
@@ -120,7 +121,7 @@ impl Rig {
         self.run_merged(from, ip, 0)
     }
 
-    /// The same for a packet that the kernel has merged from segments of this size, if not zero.
+    /// The same for a GRO packet with this `gso_size`. Zero means an ordinary packet.
     #[track_caller]
     pub fn run_merged(&self, from: Side, ip: &Ip, segment: u32) -> Fate {
         let wire = self.wire(from);
@@ -181,7 +182,7 @@ impl Rig {
     }
 
     /// A test run does not say which interface a redirect names, but the node's MAC on it does.
-    /// The programs leave the MACs to the kernel for a packet that is to confirm its neighbour.
+    /// The MACs are zero if the programs chose `bpf_redirect_neigh`, where the kernel fills them in.
     #[track_caller]
     fn sent(&self, frame: &[u8]) -> Fate {
         let ip = Ip(frame[ETHERNET..].to_vec());
@@ -206,12 +207,15 @@ impl Rig {
 fn programs(agent: &Agent, mode: Mode) -> (Option<Xdp>, SchedClassifier) {
     let xdp = (mode == Mode::Xdp).then(|| {
         Xdp::from_pin(
-            agent.pin("sn_xdp"),
+            agent.pin(program::XDP),
             aya_obj::programs::XdpAttachType::Interface,
         )
         .unwrap()
     });
-    (xdp, SchedClassifier::from_pin(agent.pin("sn_tc")).unwrap())
+    (
+        xdp,
+        SchedClassifier::from_pin(agent.pin(program::TC)).unwrap(),
+    )
 }
 
 #[track_caller]

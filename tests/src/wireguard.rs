@@ -6,7 +6,7 @@ use std::process::Command;
 
 use crate::{Folder, Netns, Process, Run};
 
-/// Its control socket is in `/run`, so it gets one of its own.
+/// wireguard-go puts its control socket in `/run`, so it gets a private `/run`.
 const START: &str = "mount -t tmpfs run /run && exec wireguard-go -f tailscale0";
 
 /// The device goes when this is dropped.

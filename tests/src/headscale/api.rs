@@ -11,7 +11,7 @@ use crate::http::Message;
 const ONLINE: Duration = Duration::from_secs(3);
 const SOME_TIME: &str = "2026-01-01T00:00:00Z";
 
-/// An error has the status that it gets in RFC 7807's form.
+/// An error carries the HTTP status that the RFC 7807 dialect gives it.
 type Answer = Result<Value, (u16, String)>;
 
 impl State {

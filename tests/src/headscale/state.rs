@@ -13,7 +13,7 @@ use crate::{Site, WireGuard};
 
 pub struct State {
     pub dialect: Dialect,
-    /// It then closes every connection without an answer.
+    /// While true, it closes every connection without an answer.
     pub is_down: bool,
     pub is_in_file_mode: bool,
     pub users: Vec<String>,
@@ -49,7 +49,7 @@ pub struct Node {
 }
 
 impl Key {
-    /// One without an expiration is born expired. Its prefix has hyphens, as a real one may.
+    /// A key without an expiration has already expired. Its prefix has hyphens, as a real one may.
     pub(super) fn new(kind: &str, id: usize, request: &Value) -> Self {
         let random = |length| {
             (0..length)

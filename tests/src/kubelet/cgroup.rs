@@ -1,4 +1,4 @@
-//! The cgroup that a node takes for its root.
+//! The root cgroup of a node.
 //!
 //! It is a child of this process's own in the v2 hierarchy, which machines with v1 controllers
 //! mount too. The node uses no controller, so none need be delegated and the caller's limits hold.
@@ -17,7 +17,7 @@ impl Cgroup {
     pub fn new() -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let parent = own();
-        sweep(&parent);
+        remove_stale(&parent);
         let count = COUNT.fetch_add(1, Ordering::Relaxed);
         let path = parent.join(format!("{PREFIX}{}-{count}", process::id()));
         fs::create_dir(&path)
@@ -49,7 +49,7 @@ fn own() -> PathBuf {
     mount.join(path.unwrap_or_default())
 }
 
-fn sweep(parent: &Path) {
+fn remove_stale(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let name = entry.file_name().to_string_lossy().into_owned();
         let owner = name.strip_prefix(PREFIX).and_then(|it| it.split_once('-'));

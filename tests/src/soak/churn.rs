@@ -11,7 +11,7 @@ use crate::{
 };
 
 const DEVICE: &str = "pod2";
-/// Each borders on a denied address.
+/// Each is next to a denied address, and does not contain it.
 const NEAR_MISSES: [&str; 4] = [
     "192.0.2.64/31",
     "192.0.2.67",
@@ -21,20 +21,20 @@ const NEAR_MISSES: [&str; 4] = [
 
 pub struct Churn<'a> {
     pub edits: u64,
-    /// How many have come and gone.
+    /// How many pods have been added and removed again.
     pub pods: u64,
     pub faults: Vec<String>,
     lab: &'a Lab,
     random: Rng,
     more_sources: Vec<String>,
-    /// Which of the lab's pods are terminating, to the streams. They never leave.
+    /// Which of the lab's two pods the Service `streams` lists as terminating. Neither is removed.
     draining: [bool; 2],
-    visitor: Option<Visitor>,
-    has_bystander: bool,
+    transient: Option<TransientPod>,
+    has_extra_mapping: bool,
 }
 
 /// A third pod, which takes short connections.
-struct Visitor {
+struct TransientPod {
     addresses: [IpAddr; 2],
     is_ready: bool,
     tripwire: Tripwire,
@@ -51,15 +51,15 @@ impl<'a> Churn<'a> {
             random,
             more_sources: Vec::new(),
             draining: [false; 2],
-            visitor: None,
-            has_bystander: false,
+            transient: None,
+            has_extra_mapping: false,
         }
     }
 
     pub fn step(&mut self, cluster: &Cluster, agent: &Agent, traffic: &Traffic) {
         match self.random.u8(..5) {
-            0 => self.move_visitor(cluster, agent, traffic),
-            1 => self.toggle_bystander(cluster),
+            0 => self.advance_transient_pod(cluster, agent, traffic),
+            1 => self.toggle_extra_mapping(cluster),
             _ => self.edit(cluster),
         }
     }
@@ -82,11 +82,11 @@ impl<'a> Churn<'a> {
 
     /// Goes back to the objects that it began with.
     pub fn reset(&mut self, cluster: &Cluster, agent: &Agent, traffic: &Traffic) {
-        while self.visitor.is_some() {
-            self.move_visitor(cluster, agent, traffic);
+        while self.transient.is_some() {
+            self.advance_transient_pod(cluster, agent, traffic);
         }
-        if self.has_bystander {
-            self.toggle_bystander(cluster);
+        if self.has_extra_mapping {
+            self.toggle_extra_mapping(cluster);
         }
         (self.more_sources, self.draining) = (Vec::new(), [false; 2]);
         self.apply(cluster);
@@ -101,53 +101,53 @@ impl<'a> Churn<'a> {
             pods.flat_map(|pod| FAMILIES.map(|family| family.pods[pod]))
         };
         let streams = streams.pods(pods(false)).terminating(pods(true));
-        let visitor = |is_ready: bool| {
-            let visitor = self
-                .visitor
+        let transient = |is_ready: bool| {
+            let transient = self
+                .transient
                 .iter()
                 .filter(move |pod| pod.is_ready == is_ready);
-            visitor.flat_map(|pod| pod.addresses)
+            transient.flat_map(|pod| pod.addresses)
         };
-        let residents = FAMILIES.into_iter().flat_map(|family| family.pods);
+        let permanent = FAMILIES.into_iter().flat_map(|family| family.pods);
         let short = short
-            .pods(residents.chain(visitor(true)))
-            .terminating(visitor(false));
+            .pods(permanent.chain(transient(true)))
+            .terminating(transient(false));
         let short = short.spec("timeouts", json!({"udp": "10s"}));
         cluster.apply(&(streams.yaml() + &short.yaml()));
     }
 
     /// A Mapping with a new name each time, so that ids are used up unless they are freed.
-    fn toggle_bystander(&mut self, cluster: &Cluster) {
-        if self.has_bystander {
-            cluster.kubectl("delete mappings,services,endpointslices --selector bystander");
+    fn toggle_extra_mapping(&mut self, cluster: &Cluster) {
+        if self.has_extra_mapping {
+            cluster.kubectl("delete mappings,services,endpointslices --selector extra");
         } else {
-            let app = App::new(&format!("bystander-{}", self.edits));
+            let app = App::new(&format!("extra-{}", self.edits));
             let app = app.ports(self.random.u16(9000..10_000), 80);
             let [v4, v6] = app.slices();
             let mut objects = [app.service(), v4, v6, app.mapping()];
             for object in &mut objects {
-                object["metadata"]["labels"]["bystander"] = json!("yes");
+                object["metadata"]["labels"]["extra"] = json!("yes");
             }
             cluster.apply(&to_yaml(&objects));
         }
-        self.has_bystander = !self.has_bystander;
+        self.has_extra_mapping = !self.has_extra_mapping;
         self.edits += 1;
     }
 
-    fn move_visitor(&mut self, cluster: &Cluster, agent: &Agent, traffic: &Traffic) {
-        let leaving = self.visitor.take_if(|visitor| !visitor.is_ready);
-        match &mut self.visitor {
-            Some(visitor) => visitor.is_ready = false,
-            None if leaving.is_none() => self.visitor = Some(self.new_visitor()),
+    fn advance_transient_pod(&mut self, cluster: &Cluster, agent: &Agent, traffic: &Traffic) {
+        let leaving = self.transient.take_if(|transient| !transient.is_ready);
+        match &mut self.transient {
+            Some(transient) => transient.is_ready = false,
+            None if leaving.is_none() => self.transient = Some(self.new_transient_pod()),
             None => {}
         }
         self.apply(cluster);
         self.edits += 1;
 
         let is_ready = self
-            .visitor
+            .transient
             .as_ref()
-            .is_some_and(|visitor| visitor.is_ready);
+            .is_some_and(|transient| transient.is_ready);
         for family in FAMILIES {
             eventually_eq(
                 "the number of ready pods",
@@ -163,8 +163,8 @@ impl<'a> Churn<'a> {
             );
         }
         traffic.wait_for_progress("while a pod comes or goes");
-        if let Some(visitor) = leaving {
-            if let intruders @ 1.. = visitor.tripwire.count() {
+        if let Some(transient) = leaving {
+            if let intruders @ 1.. = transient.tripwire.count() {
                 self.faults
                     .push(format!("{intruders} denied packets reached a new pod"));
             }
@@ -173,7 +173,7 @@ impl<'a> Churn<'a> {
         }
     }
 
-    fn new_visitor(&self) -> Visitor {
+    fn new_transient_pod(&self) -> TransientPod {
         let (node, pod) = (&self.lab.node, Netns::new());
         node.veth(DEVICE, &pod, Lab::PEER);
         if self.lab.mode == Mode::Xdp {
@@ -198,11 +198,11 @@ impl<'a> Churn<'a> {
             pod.add_address(Lab::PEER, address, length);
             pod.ip(&format!("route add default via {gateway}"));
         }
-        Visitor {
+        TransientPod {
             addresses: [v4(5), v6(5)],
             is_ready: true,
             tripwire: Tripwire::set(&pod),
-            _server: Echo::start(&pod, "visitor", Traffic::SHORT_PORT),
+            _server: Echo::start(&pod, "transient", Traffic::SHORT_PORT),
         }
     }
 }

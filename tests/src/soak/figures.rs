@@ -1,25 +1,24 @@
 //! What a soak measures, and which values fail it.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 use std::time::Duration;
 use std::{fmt, fs};
 
-use serde_json::Value;
+use smartnat_common::maps;
 
-use crate::{Agent, Run, Tally};
+use crate::{Agent, Maps, Tally};
 
-/// The maps whose entries come and go, but for the flow tables.
+/// The maps whose entries come and go, other than the flow tables.
 const SPARSE_MAPS: [&str; 7] = [
-    "sn_addresses",
-    "sn_backends",
-    "sn_frontends",
-    "sn_ifindexes",
-    "sn_members",
-    "sn_names",
-    "sn_sources",
+    maps::ADDRESSES.name(),
+    maps::BACKENDS.name(),
+    maps::FRONTENDS.name(),
+    maps::IFINDEXES.name(),
+    maps::MEMBERS.name(),
+    maps::NAMES.name(),
+    maps::SOURCES.name(),
 ];
-/// An allocator's heap wanders by about this much without a leak.
+/// The heap varies by about this much without a leak.
 const HEAP_SLACK_KIB: u64 = 2048;
 
 #[derive(Default)]
@@ -32,7 +31,7 @@ pub struct Figures {
     pub(super) tally: Tally,
     /// The last agent's, once it has warmed up and at the end.
     pub(super) heap_kib: [u64; 2],
-    /// Each of these is what was found, then the most that is right.
+    /// Each of these is the number found, then its limit.
     pub(super) flows: [u64; 2],
     pub(super) stream_flows: [u64; 2],
     pub(super) footprint: Footprint,
@@ -99,19 +98,9 @@ impl fmt::Display for Figures {
 
 impl Footprint {
     pub fn of(agent: &Agent) -> Self {
-        let entries = |map| {
-            let mut dump = Command::new("bpftool");
-            dump.args(["--json", "map", "dump", "pinned"])
-                .arg(agent.pin(map));
-            (
-                map,
-                serde_json::from_str::<Vec<Value>>(&dump.run())
-                    .unwrap()
-                    .len(),
-            )
-        };
-        let mut counts = BTreeMap::from(SPARSE_MAPS.map(entries));
-        let maps = agent.pin("sn_fill").with_file_name("");
+        let pinned = Maps::of(agent);
+        let mut counts = BTreeMap::from(SPARSE_MAPS.map(|map| (map, pinned.count(map))));
+        let maps = agent.pin(maps::FILL.name()).with_file_name("");
         counts.insert(
             "links",
             fs::read_dir(maps.with_file_name("links")).unwrap().count(),

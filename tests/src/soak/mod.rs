@@ -15,8 +15,8 @@ use crate::{Agent, Cluster, Lab, Maps, Mode, Traffic, eventually_eq};
 /// The mean time between kills, and the longest between restarts of the API server.
 const KILL_EVERY: Duration = Duration::from_secs(6);
 const OUTAGE_EVERY: Duration = Duration::from_secs(100);
-/// A closed connection keeps its entry for two minutes, and then until the next sweep.
-const LINGER: Duration = Duration::from_secs(130);
+/// A closed connection keeps its entry for two minutes, and then until the next gc pass.
+const CLOSED_FLOW_LIFETIME: Duration = Duration::from_secs(130);
 
 pub struct Soak {
     pub duration: Duration,
@@ -58,12 +58,12 @@ impl Soak {
         };
         let (start, footprint) = (Instant::now(), Footprint::of(&run.agent));
 
-        // A killed agent leaks nothing, so the last one lives for the last three tenths.
-        run.upheaval(start + self.duration * 7 / 10);
-        let calm = Instant::now();
-        run.edit_until(calm + self.duration / 10);
+        // A kill hides a leak, so the last agent runs for the last three tenths of the time.
+        run.inject_faults(start + self.duration * 7 / 10);
+        let faults_ended = Instant::now();
+        run.edit_until(faults_ended + self.duration / 10);
         run.figures.heap_kib[0] = heap_kib(&mut run.agent);
-        run.edit_until(calm + self.duration * 3 / 10);
+        run.edit_until(faults_ended + self.duration * 3 / 10);
         run.figures.heap_kib[1] = heap_kib(&mut run.agent);
         run.figures.elapsed = start.elapsed();
         run.finish(self.streams, footprint)
@@ -71,7 +71,7 @@ impl Soak {
 }
 
 impl Run<'_> {
-    fn upheaval(&mut self, end: Instant) {
+    fn inject_faults(&mut self, end: Instant) {
         let between_outages = OUTAGE_EVERY.min((end - Instant::now()) / 2);
         let (mut kill, mut outage) = (Instant::now(), Instant::now() + between_outages);
         while Instant::now() < end || self.figures.outages == 0 {
@@ -99,7 +99,7 @@ impl Run<'_> {
         }
     }
 
-    /// Strikes while an edit is under way, and sometimes again during the start that follows.
+    /// Kills the agent while an edit is under way, and sometimes again during the start that follows.
     fn kill(&mut self) {
         self.churn.edit(&self.cluster);
         self.agent.kill();
@@ -143,7 +143,10 @@ impl Run<'_> {
         });
         self.agent.kill();
         let maps = Maps::of(&self.agent);
-        let expired = self.history.iter().rfind(|(at, _)| at.elapsed() > LINGER);
+        let expired = self
+            .history
+            .iter()
+            .rfind(|(at, _)| at.elapsed() > CLOSED_FLOW_LIFETIME);
         let recent = figures.tally.short_connections - expired.map_or(0, |(_, count)| *count);
         // Every other pair of short connections is TCP.
         figures.flows = [maps.check_flows().into(), streams as u64 + recent / 2 + 4];

@@ -8,7 +8,7 @@ use socket2::{Domain, Socket, Type};
 use super::{Shared, Traffic};
 use crate::{FAMILIES, Lab, Netns, Protocol, eventually_eq};
 
-/// Source NAT hides the sender from a pod, so its packets start with a TTL that no others have.
+/// Source NAT hides the sender from a pod, so its packets start with a TTL that no other packet has.
 const MARK: u32 = 200;
 
 /// Counts the marked packets that arrive in a pod.
@@ -39,11 +39,11 @@ impl Tripwire {
 }
 
 /// Shows that the tripwires count marked packets, from a source that is allowed, and resets them.
-pub fn prove(lab: &Lab, tripwires: &[Tripwire]) {
+pub fn positive_control(lab: &Lab, tripwires: &[Tripwire]) {
     let _sockets = FAMILIES.map(|family| {
         let server = (family.public, Traffic::SHORT_PORT).into();
         lab.client
-            .enter(|| knock(Protocol::Udp, family.allowed, server))
+            .enter(|| probe(Protocol::Udp, family.allowed, server))
             .unwrap()
     });
     eventually_eq("the count of marked packets", 2, || {
@@ -57,7 +57,7 @@ pub fn prove(lab: &Lab, tripwires: &[Tripwire]) {
 
 /// Runs on a thread in the client's namespace.
 pub fn run(shared: &Shared) {
-    let mut knocks: Vec<Socket> = Vec::new();
+    let mut probes: Vec<Socket> = Vec::new();
     for port in [Traffic::STREAM_PORT, Traffic::SHORT_PORT]
         .into_iter()
         .cycle()
@@ -65,7 +65,7 @@ pub fn run(shared: &Shared) {
         if !shared.pace(5) {
             return;
         }
-        for mut socket in knocks.drain(..) {
+        for mut socket in probes.drain(..) {
             let answer = socket.read(&mut [0; 16]);
             if !answer
                 .as_ref()
@@ -76,16 +76,16 @@ pub fn run(shared: &Shared) {
         }
         for family in FAMILIES {
             for protocol in Protocol::ALL {
-                let socket = knock(protocol, family.denied, (family.public, port).into());
-                knocks.push(socket.expect("send from the denied address"));
+                let socket = probe(protocol, family.denied, (family.public, port).into());
+                probes.push(socket.expect("send from the denied address"));
             }
         }
-        shared.tally().denied_packets += knocks.len() as u64;
+        shared.tally().denied_packets += probes.len() as u64;
     }
 }
 
 /// Sends one marked SYN or datagram, and does not wait.
-fn knock(protocol: Protocol, source: IpAddr, server: SocketAddr) -> io::Result<Socket> {
+fn probe(protocol: Protocol, source: IpAddr, server: SocketAddr) -> io::Result<Socket> {
     let kind = match protocol {
         Protocol::Tcp => Type::STREAM,
         Protocol::Udp => Type::DGRAM,

@@ -1,4 +1,4 @@
-//! Steady traffic that runs beside a test, and notices whatever happens to it.
+//! Steady traffic that runs beside a test, and records every loss, reset and stall.
 
 mod denied;
 mod short;
@@ -64,7 +64,7 @@ impl Traffic {
         let stream_servers = lab.serve(Self::STREAM_PORT);
         let short_servers = lab.serve(Self::SHORT_PORT);
         let tripwires = lab.pods.each_ref().map(Tripwire::set);
-        denied::prove(lab, &tripwires);
+        denied::positive_control(lab, &tripwires);
         let streams = Streams::open(lab, streams);
         let sources = sources(&stream_servers);
 
@@ -100,7 +100,7 @@ impl Traffic {
         let before = self.tally();
         let now = eventually(&format!("traffic flows {when}"), || {
             let now = self.tally();
-            // What is under way began too early to count.
+            // Exchanges that were already in flight do not count.
             let moved = now.rounds > before.rounds + 1
                 && now.short_connections > before.short_connections + 4
                 && now.denied_packets > before.denied_packets + 4;
@@ -113,7 +113,7 @@ impl Traffic {
         assert!(now.faults.is_empty(), "{when}: {now:#?}");
     }
 
-    /// Stops, and adds what only the pods can tell. The streams' flows stay in the table.
+    /// Stops, and adds the faults that only the pods can see. The streams' flows stay in the table.
     pub fn stop(&mut self) -> Tally {
         self.shared.stopping.store(true, Ordering::SeqCst);
         for thread in self.threads.drain(..) {
@@ -146,7 +146,7 @@ impl Shared {
         self.tally.lock().unwrap()
     }
 
-    /// Leaves the CPU to the agent for a moment, and says whether to go on.
+    /// Sleeps to leave the CPU to the agent. Returns false once the traffic is to stop.
     fn pace(&self, milliseconds: u64) -> bool {
         thread::sleep(scaled(Duration::from_millis(milliseconds)));
         !self.stopping.load(Ordering::SeqCst)

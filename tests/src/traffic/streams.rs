@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{Shared, Traffic};
 use crate::{FAMILIES, Lab, scaled};
 
-/// So many messages are under way at once, which no socket's buffer is too small for.
+/// How many messages are in flight at once. They fit in any socket's buffer.
 const BATCH: usize = 20;
 const STALL: Duration = Duration::from_secs(30);
 /// A datagram that takes longer is followed by the next, and may still arrive.

@@ -47,6 +47,17 @@ impl Drop for StopOnDrop<'_> {
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn a_denied_client_sends_through_a_mappings_whole_life() {
+    deny_during(100);
+}
+
+#[test]
+#[ignore = "needs root and time; run cargo xtask test --long"]
+fn a_denied_client_sends_through_a_thousand_edits() {
+    deny_during(1000);
+}
+
+/// Creates a Mapping, edits it this often with a restart halfway, and deletes it.
+fn deny_during(edits: u32) {
     Gateway::each(&App::new("other").ports(9, 9), |gateway| {
         let (node, client) = (gateway.lab.node.clone(), gateway.lab.client.clone());
         gateway
@@ -72,7 +83,7 @@ fn a_denied_client_sends_through_a_mappings_whole_life() {
             watch(&node, "th sport 666");
             watch(&client, "th dport 666");
             let maps = gateway.maps();
-            for edit in 0..1000_u32 {
+            for edit in 0..edits {
                 let [.., high, low] = edit.to_be_bytes();
                 let sources = [
                     format!("10.{high}.{low}.0/24"),
@@ -85,7 +96,7 @@ fn a_denied_client_sends_through_a_mappings_whole_life() {
                 eventually("the edit is in the maps", || {
                     (maps.epoch() > before).then_some(()).ok_or(edit)
                 });
-                if edit == 500 {
+                if edit == edits / 2 {
                     gateway.agent.restart();
                 }
             }
@@ -93,11 +104,22 @@ fn a_denied_client_sends_through_a_mappings_whole_life() {
             assert_eq!([watched(&node), watched(&client)], [0, 0]);
 
             gateway.apply("");
-            eventually("the port is the host's again", || {
-                (watched(&node) > 0).then_some(()).ok_or(())
+            eventually("the host gets the packets again, and answers", || {
+                let counts = [watched(&node), watched(&client)];
+                (!counts.contains(&0)).then_some(()).ok_or(counts)
             });
         });
         assert_eq!(gateway.lab.pods.each_ref().map(watched), [0, 0]);
+
+        // Positive control: each pod's counter does count an allowed client's packet.
+        for (pod, netns) in gateway.lab.pods.iter().enumerate() {
+            gateway.apply(&Gateway::web(&[pod]).yaml());
+            for (before, family) in (0..).zip(FAMILIES) {
+                let client = gateway.lab.from(family.allowed);
+                client.ask(Protocol::Udp, Gateway::at(family)).unwrap();
+                assert_eq!(watched(netns), before + 1);
+            }
+        }
     });
 }
 
@@ -206,6 +228,7 @@ fn vlan_tags_and_group_macs_hide_no_source() {
                 assert_eq!(socket.recv(&mut [0; 16]).unwrap(), packet.payload.len());
             }
         }
+        assert_eq!(watched(&gateway.lab.pods[0]), 6);
         assert_eq!(host.peers(), []);
     });
 }

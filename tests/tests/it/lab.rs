@@ -2,7 +2,9 @@
 
 use std::io::ErrorKind;
 
-use smartnat_tests::{App, Cluster, FAMILIES, Folder, Lab, Mode, Netns, Protocol, Run};
+use smartnat_tests::{
+    App, Cluster, ClusterPool, FAMILIES, Folder, Lab, Mode, Netns, Protocol, Run,
+};
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
@@ -85,4 +87,36 @@ fn cluster_keeps_objects_over_an_outage_and_serves_a_node() {
     assert!(get(cluster.kubeconfig()).status.success());
     let refused = get(cluster.kubeconfig_of("default", "nobody"));
     assert!(String::from_utf8_lossy(&refused.stderr).contains("Forbidden"));
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes; run cargo xtask test"]
+fn a_pooled_cluster_forgets_the_last_test_or_is_replaced() {
+    static POOL: ClusterPool = ClusterPool::new(|cluster| {
+        for name in ["edited", "deleted"] {
+            cluster.kubectl(&format!("create configmap {name} --from-literal=a=1"));
+        }
+    });
+    let objects = |cluster: &Cluster| {
+        let columns = "custom-columns=NAME:.metadata.name,DATA:.data";
+        cluster.kubectl(&format!("get configmaps,services,namespaces -o {columns}"))
+    };
+    let (cluster, node) = (POOL.get(), Netns::new());
+    let (baseline, kubeconfig) = (objects(&cluster), cluster.kubeconfig());
+    cluster.connect(&node);
+    cluster.kubectl("create namespace added");
+    cluster.apply(&App::new("added").ports(80, 80).service().to_string());
+    cluster.kubectl(r#"patch configmap edited -p {"data":{"a":"2"}}"#);
+    cluster.kubectl("delete configmap deleted");
+    assert_ne!(objects(&cluster), baseline);
+    drop(cluster);
+    assert!(!node.ip("link show").contains(Cluster::DEVICE));
+
+    let cluster = POOL.get();
+    assert_eq!(cluster.kubeconfig(), kubeconfig, "it is another cluster");
+    assert_eq!(objects(&cluster), baseline);
+
+    cluster.install_crds();
+    drop(cluster);
+    assert!(!kubeconfig.exists(), "a cluster with other CRDs was kept");
 }

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use smartnat_common::maps;
 use smartnat_tests::{Echo, Gateway, Lab, Mode, Netns, Run, V4, eventually};
 
 use crate::node::{exercise, hook_of};
@@ -85,7 +86,10 @@ fn a_vlan_a_bond_and_a_filter_that_somebody_removes() {
     gateway.lab.node.run("tc qdisc del dev ext0 clsact");
     eventually("the filter is back", || {
         let filters = gateway.lab.node.run("tc filter show dev ext0 ingress");
-        filters.contains("sn_tc").then_some(()).ok_or(filters)
+        filters
+            .contains(maps::program::TC)
+            .then_some(())
+            .ok_or(filters)
     });
     assert_eq!(exercise(&gateway.lab.client), "a");
 }

@@ -1,9 +1,7 @@
 //! What a user of kubectl sees: refusals, reasons, Events and columns.
 
 use serde_json::{Value, json};
-use smartnat_tests::{
-    App, Cluster, Lab, Mode, Protocol, Run, V4, eventually, eventually_eq, to_yaml,
-};
+use smartnat_tests::{App, Lab, Mode, Protocol, Run, V4, eventually, eventually_eq, to_yaml};
 
 use super::{start, start_agent, wait_for_reason, wait_for_status};
 
@@ -14,8 +12,7 @@ fn web() -> App {
 #[test]
 #[ignore = "needs root and Kubernetes; run cargo xtask test"]
 fn the_server_refuses_a_wrong_value_with_its_remedy() {
-    let cluster = Cluster::start();
-    cluster.install_crds();
+    let cluster = start();
     #[rustfmt::skip]
     let cases = [
         ("addresses", json!([]), "spec.addresses", "list at least one address"),

@@ -12,16 +12,19 @@ mod tailnet;
 mod traffic;
 
 use serde_json::Value;
-use smartnat_tests::{Agent, Cluster, Lab, eventually};
+use smartnat_tests::{
+    Agent, App, Cluster, ClusterPool, Lab, PooledCluster, Protocol, V4, eventually,
+};
 
 const RBAC: &str = include_str!("../../../../examples/rbac.yaml");
 
 /// With the CRDs, and the accounts of the example.
-pub fn start() -> Cluster {
-    let cluster = Cluster::start();
-    cluster.install_crds();
-    cluster.apply(RBAC);
-    cluster
+pub fn start() -> PooledCluster {
+    static POOL: ClusterPool = ClusterPool::new(|cluster| {
+        cluster.install_crds();
+        cluster.apply(RBAC);
+    });
+    POOL.get()
 }
 
 /// Gives an agent no more rights than the example grants its role.
@@ -64,6 +67,15 @@ fn wait_for_reason(cluster: &Cluster, name: &str, reason: &str) -> Value {
         let ready = &status["conditions"][0];
         ready["reason"] == reason && ready["observedGeneration"] == generation
     })
+}
+
+/// Returns once the agent has programmed every change that it had seen before this call. It
+/// applies a marker Mapping, so it works once in a test.
+#[track_caller]
+pub fn wait_until_programmed(cluster: &Cluster) {
+    let marker = App::new("marker").addresses([V4.other_public]);
+    cluster.apply(&marker.port(Protocol::Udp, 1, 1).yaml());
+    wait_for_reason(cluster, "marker", "Programmed");
 }
 
 #[track_caller]

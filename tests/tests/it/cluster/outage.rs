@@ -1,9 +1,9 @@
 //! An API server that is down, slow, or has forgotten where a watch was.
 
 use nix::sys::signal::Signal;
-use smartnat_tests::{App, Cluster, Lab, Mode, Protocol, Run, V4, eventually};
+use smartnat_tests::{App, Cluster, Lab, Mode, Protocol, Run, V4};
 
-use super::{RBAC, join, start, start_agent, wait_for_log, wait_for_reason};
+use super::{RBAC, join, start, start_agent, wait_for_log, wait_for_reason, wait_until_programmed};
 
 const KEPT: u16 = 8000;
 const DELETED: u16 = 9000;
@@ -18,13 +18,6 @@ fn publish(cluster: &Cluster) {
 fn is_served(lab: &Lab, port: u16) -> bool {
     lab.ask(Protocol::Tcp, V4.allowed, (V4.public, port))
         .is_ok()
-}
-
-#[track_caller]
-fn wait_until_pruned(lab: &Lab) {
-    eventually("the deleted Mapping is gone", || {
-        (!is_served(lab, DELETED)).then_some(()).ok_or("served")
-    });
 }
 
 #[test]
@@ -55,7 +48,7 @@ fn a_restarted_agent_prunes_nothing_until_every_kind_is_listed() {
 
     cluster.apply(RBAC);
     agent.wait_ready();
-    wait_until_pruned(&lab);
+    assert!(!is_served(&lab, DELETED));
     stream.echo(b"through it all").unwrap();
 }
 
@@ -82,7 +75,8 @@ fn a_deletion_that_an_expired_watch_missed_is_found() {
     cluster.start_api_server();
     agent.process().signal(Signal::SIGCONT);
     wait_for_log(&agent, "the watch of mappings expired");
-    wait_until_pruned(&lab);
+    wait_until_programmed(&cluster);
+    assert!(!is_served(&lab, DELETED));
     stream.echo(b"through it all").unwrap();
 
     cluster.apply(&App::new("new").ports(DELETED, 80).yaml());

@@ -5,8 +5,8 @@ use std::time::Duration;
 use smartnat_tests::{Mode, Soak};
 
 #[test]
-#[ignore = "needs root and Kubernetes; run cargo xtask test"]
-fn half_a_minute_of_upheaval_harms_nothing() {
+#[ignore = "needs root, Kubernetes and time; run cargo xtask test --long"]
+fn half_a_minute_of_edits_kills_and_outages_harms_nothing() {
     let soak = Soak {
         duration: Duration::from_secs(30),
         streams: 200,

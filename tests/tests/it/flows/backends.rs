@@ -1,5 +1,6 @@
 //! Pods come, drain and go.
 
+use smartnat_common::maps;
 use smartnat_tests::{App, FAMILIES, Gateway, Lab, Mode, Protocol, V4, V6, eventually_eq};
 
 use super::{REFUSED, RESET, assert_fails};
@@ -117,7 +118,7 @@ fn a_terminating_pod_drains_and_a_vanished_one_resets() {
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
-fn idle_flows_of_a_removed_mapping_are_swept_and_its_entries_freed() {
+fn idle_flows_of_a_removed_mapping_are_collected_and_its_entries_freed() {
     let gateway = Gateway::start(Lab::new(Mode::Auto), &Gateway::web(&[0]), &[]);
     let _streams = FAMILIES.map(|family| {
         gateway
@@ -130,17 +131,13 @@ fn idle_flows_of_a_removed_mapping_are_swept_and_its_entries_freed() {
     gateway.config().replace("");
     eventually_eq("the number of flows", 0, || gateway.maps().flows());
     for map in [
-        "sn_frontends",
-        "sn_sources",
-        "sn_backends",
-        "sn_members",
-        "sn_names",
+        maps::FRONTENDS.name(),
+        maps::SOURCES.name(),
+        maps::BACKENDS.name(),
+        maps::MEMBERS.name(),
+        maps::NAMES.name(),
     ] {
-        let dump = format!(
-            "bpftool --json map dump pinned {}",
-            gateway.agent.pin(map).display()
-        );
-        eventually_eq(map, "[]", || gateway.lab.node.run(&dump).trim().to_owned());
+        eventually_eq(map, 0, || gateway.maps().count(map));
     }
 }
 

@@ -93,7 +93,7 @@ fn a_flow_lives_as_long_as_its_timeout_says() {
     const TIMEOUT: Duration = Duration::from_secs(2);
     let app = Gateway::web(&[0]).spec("timeouts", json!({"tcp": "2s", "udp": "2s"}));
     Gateway::each(&app, |gateway| {
-        // With no agent to sweep, the programs alone must notice.
+        // With no agent to collect expired flows, the programs alone must notice.
         gateway.agent.kill();
         gateway.lab.pods[0].nft(
             "table inet t { chain c { type filter hook output priority 0; udp sport 80 drop; }; }",

@@ -5,6 +5,7 @@ mod endurance;
 
 use std::io::{self, ErrorKind};
 
+use smartnat_common::maps;
 use smartnat_tests::{Echo, FAMILIES, Gateway, Lab, Mode, Protocol};
 
 #[track_caller]
@@ -75,7 +76,7 @@ fn a_mapping_carries_traffic_in_the_hook_that_was_asked_for() {
 fn the_programs_log_drops_only_when_asked() {
     let mut gateway = Gateway::start(Lab::new(Mode::Xdp), &Gateway::web(&[0]), &[]);
     let size = |gateway: &Gateway| {
-        aya::programs::ProgramInfo::from_pin(gateway.agent.pin("sn_xdp"))
+        aya::programs::ProgramInfo::from_pin(gateway.agent.pin(maps::program::XDP))
             .unwrap()
             .size_jitted()
     };

@@ -1,5 +1,6 @@
 //! Neighbours, a second NIC, forwarding, and drivers that refuse XDP.
 
+use smartnat_common::maps;
 use smartnat_tests::{
     Client, Config, FAMILIES, Gateway, Lab, Mode, Netns, Run, V4, V6, eventually,
 };
@@ -152,7 +153,7 @@ fn where_xdp_is_refused_auto_runs_tc_and_xdp_fails() {
     let mut foreign = lab.node.command("ip");
     foreign
         .args(["link", "set", "ext0", "xdpdrv", "pinned"])
-        .arg(gateway.agent.pin("sn_xdp"))
+        .arg(gateway.agent.pin(maps::program::XDP))
         .run();
     let log = refusal(&lab);
     assert!(

@@ -1,6 +1,7 @@
 //! `doctor` finds what is wrong with a node, and its fixes work.
 
 use aya::programs::{SchedClassifier, TcAttachType, Xdp, XdpMode};
+use smartnat_common::maps;
 use smartnat_tests::{Agent, Gateway, Lab, Mode, Run, V4, binary, eventually_eq, smartnat};
 
 use super::{parsed, text, unwrapped};
@@ -105,15 +106,15 @@ fn each_fault_is_named_and_goes_away_with_its_fix() {
 #[ignore = "needs root; run cargo xtask test"]
 fn other_programs_on_the_hooks_are_named() {
     let mut gateway = Gateway::start(Lab::new(Mode::Auto), &Gateway::web(&[0]), &[]);
-    // Another agent's programs will do as strangers.
+    // Another agent's programs stand in for foreign ones.
     let other = Gateway::start(Lab::new(Mode::Xdp), &Gateway::web(&[0]), &[]);
     expect(&other.agent, 0, "", "ext0, pod0, pod1: XDP");
     let mut xdp = Xdp::from_pin(
-        other.agent.pin("sn_xdp"),
+        other.agent.pin(maps::program::XDP),
         aya_obj::programs::XdpAttachType::Interface,
     )
     .unwrap();
-    let mut tc = SchedClassifier::from_pin(other.agent.pin("sn_tc_bare")).unwrap();
+    let mut tc = SchedClassifier::from_pin(other.agent.pin(maps::program::TC_L3)).unwrap();
     let node = gateway.lab.node.clone();
     node.enter(|| {
         drop(aya::programs::tc::qdisc_add_clsact(Lab::OUTSIDE));

@@ -5,10 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::{Value, json};
 use smartnat_tests::{
     App, Client, Config, Echo, FAMILIES, Gateway, Lab, Mode, Protocol, V4, V6, eventually,
-    eventually_eq,
+    eventually_eq, ip_policy, to_yaml,
 };
 
-use super::{object, outcome, parsed, pools, text, unwrapped};
+use super::{outcome, parsed, pools, text, unwrapped};
 
 fn line(protocol: Protocol, from: impl ToString, to: impl Into<SocketAddr>) -> String {
     format!(
@@ -128,10 +128,7 @@ fn it_gives_the_reason_that_a_packet_is_then_dropped_for() {
             .port(Protocol::Udp, port, Gateway::POD)
             .pods([V4.pods[0], V6.pods[0]])
     };
-    let rules = json!({"rules": [
-        {"cidr": "198.51.0.0/16", "action": "allow"},
-        {"cidr": "198.51.100.0/28", "action": "deny"},
-    ]});
+    let rules = [("allow", "198.51.0.0/16"), ("deny", "198.51.100.0/28")];
     let objects = |typo: App| {
         let apps = [
             typo,
@@ -140,7 +137,7 @@ fn it_gives_the_reason_that_a_packet_is_then_dropped_for() {
             app("limited", 1003).spec("limits", json!({"maxFlows": 1})),
             app("narrow", 1004).pods([V4.pods[1]]),
         ];
-        apps.map(|app| app.yaml()).concat() + &object("IPPolicy", "office", &rules) + &pools()
+        apps.map(|app| app.yaml()).concat() + &to_yaml(&[ip_policy("office", rules)]) + &pools()
     };
     let flags = [("--snat-ports", "20000-20001"), ("--max-flows-v6", "64")];
     let mut gateway = Gateway::start(Lab::new(Mode::Auto), &app("typo", 1000), &flags);

@@ -7,7 +7,7 @@ mod metrics;
 mod trace;
 
 use serde_json::{Value, json};
-use smartnat_tests::{Agent, Run, V4, V6, to_yaml};
+use smartnat_tests::{Agent, Run, V4, V6, object, to_yaml};
 
 /// The exit code and the text of a command line. The text must fit a terminal.
 #[track_caller]
@@ -49,16 +49,12 @@ fn unwrapped(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn object(kind: &str, name: &str, spec: &Value) -> String {
-    let version = "smartnat.aureacentral.com/v1alpha1";
-    to_yaml(&[
-        json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}),
-    ])
-}
-
 /// The public addresses are shared, and the other IPv4 one is dedicated.
 fn pools() -> String {
     let shared = json!({"addresses": [V4.public, V6.public], "allowEgress": true});
     let own = json!({"addresses": [V4.other_public], "dedicated": true});
-    object("AddressPool", "shared", &shared) + &object("AddressPool", "own", &own)
+    to_yaml(&[
+        object("AddressPool", "shared", shared),
+        object("AddressPool", "own", own),
+    ])
 }

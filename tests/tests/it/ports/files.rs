@@ -4,10 +4,10 @@ use std::net::Ipv4Addr;
 
 use serde_json::json;
 use smartnat_tests::{
-    App, Config, Gateway, Lab, Mode, Protocol, Run, V4, eventually_eq, smartnat, to_yaml,
+    App, Config, Gateway, Lab, Mode, Protocol, Run, V4, eventually_eq, ip_policy, smartnat, to_yaml,
 };
 
-use super::{endpoint, object, pool, tunnel, url, web};
+use super::{endpoint, pool, tunnel, url, web};
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
@@ -53,14 +53,8 @@ fn reservations_outlive_the_agent_and_their_owner() {
 #[ignore = "needs root; run cargo xtask test"]
 fn a_policy_of_a_hundred_thousand_prefixes_is_enforced() {
     let scattered = (0..99_999).map(|n| Ipv4Addr::from_bits(0x6440_0000 + n * 3).to_string());
-    let rules = scattered
-        .chain([V4.allowed.to_string()])
-        .map(|cidr| json!({"cidr": cidr, "action": "allow"}));
-    let policy = object(
-        "IPPolicy",
-        "many",
-        json!({"rules": rules.collect::<Vec<_>>()}),
-    );
+    let allowed = scattered.chain([V4.allowed.to_string()]);
+    let policy = ip_policy("many", allowed.map(|cidr| ("allow", cidr)));
     let app = App::new("web")
         .port(Protocol::Tcp, 8000, 80)
         .spec("ipPolicies", json!(["many"]));

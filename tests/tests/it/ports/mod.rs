@@ -9,16 +9,7 @@ mod refusals_cluster;
 use std::net::SocketAddr;
 
 use serde_json::{Value, json};
-use smartnat_tests::{App, Cluster, Protocol, V4, eventually, to_yaml};
-
-fn object(kind: &str, name: &str, spec: Value) -> Value {
-    json!({
-        "apiVersion": "smartnat.aureacentral.com/v1alpha1",
-        "kind": kind,
-        "metadata": {"name": name},
-        "spec": spec,
-    })
-}
+use smartnat_tests::{App, Cluster, Protocol, V4, eventually, object, to_yaml};
 
 fn pool(ports: &str) -> Value {
     object(

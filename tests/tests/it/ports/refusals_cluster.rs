@@ -1,17 +1,20 @@
 //! Each refusal gives its reason, and ends by itself with its cause.
 
 use serde_json::json;
-use smartnat_tests::{App, Lab, Mode, Protocol, V4, eventually, eventually_eq, to_yaml};
+use smartnat_tests::{
+    App, Lab, Maps, Mode, Protocol, V4, eventually, eventually_eq, ip_policy, object, to_yaml,
+};
 
-use super::{endpoint, object, pool, tunnel, url, wait_for};
-use crate::cluster::{start, start_agent};
+use super::{endpoint, pool, tunnel, url, wait_for};
+use crate::cluster::{start, start_agent, wait_until_programmed};
+use crate::flows::{SILENCE, assert_fails};
 
 #[test]
 #[ignore = "needs root and Kubernetes; run cargo xtask test"]
 fn refusals_give_their_reason_and_recover_unaided() {
     let (lab, cluster) = (Lab::new(Mode::Auto), start());
     let servers = lab.serve(80);
-    let _agent = start_agent(&lab, &cluster);
+    let agent = start_agent(&lab, &cluster);
     let apply = |object| cluster.apply(&to_yaml(&[object]));
     let refused = |what, reason, remedy: &str| {
         let status = wait_for(&cluster, what, reason);
@@ -82,13 +85,7 @@ fn refusals_give_their_reason_and_recover_unaided() {
     let server = url(&cluster.get("tunnel db")["status"]);
     assert!(lab.from(V4.allowed).is_ignored(Protocol::Tcp, server));
     assert_eq!(servers[0].peers().len(), 1);
-    let office = |action| {
-        object(
-            "IPPolicy",
-            "office",
-            json!({"rules": [{"cidr": V4.allowed_prefix, "action": action}]}),
-        )
-    };
+    let office = |action| ip_policy("office", [(action, V4.allowed_prefix)]);
     apply(office("allow"));
     wait_for(&cluster, "tunnel db", "Programmed");
 
@@ -99,19 +96,12 @@ fn refusals_give_their_reason_and_recover_unaided() {
         .unwrap();
     stream.echo(b"still allowed").unwrap();
     apply(office("deny"));
-    let denied = std::time::Instant::now();
-    let mut last_served = denied;
-    eventually("the live flow is cut", || match stream.echo(b"no longer") {
-        Ok(()) => {
-            last_served = std::time::Instant::now();
-            Err("it still carries data")
-        }
-        Err(_) => Ok(()),
-    });
-    println!(
-        "the flow was last served {:?} after the write",
-        last_served - denied
-    );
+    wait_for(&cluster, "ippolicy office", "Accepted");
+    wait_until_programmed(&cluster);
+    let denied = || Maps::of(&agent).counters("db").dropped.source_denied;
+    let before = denied();
+    assert_fails(stream.echo(b"no longer"), SILENCE);
+    assert!(denied() > before);
     assert_eq!(lab.ask(Protocol::Tcp, V4.denied, server).unwrap(), "a");
 
     for (upstream, remedy) in [

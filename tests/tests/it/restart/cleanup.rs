@@ -5,6 +5,7 @@ use std::fs;
 
 use aya::maps::{MapInfo, loaded_maps};
 use aya::programs::{LinkOrder, ProgramInfo, loaded_programs};
+use smartnat_common::maps;
 use smartnat_tests::{Lab, Mode, eventually_eq};
 
 use super::hooks::{Hooks, program};
@@ -28,13 +29,19 @@ fn leaves_nothing_of_ours_and_everything_else() {
             let folder = fs::read_dir(agent.pin(like).with_file_name("")).unwrap();
             folder.map(|entry| entry.unwrap().path())
         };
-        programs.extend(pins("sn_tc").map(|pin| ProgramInfo::from_pin(pin).unwrap().id()));
-        maps.extend(pins("sn_fill").map(|pin| MapInfo::from_pin(pin).unwrap().id()));
-        maps.extend(program(&agent, "sn_tc").map_ids().unwrap().unwrap());
+        programs
+            .extend(pins(maps::program::TC).map(|pin| ProgramInfo::from_pin(pin).unwrap().id()));
+        maps.extend(pins(maps::FILL.name()).map(|pin| MapInfo::from_pin(pin).unwrap().id()));
+        maps.extend(
+            program(&agent, maps::program::TC)
+                .map_ids()
+                .unwrap()
+                .unwrap(),
+        );
     }
     assert_served(&lab, "a");
     let loopback = Hooks::on(&lab, "lo").tc;
-    assert_eq!(loopback, [program(&agent, "sn_tc").id()]);
+    assert_eq!(loopback, [program(&agent, maps::program::TC).id()]);
     let their_pin = agent.pin_dir().join("theirs");
     let pin = format!(
         "bpftool prog pin id {} {}",

@@ -3,6 +3,7 @@
 use aya::programs::{ProgramInfo, SchedClassifier, TcAttachType};
 use aya::util::KernelVersion;
 use serde_json::Value;
+use smartnat_common::maps;
 use smartnat_tests::{Agent, Lab, Mode, eventually_eq};
 
 pub const DEVICES: [&str; 3] = [Lab::OUTSIDE, Lab::INSIDE[0], Lab::INSIDE[1]];
@@ -39,10 +40,10 @@ impl Hooks {
         let id = |name| program(agent, name).id();
         Self {
             xdp: (mode == Mode::Xdp)
-                .then(|| id("sn_xdp"))
+                .then(|| id(maps::program::XDP))
                 .into_iter()
                 .collect(),
-            tc: vec![id("sn_tc")],
+            tc: vec![id(maps::program::TC)],
         }
     }
 

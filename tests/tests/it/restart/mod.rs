@@ -86,8 +86,8 @@ impl Site {
         self.traffic.wait_for_progress(when);
     }
 
-    /// Starts the agent, and kills it as soon as `reached` holds, which must stay true from then on
-    /// or for longer than a program takes to load.
+    /// Starts the agent, and kills it as soon as `reached` holds. That is polled, so it must stay
+    /// true for at least as long as a program takes to load.
     #[track_caller]
     fn kill_when(&mut self, what: &str, mut reached: impl FnMut() -> bool) {
         self.agent.spawn();

@@ -2,6 +2,7 @@
 
 use aya::programs::tc::{self, NlOptions, TcAttachOptions};
 use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
+use smartnat_common::maps;
 use smartnat_tests::{Agent, App, Config, FAMILIES, Lab, Mode, Netns, Protocol, V4, V6};
 
 use super::MODES;
@@ -25,8 +26,8 @@ impl Neighbour {
             .flag("--mode", "tc")
             .start();
         let neighbour = Self {
-            id: program(&agent, "sn_tc").id(),
-            program: SchedClassifier::from_pin(agent.pin("sn_tc")).unwrap(),
+            id: program(&agent, maps::program::TC).id(),
+            program: SchedClassifier::from_pin(agent.pin(maps::program::TC)).unwrap(),
         };
         agent.cleanup();
         neighbour

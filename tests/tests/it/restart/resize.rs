@@ -1,22 +1,22 @@
 //! Other sizes for the maps, also when the agent dies on the way to them.
 
-use aya::maps::{Array, MapInfo};
+use aya::maps::MapInfo;
 use smartnat_common::flow::{OVERHANG, SLOTS_PER_FLOW};
-use smartnat_common::node::Settings;
+use smartnat_common::maps;
 use smartnat_tests::{Agent, App, FAMILIES, Maps, Mode, Protocol, eventually};
 
 use super::hooks::Hooks;
 use super::{MODES, Site, is_replaced, manifests};
 
-const TABLES: [&str; 2] = ["sn_flows4", "sn_flows6"];
+const TABLES: [&str; 2] = [maps::FLOWS4.name(), maps::FLOWS6.name()];
 
 fn entries(agent: &Agent, map: &str) -> u32 {
     MapInfo::from_pin(agent.pin(map)).unwrap().max_entries()
 }
 
 /// Becomes true when new IPv4 flows go to the next table, and old ones are about to follow.
-pub fn is_moving(agent: &Agent) -> impl FnMut() -> bool + use<> {
-    let settings: Array<_, Settings> = Maps::of(agent).open("sn_settings");
+fn is_moving(agent: &Agent) -> impl FnMut() -> bool + use<> {
+    let settings = Maps::of(agent).get(maps::SETTINGS);
     move || settings.get(&0, 0).unwrap().resizing != 0
 }
 
@@ -24,20 +24,14 @@ pub fn is_moving(agent: &Agent) -> impl FnMut() -> bool + use<> {
 fn resize(site: &mut Site, flows: u32) {
     site.agent.set_flag("--max-flows", flows.to_string());
     site.restart(&format!("with room for {flows} flows"));
-    for table in TABLES {
+    for (table, next) in TABLES.into_iter().zip(maps::NEXT_FLOWS) {
         assert_eq!(
             entries(&site.agent, table),
             flows * SLOTS_PER_FLOW + OVERHANG
         );
-        assert!(
-            !site
-                .agent
-                .pin(table)
-                .with_file_name(format!("{table}_next"))
-                .exists()
-        );
+        assert!(!site.agent.pin(table).with_file_name(next.name).exists());
     }
-    let settings: Array<_, Settings> = Maps::of(&site.agent).open("sn_settings");
+    let settings = Maps::of(&site.agent).get(maps::SETTINGS);
     let settings = settings.get(&0, 0).unwrap();
     assert_eq!((settings.max_flows, settings.resizing), ([flows; 2], 0));
     Hooks::of(&site.agent, site.lab.mode).assert_everywhere(&site.lab);
@@ -61,7 +55,7 @@ fn interrupt(mode: Mode, sizes: [(u32, u32); 4]) {
     for (step, (interrupted, finished)) in sizes.into_iter().enumerate() {
         site.agent.set_flag("--max-flows", interrupted.to_string());
         let [v4, v6] = TABLES.map(|table| site.agent.pin(table));
-        let next = v4.with_file_name("sn_flows4_next");
+        let next = v4.with_file_name(maps::FLOWS4_NEXT.name());
         match step {
             0 => site.kill_when("a next table is pinned", || next.exists()),
             1 => site.kill_when("flows are moving", is_moving(&site.agent)),
@@ -102,8 +96,13 @@ fn an_interrupted_resize_harms_nothing_in_tc() {
 #[ignore = "needs root; run cargo xtask test"]
 fn the_policy_maps_grow_even_when_interrupted() {
     const FLAGS: [&str; 3] = ["--max-frontends", "--max-backends", "--max-prefixes"];
-    const MAPS: [&str; 4] = ["sn_frontends", "sn_backends", "sn_members", "sn_sources"];
-    // It needs more than the maps held at first, even with their spare half.
+    const MAPS: [&str; 4] = [
+        maps::FRONTENDS.name(),
+        maps::BACKENDS.name(),
+        maps::MEMBERS.name(),
+        maps::SOURCES.name(),
+    ];
+    // It needs more than the maps held at first, even though they have room for twice the flag.
     let prefixes = (0..100).map(|n| format!("10.{n}.0.0/24"));
     let prefixes = prefixes.chain(FAMILIES.map(|family| family.allowed_prefix.to_owned()));
     let large = (9000..9020).fold(App::new("large"), |app, port| app.ports(port, port));

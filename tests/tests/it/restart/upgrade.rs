@@ -7,6 +7,7 @@ use std::process::Command;
 
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, SectionKind};
+use smartnat_common::maps;
 use smartnat_tests::{Folder, Lab, Maps, Mode, Run, binary};
 
 use super::hooks::{Hooks, program};
@@ -60,12 +61,14 @@ fn another_binary_takes_over_and_gives_back() {
     let builds = [other_build(&folder), binary()];
     for mode in MODES {
         let mut site = Site::start(mode, 200);
-        let tags = |site: &Site| ["sn_xdp", "sn_tc"].map(|name| program(&site.agent, name).tag());
+        let tags = |site: &Site| {
+            [maps::program::XDP, maps::program::TC].map(|name| program(&site.agent, name).tag())
+        };
         for build in &builds {
             let before = tags(&site);
             site.agent.binary.clone_from(build);
             // The hooks change over right after the last of these has loaded.
-            for name in ["sn_xdp", "sn_tend"] {
+            for name in [maps::program::XDP, maps::program::GC] {
                 let loaded = is_replaced(&site.agent.pin(name));
                 site.kill_when(&format!("{name} is loaded"), loaded);
             }

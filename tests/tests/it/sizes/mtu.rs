@@ -1,4 +1,4 @@
-//! Path MTU discovery through the NAT. Both ends believe in 1,500 bytes, and nothing clamps.
+//! Path MTU discovery through the NAT. Both ends have an MTU of 1,500, and no MSS is clamped.
 
 use smartnat_tests::{Client, FAMILIES, Gateway, Lab, Mode, Netns};
 

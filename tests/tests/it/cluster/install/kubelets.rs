@@ -131,14 +131,14 @@ fn refuse_to_clean_under_an_agent(cluster: &Cluster, cleanup: &str) {
     let mut objects: Vec<Value> = serde_saphyr::from_multiple(cleanup).unwrap();
     objects.retain(|it| it["kind"] != "Job");
     cluster.apply(&to_yaml(&objects));
-    let mut sweep = cluster.netns.command(binary());
-    sweep.env(
+    let mut cleanup_nodes = cluster.netns.command(binary());
+    cleanup_nodes.env(
         "KUBECONFIG",
         cluster.kubeconfig_of("edge", "smartnat-cleanup"),
     );
-    sweep.args(["cleanup-nodes", "--node=node1", "--timeout=2s"]);
+    cleanup_nodes.args(["cleanup-nodes", "--node=node1", "--timeout=2s"]);
     eventually("the cleanup gives up on node1", || {
-        let output = sweep.outcome();
+        let output = cleanup_nodes.outcome();
         assert_eq!(output.status.code(), Some(1));
         let error = String::from_utf8_lossy(&output.stderr).into_owned();
         let expected = "node1 may still forward, since its agent smartnat-agent-";
@@ -205,7 +205,7 @@ fn link_id(pin: &Path) -> u32 {
     link.info().unwrap().id()
 }
 
-/// But for the CRDs and their objects.
+/// Only the CRDs and their objects stay.
 fn assert_nothing_is_left(cluster: &Cluster) {
     let kinds = "all,podtemplate,serviceaccount,role,rolebinding,clusterrole,clusterrolebinding";
     eventually_eq("what is left in the cluster", "", || {

@@ -1,5 +1,8 @@
 //! A real API server and etcd, with no controllers and no kubelet.
 
+mod etcd;
+mod pool;
+
 use std::env;
 use std::fs;
 use std::net::{Ipv4Addr, TcpStream};
@@ -9,11 +12,13 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use serde_json::{Value, json};
 
+pub use self::pool::{ClusterPool, PooledCluster};
 use crate::{Folder, Netns, Process, Run, binary, eventually, smartnat_at, to_yaml};
 
 const API: &str = "10.77.0.1";
-const ETCD: &str = "http://127.0.0.1:2379";
 const ADMIN_TOKEN: &str = "lab-admin";
+/// Go programs that collect garbage less often use more memory and less CPU.
+const GOGC: (&str, &str) = ("GOGC", "400");
 
 /// Needs `etcd`, `kube-apiserver`, `kubectl` and `openssl` on `PATH`.
 pub struct Cluster {
@@ -52,7 +57,7 @@ impl Cluster {
             .run();
 
         let mut cluster = Self {
-            _etcd: start_etcd(&netns, &files),
+            _etcd: etcd::start(&netns, &files),
             api_server: spawn_api_server(&netns, &files),
             netns,
             links: AtomicU8::new(0),
@@ -92,6 +97,16 @@ impl Cluster {
         node.ip(&format!("route add {API} via {here}"));
     }
 
+    /// Removes the links that [`Cluster::connect`] made.
+    fn disconnect_all(&mut self) {
+        for link in 1..=std::mem::take(self.links.get_mut()) {
+            // This fails if the link has already gone with its node.
+            let mut ip = self.netns.command("ip");
+            ip.args(["link", "delete", &format!("node{link}")])
+                .outcome();
+        }
+    }
+
     /// The administrator's.
     pub fn kubeconfig(&self) -> PathBuf {
         self.files.join("admin.kubeconfig")
@@ -111,7 +126,7 @@ impl Cluster {
     /// `kubectl` as the administrator, with no arguments yet.
     pub fn command(&self) -> Command {
         let mut command = self.netns.command("kubectl");
-        command.env("KUBECONFIG", self.kubeconfig());
+        command.env("KUBECONFIG", self.kubeconfig()).envs([GOGC]);
         command.env("KUBECACHEDIR", self.files.join("kubectl"));
         command
     }
@@ -214,29 +229,10 @@ fn verdict(command: &mut Command) -> Result<String, String> {
     }
 }
 
-fn start_etcd(netns: &Netns, files: &Folder) -> Process {
-    let mut command = netns.command("etcd");
-    command.arg("--data-dir").arg(files.join("etcd"));
-    command.args([
-        "--listen-client-urls",
-        ETCD,
-        "--advertise-client-urls",
-        ETCD,
-    ]);
-    command.args(["--listen-peer-urls", "http://127.0.0.1:2380"]);
-    // A lone member still waits out one election timeout before it serves.
-    command.args(["--heartbeat-interval", "20", "--election-timeout", "100"]);
-    let mut etcd = Process::spawn(command, &files.join("etcd.log"));
-    etcd.wait_until("etcd listens", || {
-        netns.enter(|| TcpStream::connect("127.0.0.1:2379"))
-    });
-    etcd
-}
-
 fn spawn_api_server(netns: &Netns, files: &Folder) -> Process {
     let mut command = netns.command("kube-apiserver");
-    command.current_dir(&**files).args([
-        &format!("--etcd-servers={ETCD}"),
+    command.envs([GOGC]).current_dir(&**files).args([
+        &format!("--etcd-servers=http://{}", etcd::ADDRESS),
         &format!("--bind-address={API}"),
         &format!("--advertise-address={API}"),
         "--cert-dir=.",
