@@ -4,20 +4,76 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+  - cron: "17 3 * * 1"
+  workflow_dispatch:
 
 permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ${{ github.workflow }}-${{ github.event_name }}-${{ github.ref }}
   cancel-in-progress: true
 
+# GitHub sets CI=true, so a suite that cannot run fails. Each task installs its own tools.
 jobs:
-  ci:
+  # This includes what the `object` suite checks.
+  lint:
     runs-on: ubuntu-24.04
-    timeout-minutes: 90
+    timeout-minutes: 30
     steps:
     - uses: actions/checkout@v4
-    - name: Install the pinned Rust
-      run: rustup toolchain install --profile minimal --component clippy,rustfmt
-    - run: .ci/run
+    # It installs the version in rust-toolchain.toml, and caches the dependencies.
+    - &rust
+      uses: actions-rust-lang/setup-rust-toolchain@v1
+      with:
+        components: clippy,rustfmt
+        rustflags: ""
+    - run: cargo xtask lint
+
+  test:
+    name: ${{ matrix.suite }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        suite: [unit, network, cluster, compat, install]
+    steps:
+    - uses: actions/checkout@v4
+      with:
+        # `compat` builds a released commit, and `install` clones this repository.
+        fetch-depth: 0
+    - *rust
+    # Ubuntu's bpftool is a script that looks for the running kernel's own build.
+    - &bpftool
+      name: Install bpftool
+      run: |
+        sudo apt-get update
+        sudo apt-get install --yes "linux-tools-$(uname -r)"
+    - run: cargo xtask test ${{ matrix.suite }}
+
+  # Debian 12 has the Linux 6.1 that the VM boots, and a bpftool that runs on it. QEMU emulates the
+  # processor, so the container needs no privilege.
+  vm:
+    runs-on: ubuntu-24.04
+    container: debian:12
+    timeout-minutes: 45
+    steps:
+    - name: Install a C compiler, curl and git
+      run: |
+        apt-get update
+        apt-get install --yes --no-install-recommends build-essential ca-certificates curl git
+    - uses: actions/checkout@v4
+    - *rust
+    - run: cargo xtask test vm
+
+  long:
+    if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+    - uses: actions/checkout@v4
+    - *rust
+    - *bpftool
+    - run: cargo xtask test --long

@@ -12,6 +12,7 @@ mod setup;
 mod shell;
 mod structure;
 mod test;
+mod workflow;
 
 use std::env;
 use std::ffi::OsString;

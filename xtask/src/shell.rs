@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
 
 /// A task, and its name for the user.
 pub type Step = (&'static str, fn() -> Result<()>);
@@ -43,16 +44,22 @@ pub fn cache() -> PathBuf {
     base.join("smartnat")
 }
 
-/// The user's `PATH` first, so that the user's own tools win.
+/// A folder from which a finished download can be renamed into the cache.
+pub fn staging() -> Result<TempDir> {
+    fs::create_dir_all(cache())?;
+    Ok(tempfile::tempdir_in(cache())?)
+}
+
+/// The user's own tools win, except over those that `setup` installs to replace a wrong version.
 pub fn search_path() -> OsString {
-    let mut path = env::var_os("PATH").unwrap_or_default();
+    let mut path = OsString::new();
+    for tools in ["helm/bin", "actionlint/bin"] {
+        path.push(cache().join(tools));
+        path.push(":");
+    }
+    path.push(env::var_os("PATH").unwrap_or_default());
     path.push(":/usr/sbin:/sbin");
-    for tools in [
-        "kubernetes/bin",
-        "containers/bin",
-        "helm/bin",
-        "prometheus/bin",
-    ] {
+    for tools in ["kubernetes/bin", "containers/bin", "prometheus/bin"] {
         path.push(":");
         path.push(cache().join(tools));
     }

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::{download, packages};
-use crate::shell::{Run, cache, cargo, command, say, which};
+use crate::shell::{Run, cache, cargo, command, say, staging, which};
 
 const LINKER: &str = "0.13.0";
 /// The linker reads rustc's bitcode, so this follows `rustc -vV`.
@@ -148,7 +148,7 @@ fn download_linker(destination: &Path) -> Result<()> {
         })
         .with_context(|| format!("the release has no {name} with a checksum"))?;
 
-    let staging = download::staging()?;
+    let staging = staging()?;
     download::file(url, digest, &staging.path().join(&name))?;
     command("tar")
         .current_dir(&staging)

@@ -6,10 +6,51 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
-use tempfile::TempDir;
 
 use super::packages;
-use crate::shell::{Run, cache, command, say, which};
+use crate::shell::{Run, cache, command, say, staging, which};
+
+/// A program of which only some versions will do. [`search_path`](crate::shell::search_path) must
+/// list its folder in the cache before `PATH`, so that our copy hides a wrong one.
+pub struct Tool {
+    pub program: &'static str,
+    pub version_flags: &'static [&'static str],
+    /// What those flags print first, apart from a `v`.
+    pub version_prefix: &'static str,
+    pub conda: String,
+    /// These three are for [`from_archive`].
+    pub archive: String,
+    pub checksums: String,
+    pub member: String,
+}
+
+impl Tool {
+    pub fn ensure(&self) -> Result<()> {
+        if self.is_usable() {
+            return Ok(());
+        }
+        let Self {
+            program,
+            version_prefix,
+            ..
+        } = self;
+        let remedy = || format!("put {program} {version_prefix}* on PATH");
+        let prefix = cache().join(program);
+        if let Err(error) = conda(&prefix, &[&self.conda]) {
+            say(format!("{error:#}; using the makers' release"));
+            let bin = prefix.join("bin");
+            from_archive(&self.archive, &self.checksums, &self.member, &bin)
+                .with_context(remedy)?;
+        }
+        ensure!(self.is_usable(), remedy());
+        Ok(())
+    }
+
+    fn is_usable(&self) -> bool {
+        let version = command(self.program).args(self.version_flags).probe();
+        version.is_some_and(|it| it.trim_start_matches('v').starts_with(self.version_prefix))
+    }
+}
 
 /// Installs conda-forge packages under `prefix`.
 pub fn conda(prefix: &Path, specs: &[&str]) -> Result<()> {
@@ -34,10 +75,23 @@ pub fn conda(prefix: &Path, specs: &[&str]) -> Result<()> {
     create.arg("--prefix").arg(prefix).args(specs).run()
 }
 
-/// A folder from which a finished download can be renamed into the cache.
-pub fn staging() -> Result<TempDir> {
-    fs::create_dir_all(cache())?;
-    Ok(tempfile::tempdir_in(cache())?)
+/// Extracts one program from a release's archive into `bin`. `checksums` is the address of what
+/// `sha256sum` printed for the archive.
+pub fn from_archive(archive: &str, checksums: &str, member: &str, bin: &Path) -> Result<()> {
+    let staging = staging()?;
+    let (name, program) = (last_part(archive), last_part(member));
+    let sums = text(checksums)?;
+    file(archive, digest_of(name, &sums)?, &staging.path().join(name))?;
+    let mut tar = command("tar");
+    tar.current_dir(&staging)
+        .args(["-xf", name, member])
+        .run()?;
+    fs::create_dir_all(bin)?;
+    Ok(fs::rename(staging.path().join(member), bin.join(program))?)
+}
+
+fn last_part(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, last)| last)
 }
 
 pub fn text(url: &str) -> Result<String> {
@@ -58,7 +112,7 @@ pub fn file(url: &str, sha256: &str, destination: &Path) -> Result<()> {
 }
 
 /// Picks one file's digest from what `sha256sum` printed.
-pub fn digest_of<'a>(name: &str, sums: &'a str) -> Result<&'a str> {
+fn digest_of<'a>(name: &str, sums: &'a str) -> Result<&'a str> {
     let digest = sums.lines().find_map(|line| {
         let (digest, file) = line.split_once(' ')?;
         (file.trim_start_matches([' ', '*']) == name).then_some(digest)
@@ -104,6 +158,22 @@ mod tests {
         fs::write(&source, "abd").unwrap();
         assert!(file(&url, SHA256_OF_ABC, &copy).is_err());
         assert!(!copy.exists());
+    }
+
+    #[test]
+    fn a_tool_of_another_version_is_not_usable() {
+        let printing = |version_flags| Tool {
+            program: "echo",
+            version_flags,
+            version_prefix: "4.",
+            conda: String::new(),
+            archive: String::new(),
+            checksums: String::new(),
+            member: String::new(),
+        };
+        assert!(printing(&["v4.2.0+g1a2b3c4"]).is_usable());
+        assert!(printing(&["4.0.1"]).is_usable());
+        assert!(!printing(&["v3.14.4+g1a2b3c4"]).is_usable());
     }
 
     #[test]

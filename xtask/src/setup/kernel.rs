@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{download, packages};
-use crate::shell::{Run, cache, command, say, which};
+use super::packages;
+use crate::shell::{Run, cache, command, say, staging, which};
 
 const SERIES: &str = "6.1.";
 const REMEDY: &str =
@@ -44,7 +44,7 @@ pub fn ensure() -> Result<Kernel> {
 
 /// Unpacks the package. Installing it would change how this machine boots.
 fn install(folder: &Path) -> Result<()> {
-    let staging = download::staging()?;
+    let staging = staging()?;
     let package = match env::var_os("SMARTNAT_VM_KERNEL") {
         Some(path) => fs::canonicalize(path)?,
         None => fetch(staging.path())?,

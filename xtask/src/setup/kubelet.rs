@@ -1,12 +1,10 @@
 //! What a node needs beside Kubernetes itself: a container runtime, CNI plugins, and Helm.
 
-use std::fs;
-use std::path::Path;
-
 use anyhow::{Context, Result};
 
-use super::{download, packages};
-use crate::shell::{Run, cache, command, say, which};
+use super::download::{self, Tool};
+use super::packages;
+use crate::shell::{cache, which};
 
 const HELM: &str = "4.2.0";
 const PACKAGES: [&str; 3] = ["containerd", "runc", "containernetworking-plugins"];
@@ -30,30 +28,18 @@ pub fn ensure() -> Result<()> {
     helm()
 }
 
-pub fn helm() -> Result<()> {
-    if which("helm").is_some() {
-        return Ok(());
+fn helm() -> Result<()> {
+    let platform = format!("linux-{}", download::go_arch()?);
+    let archive = format!("https://get.helm.sh/helm-v{HELM}-{platform}.tar.gz");
+    Tool {
+        program: "helm",
+        version_flags: &["version", "--short"],
+        // The tests pass flags that Helm 3 lacks.
+        version_prefix: "4.",
+        conda: format!("kubernetes-helm={HELM}"),
+        checksums: format!("{archive}.sha256sum"),
+        archive,
+        member: format!("{platform}/helm"),
     }
-    let prefix = cache().join("helm");
-    if let Err(error) = download::conda(&prefix, &[&format!("kubernetes-helm={HELM}")]) {
-        say(format!("{error:#}; using the makers' release"));
-        helm_release(&prefix.join("bin")).context("put helm on PATH")?;
-    }
-    Ok(())
-}
-
-fn helm_release(bin: &Path) -> Result<()> {
-    let staging = download::staging()?;
-    let folder = format!("linux-{}", download::go_arch()?);
-    let name = format!("helm-v{HELM}-{folder}.tar.gz");
-    let (url, archive) = (
-        format!("https://get.helm.sh/{name}"),
-        staging.path().join(&name),
-    );
-    let sums = download::text(&format!("{url}.sha256sum"))?;
-    download::file(&url, download::digest_of(&name, &sums)?, &archive)?;
-    fs::create_dir_all(bin)?;
-    let mut tar = command("tar");
-    tar.current_dir(bin).args(["--strip-components=1", "-xf"]);
-    tar.arg(archive).arg(format!("{folder}/helm")).run()
+    .ensure()
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::{download, packages};
-use crate::shell::{Run, cache, command, say, which};
+use crate::shell::{cache, say, staging, which};
 
 const KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "3.5.21";
@@ -38,7 +38,7 @@ pub fn ensure() -> Result<()> {
 }
 
 fn from_releases(bin: &Path) -> Result<()> {
-    let staging = download::staging()?;
+    let staging = staging()?;
     fs::create_dir_all(bin)?;
     for program in PROGRAMS
         .into_iter()
@@ -65,16 +65,9 @@ fn kubernetes_release(program: &str, destination: &Path) -> Result<()> {
 fn etcd_release(folder: &Path) -> Result<()> {
     let release = format!("https://github.com/etcd-io/etcd/releases/download/v{ETCD}");
     let stem = format!("etcd-v{ETCD}-linux-{}", download::go_arch()?);
-    let name = format!("{stem}.tar.gz");
-    let sums = download::text(&format!("{release}/SHA256SUMS"))?;
-    let digest = download::digest_of(&name, &sums)?;
-    download::file(&format!("{release}/{name}"), digest, &folder.join(&name))?;
-    let mut tar = command("tar");
-    tar.current_dir(folder).args([
-        "--strip-components=1",
-        "-xf",
-        &name,
-        &format!("{stem}/etcd"),
-    ]);
-    tar.run()
+    let (archive, checksums) = (
+        format!("{release}/{stem}.tar.gz"),
+        format!("{release}/SHA256SUMS"),
+    );
+    download::from_archive(&archive, &checksums, &format!("{stem}/etcd"), folder)
 }

@@ -1,5 +1,6 @@
 //! Finds each tool, and installs it when it is missing.
 
+pub mod actionlint;
 pub mod bpf;
 mod download;
 pub mod kernel;
@@ -20,6 +21,7 @@ pub fn everything() -> Result<()> {
             packages::ensure(&[packages::LAB, packages::NEIGHBOURS].concat())
         }),
         ("shellcheck", || packages::ensure(packages::LINT)),
+        ("actionlint", actionlint::ensure),
         ("tshark and promtool", observers::ensure),
         ("Kubernetes and etcd", kubernetes::ensure),
         ("containerd and Helm", kubelet::ensure),

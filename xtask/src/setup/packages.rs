@@ -6,8 +6,7 @@ use std::sync::Once;
 
 use anyhow::{Context, Result, ensure};
 
-use super::download;
-use crate::shell::{Run, as_root, check_root, command, say, which};
+use crate::shell::{Run, as_root, check_root, command, say, staging, which};
 
 /// A program, and the names of its package: Debian's, then Ubuntu's where that differs.
 pub type Program = (&'static str, &'static [&'static str]);
@@ -74,7 +73,7 @@ pub fn unpack(packages: &[&str], programs: &[&str], bin: &Path) -> Result<()> {
         "this system's packages have no {names}"
     );
     say(format!("unpacking {names} into {}", bin.display()));
-    let staging = download::staging()?;
+    let staging = staging()?;
     let mut apt = command("apt-get");
     apt.current_dir(&staging).args(["download", "-qq"]);
     apt.args(packages).run()?;

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use anyhow::{Context, Result};
+use tempfile::TempDir;
 
 use crate::shell::{Run, as_root, cargo, command, root, search_path, target_dir, which};
 
@@ -16,7 +17,8 @@ const EBPF_TOOLS: [&str; 6] = [
     "llvm-objcopy",
 ];
 
-pub fn run() -> Result<()> {
+/// Returns the folder whose `bin` holds the binary.
+pub fn build() -> Result<TempDir> {
     let folder = tempfile::tempdir()?;
 
     // They may share a folder with cargo, so they are hidden behind programs that fail.
@@ -32,6 +34,7 @@ pub fn run() -> Result<()> {
 
     let commit = command("git").args(["rev-parse", "HEAD"]).read()?;
     // A debug build shares most of its dependencies with the tests', and so saves five minutes.
+    // The target folder is its own, so that it does not replace the binary that other suites run.
     cargo("install --locked --debug smartnat")
         .args([
             "--git",
@@ -42,11 +45,15 @@ pub fn run() -> Result<()> {
         .arg("--root")
         .arg(folder.path())
         .arg("--target-dir")
-        .arg(target_dir()?)
+        .arg(folder.path().join("target"))
+        .env("CARGO_BUILD_BUILD_DIR", target_dir()?)
         .env("PATH", path)
         .run()?;
+    Ok(folder)
+}
 
-    // The binary must need no other program, and no file of the repository.
+/// The binary must need no other program, and no file of the repository.
+pub fn run_demo(folder: TempDir) -> Result<()> {
     let bin = folder.path().join("bin");
     let mut demo = command(bin.join("smartnat"));
     demo.arg("demo").current_dir(&folder).env("PATH", bin);

@@ -1,5 +1,6 @@
 //! Runs the suites. It builds as the user, and takes root only to run.
 
+mod background;
 mod compat;
 mod harness;
 mod initramfs;
@@ -9,13 +10,16 @@ mod tally;
 mod vm;
 
 use std::env;
+use std::ffi::OsString;
 use std::process::ExitCode;
 use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use tempfile::TempDir;
 
+use self::background::Job;
 use self::suite::Suite;
 use self::tally::Tally;
 use crate::ebpf;
@@ -42,6 +46,8 @@ struct Session<'a> {
     args: &'a Args,
     built: Built,
     tally: Tally,
+    compat: Job<(&'static str, OsString)>,
+    install: Job<TempDir>,
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -55,8 +61,16 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         args,
         built,
         tally,
+        compat: Job::new(compat::prepare),
+        install: Job::new(install::build),
     };
+    let is_everything = suites == Suite::value_variants();
     for suite in suites {
+        // From here on no suite needs Cargo's lock, and the tests often leave the CPU idle.
+        if is_everything && suite == Suite::Network && check_root().is_ok() {
+            session.compat.start();
+            session.install.start();
+        }
         say(format!("suite {suite}"));
         let (name, began) = (suite.to_string(), Instant::now());
         if let Err(error) = session.run(suite, &name) {
@@ -119,7 +133,10 @@ impl Session<'_> {
                 &mut self.tally,
             )?,
             Suite::Install => match check_root() {
-                Ok(()) => self.tally.record(name, install::run()),
+                Ok(()) => {
+                    let outcome = self.install.finish().and_then(install::run_demo);
+                    self.tally.record(name, outcome);
+                }
                 Err(reason) => self.tally.cannot_run(name, 1, &reason),
             },
         }
@@ -151,7 +168,7 @@ impl Session<'_> {
                 harness.env("SMARTNAT_TEST_NO_KUBERNETES", "1");
             }
             if suite == Suite::Compat {
-                match compat::prepare() {
+                match self.compat.finish() {
                     Ok(variable) => harness.envs([variable]),
                     Err(reason) => {
                         self.tally.cannot_run(name, tests.len(), &reason);
