@@ -1,7 +1,24 @@
-//! Adds what all of smartnat's CustomResourceDefinitions share to one that kube derived.
+//! A kind's CustomResourceDefinition: what kube derives, and what all of smartnat's kinds share.
 
+use kube_core::CustomResourceExt;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
+/// kube's CRD, with the schema as schemars gives it. kube's own copy has the `required` lists
+/// sorted and the bounds as floats, and would show as a change to every installed CRD.
+pub fn derive<R: CustomResourceExt + JsonSchema>() -> Value {
+    let settings = SchemaSettings::openapi3().with(|settings| {
+        settings.inline_subschemas = true;
+        settings.meta_schema = None;
+    });
+    let schema = settings.into_generator().into_root_schema_for::<R>();
+    let mut crd = json!(R::crd());
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = schema.to_value();
+    crd
+}
+
+/// Adds the category, the common printer columns and the root's rule about unknown fields.
 pub fn complete(mut crd: Value, stores_nodes: bool) -> Value {
     let names = &mut crd["spec"]["names"];
     names["listKind"] = format!("{}List", names["kind"].as_str().unwrap_or_default()).into();
@@ -45,8 +62,6 @@ fn simplify(schema: &mut Value) {
             ("properties", Value::Object(fields)) => fields.values_mut().for_each(simplify),
             ("items" | "additionalProperties", schema) => simplify(schema),
             ("description", Value::String(text)) => *text = text.replace('\n', " "),
-            // k8s-openapi holds these as floats, and ours are all integers.
-            ("minimum" | "maximum", bound) => *bound = json!(bound.as_f64().map(|it| it as i64)),
             _ => {}
         }
     }

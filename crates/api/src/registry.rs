@@ -177,7 +177,7 @@ macro_rules! custom_kind {
                 }
 
                 fn derived_crd() -> Option<Value> {
-                    Some(json!(<$resource as kube_core::CustomResourceExt>::crd()))
+                    Some($crate::crd::derive::<$resource>())
                 }
             }
 
