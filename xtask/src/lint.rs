@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use crate::setup::bpf::Toolchain;
 use crate::setup::packages;
 use crate::shell::{Run, Step, cargo, command, root, say};
-use crate::{chart, crds, ebpf, structure};
+use crate::{chart, crds, ebpf, stack, structure};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
@@ -16,6 +16,7 @@ const CHECKS: &[Step] = &[
     ("clippy", clippy),
     ("clippy for BPF", clippy_for_bpf),
     ("the eBPF object", || ebpf::check(&Toolchain::ensure()?)),
+    ("the programs' stack and size", stack::check),
     ("the CRDs and the chart's copies", crds::check),
     ("the benchmark's chart", chart::check),
 ];

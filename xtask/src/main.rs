@@ -10,6 +10,7 @@ mod lint;
 mod reference;
 mod setup;
 mod shell;
+mod stack;
 mod structure;
 mod test;
 mod workflow;
