@@ -22,7 +22,7 @@ pub trait Address: Pod {
     /// The length in 32-bit words.
     const WORDS: usize;
 
-    /// One word as it lies in a packet; zero past the end.
+    /// One word in network byte order; zero past the end.
     fn word(&self, index: usize) -> u32;
     fn widen(&self) -> Ip6;
     fn narrow(wide: &Ip6) -> Self;
@@ -31,7 +31,8 @@ pub trait Address: Pod {
     /// Whether a host can send from this address.
     fn is_unicast(&self) -> bool;
 
-    /// Equality by words: a derived comparison calls `memcmp`, which eBPF runs byte by byte.
+    /// Zero if they are equal. It compares words: a derived comparison calls `memcmp`, which eBPF
+    /// runs byte by byte.
     #[inline(always)]
     fn difference(&self, other: &Self) -> u32 {
         (0..Self::WORDS).fold(0, |bits, i| bits | (self.word(i) ^ other.word(i)))

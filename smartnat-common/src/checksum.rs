@@ -1,13 +1,13 @@
 //! The Internet checksum (RFC 1071) and its incremental update (RFC 1624).
 //!
-//! Words are added as they lie in the packet, so nothing here depends on byte order.
+//! Words are added without swapping their bytes, since the sum does not depend on byte order.
 
 /// Folds a sum of up to 2^16 words into 16 bits.
 #[inline(always)]
 pub fn fold(sum: u64) -> u16 {
     let (sum, carry) = (sum as u32).overflowing_add((sum >> 32) as u32);
     let sum = sum + u32::from(carry);
-    // The upper half of this holds both halves, and the carry of their sum.
+    // The upper 16 bits become the sum of both halves, with its carry.
     (sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16
 }
 
@@ -17,7 +17,7 @@ pub fn finish(sum: u64) -> u16 {
     !fold(sum)
 }
 
-/// What a sum gains when words that add up to `old` give way to words that add up to `new`.
+/// What to add to a sum when words that add up to `old` are replaced by ones that add up to `new`.
 #[inline(always)]
 pub fn change(old: u64, new: u64) -> u64 {
     // A multiple of 0xffff is zero in this arithmetic, and keeps the difference positive.
@@ -25,7 +25,7 @@ pub fn change(old: u64, new: u64) -> u64 {
     ZERO + new - old
 }
 
-/// A checksum field after its data has gained `change`.
+/// A checksum field after `change` was added to the sum of its data.
 #[inline(always)]
 pub fn update(field: u16, change: u64) -> u16 {
     finish(u64::from(!field) + change)
@@ -40,7 +40,7 @@ pub fn update_udp(field: u16, change: u64) -> u16 {
     nonzero(update(field, change))
 }
 
-/// A computed UDP checksum as it is sent.
+/// UDP sends a computed checksum of zero as 0xffff.
 #[inline(always)]
 pub fn nonzero(field: u16) -> u16 {
     if field == 0 { 0xffff } else { field }

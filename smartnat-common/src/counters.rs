@@ -58,7 +58,7 @@ reasons! {
     TtlExpired ttl_expired,
     /// The headers are cut short or contradict each other.
     Malformed malformed,
-    /// A fragment that cannot be judged or kept.
+    /// A fragment that overlaps the transport header of its datagram.
     Fragment fragment,
     /// The object holds the port but is not valid.
     Withdrawn withdrawn,
@@ -83,8 +83,16 @@ pub struct Counters {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Usage {
     pub flows: u32,
-    /// Those of `flows` that have ended, and stay only for their last segments.
+    /// Those of `flows` that are closed, and stay only to forward retransmissions.
     pub closed: u32,
+}
+
+impl Usage {
+    /// The flows that count toward `maxFlows`.
+    #[inline(always)]
+    pub const fn active(self) -> u32 {
+        self.flows.saturating_sub(self.closed)
+    }
 }
 
 impl Drops {

@@ -1,11 +1,13 @@
-//! The flow table's entries.
+//! The flow table, which is smartnat's conntrack.
 //!
-//! A flow is two entries, the request half and the reply half. Each holds the whole rewrite of its
-//! direction, and its `to`, reversed, is the other's key.
+//! A flow is two entries, one for the original direction and one for the reply. Each holds the whole
+//! rewrite of its direction, and its `to`, reversed, is the other's key.
 //!
-//! The table is a flat array. A key hashes to its *home* slot and lives at one of [`PROBES`] places
-//! near it. The home's `occupied` has a bit for each place in use, so a lookup reads no slot in
-//! vain, and one compare-and-swap on it both publishes an entry and proves its key unique.
+//! The table is a flat array with open addressing. A key hashes to a *bucket*, which is a slot, and
+//! is stored at one of [`PROBES`] quadratic probes from there. As in hopscotch hashing, the bucket's
+//! `occupied` bitmap says which probes hold its keys, so a lookup reads no other slot. Entries are
+//! never displaced. One compare-and-swap on `occupied` both publishes an entry and proves its key
+//! unique. Readers take no lock: `State::version` works as a seqlock.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -14,19 +16,19 @@ use crate::address::{Address, Ip6};
 /// Slots for each flow of the stated capacity. A full table is two thirds occupied.
 pub const SLOTS_PER_FLOW: u32 = 3;
 
-/// At two thirds, all of these places are taken for fewer than one key in 10^8.
+/// At two thirds, all probes are taken for fewer than one key in 10^8.
 pub const PROBES: u32 = 48;
 
-/// The bits of `occupied` that mark places. The rest count insertions.
+/// The bits of `occupied` that mark probes. The rest count insertions, against ABA.
 pub const PROBE_MASK: u64 = (1 << PROBES) - 1;
 
-/// How far past its home an entry at `probe` lives.
+/// How far past its bucket an entry at `probe` lives.
 #[inline(always)]
 pub const fn distance(probe: u32) -> u32 {
     probe * (probe + 1) / 2
 }
 
-/// Slots after the last home, so that probing never wraps.
+/// Slots after the last bucket, so that probing never wraps.
 pub const OVERHANG: u32 = distance(PROBES - 1);
 
 #[repr(C)]
@@ -41,15 +43,16 @@ pub struct Tuple<A> {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Flow<A> {
-    /// Belongs to the slot as a home, not to the entry that lives in it. bpftool shows it under its
-    /// released name, `residents`.
+    /// The bitmap of the bucket at this slot, which has nothing to do with the entry in the slot.
+    /// bpftool shows it under its released name, `residents`.
     pub occupied: u64,
     pub hop: Hop,
     pub state: State,
-    /// The epochs and link-layer addresses under which the source, the backend and `hop` were
-    /// last checked. bpftool shows it under its released name, `stamp`.
+    /// A sum of the epochs, the time and the frame's MACs when the entry was last revalidated. The
+    /// fast path uses the entry only while that sum is unchanged.
+    /// bpftool shows it under its released name, `stamp`.
     pub cookie: u32,
-    /// The flow lives while either half's deadline lies ahead.
+    /// In ticks. The flow has expired once both entries have.
     pub expires: u32,
     /// The interface on which this direction arrives.
     pub ingress: u32,
@@ -69,7 +72,7 @@ pub struct WideFlow {
     pub reserved: [u64; 2],
 }
 
-/// Where a direction's packets go. It is read and written as one word.
+/// A direction's next hop. It is read and written as one word.
 #[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Hop {
@@ -85,7 +88,7 @@ pub struct State {
     pub occupancy: u8,
     pub flags: u8,
     pub phase: u8,
-    /// Rises when the slot is freed, which shows a reader that what it read may be torn.
+    /// The seqlock's counter. It rises when the slot is freed, and a reader that sees it change retries.
     pub version: u8,
 }
 
@@ -94,21 +97,22 @@ pub mod occupancy {
     /// Being filled.
     pub const CLAIMED: u8 = 1;
     pub const LIVE: u8 = 2;
-    /// Live, while one CPU adds, moves or removes the pair. Only a request half is ever held.
-    pub const HELD: u8 = 3;
+    /// Live, and one CPU is adding, moving or removing the flow. Only an original entry is locked.
+    pub const LOCKED: u8 = 3;
 }
 
 pub mod flag {
     pub const TCP: u8 = 1;
-    /// This is the reply half.
+    /// This is the reply entry.
     pub const REPLY: u8 = 1 << 1;
     /// UDP to port 53, which has a timeout of its own.
     pub const DNS: u8 = 1 << 2;
-    /// A pod opened the flow, so it has the part that the phases and flags here give the client.
+    /// A pod opened the flow. In the phases and flags, "client" then means that pod, and "pod" the
+    /// remote end.
     pub const EGRESS: u8 = 1 << 3;
-    /// On a reply half: `hop` comes from a route, not from the request's link-layer source.
+    /// On a reply entry: `hop` comes from a route, not from the source MAC of the client's packets.
     pub const ROUTED: u8 = 1 << 4;
-    // The request half keeps these for both sides.
+    // The original entry keeps these for both directions.
     pub const CLIENT_FIN: u8 = 1 << 4;
     pub const POD_FIN: u8 = 1 << 5;
     pub const CLIENT_RESET: u8 = 1 << 6;
@@ -116,9 +120,9 @@ pub mod flag {
 }
 
 pub mod phase {
-    /// Only the client has spoken.
+    /// Only the client has sent anything (conntrack's UNREPLIED).
     pub const OPENING: u8 = 0;
-    /// The pod has answered, and the client has not yet shown that it heard.
+    /// The pod has replied, and the client has not yet confirmed it (conntrack's SYN_RECV).
     pub const ANSWERED: u8 = 1;
     pub const ESTABLISHED: u8 = 2;
     pub const CLOSED: u8 = 3;
@@ -151,13 +155,13 @@ impl<A: Address> Tuple<A> {
         u32::from(self.src_port) | u32::from(self.dst_port) << 16
     }
 
-    /// Both ports as they lie in a packet.
+    /// Both ports as the first word of a TCP or UDP header.
     #[inline(always)]
     pub fn wire_ports(&self) -> u32 {
         (u32::from(self.src_port) << 16 | u32::from(self.dst_port)).to_be()
     }
 
-    /// One store, since a load of both ports would have to wait for two.
+    /// One 32-bit store: two 16-bit ones would defeat store forwarding when both are loaded again.
     #[inline(always)]
     pub fn set_wire_ports(&mut self, word: u32) {
         let words: &mut [u32] = bytemuck::cast_slice_mut(core::slice::from_mut(self));

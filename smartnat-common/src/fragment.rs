@@ -4,6 +4,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::address::Ip6;
 
+/// The largest packet that can be buffered or split: a jumbo frame's.
+pub const MAX_PACKET: usize = 9216;
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct DatagramKey {
@@ -26,4 +29,22 @@ pub struct Datagram {
     pub dst_port: u16,
     pub object: u16,
     pub protocol: u16,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct EarlyKey {
+    pub datagram: DatagramKey,
+    /// A buffered fragment is reinjected only on the interface that it came in on.
+    pub ingress: u32,
+    pub index: u32,
+}
+
+/// A fragment that arrived before the first of its datagram.
+#[repr(C)]
+pub struct Early {
+    pub expires: u32,
+    pub length: u32,
+    /// From the IP header on.
+    pub packet: [u32; MAX_PACKET / 4],
 }

@@ -1,11 +1,11 @@
-//! The two hashes of a tuple: a secret one places it, and a public one picks its backend.
+//! The two hashes of a tuple: a keyed one picks its bucket, and a fixed one its backend.
 
 use crate::address::Address;
 use crate::flow::Tuple;
 
 pub type Secret = [u32; 10];
 
-/// Hashes a flow key under a secret, so that no sender can aim many keys at one home.
+/// The NH hash of a flow key. The secret keeps a sender from filling one bucket on purpose.
 #[inline(always)]
 pub fn flow<A: Address>(secret: &Secret, tuple: &Tuple<A>, protocol: u32) -> u32 {
     let product = |pair: usize, a: u32, b: u32| {
@@ -59,9 +59,9 @@ mod tests {
     #[test]
     fn a_table_takes_its_stated_capacity_of_regular_keys() {
         const FLOWS: u32 = 1 << 20;
-        let homes = FLOWS * SLOTS_PER_FLOW;
+        let buckets = FLOWS * SLOTS_PER_FLOW;
         let secret: Secret = core::array::from_fn(|i| client(&ip(i as u32), 7));
-        let mut taken = vec![false; (homes + OVERHANG) as usize];
+        let mut taken = vec![false; (buckets + OVERHANG) as usize];
         for number in 0..2 * FLOWS {
             let tuple = Tuple {
                 src: ip(0x0a00_0000 + number / 1000),
@@ -69,11 +69,11 @@ mod tests {
                 src_port: 20_000 + (number % 1000) as u16,
                 dst_port: 53,
             };
-            let home = scale(flow(&secret, &tuple, 0), homes);
+            let bucket = scale(flow(&secret, &tuple, 0), buckets);
             let free = (0..PROBES)
-                .map(|probe| (home + distance(probe)) as usize)
+                .map(|probe| (bucket + distance(probe)) as usize)
                 .find(|&slot| !taken[slot]);
-            taken[free.expect("every place is taken")] = true;
+            taken[free.expect("every probe is taken")] = true;
         }
     }
 

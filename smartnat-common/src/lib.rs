@@ -1,5 +1,5 @@
-//! What smartnat's eBPF programs and its agent agree on: the bytes of every map, and the
-//! arithmetic that is easier to test on the host.
+//! What smartnat's eBPF programs and its agent agree on: the registry and the bytes of every map,
+//! TCP state, checksums and hashes, and the decisions that the programs share with `explain`.
 //!
 //! This crate is internal. Its items change with the pinned layout and carry no promise.
 //!
@@ -8,9 +8,11 @@
 #![no_std]
 
 pub mod address;
+pub mod cache;
 pub mod checksum;
 pub mod clock;
 pub mod counters;
+pub mod decision;
 pub mod flow;
 pub mod fragment;
 pub mod hash;
@@ -21,6 +23,7 @@ mod plain;
 pub mod policy;
 pub mod prefilter;
 pub mod rule;
+pub mod scratch;
 pub mod trace;
 
 /// The version of the pinned layout. It changes with any key, value or hash in this crate.

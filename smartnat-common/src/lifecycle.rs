@@ -1,10 +1,10 @@
-//! How packets move a flow through its phases, and how long each phase may idle.
+//! The conntrack state machine for TCP and UDP, and each phase's idle timeout.
 
 use core::time::Duration;
 
 use crate::clock::ticks;
 use crate::flow::{State, flag, phase};
-use crate::policy::Object;
+use crate::policy::ObjectConfig;
 
 pub const FIN: u8 = 0x01;
 pub const SYN: u8 = 0x02;
@@ -15,14 +15,14 @@ pub const DEFAULT_TCP: Duration = Duration::from_secs(2 * 3600 + 4 * 60);
 pub const DEFAULT_UDP: Duration = Duration::from_secs(5 * 60);
 pub const DEFAULT_DNS: Duration = Duration::from_secs(10);
 
-/// Covers the longest gap between two retransmissions.
+/// The timeout of a TCP flow that is opening or closing: the longest gap between retransmissions.
 pub const TRANSITORY: u32 = ticks(Duration::from_secs(120));
 const AFTER_RESET: u32 = ticks(Duration::from_secs(10));
 
 /// How far a client's first ACK may run ahead of the pod's SYN: data that TCP Fast Open sent.
 const HANDSHAKE_WINDOW: u32 = 1 << 14;
 /// How far a reset may run ahead of its receiver's last ACK. One that is further off is still
-/// forwarded, and if it is real, the ACKs that are under way draw an exact one.
+/// forwarded. If it is genuine, its sender answers the next ACK with a reset that is in the window.
 const RESET_WINDOW: u32 = 1 << 16;
 
 const FINS: u8 = flag::CLIENT_FIN | flag::POD_FIN;
@@ -37,10 +37,10 @@ pub struct Segment {
     pub flags: u8,
 }
 
-/// A flow as both halves together describe it.
+/// A flow as both entries together describe it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Progress {
-    /// The request half's.
+    /// The original entry's.
     pub state: State,
     /// The sequence numbers that the client and the pod expect next.
     pub client_ack: u32,
@@ -59,23 +59,23 @@ impl Segment {
     }
 }
 
-/// Whether this packet, on a half in this state, can change nothing but a deadline and an ACK.
+/// Whether the fast path may take this packet: it changes only the entry's deadline and ACK number.
 #[inline(always)]
-pub const fn is_routine(half: State, segment: Segment) -> bool {
-    if half.has(flag::TCP) {
-        return half.phase == phase::ESTABLISHED && !segment.has(SYN | FIN | RST);
+pub const fn is_routine(entry: State, segment: Segment) -> bool {
+    if entry.has(flag::TCP) {
+        return entry.phase == phase::ESTABLISHED && !segment.has(SYN | FIN | RST);
     }
-    let waits_for_this_side = if half.has(flag::REPLY) {
+    let waits_for_this_side = if entry.has(flag::REPLY) {
         phase::OPENING
     } else {
         phase::ANSWERED
     };
-    half.phase != waits_for_this_side
+    entry.phase != waits_for_this_side
 }
 
 /// The idle timeout of an established flow, and of any UDP flow.
 #[inline(always)]
-pub const fn routine_timeout(state: State, object: &Object) -> u32 {
+pub const fn routine_timeout(state: State, object: &ObjectConfig) -> u32 {
     if state.has(flag::TCP) {
         object.tcp_timeout
     } else if state.has(flag::DNS) {
@@ -86,10 +86,10 @@ pub const fn routine_timeout(state: State, object: &Object) -> u32 {
 }
 
 #[inline(always)]
-pub const fn timeout(request: State, object: &Object) -> u32 {
-    if !request.has(flag::TCP) || request.phase == phase::ESTABLISHED {
-        routine_timeout(request, object)
-    } else if request.has(RESETS) {
+pub const fn timeout(original: State, object: &ObjectConfig) -> u32 {
+    if !original.has(flag::TCP) || original.phase == phase::ESTABLISHED {
+        routine_timeout(original, object)
+    } else if original.has(RESETS) {
         AFTER_RESET
     } else {
         TRANSITORY
@@ -126,7 +126,7 @@ impl Progress {
             return;
         }
         if self.state.phase < phase::ESTABLISHED {
-            // What never opened cannot come back to life.
+            // With both flags set, no ACK can undo the reset.
             self.state.flags |= RESETS;
         }
         self.state.flags |= mark;
@@ -157,7 +157,7 @@ impl Progress {
             (flag::CLIENT_FIN, flag::CLIENT_RESET, flag::POD_RESET)
         };
         let confirms = !from_pod && segment.ack.wrapping_sub(self.client_ack) < HANDSHAKE_WINDOW;
-        // The receiver of the reset did not believe it.
+        // An ACK from the receiver of a reset is a challenge ACK (RFC 5961): it is still connected.
         let survived = self.state.flags & (own_reset | peer_reset) == peer_reset;
         match self.state.phase {
             phase::ANSWERED if confirms => self.state.phase = phase::ESTABLISHED,

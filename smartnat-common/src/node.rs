@@ -16,22 +16,22 @@ pub const MAX_SNAT_ADDRESSES: u32 = 64;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct Settings {
-    /// Rises when a link, a route or a neighbour changes, which makes every flow check itself.
+    /// Rises when a link, a route or a neighbour changes, so that every flow is revalidated.
     pub epoch: u32,
     pub secret: Secret,
     /// Bits 0 and 1: new IPv4 and IPv6 flows go to the table that is being filled by a resize.
     pub resizing: u32,
     pub max_flows: [u32; 2],
-    /// An object's fair share of a table is its size over this.
+    /// The number of objects. Each one's fair share of a table is `max_flows` divided by this.
     pub objects: u32,
     /// Zero: flows leave from the source address of the route to their backend.
     pub snat_addresses: [u32; 2],
     /// How many ports `snat_ranges` holds.
     pub snat_ports: u32,
     pub snat_ranges: [PortRange; MAX_PORT_RANGES],
-    /// What some object uses. Without it, no packet pays for the lookups that it takes.
+    /// The features that any object uses. The programs skip the lookups of the others.
     pub features: u32,
-    /// Until this tick, an agent is there to raise `epoch`.
+    /// The agent's heartbeat: until this tick, the programs rely on it to raise `epoch`.
     pub watched_until: u32,
     pub reserved: [u32; 8],
 }
@@ -84,19 +84,19 @@ impl Device {
     /// Its packets have no Ethernet header.
     pub const L3_DEVICE: u32 = 1 << 1;
     pub const LOOPBACK: u32 = 1 << 2;
-    /// An IP tunnel, which takes its far end from the packet's route.
+    /// An IP tunnel, which takes its remote address from the packet's route.
     pub const NEEDS_ROUTE: u32 = 1 << 3;
-    /// Pods may be on it, and smartnat runs before whatever keeps them from forging addresses.
+    /// It needs a reverse path check: pods may be on it, and smartnat runs before the CNI's own.
     pub const CHECKS_SOURCE: u32 = 1 << 4;
 
-    /// `mtu` may be capped below the least that an IPv6 host agrees to.
+    /// `mtu` may be capped below 1280, which is the minimum for IPv6.
     #[inline(always)]
     pub fn mtu_for<A: Address>(&self) -> u16 {
         if A::V6 { self.mtu.max(1280) } else { self.mtu }
     }
 }
 
-/// Work on a stretch of a flow table, which the agent hands to the `sn_tend` program.
+/// An operation on a flow table, which user space passes to the gc program, `sn_tend`.
 ///
 /// Only programs change the table: they always run to their end, and an agent can be killed.
 #[repr(C)]
@@ -107,7 +107,7 @@ pub struct FlowOp {
     pub family: u32,
     /// The first of [`FlowOp::SLOTS`] slots.
     pub first: u32,
-    /// A sweep checks the flows of objects whose epoch is above this against their frontends.
+    /// A sweep revalidates the flows of the objects whose epoch is above this.
     pub revalidated: u32,
 }
 
@@ -117,8 +117,8 @@ impl FlowOp {
     pub const SWEEP: u32 = 0;
     /// Moves flows to the table that a resize fills. The result counts the entries left behind.
     pub const MOVE: u32 = 1;
-    /// Each ends the one flow whose request's key follows the op. The result is one of the next
-    /// three.
+    /// Each removes one flow, whose original tuple follows this struct. The result is one of the
+    /// next three.
     pub const KILL_TCP: u32 = 2;
     pub const KILL_UDP: u32 = 3;
     pub const ABSENT: u32 = 0;

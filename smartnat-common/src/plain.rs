@@ -10,7 +10,7 @@ use crate::flow::{Flow, Hop, State, Tuple, WideFlow};
 use crate::fragment::{Datagram, DatagramKey};
 use crate::node::{Device, FlowOp, Settings};
 use crate::policy::{
-    Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, Object,
+    Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, ObjectConfig,
     RangeKey, Source,
 };
 use crate::rule::Rule;
@@ -55,7 +55,7 @@ map_bytes! {
     MemberKey = 24,
     ClientKey = 20,
     Affinity = 24,
-    Object = 32,
+    ObjectConfig = 32,
     Name = 384,
     Counters = 176,
     Usage = 8,

@@ -9,11 +9,13 @@ use crate::address::Ip6;
 /// The object that is charged with drops which belong to no other.
 pub const NODE_OBJECT: u16 = 0;
 
-/// Object ids on one node, with the node's own. Each costs 176 bytes on every CPU.
+/// ObjectConfig ids on one node, with the node's own. Each costs 176 bytes on every CPU.
 pub const OBJECT_IDS: u32 = 16_384;
 
-/// A program may go on using what it has read here for 2^this ticks.
-pub const COPY_SHIFT: u32 = 2;
+/// The programs cache frontends and backends for at most 2^this ticks.
+pub const CACHE_SHIFT: u32 = 2;
+pub const COPY_SHIFT: u32 = CACHE_SHIFT;
+pub type Object = ObjectConfig;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
@@ -37,7 +39,7 @@ pub struct RangeKey {
 }
 
 impl FrontendKey {
-    /// Added to `family`: the address and port are a pod's, which a packet comes from.
+    /// Added to `family` for egress: the key matches a packet's source, which is a pod.
     pub const BY_SOURCE: u8 = 128;
 }
 
@@ -80,9 +82,9 @@ pub struct Frontend {
     pub backends: u32,
     /// How many of that set take new flows.
     pub active: u32,
-    /// The port that goes to the backends' own. Later ones keep their offset from it.
+    /// The first port of the range. It maps to a backend's `port`, and later ones keep their offset.
     pub first_port: u16,
-    /// The prefix length by which `sn_sieve` knows the set `sources`. Zero if it does not.
+    /// The prefix length at which the prefilter holds the set `sources`. Zero if it does not.
     /// bpftool shows it under its released name, `sieve`.
     pub prefilter: u16,
     pub reserved: [u16; 2],
@@ -92,7 +94,7 @@ impl Frontend {
     /// Every source is allowed.
     pub const OPEN: u16 = 1;
     pub const WITHDRAWN: u16 = 1 << 1;
-    /// It stands for all ports of a dedicated address that no other has.
+    /// The catch-all of a dedicated address, for the ports that no other frontend has.
     pub const UNMAPPED: u16 = 1 << 2;
     pub const AFFINITY: u16 = 1 << 3;
     pub const PRESERVE_CLIENT: u16 = 1 << 4;
@@ -105,6 +107,12 @@ impl Frontend {
     #[inline(always)]
     pub const fn offset(&self, port: u16) -> u16 {
         port.wrapping_sub(self.first_port)
+    }
+
+    /// Maps a port of this frontend into the range that starts at `first`.
+    #[inline(always)]
+    pub const fn translate_port(&self, port: u16, first: u16) -> u16 {
+        first.wrapping_add(self.offset(port))
     }
 }
 
@@ -161,23 +169,23 @@ pub struct ClientKey {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct Affinity {
     pub pod: Ip6,
-    /// Where the pod was in the last set, and most likely still is.
+    /// A hint: the pod's index in the backend set when it was last used.
     pub index: u32,
     pub expires: u32,
 }
 
-/// What an established packet needs of its object. Timeouts are in clock ticks.
+/// An object's epoch, timeouts and limits. Timeouts are in clock ticks.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Object {
-    /// Rises after each change of the object's frontends, which makes its flows check themselves.
+pub struct ObjectConfig {
+    /// Rises after each change of the object's frontends, so that its flows are revalidated.
     pub epoch: u32,
     pub tcp_timeout: u32,
     pub udp_timeout: u32,
     pub dns_timeout: u32,
     /// Zero is no limit, in these three.
     pub max_flows: u32,
-    /// Nanoseconds for each new flow: of the whole object, and of one source.
+    /// GCRA emission intervals in nanoseconds: for the whole object, and for one source.
     pub flow_interval: u32,
     pub source_interval: u32,
     pub reserved: u32,

@@ -1,7 +1,8 @@
-//! Turns away most sources that a long list lacks, with one read instead of a walk down its trie.
+//! A Bloom filter with one hash in front of long source lists. It denies most unlisted sources with
+//! one array read instead of a trie lookup.
 //!
-//! Each prefix that admits is cut to the length of the shortest such prefix, and sets one bit. A
-//! source whose bit is clear lies in none of them. A set bit proves nothing, and the trie decides.
+//! Each admitting prefix is cut to the length of the shortest one, and sets one bit. A source whose
+//! bit is clear is in none of them. If its bit is set, the trie decides.
 
 use crate::address::{Address, Ip6};
 use crate::hash::mix;

@@ -12,12 +12,13 @@ pub struct Rule {
     pub admits: u8,
     /// One if nothing in the set denies, so that every address of this prefix is admitted.
     pub is_whole: u8,
-    /// The prefix's length, of 128. A lookup does not return its key.
+    /// The prefix's length, counted as IPv6. It is repeated here since a lookup does not return its key.
     pub bits: u8,
     pub reserved: u8,
 }
 
-/// A prefix of at most 64 bits that a set admits whole. The default holds no address.
+/// A prefix of at most 64 bits of which a set admits every address, so that it can be cached.
+/// The default holds no address.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Admitted {

@@ -15,7 +15,7 @@ pub const CAPTURED: usize = 256;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 pub struct RecentDrops {
-    /// `spent` drops were noted in `tick`. Past [`RECENT`], a flood only reads these two.
+    /// `spent` drops were recorded in `tick`. At most [`RECENT`] are, so a flood writes little.
     pub tick: u32,
     pub spent: u32,
     pub drops: [RecentDrop; RECENT],
@@ -30,12 +30,12 @@ pub struct RecentDrop {
     pub protocol: u8,
     pub reason: u8,
     pub tick: u32,
-    /// The fingerprint plus the tick. No lock guards an entry, so this shows one that is torn.
+    /// A checksum: the fingerprint plus the tick. Entries are not locked, and may be torn.
     pub check: u32,
 }
 
 impl RecentDrop {
-    /// Tells drops apart, but for a rare pair of which the later then replaces the earlier.
+    /// A hash of the drop. On a collision, the later drop replaces the earlier.
     #[inline(always)]
     pub fn fingerprint(
         source: &Ip6,
@@ -76,7 +76,7 @@ pub struct Trace {
     pub until: u32,
     /// The most events for each CPU and tick.
     pub per_tick: u32,
-    /// One more than the id. Zero is any, here and in the next two.
+    /// The object's id plus one. Zero matches any, here and in the next two.
     pub object: u32,
     pub port: u16,
     pub protocol: u16,

@@ -1,6 +1,6 @@
 //! smartnat's programs. TC is the complete path, and XDP the fast one for plain packets.
 //!
-//! Both parse a packet into a [`packet::Packet`], ask [`flows::decide`] for a verdict, and act on it.
+//! Both parse a packet into per-CPU scratch memory, get a verdict from [`flows`], and act on it.
 
 #![no_std]
 #![no_main]
@@ -11,21 +11,23 @@
 )]
 
 mod flows;
+mod header;
 mod kernel;
+mod neighbour;
 mod packet;
 mod parse;
 mod route;
 mod tc;
+mod trace;
 mod verdict;
-mod witness;
 mod xdp;
 
 use aya_ebpf::macros::{classifier, xdp};
 use aya_ebpf::programs::{TcContext, XdpContext};
 
+use crate::header::ETHERNET_LEN;
 use crate::kernel::frame::Frame;
 use crate::kernel::skb::Skb;
-use crate::parse::ETHERNET;
 
 /// The registry supplies the programs' names.
 macro_rules! define_programs {
@@ -37,7 +39,7 @@ macro_rules! define_programs {
 
         #[classifier]
         pub fn $tc(context: TcContext) -> i32 {
-            tc::run(Skb::new(context), ETHERNET)
+            tc::run(Skb::new(context), ETHERNET_LEN)
         }
 
         /// For devices without an Ethernet header: TUN, WireGuard, IPIP.
@@ -49,14 +51,14 @@ macro_rules! define_programs {
         /// Never attached. The agent runs it with a `FlowOp` in place of a packet.
         #[classifier]
         pub fn $gc(context: TcContext) -> i32 {
-            flows::tend::run(Skb::new(context))
+            flows::gc::run(Skb::new(context))
         }
     };
 }
 
 smartnat_common::for_each_program!(define_programs);
 
-/// Has no instruction to leave by, so the verifier refuses any program that could get here.
+/// An endless loop, so the verifier refuses any program that could panic.
 #[cfg(target_arch = "bpf")]
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {

@@ -1,25 +1,21 @@
-//! Reads the fixed IP, TCP and UDP headers, in words, for either hook.
+//! Reads the fixed IP, TCP and UDP headers, for either hook.
+//!
+//! A header is loaded in 32-bit words, and its fields are taken from those. Reading through the
+//! structs of `network-types` would load each byte on its own.
+
+use core::mem::offset_of;
 
 use bytemuck::cast;
+use network_types::ip::{Ipv4Hdr, Ipv6Hdr};
+use network_types::tcp::TcpHdr;
+use network_types::udp::UdpHdr;
 use smartnat_common::address::{Address, Ip6};
 use smartnat_common::lifecycle::{FIN, RST, SYN, Segment};
+use smartnat_common::scratch::Packet;
 use smartnat_common::{TCP, checksum};
 
-use crate::packet::Packet;
-
-pub const ETHERNET: u32 = 14;
-pub const ETHER_IPV4: u16 = 0x0800_u16.to_be();
-pub const ETHER_IPV6: u16 = 0x86dd_u16.to_be();
-
-pub const DONT_FRAGMENT: u16 = 0x4000;
-pub const MORE_FRAGMENTS: u16 = 0x2000;
-pub const FRAGMENT_OFFSET: u16 = 0x1fff;
-
-/// A packet's bytes.
-pub trait Wire {
-    /// `None` if the packet ends before the last of them.
-    fn words<const N: usize>(&self, offset: u32) -> Option<[u32; N]>;
-}
+use crate::header::{IPV6_LEN, TCP_LEN, UDP_LEN};
+use crate::kernel::wire::Wire;
 
 /// The fixed part of an IP header. The last three fields are zero for IPv6.
 pub struct Ip<A> {
@@ -36,26 +32,41 @@ pub struct Ip<A> {
     pub sum: u64,
 }
 
-#[inline(always)]
-pub const fn fixed_header<A: Address>() -> u32 {
-    if A::V6 { 40 } else { 20 }
-}
+/// A header's words, whose fields are found by their offsets in bytes.
+struct Words<const N: usize>([u32; N]);
 
-/// Where an IP header's source address starts.
-#[inline(always)]
-pub const fn addresses_at<A: Address>() -> u32 {
-    if A::V6 { 8 } else { 12 }
-}
+impl<const N: usize> Words<N> {
+    /// In network byte order.
+    #[inline(always)]
+    const fn word(&self, offset: usize) -> u32 {
+        self.0[offset / 4]
+    }
 
-/// Where a TCP or UDP header's checksum is.
-#[inline(always)]
-pub const fn checksum_at(protocol: u8) -> u32 {
-    if protocol == TCP { 16 } else { 6 }
-}
+    #[inline(always)]
+    const fn number(&self, offset: usize) -> u16 {
+        let (first, second) = halves(self.word(offset));
+        if offset.is_multiple_of(4) {
+            first
+        } else {
+            second
+        }
+    }
 
-#[inline(always)]
-pub const fn ether_type<A: Address>() -> u16 {
-    if A::V6 { ETHER_IPV6 } else { ETHER_IPV4 }
+    #[inline(always)]
+    const fn byte(&self, offset: usize) -> u8 {
+        self.word(offset).to_ne_bytes()[offset % 4]
+    }
+
+    #[inline(always)]
+    fn address<A: Address>(&self, offset: usize) -> A {
+        let word = |index: usize| self.word(offset + 4 * index);
+        let wide = if A::V6 {
+            [word(0), word(1), word(2), word(3)]
+        } else {
+            [0, 0, 0, word(0)]
+        };
+        A::narrow(&cast::<_, Ip6>(wide))
+    }
 }
 
 /// The two big-endian halves of a word.
@@ -78,41 +89,37 @@ pub fn sum(words: &[u32]) -> u64 {
 
 #[inline(always)]
 pub fn ip<A: Address>(wire: &impl Wire, at: u32) -> Option<Ip<A>> {
-    let address = |words: [u32; 4]| A::narrow(&cast::<_, Ip6>(words));
     if A::V6 {
-        let w: [u32; 10] = wire.words(at)?;
-        let [_, _, next, ttl] = w[1].to_ne_bytes();
-        return (w[0].to_ne_bytes()[0] >> 4 == 6).then(|| Ip {
-            src: address([w[2], w[3], w[4], w[5]]),
-            dst: address([w[6], w[7], w[8], w[9]]),
-            next,
-            ttl,
-            header: 40,
-            length: 40 + u32::from(halves(w[1]).0),
+        let header = Words::<{ Ipv6Hdr::LEN / 4 }>(wire.words(at)?);
+        return (header.byte(offset_of!(Ipv6Hdr, vcf)) >> 4 == 6).then(|| Ip {
+            src: header.address(offset_of!(Ipv6Hdr, src_addr)),
+            dst: header.address(offset_of!(Ipv6Hdr, dst_addr)),
+            next: header.byte(offset_of!(Ipv6Hdr, next_hdr)),
+            ttl: header.byte(offset_of!(Ipv6Hdr, hop_limit)),
+            header: IPV6_LEN,
+            length: IPV6_LEN + u32::from(header.number(offset_of!(Ipv6Hdr, payload_len))),
             fragment: 0,
             id: 0,
             sum: 0,
         });
     }
-    let w: [u32; 5] = wire.words(at)?;
-    let first = w[0].to_ne_bytes()[0];
-    let [ttl, next, _, _] = w[2].to_ne_bytes();
-    let (id, fragment) = halves(w[1]);
-    (0x45..=0x4f).contains(&first).then(|| Ip {
-        src: address([0, 0, 0, w[3]]),
-        dst: address([0, 0, 0, w[4]]),
-        next,
-        ttl,
-        header: u32::from(first & 0xf) * 4,
-        length: halves(w[0]).1.into(),
-        fragment,
-        id,
-        sum: sum(&w),
+    let header = Words::<{ Ipv4Hdr::LEN / 4 }>(wire.words(at)?);
+    let version_and_words = header.byte(offset_of!(Ipv4Hdr, vihl));
+    (0x45..=0x4f).contains(&version_and_words).then(|| Ip {
+        src: header.address(offset_of!(Ipv4Hdr, src_addr)),
+        dst: header.address(offset_of!(Ipv4Hdr, dst_addr)),
+        next: header.byte(offset_of!(Ipv4Hdr, proto)),
+        ttl: header.byte(offset_of!(Ipv4Hdr, ttl)),
+        header: u32::from(version_and_words & 0xf) * 4,
+        length: header.number(offset_of!(Ipv4Hdr, tot_len)).into(),
+        fragment: header.number(offset_of!(Ipv4Hdr, frags)),
+        id: header.number(offset_of!(Ipv4Hdr, id)),
+        sum: sum(&header.0),
     })
 }
 
 impl<A: Address> Ip<A> {
-    /// `sum` must cover the options too.
+    /// Checks the header checksum. `sum` must cover the options too.
     #[inline(always)]
     pub fn is_intact(&self) -> bool {
         A::V6 || checksum::finish(self.sum) == 0
@@ -128,9 +135,9 @@ impl<A: Address> Ip<A> {
     }
 }
 
-/// Reads a TCP or UDP header, and returns its length if it is sound.
+/// Reads a TCP or UDP header, and returns its length if it is valid.
 ///
-/// `room` is what the IP header leaves for it and its data, and `whole` says that this is all of it.
+/// `room` is the length of the IP payload. `whole` says that it is neither a fragment nor GSO.
 #[inline(always)]
 pub fn transport<A: Address>(
     wire: &impl Wire,
@@ -140,39 +147,48 @@ pub fn transport<A: Address>(
     whole: bool,
 ) -> Option<u32> {
     if packet.protocol == TCP {
-        let [ports, seq, ack, control, _] = wire.words(at)?;
-        let [size, flags, _, _] = control.to_ne_bytes();
-        packet.tuple.set_wire_ports(ports);
+        let tcp = Words::<{ TcpHdr::LEN / 4 }>(wire.words(at)?);
+        // The data offset, and then the flags.
+        let bits = offset_of!(TcpHdr, _bitfield_1);
+        let (size, flags) = (tcp.byte(bits), tcp.byte(bits + 1));
+        packet
+            .tuple
+            .set_wire_ports(tcp.word(offset_of!(TcpHdr, source)));
         packet.segment = Segment {
-            seq: u32::from_be(seq),
-            ack: u32::from_be(ack),
+            seq: u32::from_be(tcp.word(offset_of!(TcpHdr, seq))),
+            ack: u32::from_be(tcp.word(offset_of!(TcpHdr, ack_seq))),
             flags,
         };
         let header = u32::from(size >> 4) * 4;
         let contradicts = flags & SYN != 0 && flags & (FIN | RST) != 0;
-        return (header >= 20 && header <= room && !contradicts).then_some(header);
+        return (header >= TCP_LEN && header <= room && !contradicts).then_some(header);
     }
-    let [ports, rest] = wire.words(at)?;
-    packet.tuple.set_wire_ports(ports);
+    let udp = Words::<{ UdpHdr::LEN / 4 }>(wire.words(at)?);
+    packet
+        .tuple
+        .set_wire_ports(udp.word(offset_of!(UdpHdr, src)));
     packet.segment.flags = 0;
-    let (length, check) = halves(rest);
-    let fits = !whole || (length >= 8 && u32::from(length) <= room);
+    let (length, check) = (
+        udp.number(offset_of!(UdpHdr, len)),
+        udp.number(offset_of!(UdpHdr, check)),
+    );
+    let fits = !whole || (length >= UDP_LEN as u16 && u32::from(length) <= room);
     // IPv6 has no header checksum, so its UDP must have one (RFC 8200).
-    (room >= 8 && fits && (check != 0 || !A::V6)).then_some(8)
+    (room >= UDP_LEN && fits && (check != 0 || !A::V6)).then_some(UDP_LEN)
 }
 
-/// The third word of an IPv4 header, with one hop less and a checksum for `change` besides.
+/// Takes the word of an IPv4 header that has its TTL and checksum. The checksum also gets `change`.
 #[inline(always)]
-pub fn age_ipv4(word: u32, change: u64) -> u32 {
+pub fn decrement_ttl(word: u32, change: u64) -> u32 {
     let [hops, check]: [u16; 2] = cast(word);
     let aged = u16::from_be(hops).wrapping_sub(0x100).to_be();
     let change = change + checksum::change(hops.into(), aged.into());
     cast([aged, checksum::update(check, change)])
 }
 
-/// The second word of an IPv6 header, with one hop less.
+/// Takes the word of an IPv6 header that has its hop limit.
 #[inline(always)]
-pub const fn age_ipv6(word: u32) -> u32 {
+pub const fn decrement_hop_limit(word: u32) -> u32 {
     word.wrapping_sub(1_u32.to_be())
 }
 

@@ -1,21 +1,16 @@
-//! Finds a direction's next hop, and keeps it in the flow.
+//! Finds a direction's next hop, and caches it in the flow's entry.
 
 use smartnat_common::address::Address;
-use smartnat_common::clock;
 use smartnat_common::counters::Reason;
-use smartnat_common::flow::{Hop, flag};
+use smartnat_common::flow::flag;
 use smartnat_common::node::Device;
+use smartnat_common::scratch::Packet;
 
-use crate::flows;
 use crate::kernel::fib::{self, Context, Route};
 use crate::kernel::maps;
 use crate::kernel::slot::Slot;
-use crate::packet::Packet;
-use crate::parse;
 use crate::verdict::Verdict;
-
-/// How often a neighbour that is in use gets a packet through the kernel.
-const CONFIRM_EVERY: u32 = clock::ticks(core::time::Duration::from_secs(15));
+use crate::{neighbour, parse};
 
 /// Whether a frame's destination is this interface's MAC, or its bridge's.
 #[inline(always)]
@@ -29,10 +24,10 @@ pub fn is_addressed_to(ifindex: u32, macs: [u32; 3]) -> bool {
 #[inline(never)]
 pub fn resolve<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) -> Verdict {
     if !(packet.is_reply || packet.is_egress || packet.related) {
-        if is_forged(context, packet) {
+        if is_spoofed(context, packet) {
             return Verdict::drop(Reason::SourceDenied);
         }
-        flows::follow_client(packet);
+        follow_client(packet);
     }
     match choose(context, packet, in_xdp) {
         Some(()) => Verdict::FORWARD,
@@ -40,15 +35,15 @@ pub fn resolve<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: boo
     }
 }
 
-/// Whether a request comes from among the pods with a source that is not there. Its flow never gets
-/// a cookie, so each such packet ends here.
+/// A reverse path check for packets from the pods' side. A flow that fails it never gets a valid
+/// cookie, so each of its packets is checked and dropped here.
 #[inline(always)]
-fn is_forged<A: Address>(context: Context, packet: &Packet<A>) -> bool {
+fn is_spoofed<A: Address>(context: Context, packet: &Packet<A>) -> bool {
     let Some(device) = maps::device_of(packet.ingress) else {
         return true;
     };
     if device.flags & Device::CHECKS_SOURCE == 0
-        || maps::holder(&packet.tuple.dst) == Some(device.ifindex)
+        || maps::local_ifindex(&packet.tuple.dst) == Some(device.ifindex)
     {
         return false;
     }
@@ -64,24 +59,48 @@ fn is_forged<A: Address>(context: Context, packet: &Packet<A>) -> bool {
         .is_none_or(|way| way.group != device.group)
 }
 
+/// Points the reply entry at the interface and neighbour that the client's packets now come from.
+#[inline(always)]
+fn follow_client<A: Address>(packet: &Packet<A>) {
+    let (Some(original), Some(reply)) = (
+        Slot::of(&packet.pair.original),
+        Slot::of(&packet.pair.reply),
+    ) else {
+        return;
+    };
+    let moved = original.ingress() != packet.ingress;
+    if moved || !reply.state().has(flag::ROUTED) {
+        // Clear both cookies, so that both directions look up their routes again.
+        original.set_cookie(0);
+        original.set_ingress(packet.ingress);
+        reply.set_cookie(0);
+        // Change only the MAC: another CPU may be forwarding a reply with this device.
+        let mut hop = reply.hop();
+        hop.mac = packet.last_hop().mac;
+        reply.set_hop(hop);
+    }
+}
+
 #[inline(always)]
 fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) -> Option<()> {
-    let device = use_device(packet, packet.toward)?;
-    // A public address on loopback says nothing about the way out.
+    let device = use_device(packet, packet.route_ifindex)?;
+    // Egress from a public address on loopback still needs a route lookup.
     let leaves = packet.is_egress && packet.is_from_pod();
     if device.flags & Device::LOOPBACK != 0 && !leaves {
         packet.hop.mac = [0; 6];
-        remember(packet, false);
+        store_hop(packet, false);
         return Some(());
     }
     let mut route = fib::lookup(context, &packet.to, packet.protocol, device.ifindex, true);
-    let astray = route.ifindex() != Some(device.ifindex) && !matches!(route, Route::Forbidden);
-    if astray && packet.is_from_pod() {
-        // Trusting the neighbour that sent the request would let a pod pose as an allowed source,
-        // so that is done only on the interface that holds the public address.
-        if !leaves && maps::holder(&packet.to.src) == Some(device.ifindex) {
+    let is_elsewhere =
+        route.ifindex() != Some(device.ifindex) && !matches!(route, Route::Forbidden);
+    if is_elsewhere && packet.is_from_pod() {
+        // No route to the client through that interface: reply to the MAC that its packets came
+        // from. Do so only on the interface that has the public address, or a pod could pose as an
+        // allowed source.
+        if !leaves && maps::local_ifindex(&packet.to.src) == Some(device.ifindex) {
             packet.hop.mac = packet.pair.reply.flow.hop.mac;
-            remember(packet, false);
+            store_hop(packet, false);
             return Some(());
         }
         let ingress = maps::device_of(packet.ingress)?.ifindex;
@@ -93,16 +112,16 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
             use_device(packet, ifindex)?;
             packet.hop.mac = mac;
             packet.mtu = mtu.min(packet.mtu);
-            packet.via_kernel = is_due_for_confirmation(packet, in_xdp);
+            packet.via_kernel = neighbour::takes_confirmation(packet, in_xdp);
             if !(packet.via_kernel && in_xdp) {
-                remember(packet, true);
+                store_hop(packet, true);
             }
         }
         Route::Unresolved { ifindex } => {
             if use_device(packet, ifindex)?.flags & Device::L3_DEVICE == 0 {
                 packet.via_kernel = true;
             } else {
-                remember(packet, true);
+                store_hop(packet, true);
             }
         }
     }
@@ -117,31 +136,11 @@ fn use_device<A: Address>(packet: &mut Packet<A>, ifindex: u32) -> Option<&'stat
     Some(device)
 }
 
-/// The kernel probes only the neighbours that it sends to, and would never notice that one which
-/// only redirected packets use has died or changed its MAC.
+/// Stores the next hop in the entry. The cookie is written last, since it validates the rest.
 #[inline(always)]
-fn is_due_for_confirmation<A: Address>(packet: &Packet<A>, in_xdp: bool) -> bool {
-    let due = is_due(packet.hop, packet.now);
-    if let Some(last) = maps::confirmed(packet.hop)
-        && (last.get() == 0 || (due && !in_xdp))
-    {
-        last.set(packet.now);
-    }
-    due
-}
-
-/// Not at its first use.
-#[inline(always)]
-pub fn is_due(hop: Hop, now: u32) -> bool {
-    let last = maps::confirmed(hop).map_or(0, |last| last.get());
-    last != 0 && now.wrapping_sub(last) > CONFIRM_EVERY
-}
-
-/// The cookie goes last: with it, the fast path trusts the rest.
-#[inline(always)]
-fn remember<A: Address>(packet: &Packet<A>, routed: bool) {
-    let own = packet.own();
-    let Some(slot) = Slot::<A>::at(own.at) else {
+fn store_hop<A: Address>(packet: &Packet<A>, routed: bool) {
+    let own = packet.entry();
+    let Some(slot) = Slot::<A>::at(own.slot) else {
         return;
     };
     let state = slot.state();
@@ -151,20 +150,20 @@ fn remember<A: Address>(packet: &Packet<A>, routed: bool) {
     if packet.is_reply && state.has(flag::ROUTED) != routed {
         let mut changed = state;
         changed.flags ^= flag::ROUTED;
-        if !slot.swap_state(state, changed) {
+        if !slot.compare_exchange_state(state, changed) {
             return;
         }
-        // The MAC is still the lost route's. The next request brings the right one.
-        if !routed && let Some(request) = Slot::<A>::at(packet.pair.request.at) {
-            request.set_stamp(0);
+        // The MAC is still that of the lost route. Have the client's next packet set the right one.
+        if !routed && let Some(original) = Slot::<A>::at(packet.pair.original.slot) {
+            original.set_cookie(0);
         }
     }
     slot.set_hop(packet.hop);
     slot.set_mtu(packet.mtu);
     slot.set_ingress(packet.ingress);
-    slot.set_stamp(packet.cookie);
+    slot.set_cookie(packet.cookie);
     if slot.state().version != state.version {
-        // Those writes went to the slot's next flow.
-        slot.set_stamp(0);
+        // The slot was reused meanwhile, and these writes hit another flow. Have it revalidated.
+        slot.set_cookie(0);
     }
 }

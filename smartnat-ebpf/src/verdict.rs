@@ -3,13 +3,14 @@
 use aya_log_ebpf::debug;
 use smartnat_common::address::Address;
 use smartnat_common::counters::{DROP_SLOTS, Reason};
+use smartnat_common::scratch::Packet;
 
+use crate::kernel::function::Scalar;
 use crate::kernel::maps;
 use crate::kernel::ring::Capture;
-use crate::packet::Packet;
-use crate::witness;
+use crate::trace;
 
-/// A number rather than an enum, since separately verified functions can return nothing else.
+/// A number rather than an enum, since a global function can return nothing else.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Verdict(u32);
 
@@ -17,23 +18,23 @@ impl Verdict {
     /// Not ours: it goes on untouched.
     pub const PASS: Self = Self(0);
     pub const FORWARD: Self = Self(1);
-    /// It has no flow, or no longer. Never final.
-    pub const UNKNOWN: Self = Self(2);
-    /// It needs a closer look, or another CPU changed its flow meanwhile. Never final.
+    /// The flow table has no flow for it. Never final.
+    pub const MISS: Self = Self(2);
+    /// It needs the slow path, or another CPU changed its flow meanwhile. Never final.
     pub const AGAIN: Self = Self(3);
 
     const DROP: u32 = 1 << 8;
-    const ANSWER: u32 = 1 << 9;
+    const REJECT: u32 = 1 << 9;
 
     #[inline(always)]
     pub const fn drop(reason: Reason) -> Self {
         Self(Self::DROP | reason as u32)
     }
 
-    /// A drop that the sender is told about.
+    /// A drop with a TCP reset or an ICMP error to the sender.
     #[inline(always)]
-    pub const fn refuse(reason: Reason) -> Self {
-        Self(Self::DROP | Self::ANSWER | reason as u32)
+    pub const fn reject(reason: Reason) -> Self {
+        Self(Self::DROP | Self::REJECT | reason as u32)
     }
 
     #[inline(always)]
@@ -42,27 +43,25 @@ impl Verdict {
     }
 
     #[inline(always)]
-    pub const fn wants_answer(self) -> bool {
-        self.0 & Self::ANSWER != 0
+    pub const fn is_reject(self) -> bool {
+        self.0 & Self::REJECT != 0
     }
 
     #[inline(always)]
     pub const fn silent(self) -> Self {
-        Self(self.0 & !Self::ANSWER)
+        Self(self.0 & !Self::REJECT)
     }
 }
 
-impl From<u32> for Verdict {
+impl Scalar for Verdict {
     #[inline(always)]
-    fn from(code: u32) -> Self {
+    fn from_u32(code: u32) -> Self {
         Self(code)
     }
-}
 
-impl From<Verdict> for u32 {
     #[inline(always)]
-    fn from(verdict: Verdict) -> Self {
-        verdict.0
+    fn into_u32(self) -> u32 {
+        self.0
     }
 }
 
@@ -72,7 +71,7 @@ pub fn count_drop<A: Address>(capture: impl Capture, packet: &mut Packet<A>, ver
     if let Some(counters) = maps::counters(packet.object) {
         counters.dropped.slots()[reason] += u64::from(packet.segments);
     }
-    witness::dropped(capture, packet, reason as u32);
+    trace::dropped(capture, packet, reason as u32);
     log_drop(
         packet.object.into(),
         reason as u32,

@@ -5,20 +5,20 @@
 use aya_ebpf::bindings::xdp_action::{XDP_DROP, XDP_PASS, XDP_TX};
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::node::Device;
+use smartnat_common::scratch::Packet;
 use smartnat_common::{TCP, UDP, checksum};
 
 use crate::flows::{self, established};
+use crate::header::{self, DONT_FRAGMENT, ETHER_IPV4, ETHER_IPV6, ETHER_TYPE_AT, ETHERNET_LEN};
 use crate::kernel::frame::Frame;
+use crate::kernel::wire::Wire;
 use crate::kernel::{helpers, maps};
-use crate::packet::Packet;
-use crate::parse::{self, ETHER_IPV4, ETHER_IPV6, ETHERNET, Wire};
-use crate::route;
 use crate::verdict::{self, Verdict};
-use crate::witness;
+use crate::{packet, parse, route, trace};
 
 #[inline(always)]
 pub fn run(frame: &Frame) -> u32 {
-    let action = match frame.half(12) {
+    let action = match frame.half(ETHER_TYPE_AT) {
         Some(ETHER_IPV4) => forward::<Ip4>(frame),
         Some(ETHER_IPV6) => forward::<Ip6>(frame),
         _ => None,
@@ -28,10 +28,10 @@ pub fn run(frame: &Frame) -> u32 {
 
 #[inline(always)]
 fn forward<A: Address>(frame: &Frame) -> Option<u32> {
-    let header = parse::fixed_header::<A>();
-    let ip = parse::ip::<A>(frame, ETHERNET)?;
-    let plain = ip.header == header && ip.fragment & !parse::DONT_FRAGMENT == 0;
-    let sound = ip.is_intact() && ip.length + ETHERNET <= frame.len();
+    let header = header::ip_len::<A>();
+    let ip = parse::ip::<A>(frame, ETHERNET_LEN)?;
+    let plain = ip.header == header && ip.fragment & !DONT_FRAGMENT == 0;
+    let sound = ip.is_intact() && ip.length + ETHERNET_LEN <= frame.len();
     if !(plain && sound && matches!(ip.next, TCP | UDP) && ip.ttl > 1) {
         return None;
     }
@@ -39,8 +39,8 @@ fn forward<A: Address>(frame: &Frame) -> Option<u32> {
     let settings = maps::settings()?;
     ip.record(packet);
     let room = ip.length.checked_sub(header)?;
-    parse::transport(frame, packet, ETHERNET + header, room, true)?;
-    packet.begin(settings, frame.ifindex(), frame.words(0)?);
+    parse::transport(frame, packet, ETHERNET_LEN + header, room, true)?;
+    packet::begin(packet, settings, frame.ifindex(), frame.words(0)?);
 
     let mut verdict = established::follow(packet, settings);
     if verdict != Verdict::FORWARD {
@@ -48,12 +48,12 @@ fn forward<A: Address>(frame: &Frame) -> Option<u32> {
         if !route::is_addressed_to(packet.ingress, packet.macs) {
             return None;
         }
-        verdict = flows::decide(packet, verdict.into());
-        witness::decided(frame.capture(), packet);
+        verdict = flows::decide(packet, verdict);
+        trace::decided(frame.capture(), packet);
         if verdict == Verdict::FORWARD && packet.needs_route {
             verdict = route::resolve(frame.context(), packet, true);
         }
-        if verdict.is_drop() && !verdict.wants_answer() {
+        if verdict.is_drop() && !verdict.is_reject() {
             verdict::count_drop(frame.capture(), packet, verdict);
             return Some(XDP_DROP);
         }
@@ -74,32 +74,36 @@ fn forward<A: Address>(frame: &Frame) -> Option<u32> {
     Some(helpers::redirect(device.ifindex) as u32)
 }
 
-/// Changes nothing unless it can change everything: the last field is read and written first.
+/// Writes the last field first, so that a failed bounds check leaves the packet unchanged.
 #[inline(always)]
 fn rewrite<A: Address>(frame: &Frame, packet: &Packet<A>, device: &Device) -> Option<()> {
     let (from, to) = (&packet.tuple, &packet.to);
-    let transport = ETHERNET + parse::fixed_header::<A>();
+    let transport = ETHERNET_LEN + header::ip_len::<A>();
     let addresses = checksum::change(from.address_sum(), to.address_sum());
     let all = addresses + checksum::change(from.wire_ports().into(), to.wire_ports().into());
     if packet.protocol == TCP {
-        frame.update_half(transport + parse::checksum_at(TCP), |sum| {
+        frame.update_half(transport + header::checksum_at(TCP), |sum| {
             checksum::update(sum, all)
         })?;
     } else {
-        let at = transport + parse::checksum_at(UDP);
+        let at = transport + header::checksum_at(UDP);
         frame.update_half(at, |sum| checksum::update_udp(sum, all))?;
     }
     frame.store(transport, [to.wire_ports()])?;
 
-    let at = ETHERNET + parse::addresses_at::<A>();
-    let [hops] = frame.words(at - 4)?;
+    let at = ETHERNET_LEN + header::addresses_at::<A>();
+    let ttl_at = ETHERNET_LEN + header::ttl_word_at::<A>();
+    let [hops] = frame.words(ttl_at)?;
     if A::V6 {
-        frame.store(at + 16, core::array::from_fn::<_, 4, _>(|i| to.dst.word(i)))?;
+        frame.store(
+            at + size_of::<A>() as u32,
+            core::array::from_fn::<_, 4, _>(|i| to.dst.word(i)),
+        )?;
         frame.store(at, core::array::from_fn::<_, 4, _>(|i| to.src.word(i)))?;
-        frame.store(at - 4, [parse::age_ipv6(hops)])?;
+        frame.store(ttl_at, [parse::decrement_hop_limit(hops)])?;
     } else {
-        let hops = parse::age_ipv4(hops, addresses);
-        frame.store(at - 4, [hops, to.src.word(0), to.dst.word(0)])?;
+        let hops = parse::decrement_ttl(hops, addresses);
+        frame.store(ttl_at, [hops, to.src.word(0), to.dst.word(0)])?;
     }
     frame.store(0, parse::macs(packet.hop.mac, device.mac))
 }

@@ -113,6 +113,14 @@ macro_rules! descriptors {
             };
         )*
 
+        /// Each map's handle type under the map's own name, for the fields of structs.
+        #[expect(non_camel_case_types, reason = "the names are those of the constants")]
+        pub mod handle {
+            use super::*;
+
+            $(pub type $constant = handle!($pinning $kind<$($ty),+>);)*
+        }
+
         pub const ALL: &[Info] = &[$($constant.info()),*];
     };
 }

@@ -6,26 +6,10 @@
 #[cfg(feature = "user")]
 mod descriptors;
 mod registry;
+pub mod types;
 
 #[cfg(feature = "user")]
 pub use self::descriptors::*;
-
-/// Every type and size that the registry names.
-pub mod types {
-    pub use crate::address::{Ip4, Ip6};
-    pub use crate::counters::{Counters, Usage};
-    pub use crate::flow::{Flow, WideFlow};
-    pub use crate::fragment::{Datagram, DatagramKey};
-    pub use crate::node::{Device, MAX_DEVICES, MAX_SNAT_ADDRESSES, NEIGHBOUR_BITS, Settings};
-    pub use crate::policy::{
-        Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name,
-        OBJECT_IDS, Object, RangeKey, Source,
-    };
-    pub use crate::prefilter::{PAGES as PREFILTER_PAGES, Page as PrefilterPage};
-    pub use crate::rule::Rule;
-    pub use crate::trace::{Event, RecentDrops, Trace, TraceBudget};
-    pub const PAGES: usize = 16;
-}
 
 /// The programs' names.
 ///

@@ -18,7 +18,7 @@ macro_rules! for_each_map {
             BACKENDS = "sn_backends": Hash<BackendKey, Backend>, loader, Always;
             /// The value is the ifindex of the route to the pod, or zero.
             MEMBERS = "sn_members": Hash<MemberKey, u32>, loader, Always;
-            OBJECTS = "sn_objects": Array<Object>, OBJECT_IDS, Always;
+            OBJECTS = "sn_objects": Array<ObjectConfig>, OBJECT_IDS, Always;
             /// For the agent and for people. No program reads it.
             NAMES = "sn_names": Hash<u32, Name>, OBJECT_IDS, Always;
             COUNTERS = "sn_counters": PerCpuArray<Counters>, OBJECT_IDS, Always;
@@ -53,15 +53,15 @@ macro_rules! for_each_map {
             SOURCE_RATES = "sn_source_rates": LruHash<ClientKey, u64>, 65_536, Never;
             /// By a neighbour's hash: the tick when a packet last went to it through the kernel.
             CONFIRMED = "sn_confirmed": Array<u32>, (1 << NEIGHBOUR_BITS), Never;
-            FRONTEND_CACHE = "sn_known_fronts": PerCpuArray<[KnownFrontend; LINES]>, PAGES, Never;
-            BACKEND_CACHE = "sn_known_backs": PerCpuArray<[KnownBackend; LINES]>, PAGES, Never;
+            FRONTEND_CACHE = "sn_known_fronts": PerCpuArray<[CachedFrontend; LINES]>, CACHE_PAGES, Never;
+            BACKEND_CACHE = "sn_known_backs": PerCpuArray<[CachedBackend; LINES]>, CACHE_PAGES, Never;
             /// By the low bits of an ifindex: where in `DEVICES` it was last found.
             DEVICE_HINTS = "sn_device_hints": Array<[u16; MAX_DEVICES as usize]>, 1, Never;
             /// Scratch memory: one for the packet hooks, one for gc, and one for killing a flow.
             PACKET4 = "sn_packet4": PerCpuArray<Packet<Ip4>>, 3, Never;
             PACKET6 = "sn_packet6": PerCpuArray<Packet<Ip6>>, 3, Never;
             WORKSPACE = "sn_workspace": PerCpuArray<Workspace>, 1, Never;
-            ICMP_BUDGET = "sn_budget": PerCpuArray<Budget>, 1, Never;
+            ICMP_BUDGET = "sn_budget": PerCpuArray<IcmpBudget>, 1, Never;
         }
     };
 }
@@ -86,8 +86,8 @@ macro_rules! for_each_program {
 macro_rules! for_each_global {
     ($callback:ident) => {
         $callback! {
-            BUCKETS = [HOMES4, HOMES6],
-            NEXT_BUCKETS = [HOMES4_NEXT, HOMES6_NEXT],
+            BUCKETS = [BUCKETS4, BUCKETS6],
+            NEXT_BUCKETS = [BUCKETS4_NEXT, BUCKETS6_NEXT],
         }
     };
 }

@@ -1,30 +1,21 @@
-//! Picks a new flow's pod.
+//! Picks a new flow's pod, with or without session affinity.
 
 use core::time::Duration;
 
 use smartnat_common::address::Address;
-use smartnat_common::policy::{Affinity, Backend, BackendKey, ClientKey, Frontend};
-use smartnat_common::{clock, hash};
+use smartnat_common::clock;
+use smartnat_common::decision::backend::{self, AFFINITY_SEARCH};
+use smartnat_common::policy::{Affinity, Frontend};
+use smartnat_common::scratch::{Packet, SourcePort};
 
-use super::recall;
-use crate::kernel::function::separate;
-use crate::kernel::maps;
-use crate::packet::{Packet, SourcePort};
+use super::cache;
+use crate::kernel::function::global_fn;
+use crate::kernel::maps::{self, Maps};
 
 /// Kubernetes' default for `sessionAffinity: ClientIP`.
-const AFFINITY: u32 = clock::ticks(Duration::from_secs(3 * 3600));
-/// How many of a set's pods are searched for the one that a client has had.
-const SEARCHED: u32 = 1024;
+const AFFINITY_TIMEOUT: u32 = clock::ticks(Duration::from_secs(3 * 3600));
 
-#[inline(always)]
-pub fn client_key<A: Address>(packet: &Packet<A>) -> ClientKey {
-    ClientKey {
-        address: packet.tuple.src.widen(),
-        object: packet.object.into(),
-    }
-}
-
-/// Fills `packet.to`, but for a source port that is to be drawn, and `packet.toward`.
+/// Sets `packet.route_ifindex` and `packet.to`, except for a source port that is to be random.
 #[inline(always)]
 pub fn choose<A: Address>(packet: &mut Packet<A>) -> Option<()> {
     let frontend = &packet.frontend;
@@ -32,78 +23,79 @@ pub fn choose<A: Address>(packet: &mut Packet<A>) -> Option<()> {
         return None;
     }
     let index = if frontend.has(Frontend::AFFINITY) {
-        keep_to_one(packet, frontend.backends, frontend.active)
+        by_affinity(packet, frontend.backends, frontend.active)
     } else {
-        hash::scale(
-            hash::client(&packet.tuple.src, packet.tuple.src_port),
-            frontend.active,
-        )
+        backend::by_port(&packet.tuple, frontend.active)
     };
-    let (frontend, backend) = (&packet.frontend, recall::backend(packet, index)?);
-    packet.to.dst = A::narrow(&backend.address);
-    packet.to.dst_port = backend
-        .port
-        .wrapping_add(frontend.offset(packet.tuple.dst_port));
-    // A pod would not send an answer to its own address through the node.
-    if frontend.has(Frontend::PRESERVE_CLIENT) && packet.tuple.src.difference(&packet.to.dst) != 0 {
+    let (frontend, pod) = (&packet.frontend, cache::backend(packet, index)?);
+    packet.to.dst = A::narrow(&pod.address);
+    packet.to.dst_port = frontend.translate_port(packet.tuple.dst_port, pod.port);
+    if backend::preserves_client(frontend, &packet.tuple.src, &packet.to.dst) {
         packet.to.src = packet.tuple.src;
         packet.to.src_port = packet.tuple.src_port;
         packet.source_port = SourcePort::FIXED;
     } else {
-        packet.to.src = A::narrow(&backend.source);
-        packet.source_port = SourcePort::DRAWN;
+        packet.to.src = A::narrow(&pod.source);
+        packet.source_port = SourcePort::RANDOM;
     }
-    packet.toward = backend.ifindex;
+    packet.route_ifindex = pod.ifindex;
     Some(())
 }
 
-#[inline(always)]
-pub fn at(set: u32, index: u32) -> Option<Backend> {
-    maps::backend(&BackendKey { set, index })
-}
-
-separate! {
-    /// The index of the pod that this client has had, on any port of the object, or of a new one.
-    [sn_affinity4, sn_affinity6]
-    fn keep_to_one<A>(packet: &mut Packet<A>, set: u32, active: u32) -> u32 {
-        let key = client_key(packet);
+global_fn!(
+    /// The index of the pod that this client last used on any port of the object, or of a new one.
+    #[symbols(sn_affinity4, sn_affinity6)]
+    fn by_affinity<A: Address>(packet: &mut Packet<A>, set: u32, active: u32) -> u32 {
+        let key = packet.client_key();
         let mut index = active;
-        if let Some(known) = maps::affinity(&key).filter(|known| clock::remaining(known.expires, packet.now) >= 0) {
-            packet.to.dst = A::narrow(&known.pod);
-            index = if is_at(packet, set, known.index) != 0 { known.index } else { find(packet, set, active) };
+        if let Some(last) = maps::affinity(&key)
+            && clock::remaining(last.expires, packet.now) >= 0
+        {
+            packet.to.dst = A::narrow(&last.pod);
+            index = if is_pod_at(packet, set, last.index) {
+                last.index
+            } else {
+                find_pod(packet, set, active)
+            };
         }
         if index >= active {
-            index = hash::scale(hash::client(&packet.tuple.src, 0), active);
+            index = backend::by_address(&packet.tuple.src, active);
         }
-        if let Some(backend) = at(set, index) {
-            let expires = packet.now.wrapping_add(AFFINITY);
-            maps::set_affinity(&key, &Affinity { pod: backend.address, index, expires });
+        if let Some(pod) = backend::at(Maps, set, index) {
+            let affinity = Affinity {
+                pod: pod.address,
+                index,
+                expires: packet.now.wrapping_add(AFFINITY_TIMEOUT),
+            };
+            maps::set_affinity(&key, &affinity);
         }
         index
     }
-}
+);
 
-separate! {
+global_fn!(
     /// The index of the pod `packet.to.dst`, or `active`.
-    [sn_find_pod4, sn_find_pod6]
-    fn find<A>(packet: &mut Packet<A>, set: u32, active: u32) -> u32 {
+    #[symbols(sn_find_pod4, sn_find_pod6)]
+    fn find_pod<A: Address>(packet: &mut Packet<A>, set: u32, active: u32) -> u32 {
         packet.cursor = 0;
-        for _ in 0..SEARCHED {
+        for _ in 0..AFFINITY_SEARCH {
             if packet.cursor >= active {
                 break;
             }
-            if is_at(packet, set, packet.cursor) != 0 {
+            if is_pod_at(packet, set, packet.cursor) {
                 return packet.cursor;
             }
             packet.cursor += 1;
         }
         active
     }
-}
+);
 
-separate! {
-    [sn_is_pod4, sn_is_pod6]
-    fn is_at<A>(packet: &mut Packet<A>, set: u32, index: u32) -> u32 {
-        at(set, index).is_some_and(|pod| A::narrow(&pod.address).difference(&packet.to.dst) == 0).into()
+global_fn!(
+    /// Whether the pod at this index is `packet.to.dst`.
+    #[symbols(sn_is_pod4, sn_is_pod6)]
+    fn is_pod_at<A: Address>(packet: &mut Packet<A>, set: u32, index: u32) -> bool {
+        backend::at(Maps, set, index)
+            .is_some_and(|pod| A::narrow(&pod.address).difference(&packet.to.dst) == 0)
     }
-}
+);

@@ -1,35 +1,36 @@
-//! The path of almost every packet: one slot of the flow table, and one array read.
+//! The fast path, which almost every packet takes: one slot of the flow table, and one array read.
 
 use smartnat_common::address::Address;
 use smartnat_common::clock;
 use smartnat_common::flow::{PROBE_MASK, flag};
 use smartnat_common::lifecycle;
 use smartnat_common::node::Settings;
+use smartnat_common::scratch::Packet;
 
 use super::table;
 use crate::kernel::maps;
 use crate::kernel::slot::{self, MAIN, NONE, Slot};
-use crate::packet::{AGE_BITS, Packet};
-use crate::route;
+use crate::neighbour;
+use crate::packet::AGE_BITS;
 use crate::verdict::Verdict;
 
-/// `FORWARD`, with the rewrite and the hop in `packet`; `UNKNOWN` if there is no such flow; and
-/// `AGAIN` if there is one that needs a closer look.
+/// `FORWARD`, with the rewrite and the hop in `packet`; `MISS` if there is no such flow; and
+/// `AGAIN` if there is one that needs the slow path.
 #[inline(always)]
 pub fn follow<A: Address>(packet: &mut Packet<A>, settings: &Settings) -> Verdict {
     let tcp = packet.tcp();
-    let Some(mut slot) = Slot::<A>::at(table::home(settings, &packet.tuple, tcp, MAIN)) else {
+    let Some(mut slot) = Slot::<A>::at(table::bucket(settings, &packet.tuple, tcp, MAIN)) else {
         return Verdict::AGAIN;
     };
     let mut state = slot.state();
     let occupied = slot.occupied().get();
     if occupied & 1 == 0 || !table::holds(slot, state, &packet.tuple, tcp) {
         if occupied & PROBE_MASK <= 1 && !slot::is_resizing::<A>() {
-            return Verdict::UNKNOWN;
+            return Verdict::MISS;
         }
         let at = table::locate(&mut packet.tuple, tcp);
         if at == NONE {
-            return Verdict::UNKNOWN;
+            return Verdict::MISS;
         }
         let Some(found) = Slot::<A>::at(at) else {
             return Verdict::AGAIN;
@@ -55,6 +56,7 @@ pub fn follow<A: Address>(packet: &mut Packet<A>, settings: &Settings) -> Verdic
     packet.to = slot.to();
     packet.hop = slot.hop();
     packet.mtu = slot.mtu();
+    // The seqlock's second read: the slot may have been reused while it was copied.
     if slot.state().version != state.version {
         return Verdict::AGAIN;
     }
@@ -74,12 +76,14 @@ pub fn follow<A: Address>(packet: &mut Packet<A>, settings: &Settings) -> Verdic
     Verdict::FORWARD
 }
 
-/// All stamps age at once, and a million checks in a row would cost five times what forwarding does.
-/// While an agent follows the routes, they are needed only to keep each neighbour probed. One in each
-/// timer tick is made anyway, for changes of which the kernel tells nobody.
+/// Whether an entry whose cookie has only aged may skip revalidation.
+///
+/// All cookies age at once, and revalidating a million flows costs five times what forwarding does.
+/// While the agent runs, it raises the epoch when a route changes, so ageing is needed only to keep
+/// neighbours probed. Each CPU still revalidates one flow a jiffy, for changes that netlink omits.
 #[inline(always)]
 fn can_wait<A: Address>(packet: &mut Packet<A>, settings: &Settings, slot: Slot<A>) -> bool {
     clock::remaining(settings.watched_until, packet.now) >= 0
-        && !core::mem::take(&mut packet.may_recheck)
-        && !route::is_due(slot.hop(), packet.now)
+        && !core::mem::take(&mut packet.may_revalidate)
+        && !neighbour::is_due(slot.hop(), packet.now)
 }

@@ -1,64 +1,58 @@
-//! An object's own limits on its flows.
+//! Checks a new flow against its object's limits and the table's capacity.
 
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
-use smartnat_common::policy::Object;
+use smartnat_common::decision::{evict, limits};
+use smartnat_common::policy::ObjectConfig;
+use smartnat_common::scratch::Packet;
 
-use super::backend::client_key;
-use super::reclaim;
-use crate::kernel::{helpers, maps};
-use crate::packet::Packet;
+use super::table;
+use crate::kernel::function::global_fn;
+use crate::kernel::helpers;
+use crate::kernel::maps::{self, Maps};
+use crate::verdict::Verdict;
 
-/// A rate allows a burst of as many flows as it allows in this time.
-const BURST: u64 = 1_000_000_000;
-
-/// Why the packet's object may not have one more flow now. If it may, the rates are charged.
-#[inline(always)]
-pub fn objection<A: Address>(packet: &mut Packet<A>, object: &Object) -> Option<Reason> {
-    if object.max_flows != 0
-        && active(packet.object) >= object.max_flows
-        && !reclaim::expire_one(packet)
-    {
-        return Some(Reason::FlowLimit);
-    }
-    if object.flow_interval | object.source_interval == 0 {
-        return None;
-    }
-    let now = helpers::nanos();
-    // The source goes first, so that one which is over its own rate spends nothing of the others'.
-    if object.source_interval != 0 {
-        let key = client_key(packet);
-        match charged(
-            maps::source_rate(&key).unwrap_or(0),
-            now,
-            object.source_interval,
-        ) {
-            Some(paid_until) => maps::set_source_rate(&key, paid_until),
-            None => return Some(Reason::RateLimited),
+global_fn!(
+    /// `FORWARD` if the object may have one more flow now. It sets `packet.table`, and charges the
+    /// rates. `has_expired_one` skips `maxFlows`, since the caller has just removed such a flow.
+    #[symbols(sn_limits4, sn_limits6)]
+    pub fn check<A: Address>(packet: &mut Packet<A>, has_expired_one: bool) -> Verdict {
+        let (Some(settings), Some(object)) = (maps::settings(), maps::object(packet.object)) else {
+            return Verdict::AGAIN;
+        };
+        packet.table = table::current::<A>(settings);
+        if limits::is_at_max_flows(object, || maps::usage(packet.object)) && !has_expired_one {
+            return Verdict::drop(Reason::FlowLimit);
+        }
+        if object.flow_interval | object.source_interval != 0 && charge(packet, object).is_none() {
+            return Verdict::drop(Reason::RateLimited);
+        }
+        let max_flows = settings.max_flows[usize::from(A::V6)];
+        match maps::fill::<A>() {
+            Some(fill) if evict::has_room::<A>(Maps, fill.get(), max_flows, packet.object) => {
+                Verdict::FORWARD
+            }
+            _ => Verdict::drop(Reason::TableFull),
         }
     }
-    let rate = maps::object_rate(packet.object).filter(|_| object.flow_interval != 0)?;
-    let before = rate.get();
-    match charged(before, now, object.flow_interval) {
-        // Another CPU has just brought it up to date.
-        Some(paid_until) if !rate.swap(before, paid_until) => rate.add(object.flow_interval.into()),
-        Some(_) => 0,
-        None => return Some(Reason::RateLimited),
-    };
-    None
-}
+);
 
-/// Each flow is paid for with `interval` of time, at most [`BURST`] ahead.
+/// `None` if the flow is over a rate. The source's goes first, so that a source over its own rate
+/// uses up none of the object's.
 #[inline(always)]
-fn charged(paid_until: u64, now: u64, interval: u32) -> Option<u64> {
-    let paid_until = paid_until.max(now) + u64::from(interval);
-    (paid_until - now <= BURST).then_some(paid_until)
-}
-
-#[inline(always)]
-fn active(object: u16) -> u32 {
-    match (maps::open_flows(object), maps::closed_flows(object)) {
-        (Some(flows), Some(closed)) => flows.get().saturating_sub(closed.get()),
-        _ => 0,
+fn charge<A: Address>(packet: &Packet<A>, object: &ObjectConfig) -> Option<()> {
+    let now = helpers::nanos();
+    if object.source_interval != 0 {
+        let key = packet.client_key();
+        let before = maps::source_rate(&key).unwrap_or(0);
+        maps::set_source_rate(&key, limits::gcra(before, now, object.source_interval)?);
     }
+    if let Some(rate) = maps::object_rate(packet.object).filter(|_| object.flow_interval != 0) {
+        let before = rate.get();
+        if !rate.compare_exchange(before, limits::gcra(before, now, object.flow_interval)?) {
+            // Another CPU has just moved it past `now`, so adding the interval is enough.
+            rate.add(object.flow_interval.into());
+        }
+    }
+    Some(())
 }

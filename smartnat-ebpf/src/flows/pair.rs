@@ -1,120 +1,123 @@
-//! Loads, adds and removes whole flows. Whoever holds the request half owns both.
+//! Loads, adds and removes whole flows. The lock on the original entry covers both entries.
 
 use smartnat_common::address::Address;
 use smartnat_common::flow::{State, flag, occupancy, phase};
+use smartnat_common::scratch::CtPair;
 
 use super::table::{self, LINKED};
-use crate::kernel::function::separate;
+use crate::kernel::function::global_fn;
 use crate::kernel::maps;
 use crate::kernel::slot::{NONE, Slot};
-use crate::packet::Pair;
 
 /// What [`load`] returns.
 pub const ABSENT: u32 = 0;
-pub const BY_REQUEST: u32 = 1;
+pub const BY_ORIGINAL: u32 = 1;
 pub const BY_REPLY: u32 = 2;
 /// Another CPU is adding or removing it.
-pub const IN_FLUX: u32 = 3;
+pub const BUSY: u32 = 3;
 
 const MINUS_ONE: u32 = 1_u32.wrapping_neg();
 
-separate! {
-    /// Copies the flow that has `pair.request.flow.key` as the key of either half.
-    [sn_load4, sn_load6]
-    pub fn load<A>(pair: &mut Pair<A>, tcp: u32) -> u32 {
-        let Pair { request, reply, .. } = pair;
-        reply.at = table::locate(&mut request.flow.key, tcp);
-        if reply.at == NONE {
+global_fn!(
+    /// Copies the flow that has `pair.original.flow.key` as the key of either entry.
+    #[symbols(sn_load4, sn_load6)]
+    pub fn load<A: Address>(pair: &mut CtPair<A>, tcp: u32) -> u32 {
+        let CtPair {
+            original, reply, ..
+        } = pair;
+        reply.slot = table::locate(&mut original.flow.key, tcp);
+        if reply.slot == NONE {
             return ABSENT;
         }
-        if !table::copy(reply) || !reply.flow.key.same(&request.flow.key) {
-            return IN_FLUX;
+        if !table::copy(reply) || !reply.flow.key.same(&original.flow.key) {
+            return BUSY;
         }
         let by_reply = reply.flow.state.has(flag::REPLY);
         if by_reply {
-            request.flow.key = reply.flow.to.reversed();
-            request.at = table::locate(&mut request.flow.key, tcp);
+            original.flow.key = reply.flow.to.reversed();
+            original.slot = table::locate(&mut original.flow.key, tcp);
         } else {
-            request.at = reply.at;
+            original.slot = reply.slot;
             reply.flow.key = reply.flow.to.reversed();
-            reply.at = table::locate(&mut reply.flow.key, tcp);
+            reply.slot = table::locate(&mut reply.flow.key, tcp);
         }
-        let whole = table::copy(request) && (by_reply || table::copy(reply));
+        let whole = table::copy(original) && (by_reply || table::copy(reply));
         if !whole || !belong_together(pair, tcp) {
-            return IN_FLUX;
+            return BUSY;
         }
-        if by_reply { BY_REPLY } else { BY_REQUEST }
+        if by_reply { BY_REPLY } else { BY_ORIGINAL }
     }
-}
+);
 
 #[inline(always)]
-fn belong_together<A: Address>(pair: &Pair<A>, tcp: u32) -> bool {
-    let (request, reply) = (&pair.request.flow, &pair.reply.flow);
+fn belong_together<A: Address>(pair: &CtPair<A>, tcp: u32) -> bool {
+    let (original, reply) = (&pair.original.flow, &pair.reply.flow);
     let kind = |state: State| u32::from(state.flags & (flag::TCP | flag::REPLY));
-    kind(request.state) == tcp
+    kind(original.state) == tcp
         && kind(reply.state) == tcp | u32::from(flag::REPLY)
-        && request.to.reversed().same(&reply.key)
-        && reply.to.reversed().same(&request.key)
+        && original.to.reversed().same(&reply.key)
+        && reply.to.reversed().same(&original.key)
 }
 
-/// Takes the flow, if its state is still the one that was loaded.
+/// Locks the flow, unless its state has changed since it was loaded.
 #[inline(always)]
-pub fn hold<A: Address>(pair: &Pair<A>) -> bool {
-    let state = pair.request.flow.state;
-    let held = State {
-        occupancy: occupancy::HELD,
+pub fn try_lock<A: Address>(pair: &CtPair<A>) -> bool {
+    let state = pair.original.flow.state;
+    let locked = State {
+        occupancy: occupancy::LOCKED,
         ..state
     };
     state.occupancy == occupancy::LIVE
-        && Slot::<A>::at(pair.request.at).is_some_and(|slot| slot.swap_state(state, held))
+        && Slot::<A>::at(pair.original.slot)
+            .is_some_and(|slot| slot.compare_exchange_state(state, locked))
 }
 
 #[inline(always)]
-pub fn release<A: Address>(pair: &Pair<A>) {
-    if let Some(slot) = Slot::<A>::at(pair.request.at) {
-        slot.release();
+pub fn unlock<A: Address>(pair: &CtPair<A>) {
+    if let Some(slot) = Slot::<A>::at(pair.original.slot) {
+        slot.unlock();
     }
 }
 
-/// Adds the request half, held, to a reply half that is in the table. Otherwise it takes the reply
-/// half out again, and returns why.
+/// Links the original entry, locked, after the reply entry has been linked. If that fails, it unlinks
+/// the reply entry again. Returns what [`table::link`] did.
 #[inline(always)]
-pub fn complete<A: Address>(pair: &mut Pair<A>, table: u32) -> u32 {
-    pair.request.flow.state.occupancy = occupancy::HELD;
-    let outcome = table::link(&mut pair.request, table);
+pub fn link_original<A: Address>(pair: &mut CtPair<A>, table: u32) -> u32 {
+    pair.original.flow.state.occupancy = occupancy::LOCKED;
+    let outcome = table::link(&mut pair.original, table);
     if outcome != LINKED {
         let tcp = pair.reply.tcp();
-        table::unlink(&mut pair.reply.flow.key, tcp, pair.reply.at);
+        table::unlink(&mut pair.reply.flow.key, tcp, pair.reply.slot);
     }
     outcome
 }
 
-/// Takes both halves of a held flow out of the table.
+/// Takes both entries of a locked flow out of the table.
 #[inline(always)]
-pub fn unlink<A: Address>(pair: &mut Pair<A>) {
-    let tcp = pair.request.tcp();
+pub fn unlink<A: Address>(pair: &mut CtPair<A>) {
+    let tcp = pair.original.tcp();
     // A resize may have moved it since it was loaded.
     let reply_at = table::locate(&mut pair.reply.flow.key, tcp);
     table::unlink(&mut pair.reply.flow.key, tcp, reply_at);
-    table::unlink(&mut pair.request.flow.key, tcp, pair.request.at);
+    table::unlink(&mut pair.original.flow.key, tcp, pair.original.slot);
 }
 
-separate! {
-    /// Ends a loaded flow. Returns zero if another CPU has changed it since.
-    [sn_remove4, sn_remove6]
-    pub fn remove<A>(pair: &mut Pair<A>) -> u32 {
-        if !hold(pair) {
-            return 0;
+global_fn!(
+    /// Removes a loaded flow. Returns false if another CPU has changed it since.
+    #[symbols(sn_remove4, sn_remove6)]
+    pub fn remove<A: Address>(pair: &mut CtPair<A>) -> bool {
+        if !try_lock(pair) {
+            return false;
         }
         unlink(pair);
-        let request = &pair.request.flow;
-        if request.state.phase == phase::CLOSED {
-            count_closed(request.object, false);
+        let original = &pair.original.flow;
+        if original.state.phase == phase::CLOSED {
+            count_closed(original.object, false);
         }
-        count::<A>(request.object, MINUS_ONE);
-        1
+        count::<A>(original.object, MINUS_ONE);
+        true
     }
-}
+);
 
 #[inline(always)]
 pub fn count<A: Address>(object: u16, change: u32) {

@@ -1,112 +1,86 @@
-//! Picks a new flow's source address and port.
+//! Claims a source address and port for a new flow.
 //!
-//! A port is free if no entry has the reply's key, so adding the reply half is the claim.
+//! A port is free if no entry has the reply's tuple as its key, so linking the reply entry claims it.
+//! After a failed claim, `packet.cursor` is the slot of the entry that has the port, or `NONE`.
 
 use smartnat_common::address::Address;
+use smartnat_common::decision::{backend, frontend};
 use smartnat_common::hash;
 use smartnat_common::node::Settings;
 use smartnat_common::policy::Frontend;
+use smartnat_common::scratch::Packet;
 
-use super::policy;
-use super::reclaim::{self, rank};
 use super::table::{self, LINKED};
-use crate::kernel::function::separate;
+use crate::kernel::function::global_fn;
+use crate::kernel::helpers;
+use crate::kernel::maps::{self, Maps};
 use crate::kernel::slot::{self, NONE};
-use crate::kernel::{helpers, maps};
-use crate::packet::{Packet, SourcePort};
 
-/// Random draws. With nine ports in ten taken, all of them fail for one flow in 10^11.
-const DRAWS: u32 = 256;
-/// So many draws keep to the one address that the client's own hashes to (RFC 4787, REQ-2).
+/// So many draws keep to the SNAT address that the client's address hashes to.
 const PAIRED_DRAWS: u32 = 32;
-/// After so many draws, the oldest closed flow that they met gives up its port.
-const BEFORE_CLOSED: u32 = 16;
-/// And after so many, the oldest unconfirmed one.
-const BEFORE_UNCONFIRMED: u32 = 128;
 
-/// Adds the reply half, and completes `packet.to`. Returns whether it found a port.
-#[inline(always)]
-pub fn claim_port<A: Address>(packet: &mut Packet<A>, table: u32) -> bool {
-    packet.victim.rank = rank::NEEDED;
-    let given = matches!(packet.source_port, SourcePort::FIXED | SourcePort::MAPPED);
-    if given && claim_given(packet, table) != 0 {
-        return true;
+global_fn!(
+    /// Claims the source in `packet.to`.
+    #[symbols(sn_claim_given4, sn_claim_given6)]
+    pub fn claim_given<A: Address>(packet: &mut Packet<A>) -> bool {
+        claim(packet)
     }
-    packet.victim.rank = rank::NEEDED;
-    packet.source_port != SourcePort::FIXED
-        && (0..DRAWS).any(|draw| try_port(packet, table, draw) != 0)
-}
+);
 
-separate! {
-    [sn_try_port4, sn_try_port6]
-    fn try_port<A>(packet: &mut Packet<A>, table: u32, draw: u32) -> u32 {
-        let will_do = match draw {
-            ..BEFORE_CLOSED => rank::EXPIRED,
-            BEFORE_CLOSED..BEFORE_UNCONFIRMED => rank::CLOSED,
-            _ => rank::UNCONFIRMED,
-        };
-        if packet.victim.rank >= will_do && reclaim::evict(packet) != 0 {
+global_fn!(
+    /// Claims a random port, or that of `packet.victim` if an eviction has just `freed` it.
+    #[symbols(sn_claim_drawn4, sn_claim_drawn6)]
+    pub fn claim_drawn<A: Address>(packet: &mut Packet<A>, draw: u32, freed: bool) -> bool {
+        if freed {
             packet.to = packet.victim.key.reversed();
-        } else if draw_source(packet, draw) == 0 {
-            return 0;
+        } else if !draw_source(packet, draw) {
+            packet.cursor = NONE;
+            return false;
         }
-
-        claim(packet, table).into()
+        claim(packet)
     }
-}
+);
 
-separate! {
-    /// Claims the port in `packet.to`, if need be from a flow that has ended.
-    [sn_claim_given4, sn_claim_given6]
-    fn claim_given<A>(packet: &mut Packet<A>, table: u32) -> u32 {
-        let freed = |packet: &mut Packet<A>| packet.victim.rank >= rank::CLOSED && reclaim::evict(packet) != 0;
-        (claim(packet, table) || (freed(packet) && claim(packet, table))).into()
-    }
-}
-
-/// If another flow has the port, that is considered as a victim.
 #[inline(always)]
-fn claim<A: Address>(packet: &mut Packet<A>, table: u32) -> bool {
-    let tcp = packet.tcp();
-    let key = &mut packet.pair.reply.flow.key;
-    *key = packet.to.reversed();
-    // Linking looks in its own table only.
-    let elsewhere = slot::is_resizing::<A>() && table::locate(key, tcp) != NONE;
-    if !elsewhere && table::link(&mut packet.pair.reply, table) == LINKED {
+fn claim<A: Address>(packet: &mut Packet<A>) -> bool {
+    let (tcp, reply) = (packet.tcp(), &mut packet.pair.reply);
+    reply.flow.key = packet.to.reversed();
+    // `link` looks for duplicates only in its own table, and a resize has two.
+    let is_taken = slot::is_resizing::<A>() && table::locate(&mut reply.flow.key, tcp) != NONE;
+    if !is_taken && table::link(reply, packet.table) == LINKED {
         return true;
     }
-    let at = table::locate(&mut packet.pair.reply.flow.key, tcp);
-    reclaim::consider(packet, at);
+    packet.cursor = table::locate(&mut reply.flow.key, tcp);
     false
 }
 
-separate! {
-    /// Separate, so that its keys are not on the stack during the deepest calls.
-    [sn_draw4, sn_draw6]
-    fn draw_source<A>(packet: &mut Packet<A>, draw: u32) -> u32 {
-        pick_source(packet, draw).is_some().into()
-    }
-}
-
-#[inline(always)]
-fn pick_source<A: Address>(packet: &mut Packet<A>, draw: u32) -> Option<()> {
-    let settings = maps::settings()?;
-    packet.to.src_port = settings.snat_port(hash::scale(helpers::random(), settings.snat_ports));
-    let addresses = settings.snat_addresses[usize::from(A::V6)];
-    if addresses != 0 && !packet.is_egress {
-        let choice = if draw < PAIRED_DRAWS {
-            hash::client(&packet.tuple.src, 0)
-        } else {
-            helpers::random()
+global_fn!(
+    /// Sets the source in `packet.to`, and returns whether it is usable. It is global to keep its
+    /// map keys out of the frame that calls `link`.
+    #[symbols(sn_draw4, sn_draw6)]
+    fn draw_source<A: Address>(packet: &mut Packet<A>, draw: u32) -> bool {
+        let Some(settings) = maps::settings() else {
+            return false;
         };
-        packet.to.src = maps::snat_address(hash::scale(choice, addresses))?;
+        packet.to.src_port =
+            settings.snat_port(hash::scale(helpers::random(), settings.snat_ports));
+        let addresses = settings.snat_addresses[usize::from(A::V6)];
+        if addresses != 0 && !packet.is_egress {
+            let index = if draw < PAIRED_DRAWS {
+                backend::by_address(&packet.tuple.src, addresses)
+            } else {
+                hash::scale(helpers::random(), addresses)
+            };
+            let Some(address) = maps::snat_address(index) else {
+                return false;
+            };
+            packet.to.src = address;
+        }
+        if !packet.is_egress && settings.features & Settings::MAPPED_SOURCES == 0 {
+            return true;
+        }
+        // Skip a port that has a frontend: replies that outlive the flow would go to its object.
+        frontend::by_destination(Maps, &packet.to.reversed(), packet.tcp())
+            .is_none_or(|found| found.has(Frontend::UNMAPPED))
     }
-    if !packet.is_egress && settings.features & Settings::MAPPED_SOURCES == 0 {
-        return Some(());
-    }
-    // Answers that outlive the flow would otherwise go to the object that has this port.
-    let mapped = policy::frontend(&packet.to.reversed(), packet.tcp());
-    mapped
-        .is_none_or(|frontend| frontend.has(Frontend::UNMAPPED))
-        .then_some(())
-}
+);

@@ -4,26 +4,26 @@ use smartnat_common::address::Address;
 use smartnat_common::flow::{PROBE_MASK, PROBES, State, Tuple, distance, flag, occupancy};
 use smartnat_common::hash;
 use smartnat_common::node::Settings;
+use smartnat_common::scratch::CtEntry;
 
-use crate::kernel::function::separate;
+use crate::kernel::function::global_fn;
 use crate::kernel::maps;
 use crate::kernel::slot::{self, MAIN, NEXT, NONE, Slot};
-use crate::packet::Half;
 
 /// What [`link`] returns.
 pub const LINKED: u32 = 1;
 pub const EXISTS: u32 = 2;
 pub const NO_ROOM: u32 = 0;
 
-/// How often an insertion may lose to others at the same home.
+/// How often an insertion may lose a race for its bucket.
 const ATTEMPTS: u32 = 8;
 
 #[inline(always)]
-pub fn home<A: Address>(settings: &Settings, key: &Tuple<A>, tcp: u32, table: u32) -> u32 {
+pub fn bucket<A: Address>(settings: &Settings, key: &Tuple<A>, tcp: u32, table: u32) -> u32 {
     table
         | hash::scale(
             hash::flow(&settings.secret, key, tcp),
-            slot::homes::<A>(table),
+            slot::buckets::<A>(table),
         )
 }
 
@@ -57,45 +57,44 @@ pub fn locate<A: Address>(key: &mut Tuple<A>, tcp: u32) -> u32 {
     }
 }
 
-/// Copies the entry at `half.at` into `half`, and says whether the copy is whole and live.
-#[inline(always)]
-pub fn copy<A: Address>(half: &mut Half<A>) -> bool {
-    copy_entry(half) != 0
-}
-
-separate! {
-    [sn_search4, sn_search6]
-    fn search<A>(key: &mut Tuple<A>, tcp: u32, table: u32) -> u32 {
-        let Some(settings) = maps::settings() else { return NONE };
-        let home = home(settings, key, tcp, table);
-        let Some(slot) = Slot::<A>::at(home) else { return NONE };
-        let mut places = slot.occupied().get() & PROBE_MASK;
+global_fn!(
+    #[symbols(sn_search4, sn_search6)]
+    fn search<A: Address>(key: &mut Tuple<A>, tcp: u32, table: u32) -> u32 {
+        let Some(settings) = maps::settings() else {
+            return NONE;
+        };
+        let bucket = bucket(settings, key, tcp, table);
+        let Some(slot) = Slot::<A>::at(bucket) else {
+            return NONE;
+        };
+        let mut probes = slot.occupied().get() & PROBE_MASK;
         for probe in 0..PROBES {
-            if places == 0 {
+            if probes == 0 {
                 break;
             }
-            let at = home + distance(probe);
-            if places & 1 != 0 && is_at(key, tcp, at) != 0 {
+            let at = bucket + distance(probe);
+            if probes & 1 != 0 && is_at(key, tcp, at) {
                 return at;
             }
-            places >>= 1;
+            probes >>= 1;
         }
         NONE
     }
+);
+
+#[inline(always)]
+fn is_at<A: Address>(key: &Tuple<A>, tcp: u32, at: u32) -> bool {
+    Slot::<A>::at(at).is_some_and(|slot| holds(slot, slot.state(), key, tcp))
 }
 
-separate! {
-    [sn_is_at4, sn_is_at6]
-    fn is_at<A>(key: &mut Tuple<A>, tcp: u32, at: u32) -> u32 {
-        Slot::<A>::at(at).is_some_and(|slot| holds(slot, slot.state(), key, tcp)).into()
-    }
-}
-
-separate! {
-    [sn_copy4, sn_copy6]
-    fn copy_entry<A>(half: &mut Half<A>) -> u32 {
-        let Some(slot) = Slot::<A>::at(half.at) else { return 0 };
-        let flow = &mut half.flow;
+global_fn!(
+    /// Copies the entry at `entry.slot` under its seqlock. Returns whether the copy is live and whole.
+    #[symbols(sn_copy4, sn_copy6)]
+    pub fn copy<A: Address>(entry: &mut CtEntry<A>) -> bool {
+        let Some(slot) = Slot::<A>::at(entry.slot) else {
+            return false;
+        };
+        let flow = &mut entry.flow;
         flow.state = slot.state();
         flow.cookie = slot.cookie();
         flow.hop = slot.hop();
@@ -106,97 +105,109 @@ separate! {
         flow.mtu = slot.mtu();
         flow.key = slot.key();
         flow.to = slot.to();
-        (flow.state.is_live() && slot.state().version == flow.state.version).into()
+        flow.state.is_live() && slot.state().version == flow.state.version
     }
-}
+);
 
-separate! {
-    /// Adds `half.flow` to a table unless its key is there, and sets `half.at`.
-    [sn_link4, sn_link6]
-    pub fn link<A>(half: &mut Half<A>, table: u32) -> u32 {
-        let Some(settings) = maps::settings() else { return NO_ROOM };
-        let home = home(settings, &half.flow.key, half.tcp(), table);
-        let Some(occupied) = Slot::<A>::at(home).map(Slot::occupied) else { return NO_ROOM };
+global_fn!(
+    /// Adds `entry.flow` to a table unless its key is there, and sets `entry.slot`.
+    #[symbols(sn_link4, sn_link6)]
+    pub fn link<A: Address>(entry: &mut CtEntry<A>, table: u32) -> u32 {
+        let Some(settings) = maps::settings() else {
+            return NO_ROOM;
+        };
+        let bucket = bucket(settings, &entry.flow.key, entry.tcp(), table);
+        let Some(occupied) = Slot::<A>::at(bucket).map(Slot::occupied) else {
+            return NO_ROOM;
+        };
         let mut probe = PROBES;
         let mut outcome = NO_ROOM;
         for _ in 0..ATTEMPTS {
             let before = occupied.get();
-            let tcp = half.tcp();
-            if before & PROBE_MASK != 0 && search(&mut half.flow.key, tcp, table) != NONE {
+            let tcp = entry.tcp();
+            if before & PROBE_MASK != 0 && search(&mut entry.flow.key, tcp, table) != NONE {
                 outcome = EXISTS;
                 break;
             }
             if probe >= PROBES {
-                probe = claim(half, home);
+                probe = claim(entry, bucket);
                 if probe >= PROBES {
                     break;
                 }
             }
-            // The count in the top bits fails the swap after any other insertion here.
-            if occupied.swap(before, (before | 1 << probe).wrapping_add(1 << PROBES)) {
+            // The counter in the top bits makes this fail after any other insertion in the bucket.
+            if occupied.compare_exchange(before, (before | 1 << probe).wrapping_add(1 << PROBES)) {
                 return LINKED;
             }
         }
         if probe < PROBES {
-            free::<A>(half.at);
+            free::<A>(entry.slot);
         }
         outcome
     }
-}
+);
 
-separate! {
-    /// Writes `half.flow` to a free place of this home, and returns which, or `PROBES`.
-    [sn_claim4, sn_claim6]
-    fn claim<A>(half: &mut Half<A>, home: u32) -> u32 {
+global_fn!(
+    /// Writes `entry.flow` to a free slot of this bucket, and returns its probe, or `PROBES`.
+    #[symbols(sn_claim4, sn_claim6)]
+    fn claim<A: Address>(entry: &mut CtEntry<A>, bucket: u32) -> u32 {
         for probe in 0..PROBES {
-            if occupy(half, home + distance(probe)) != 0 {
+            if occupy(entry, bucket + distance(probe)) {
                 return probe;
             }
         }
         PROBES
     }
-}
+);
 
-separate! {
-    [sn_occupy4, sn_occupy6]
-    fn occupy<A>(half: &mut Half<A>, at: u32) -> u32 {
-        let Some(slot) = Slot::<A>::at(at) else { return 0 };
+global_fn!(
+    #[symbols(sn_occupy4, sn_occupy6)]
+    fn occupy<A: Address>(entry: &mut CtEntry<A>, at: u32) -> bool {
+        let Some(slot) = Slot::<A>::at(at) else {
+            return false;
+        };
         let state = slot.state();
-        let claimed = State { occupancy: occupancy::CLAIMED, ..state };
-        if state.occupancy != occupancy::FREE || !slot.swap_state(state, claimed) {
-            return 0;
+        let claimed = State {
+            occupancy: occupancy::CLAIMED,
+            ..state
+        };
+        if state.occupancy != occupancy::FREE || !slot.compare_exchange_state(state, claimed) {
+            return false;
         }
-        half.at = at;
-        let flow = &mut half.flow;
+        entry.slot = at;
+        let flow = &mut entry.flow;
         flow.state.version = state.version;
         slot.set_hop(flow.hop);
-        slot.set_stamp(flow.cookie);
+        slot.set_cookie(flow.cookie);
         slot.set_expires(flow.expires);
         slot.set_ingress(flow.ingress);
         slot.set_ack(flow.ack);
         slot.set_object(flow.object);
         slot.set_mtu(flow.mtu);
         slot.set_tuples(&flow.key, &flow.to);
-        // A swap, unlike a store, lets no CPU see the state before the rest.
-        slot.swap_state(claimed, flow.state).into()
+        // An atomic exchange is a barrier: no CPU sees the state before the other fields.
+        slot.compare_exchange_state(claimed, flow.state)
     }
-}
+);
 
-separate! {
-    /// Removes the entry with this key from the slot `at`. The caller holds its pair.
-    [sn_unlink4, sn_unlink6]
-    pub fn unlink<A>(key: &mut Tuple<A>, tcp: u32, at: u32) -> u32 {
-        let Some(settings) = maps::settings() else { return 0 };
-        let home = home(settings, key, tcp, at & NEXT);
-        let Some(occupied) = Slot::<A>::at(home).map(Slot::occupied) else { return 0 };
-        let Some(probe) = (0..PROBES).find(|&probe| home + distance(probe) == at) else {
-            return 0;
+global_fn!(
+    /// Removes the entry with this key from the slot `at`. The caller has locked its flow.
+    #[symbols(sn_unlink4, sn_unlink6)]
+    pub fn unlink<A: Address>(key: &mut Tuple<A>, tcp: u32, at: u32) {
+        let Some(settings) = maps::settings() else {
+            return;
+        };
+        let bucket = bucket(settings, key, tcp, at & NEXT);
+        let Some(occupied) = Slot::<A>::at(bucket).map(Slot::occupied) else {
+            return;
+        };
+        let Some(probe) = (0..PROBES).find(|&probe| bucket + distance(probe) == at) else {
+            return;
         };
         occupied.add((1_u64 << probe).wrapping_neg());
         free::<A>(at);
-        1
     }
-}
+);
 
 #[inline(always)]
 fn free<A: Address>(at: u32) {

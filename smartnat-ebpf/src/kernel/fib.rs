@@ -55,7 +55,7 @@ struct Query {
 const _: () = assert!(size_of::<Query>() == size_of::<bpf_fib_lookup>());
 
 impl Route {
-    /// IPv6 takes the interface of a lookup as a wish, and may answer with another.
+    /// IPv6 takes a lookup's interface only as a preference, and may answer with another.
     #[inline(always)]
     pub const fn ifindex(&self) -> Option<u32> {
         match self {

@@ -7,7 +7,7 @@ use aya_ebpf::programs::XdpContext;
 
 use super::fib::Context;
 use super::ring::XdpCapture;
-use crate::parse::Wire;
+use super::wire::Wire;
 
 pub struct Frame {
     context: XdpContext,

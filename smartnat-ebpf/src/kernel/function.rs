@@ -1,39 +1,99 @@
-//! Functions that the verifier checks once, on their own, instead of on every path to them.
+//! BPF global functions, which the verifier checks once instead of on every path to them.
 //!
-//! Linux 6.1 allows calls eight deep, and the search for a source port uses all eight.
+//! Each call is a stack frame. `cargo xtask lint` allows six frames and 448 bytes.
 
-/// Declares a function that is generic over the address family, with one exported symbol for each.
+/// What a global function can take or return, besides the context and one pointer.
+pub trait Scalar {
+    fn from_u32(number: u32) -> Self;
+    fn into_u32(self) -> u32;
+}
+
+impl Scalar for u32 {
+    #[inline(always)]
+    fn from_u32(number: u32) -> Self {
+        number
+    }
+
+    #[inline(always)]
+    fn into_u32(self) -> u32 {
+        self
+    }
+}
+
+impl Scalar for bool {
+    #[inline(always)]
+    fn from_u32(number: u32) -> Self {
+        number != 0
+    }
+
+    #[inline(always)]
+    fn into_u32(self) -> u32 {
+        self.into()
+    }
+}
+
+/// Linux 6.1 requires a global function to return a number.
+impl Scalar for () {
+    #[inline(always)]
+    fn from_u32(_: u32) {}
+
+    #[inline(always)]
+    fn into_u32(self) -> u32 {
+        0
+    }
+}
+
+/// Makes a function that is generic over the address family a global one, with a symbol for each
+/// family. Call it with parentheses, so that rustfmt formats the function.
 ///
-/// The verifier takes an exported function's pointer as plain memory that may be null, and its
-/// other arguments and its result as unknown numbers. `skb` passes the TC context first.
-macro_rules! separate {
+/// The parameters are an optional `Skb`, one `&mut`, and then [`Scalar`]s. The verifier takes the
+/// reference as plain memory that may be null, and the scalars and the result as unknown numbers.
+macro_rules! global_fn {
     (
-        $(#[$doc:meta])*
-        [$v4:ident, $v6:ident]
-        $vis:vis fn $name:ident<A>(
-            $([$skb:ident],)? $memory:ident: &mut $ty:ident<A> $(, $arg:ident: u32)* $(,)?
-        ) -> $out:ty $body:block
+        $(#[doc = $doc:literal])*
+        #[symbols($v4:ident, $v6:ident)]
+        $vis:vis fn $name:ident<A: $bound:ident>($skb:ident: $skb_ty:ident, $($rest:tt)*)
+        $(-> $out:ty)? $body:block
     ) => {
-        $(#[$doc])*
+        $crate::kernel::function::global_fn!(
+            @define [$($doc)*] $v4 $v6 [$vis] $name $bound [$skb $skb_ty] [$($rest)*] [$($out)?] $body
+        );
+    };
+    (
+        $(#[doc = $doc:literal])*
+        #[symbols($v4:ident, $v6:ident)]
+        $vis:vis fn $name:ident<A: $bound:ident>($($rest:tt)*) $(-> $out:ty)? $body:block
+    ) => {
+        $crate::kernel::function::global_fn!(
+            @define [$($doc)*] $v4 $v6 [$vis] $name $bound [] [$($rest)*] [$($out)?] $body
+        );
+    };
+    (
+        @define [$($doc:literal)*] $v4:ident $v6:ident [$vis:vis] $name:ident $bound:ident
+        [$($skb:ident $skb_ty:ident)?]
+        [$memory:ident: &mut $ty:ident<A> $(, $arg:ident: $arg_ty:ty)* $(,)?]
+        [$($out:ty)?] $body:block
+    ) => {
+        $(#[doc = $doc])*
         #[inline(always)]
         #[allow(unsafe_code, reason = "the pointer crosses a call that the verifier checks")]
-        $vis fn $name<A: smartnat_common::address::Address>(
-            $($skb: $crate::kernel::skb::Skb,)? $memory: &mut $ty<A> $(, $arg: u32)*
-        ) -> $out {
+        $vis fn $name<A: $bound>(
+            $($skb: $skb_ty,)? $memory: &mut $ty<A> $(, $arg: $arg_ty)*
+        ) $(-> $out)? {
             #[inline(always)]
             #[deny(unsafe_code)]
-            fn body<A: smartnat_common::address::Address>(
-                $($skb: $crate::kernel::skb::Skb,)? $memory: &mut $ty<A> $(, $arg: u32)*
-            ) -> $out $body
+            fn body<A: $bound>(
+                $($skb: $skb_ty,)? $memory: &mut $ty<A> $(, $arg: $arg_ty)*
+            ) $(-> $out)? $body
 
-            $crate::kernel::function::separate!(@export $v4 Ip4 $ty $memory [$($skb)?] [$($arg)*]);
-            $crate::kernel::function::separate!(@export $v6 Ip6 $ty $memory [$($skb)?] [$($arg)*]);
+            $crate::kernel::function::global_fn!(@export $v4 Ip4 $ty $memory [$($skb)?] [$($arg)*]);
+            $crate::kernel::function::global_fn!(@export $v6 Ip6 $ty $memory [$($skb)?] [$($arg)*]);
 
             let $memory = core::ptr::from_mut($memory);
-            <$out>::from(if A::V6 {
-                $v6($($skb.raw(),)? $memory.cast() $(, $arg)*)
+            $crate::kernel::function::Scalar::from_u32(if A::V6 {
+                $v6($($skb.raw(),)? $memory.cast() $(, $crate::kernel::function::Scalar::into_u32($arg))*)
             } else {
-                $v4($($skb.raw(),)? $memory.cast() $(, $arg)*)
+                $v4($($skb.raw(),)? $memory.cast() $(, $crate::kernel::function::Scalar::into_u32($arg))*)
             })
         }
     };
@@ -49,9 +109,11 @@ macro_rules! separate {
             let Some($memory) = (unsafe { $memory.as_mut() }) else {
                 return 0;
             };
-            body($($crate::kernel::skb::Skb::from_raw($skb),)? $memory $(, $arg)*).into()
+            $(let $arg = $crate::kernel::function::Scalar::from_u32($arg);)*
+            let result = body($($crate::kernel::skb::Skb::from_raw($skb),)? $memory $(, $arg)*);
+            $crate::kernel::function::Scalar::into_u32(result)
         }
     };
 }
 
-pub(crate) use separate;
+pub(crate) use global_fn;

@@ -14,7 +14,7 @@ pub fn exact_nanos() -> u64 {
     unsafe { bpf::bpf_ktime_get_ns() }
 }
 
-/// One load, where [`nanos`] is a call. That clock moves only when this count does.
+/// The verifier inlines it as one load. [`nanos`] is a call, and changes only when this does.
 #[inline(always)]
 pub fn jiffies() -> u64 {
     // SAFETY: it has no arguments.
@@ -34,7 +34,7 @@ pub fn redirect(ifindex: u32) -> i32 {
     unsafe { bpf::bpf_redirect(ifindex, 0) as i32 }
 }
 
-/// As [`redirect`] in TC, but the kernel routes the packet and holds it until it has a neighbour.
+/// As [`redirect`] in TC, but the kernel routes the packet and resolves its neighbour.
 #[inline(always)]
 pub fn redirect_via_kernel(ifindex: u32) -> i32 {
     // SAFETY: a null next hop of length zero asks the kernel to look one up.

@@ -1,25 +1,79 @@
 //! Safe access to every map but the flow tables and the ring.
 //!
 //! Per-CPU values are handed out as `&mut`: a program is not interrupted by another that uses the
-//! same entry, and each is asked for in one place at a time.
+//! same entry, and no caller holds two references to one entry.
 
 use aya_ebpf::bindings::BPF_NOEXIST;
 use aya_ebpf::btf_maps::lpm_trie::Key;
 use smartnat_common::address::Address;
+use smartnat_common::decision::lookup::Lookup;
 use smartnat_common::flow::Hop;
 use smartnat_common::maps::types::*;
 use smartnat_common::prefilter;
 
 use super::shared::Shared;
 use super::statics::*;
-use crate::flows::recall::{KnownBackend, KnownFrontend, LINES};
-use crate::packet::Packet;
-use crate::tc::answer::Budget;
-use crate::tc::fragment::{Early, EarlyKey};
-use crate::tc::workspace::Workspace;
+
+/// The maps, as the shared decisions read them.
+#[derive(Clone, Copy)]
+pub struct Maps;
+
+impl Lookup for Maps {
+    #[inline(always)]
+    fn settings(&self) -> Option<&Settings> {
+        settings()
+    }
+
+    #[inline(always)]
+    fn frontend(self, key: &FrontendKey) -> Option<Frontend> {
+        copy(FRONTENDS.get_ptr(key))
+    }
+
+    #[inline(always)]
+    fn range(self, key: RangeKey) -> Option<Frontend> {
+        RANGES.get(&Key::new(RangeKey::ALL_BITS, key)).copied()
+    }
+
+    #[inline(always)]
+    fn prefilter_has(self, bit: &prefilter::Bit) -> bool {
+        PREFILTER
+            .get(bit.page)
+            .is_some_and(|page| page[bit.word % prefilter::WORDS] & bit.mask != 0)
+    }
+
+    #[inline(always)]
+    fn source(self, source: Source) -> Option<Rule> {
+        SOURCES.get(&Key::new(Source::ALL_BITS, source)).copied()
+    }
+
+    #[inline(always)]
+    fn backend(self, key: &BackendKey) -> Option<Backend> {
+        copy(BACKENDS.get_ptr(key))
+    }
+
+    #[inline(always)]
+    fn member(self, key: &MemberKey) -> Option<u32> {
+        copy(MEMBERS.get_ptr(key))
+    }
+
+    #[inline(always)]
+    fn local_ifindex(self, address: &Ip6) -> Option<u32> {
+        copy(ADDRESSES.get_ptr(address))
+    }
+
+    #[inline(always)]
+    fn tcp_timeout(self, id: u16) -> Option<u32> {
+        Some(object(id)?.tcp_timeout)
+    }
+
+    #[inline(always)]
+    fn flows(self, object: u16) -> Option<u32> {
+        Some(open_flows(object)?.get())
+    }
+}
 
 #[inline(always)]
-fn own<T>(value: Option<*mut T>) -> Option<&'static mut T> {
+fn per_cpu<T>(value: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: it is a per-CPU value; see the top of this file.
     value.map(|value| unsafe { &mut *value })
 }
@@ -38,7 +92,7 @@ fn shared<T: Copy>(value: Option<*mut T>) -> Option<Shared<T>> {
 
 #[inline(always)]
 fn scratch<A: Address>(index: u32) -> Option<&'static mut Packet<A>> {
-    own(if A::V6 {
+    per_cpu(if A::V6 {
         PACKET6.get_ptr_mut(index).map(|packet| packet.cast())
     } else {
         PACKET4.get_ptr_mut(index).map(|packet| packet.cast())
@@ -50,31 +104,31 @@ pub fn packet<A: Address>() -> Option<&'static mut Packet<A>> {
     scratch(0)
 }
 
-/// Chores have their own, since older kernels let packets interrupt them.
+/// The gc program has its own, since older kernels let packets interrupt it.
 #[inline(always)]
-pub fn chore_memory<A: Address>() -> Option<&'static mut Packet<A>> {
+pub fn gc_scratch<A: Address>() -> Option<&'static mut Packet<A>> {
     scratch(1)
 }
 
-/// A kill comes from another process than the agent's chores, and may interrupt one.
+/// `smartnat flows --kill` runs in its own process, and may preempt the agent's gc.
 #[inline(always)]
-pub fn kill_memory<A: Address>() -> Option<&'static mut Packet<A>> {
+pub fn kill_scratch<A: Address>() -> Option<&'static mut Packet<A>> {
     scratch(2)
 }
 
 #[inline(always)]
 pub fn workspace() -> Option<&'static mut Workspace> {
-    own(WORKSPACE.get_ptr_mut(0))
+    per_cpu(WORKSPACE.get_ptr_mut(0))
 }
 
 #[inline(always)]
-pub fn budget() -> Option<&'static mut Budget> {
-    own(ICMP_BUDGET.get_ptr_mut(0))
+pub fn budget() -> Option<&'static mut IcmpBudget> {
+    per_cpu(ICMP_BUDGET.get_ptr_mut(0))
 }
 
 #[inline(always)]
 pub fn counters(object: u16) -> Option<&'static mut Counters> {
-    own(COUNTERS.get_ptr_mut(object.into()))
+    per_cpu(COUNTERS.get_ptr_mut(object.into()))
 }
 
 #[inline(always)]
@@ -91,7 +145,7 @@ pub fn trace() -> Option<&'static Trace> {
 
 #[inline(always)]
 pub fn trace_budget() -> Option<&'static mut TraceBudget> {
-    own(TRACE_BUDGET.get_ptr_mut(0))
+    per_cpu(TRACE_BUDGET.get_ptr_mut(0))
 }
 
 #[inline(always)]
@@ -100,25 +154,15 @@ pub fn settings() -> Option<&'static Settings> {
 }
 
 #[inline(always)]
-pub fn frontend(key: &FrontendKey) -> Option<Frontend> {
-    copy(FRONTENDS.get_ptr(key))
+pub fn cached_frontend(line: u32) -> Option<&'static mut CachedFrontend> {
+    let page = FRONTEND_CACHE.get_ptr_mut(line / LINES as u32 % CACHE_PAGES as u32);
+    Some(&mut per_cpu(page)?[line as usize % LINES])
 }
 
 #[inline(always)]
-pub fn known_frontend(line: u32) -> Option<&'static mut KnownFrontend> {
-    let page = FRONTEND_CACHE.get_ptr_mut(line / LINES as u32 % PAGES as u32);
-    Some(&mut own(page)?[line as usize % LINES])
-}
-
-#[inline(always)]
-pub fn known_backend(line: u32) -> Option<&'static mut KnownBackend> {
-    let page = BACKEND_CACHE.get_ptr_mut(line / LINES as u32 % PAGES as u32);
-    Some(&mut own(page)?[line as usize % LINES])
-}
-
-#[inline(always)]
-pub fn range(key: RangeKey) -> Option<Frontend> {
-    RANGES.get(&Key::new(RangeKey::ALL_BITS, key)).copied()
+pub fn cached_backend(line: u32) -> Option<&'static mut CachedBackend> {
+    let page = BACKEND_CACHE.get_ptr_mut(line / LINES as u32 % CACHE_PAGES as u32);
+    Some(&mut per_cpu(page)?[line as usize % LINES])
 }
 
 #[inline(always)]
@@ -128,7 +172,7 @@ pub fn affinity(key: &ClientKey) -> Option<Affinity> {
 
 #[inline(always)]
 pub fn set_affinity(key: &ClientKey, affinity: &Affinity) {
-    // Without it, the hash still keeps the client to its pod until the pods change.
+    // If this fails, the hash still picks the same pod until the pods change.
     let _ = AFFINITY.insert(key, affinity, 0);
 }
 
@@ -143,35 +187,13 @@ pub fn source_rate(key: &ClientKey) -> Option<u64> {
 }
 
 #[inline(always)]
-pub fn set_source_rate(key: &ClientKey, paid_until: u64) {
-    // An LRU map makes room, so this fails only in a race that costs the source nothing.
-    let _ = SOURCE_RATES.insert(key, paid_until, 0);
+pub fn set_source_rate(key: &ClientKey, arrival: u64) {
+    // An LRU map makes room, so this fails only in a race. The flow is then not charged.
+    let _ = SOURCE_RATES.insert(key, arrival, 0);
 }
 
 #[inline(always)]
-pub fn source(source: Source) -> Option<Rule> {
-    SOURCES.get(&Key::new(Source::ALL_BITS, source)).copied()
-}
-
-#[inline(always)]
-pub fn is_set(bit: &prefilter::Bit) -> bool {
-    PREFILTER
-        .get(bit.page)
-        .is_some_and(|page| page[bit.word % prefilter::WORDS] & bit.mask != 0)
-}
-
-#[inline(always)]
-pub fn backend(key: &BackendKey) -> Option<Backend> {
-    copy(BACKENDS.get_ptr(key))
-}
-
-#[inline(always)]
-pub fn member(key: &MemberKey) -> Option<u32> {
-    copy(MEMBERS.get_ptr(key))
-}
-
-#[inline(always)]
-pub fn object(id: u16) -> Option<&'static Object> {
+pub fn object(id: u16) -> Option<&'static ObjectConfig> {
     OBJECTS.get(id.into())
 }
 
@@ -188,6 +210,14 @@ pub fn closed_flows(object: u16) -> Option<Shared<u32>> {
             .get_ptr_mut(object.into())
             .map(|usage| field(usage).cast()),
     )
+}
+
+#[inline(always)]
+pub fn usage(object: u16) -> Usage {
+    Usage {
+        flows: open_flows(object).map_or(0, Shared::get),
+        closed: closed_flows(object).map_or(0, Shared::get),
+    }
 }
 
 #[inline(always)]
@@ -226,10 +256,10 @@ pub fn device_of(ifindex: u32) -> Option<&'static Device> {
     Some(find_device(ifindex)?.1)
 }
 
-/// The interface that holds this address, if it is the node's.
+/// The interface that has this address, if it is local.
 #[inline(always)]
-pub fn holder<A: Address>(address: &A) -> Option<u32> {
-    copy(ADDRESSES.get_ptr(address.widen()))
+pub fn local_ifindex<A: Address>(address: &A) -> Option<u32> {
+    Maps.local_ifindex(&address.widen())
 }
 
 #[inline(always)]

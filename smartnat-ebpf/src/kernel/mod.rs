@@ -12,9 +12,9 @@ pub mod shared;
 pub mod skb;
 pub mod slot;
 mod statics;
+pub mod wire;
 
-/// The kernel lends `bpf_fib_lookup` only to programs under a GPL-compatible licence, and this is
-/// how it spells MIT.
+/// `bpf_fib_lookup` needs a GPL-compatible licence, and this is the kernel's name for MIT.
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

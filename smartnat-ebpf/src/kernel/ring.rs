@@ -2,13 +2,13 @@
 
 use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, xdp_md};
 use aya_ebpf::helpers::generated as bpf;
+use network_types::eth::EthHdr;
 use smartnat_common::trace::{CAPTURED, Event};
 
 use super::skb::{Skb, bounded};
 use super::statics::EVENTS;
-use crate::parse::ETHERNET;
 
-/// Returns false if the ring is full. The reader polls, so no packet pays for waking it.
+/// Returns false if the ring is full. The reader polls, so it is never woken.
 #[inline(always)]
 pub fn publish(fill: impl FnOnce(&mut Event)) -> bool {
     let Some(mut entry) = EVENTS.reserve(0) else {
@@ -40,8 +40,9 @@ impl Capture for XdpCapture {
             return 0;
         };
         // SAFETY: `into` has room for `len` bytes, and the context is this program's.
-        let failed =
-            unsafe { bpf::bpf_xdp_load_bytes(self.0, ETHERNET, into.as_mut_ptr().cast(), len) };
+        let failed = unsafe {
+            bpf::bpf_xdp_load_bytes(self.0, EthHdr::LEN as u32, into.as_mut_ptr().cast(), len)
+        };
         if failed == 0 { len } else { 0 }
     }
 }

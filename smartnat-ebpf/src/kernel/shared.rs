@@ -34,7 +34,7 @@ impl<T: Copy> Shared<T> {
     }
 
     #[inline(always)]
-    pub fn swap(self, old: T, new: T) -> bool {
+    pub fn compare_exchange(self, old: T, new: T) -> bool {
         // SAFETY: see `new`.
         unsafe { atomic_cxchg::<T, { SeqCst }, { SeqCst }>(self.0, old, new).1 }
     }

@@ -1,4 +1,4 @@
-//! A packet in TC, whose bytes may lie anywhere.
+//! A packet in TC, which need not be linear.
 
 use core::hint::black_box;
 use core::mem::MaybeUninit;
@@ -13,7 +13,7 @@ use bytemuck::Pod;
 use smartnat_common::checksum;
 
 use super::fib::Context;
-use crate::parse::Wire;
+use super::wire::Wire;
 
 #[derive(Clone, Copy)]
 pub struct Skb(*mut __sk_buff);
@@ -91,13 +91,13 @@ impl Skb {
         succeeded(unsafe { bpf::bpf_skb_load_bytes(self.0.cast(), offset, into, len) })
     }
 
-    /// For bytes whose change a checksum in the packet cancels.
+    /// Leaves `skb->csum` alone. For a change that a checksum field in the packet cancels out.
     #[inline(always)]
     pub fn store<T: Pod>(self, offset: u32, value: &T) -> Option<()> {
         self.write(offset, bytemuck::bytes_of(value), size_of::<T>() as u32, 0)
     }
 
-    /// For bytes that change the sum of the whole packet, which the NIC may have handed over.
+    /// Also updates `skb->csum`, the sum of the whole packet under `CHECKSUM_COMPLETE`.
     #[inline(always)]
     pub fn store_summed<T: Pod>(self, offset: u32, value: &T) -> Option<()> {
         let len = size_of::<T>() as u32;
@@ -123,10 +123,10 @@ impl Skb {
         )
     }
 
-    /// Mends a TCP, UDP or ICMP checksum, finished or not, for a `change` in the pseudo-header or in
-    /// the data. For `udp`, an absent checksum stays absent.
+    /// Updates a TCP, UDP or ICMP checksum, offloaded or not, for a `change` in the pseudo-header or
+    /// in the data. For `udp`, an absent checksum stays absent.
     #[inline(always)]
-    pub fn mend_checksum(self, at: u32, change: u64, pseudo: bool, udp: bool) -> Option<()> {
+    pub fn update_checksum(self, at: u32, change: u64, pseudo: bool, udp: bool) -> Option<()> {
         let flags =
             (u32::from(pseudo) * BPF_F_PSEUDO_HDR) | (u32::from(udp) * BPF_F_MARK_MANGLED_0);
         let change = checksum::fold(change).into();
@@ -143,9 +143,21 @@ impl Skb {
         call!(self, bpf_skb_change_head(len, 0))
     }
 
+    /// Makes it a packet of `length` undefined bytes after `network`, without checksum offload.
+    ///
+    /// Under `CHECKSUM_PARTIAL` the NIC would write a checksum into the new bytes. The kernel clears
+    /// that state when the header that it points to is cut away.
+    #[inline(always)]
+    pub fn blank(self, network: u32, length: u32) -> Option<()> {
+        const CUT: u16 = 512;
+        self.resize(network + u32::from(CUT) + 64)?;
+        self.cut(CUT)?;
+        self.resize(network + length)
+    }
+
     /// Removes bytes that follow the link-layer header.
     #[inline(always)]
-    pub fn cut(self, len: u16) -> Option<()> {
+    fn cut(self, len: u16) -> Option<()> {
         call!(
             self,
             bpf_skb_adjust_room(-i32::from(len), BPF_ADJ_ROOM_MAC, 0)
@@ -159,7 +171,7 @@ impl Skb {
 
     /// Queues a copy, as if it had just arrived on the same interface.
     #[inline(always)]
-    pub fn arrive_again(self) -> Option<()> {
+    pub fn reinject(self) -> Option<()> {
         let ifindex = self.ifindex();
         call!(self, bpf_clone_redirect(ifindex, BPF_F_INGRESS.into()))
     }

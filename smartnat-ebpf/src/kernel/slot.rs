@@ -1,20 +1,21 @@
-//! One place in a flow table. Other CPUs may change it at any time.
+//! One slot of a flow table. Other CPUs may change it at any time.
 
 use bytemuck::cast;
 use smartnat_common::address::Address;
 use smartnat_common::flow::{Flow, Hop, State, Tuple};
+use smartnat_common::scratch::CtEntry;
 
 use super::shared::Shared;
 use super::statics::{BUCKETS, FLOWS4, FLOWS4_NEXT, FLOWS6, FLOWS6_NEXT, NEXT_BUCKETS};
 
-/// The first slot of the table in use, and of the one that a resize fills.
+/// A slot's index has its table in the top bit: the one in use, or the one that a resize fills.
 pub const MAIN: u32 = 0;
 pub const NEXT: u32 = 1 << 31;
 /// Not a slot.
 pub const NONE: u32 = u32::MAX;
 
 #[inline(always)]
-pub fn homes<A: Address>(table: u32) -> u32 {
+pub fn buckets<A: Address>(table: u32) -> u32 {
     if table == MAIN {
         BUCKETS[usize::from(A::V6)].load()
     } else {
@@ -24,7 +25,7 @@ pub fn homes<A: Address>(table: u32) -> u32 {
 
 #[inline(always)]
 pub fn is_resizing<A: Address>() -> bool {
-    homes::<A>(NEXT) != 0
+    buckets::<A>(NEXT) != 0
 }
 
 #[derive(Clone, Copy)]
@@ -64,10 +65,16 @@ impl<A: Address> Slot<A> {
         Some(Self(pointer))
     }
 
+    /// The slot that a copy came from, unless it has been freed since.
+    #[inline(always)]
+    pub fn of(entry: &CtEntry<A>) -> Option<Self> {
+        Self::at(entry.slot).filter(|slot| slot.state().version == entry.flow.state.version)
+    }
+
     fields! {
         hop set_hop: Hop as u64,
         state set_state: State as u32,
-        cookie set_stamp: u32 as u32,
+        cookie set_cookie: u32 as u32,
         expires set_expires: u32 as u32,
         ingress set_ingress: u32 as u32,
         ack set_ack: u32 as u32,
@@ -81,13 +88,13 @@ impl<A: Address> Slot<A> {
     }
 
     #[inline(always)]
-    pub fn swap_state(self, old: State, new: State) -> bool {
-        word!(self, state as u32).swap(cast(old), cast(new))
+    pub fn compare_exchange_state(self, old: State, new: State) -> bool {
+        word!(self, state as u32).compare_exchange(cast(old), cast(new))
     }
 
-    /// Turns `HELD` into `LIVE`, whatever else has changed in the state meanwhile.
+    /// Turns `LOCKED` into `LIVE`, whatever else has changed in the state meanwhile.
     #[inline(always)]
-    pub fn release(self) {
+    pub fn unlock(self) {
         let one = State {
             occupancy: 1,
             ..State::default()

@@ -6,12 +6,6 @@ use aya_ebpf::btf_maps::{Array, HashMap, LpmTrie, LruHashMap as LruHash, PerCpuA
 use aya_ebpf::macros::btf_map;
 use smartnat_common::maps::types::*;
 
-use crate::flows::recall::{KnownBackend, KnownFrontend, LINES};
-use crate::packet::Packet;
-use crate::tc::answer::Budget;
-use crate::tc::fragment::{Early, EarlyKey};
-use crate::tc::workspace::Workspace;
-
 type Hash<K, V, const N: usize> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
 /// Only a mappable array starts its values on a cache line.
 type MmapArray<T, const N: usize> = Array<T, N, { BPF_F_MMAPABLE as usize }>;

@@ -3,17 +3,19 @@
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::node::Device;
+use smartnat_common::scratch::Packet;
 use smartnat_common::{UDP, checksum};
 
-use super::DISCARD;
-use crate::kernel::function::separate;
+use super::action::DISCARD;
+use crate::header::{self, ETHER_TYPE_AT, ETHERNET_LEN, IPV4_ID_AT};
+use crate::kernel::function::global_fn;
 use crate::kernel::skb::Skb;
+use crate::kernel::wire::Wire;
 use crate::kernel::{helpers, maps};
-use crate::packet::Packet;
-use crate::parse::{self, ETHERNET, Wire};
+use crate::parse;
 use crate::verdict::{self, Verdict};
 
-/// The length of the largest IP packet that this one will be on the wire.
+/// The IP length on the wire: that of one segment, for a GSO packet.
 #[inline(always)]
 pub fn segment_length<A: Address>(skb: Skb, packet: &Packet<A>) -> u32 {
     if packet.segments > 1 {
@@ -33,12 +35,12 @@ pub fn translate<A: Address>(skb: Skb, packet: &Packet<A>) -> Option<()> {
     let (from, to) = (packet.tuple.wire_ports(), packet.to.wire_ports());
     let at = packet.layout.transport;
     let (sum_at, udp) = (
-        at + parse::checksum_at(packet.protocol),
+        at + header::checksum_at(packet.protocol),
         packet.protocol == UDP,
     );
     skb.store(at, &to)?;
-    skb.mend_checksum(sum_at, addresses, true, udp)?;
-    skb.mend_checksum(sum_at, checksum::change(from.into(), to.into()), false, udp)
+    skb.update_checksum(sum_at, addresses, true, udp)?;
+    skb.update_checksum(sum_at, checksum::change(from.into(), to.into()), false, udp)
 }
 
 /// Rewrites the IP header, and returns the change in the pseudo-header.
@@ -47,28 +49,33 @@ pub fn translate_addresses<A: Address>(skb: Skb, packet: &Packet<A>) -> Option<u
     let to = &packet.to;
     let change = checksum::change(packet.tuple.address_sum(), to.address_sum());
     let layout = &packet.layout;
-    let at = layout.network + 4;
     if A::V6 {
+        let at = layout.network + header::ttl_word_at::<A>();
         let [hops] = skb.words(at)?;
-        skb.store_summed(at, &parse::age_ipv6(hops))?;
-        skb.store_summed(at + 4, &[to.src, to.dst])?;
+        skb.store_summed(at, &parse::decrement_hop_limit(hops))?;
+        skb.store_summed(
+            layout.network + header::addresses_at::<A>(),
+            &[to.src, to.dst],
+        )?;
         if layout.fragment_id_at != 0 {
             skb.store_summed(layout.fragment_id_at, &layout.fragment_id)?;
         }
     } else {
+        let at = layout.network + IPV4_ID_AT;
         let [old_id, hops] = skb.words(at)?;
         let id = old_id & !0xffff | layout.fragment_id & 0xffff;
-        let hops = parse::age_ipv4(hops, change + checksum::change(old_id.into(), id.into()));
+        let hops = parse::decrement_ttl(hops, change + checksum::change(old_id.into(), id.into()));
         skb.store(at, &[id, hops, to.src.word(0), to.dst.word(0)])?;
     }
     Some(change)
 }
 
-separate! {
+global_fn!(
     /// Counts a translated packet, and returns the action that sends it to `packet.hop`.
-    [sn_send4, sn_send6]
-    pub fn send<A>([skb], packet: &mut Packet<A>) -> u32 {
-        let Some(action) = maps::device(packet.hop.device).and_then(|to| emit(skb, packet, to)) else {
+    #[symbols(sn_send4, sn_send6)]
+    pub fn send<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
+        let Some(action) = maps::device(packet.hop.device).and_then(|to| emit(skb, packet, to))
+        else {
             verdict::count_drop(skb, packet, Verdict::drop(Reason::NoRoute));
             return DISCARD;
         };
@@ -76,7 +83,7 @@ separate! {
         verdict::count_forward(packet, packet.length + repeated, false);
         action
     }
-}
+);
 
 /// Frames the packet for `device`, and returns the action that sends it there.
 #[inline(always)]
@@ -92,17 +99,17 @@ pub fn emit<A: Address>(skb: Skb, packet: &Packet<A>, device: &Device) -> Option
         return Some(helpers::redirect(device.ifindex).cast_unsigned());
     }
     if packet.layout.network == 0 {
-        skb.prepend(ETHERNET)?;
-        skb.store(12, &parse::ether_type::<A>())?;
+        skb.prepend(ETHERNET_LEN)?;
+        skb.store(ETHER_TYPE_AT, &header::ether_type::<A>())?;
     }
-    // IPv4 takes a packet from its own address for a forgery, unless it comes with a route.
+    // IPv4 drops a packet from a local address as a martian, unless a route is attached to it.
     let routed = if A::V6 {
         Device::NEEDS_ROUTE
     } else {
         Device::NEEDS_ROUTE | Device::LOOPBACK
     };
     if packet.via_kernel || device.flags & routed != 0 {
-        // The kernel refuses to route a frame that was addressed to a group.
+        // The kernel refuses to route a frame with a multicast MAC, so clear that bit.
         skb.store(0, &0_u16)?;
         return Some(helpers::redirect_via_kernel(device.ifindex).cast_unsigned());
     }

@@ -1,12 +1,17 @@
 //! Finds the transport header behind options, extension headers and fragmentation.
 
 use smartnat_common::address::Address;
+use smartnat_common::scratch::Packet;
 use smartnat_common::{TCP, UDP};
 
-use crate::kernel::function::separate;
+use crate::header::{
+    DESTINATION, DONT_FRAGMENT, FRAGMENT_HEADER, FRAGMENT_OFFSET, HOP_BY_HOP, IPV4_ID_AT, IPV4_LEN,
+    MORE_FRAGMENTS, ROUTING, UDP_LEN, icmp_protocol,
+};
+use crate::kernel::function::global_fn;
 use crate::kernel::skb::Skb;
-use crate::packet::Packet;
-use crate::parse::{self, DONT_FRAGMENT, FRAGMENT_OFFSET, MORE_FRAGMENTS, Wire};
+use crate::kernel::wire::Wire;
+use crate::parse;
 
 /// What [`read`] found.
 pub mod kind {
@@ -14,7 +19,7 @@ pub mod kind {
     pub const FOREIGN: u32 = 0;
     /// TCP or UDP, with its ports.
     pub const WHOLE: u32 = 1;
-    /// The first has its ports.
+    /// A fragment. Only a first one has its ports read.
     pub const FRAGMENT: u32 = 2;
     pub const ICMP: u32 = 3;
     /// A chain of headers whose end cannot be seen (RFC 7112).
@@ -23,10 +28,6 @@ pub mod kind {
     pub(super) const MORE: u32 = 5;
 }
 
-const HOP_BY_HOP: u8 = 0;
-const ROUTING: u8 = 43;
-pub const FRAGMENT_HEADER: u8 = 44;
-const DESTINATION: u8 = 60;
 /// As many as a 1,500-byte packet can hold.
 const MAX_EXTENSIONS: u32 = 184;
 
@@ -35,17 +36,19 @@ const NO_OPERATION: u8 = 1;
 const LOOSE_SOURCE_ROUTE: u8 = 131;
 const STRICT_SOURCE_ROUTE: u8 = 137;
 
-separate! {
-    [sn_headers4, sn_headers6]
-    pub fn read<A>([skb], packet: &mut Packet<A>) -> u32 {
+global_fn!(
+    #[symbols(sn_headers4, sn_headers6)]
+    pub fn read<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
         let network = packet.layout.network;
-        let Some(mut ip) = parse::ip::<A>(&skb, network) else { return kind::FOREIGN };
+        let Some(mut ip) = parse::ip::<A>(&skb, network) else {
+            return kind::FOREIGN;
+        };
         if ip.dst.is_loopback() {
             return kind::FOREIGN;
         }
         let present = skb.len() - network;
         if skb.gso_size() != 0 {
-            // A merged packet can be longer than the field can say.
+            // A GSO packet can be too long for the length field.
             ip.length = present;
         }
         ip.record(packet);
@@ -56,9 +59,9 @@ separate! {
         layout.more_fragments = ip.fragment & MORE_FRAGMENTS != 0;
         layout.may_split = ip.fragment & DONT_FRAGMENT == 0;
         let is_fragment = ip.fragment & (FRAGMENT_OFFSET | MORE_FRAGMENTS) != 0;
-        layout.fragment_id_at = if is_fragment { network + 4 } else { 0 };
+        layout.fragment_id_at = if is_fragment { network + IPV4_ID_AT } else { 0 };
 
-        if !A::V6 && ip.header > 20 {
+        if !A::V6 && ip.header > IPV4_LEN {
             ip.sum += u64::from(options(skb, packet));
         }
         packet.malformed |= !ip.is_intact() || ip.length > present || ip.length < ip.header;
@@ -70,7 +73,7 @@ separate! {
         }
         transport(skb, packet)
     }
-}
+);
 
 #[inline(always)]
 fn transport<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
@@ -86,11 +89,11 @@ fn transport<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
         };
     }
     // What lies past the IP length is the link's padding, and the host will not read it.
-    if is_fragment && before + 8 > packet.length {
+    if is_fragment && before + UDP_LEN > packet.length {
         return kind::OPAQUE;
     }
     if !carried {
-        let icmp = packet.protocol == super::icmp_protocol::<A>() && !is_fragment;
+        let icmp = packet.protocol == icmp_protocol::<A>() && !is_fragment;
         return if icmp { kind::ICMP } else { kind::FOREIGN };
     }
 
@@ -100,7 +103,7 @@ fn transport<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
         Some(header) => {
             packet.layout.headers = before + header;
             if size != 0 {
-                // The kernel's own count is zero for packets from virtual machines.
+                // `gso_segs` is zero for packets from virtual machines.
                 packet.segments = (room - header).div_ceil(size).max(1);
             }
         }
@@ -124,48 +127,52 @@ fn transport<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
     }
 }
 
-separate! {
+global_fn!(
     /// Returns the sum of the IPv4 options. A source route would carry the packet past the pod, so
     /// it counts as malformed.
-    [sn_options4, sn_options6]
-    fn options<A>([skb], packet: &mut Packet<A>) -> u32 {
-        let start = packet.layout.network + 20;
+    #[symbols(sn_options4, sn_options6)]
+    fn options<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
+        let start = packet.layout.network + IPV4_LEN;
         let mut words = [0_u32; 10];
         let len = packet.layout.transport - start;
-        packet.malformed |= skb.load_into(start, bytemuck::cast_slice_mut(&mut words), len).is_none();
+        packet.malformed |= skb
+            .load_into(start, bytemuck::cast_slice_mut(&mut words), len)
+            .is_none();
         packet.cursor = start;
         for _ in 0..40 {
-            if option(skb, packet) == 0 {
+            if !option(skb, packet) {
                 break;
             }
         }
         smartnat_common::checksum::fold(parse::sum(&words)).into()
     }
-}
+);
 
-separate! {
-    /// Steps over the option at `packet.cursor`. Returns zero after the last.
-    [sn_option4, sn_option6]
-    fn option<A>([skb], packet: &mut Packet<A>) -> u32 {
+global_fn!(
+    /// Steps over the option at `packet.cursor`. Returns false after the last.
+    #[symbols(sn_option4, sn_option6)]
+    fn option<A: Address>(skb: Skb, packet: &mut Packet<A>) -> bool {
         let end = packet.layout.transport;
         if packet.cursor >= end {
-            return 0;
+            return false;
         }
         match skb.load::<[u8; 2]>(packet.cursor) {
-            None | Some([END_OF_OPTIONS, _]) => return 0,
+            None | Some([END_OF_OPTIONS, _]) => return false,
             Some([NO_OPERATION, _]) => packet.cursor += 1,
-            Some([LOOSE_SOURCE_ROUTE | STRICT_SOURCE_ROUTE, _] | [_, 0 | 1]) => packet.cursor = end + 1,
+            Some([LOOSE_SOURCE_ROUTE | STRICT_SOURCE_ROUTE, _] | [_, 0 | 1]) => {
+                packet.cursor = end + 1
+            }
             Some([_, len]) => packet.cursor += u32::from(len),
         }
         packet.malformed |= packet.cursor > end;
-        1
+        true
     }
-}
+);
 
-separate! {
+global_fn!(
     /// Walks IPv6 extension headers. `WHOLE` means that it got to their end.
-    [sn_extensions4, sn_extensions6]
-    fn extensions<A>([skb], packet: &mut Packet<A>) -> u32 {
+    #[symbols(sn_extensions4, sn_extensions6)]
+    fn extensions<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
         for _ in 0..MAX_EXTENSIONS {
             let found = extension(skb, packet);
             if found != kind::MORE {
@@ -174,11 +181,11 @@ separate! {
         }
         kind::OPAQUE
     }
-}
+);
 
-separate! {
-    [sn_extension4, sn_extension6]
-    fn extension<A>([skb], packet: &mut Packet<A>) -> u32 {
+global_fn!(
+    #[symbols(sn_extension4, sn_extension6)]
+    fn extension<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
         let header = packet.protocol;
         let layout = &mut packet.layout;
         let known = matches!(header, HOP_BY_HOP | ROUTING | FRAGMENT_HEADER | DESTINATION);
@@ -187,7 +194,11 @@ separate! {
         }
         let is_fragment = layout.fragment_id_at != 0;
         let Some([first, second]) = skb.words(layout.transport) else {
-            return if is_fragment { kind::OPAQUE } else { kind::FOREIGN };
+            return if is_fragment {
+                kind::OPAQUE
+            } else {
+                kind::FOREIGN
+            };
         };
         let [next, len, _, segments_left] = first.to_ne_bytes();
         packet.protocol = next;
@@ -207,4 +218,4 @@ separate! {
         layout.transport += 8;
         kind::MORE
     }
-}
+);

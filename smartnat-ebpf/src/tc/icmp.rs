@@ -1,37 +1,45 @@
-//! Translates ICMP errors about a flow, inside and out (RFC 5508).
+//! Translates ICMP errors about a flow, both the outer header and the quoted one (RFC 5508).
 //!
-//! An error is judged by the flow that it quotes, since any router may send one. It never changes
+//! An error is matched by the flow that it quotes, since any router may send one. It never changes
 //! that flow.
 
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
+use smartnat_common::scratch::Packet;
 use smartnat_common::{TCP, UDP, checksum};
 
-use super::headers::FRAGMENT_HEADER;
-use super::{decline, forward};
-use crate::kernel::function::separate;
+use super::finish::drop_or_pass;
+use super::forward;
+use crate::header::{
+    self, DESTINATION, FRAGMENT_HEADER, FRAGMENT_OFFSET, HOP_BY_HOP, ICMP_CHECKSUM_AT, ICMP_LEN,
+    IPV4_CHECKSUM_AT, ROUTING, UDP_LEN,
+};
+use crate::kernel::function::global_fn;
 use crate::kernel::skb::Skb;
-use crate::packet::Packet;
-use crate::parse::{self, FRAGMENT_OFFSET, Wire};
+use crate::kernel::wire::Wire;
+use crate::parse;
 use crate::verdict::Verdict;
 
-const HEADER: u32 = 8;
 const MAX_QUOTED_EXTENSIONS: u32 = 4;
 
-separate! {
-    /// Makes `packet` describe an answer to the quoted packet, and returns `AGAIN`. It passes all
-    /// that is no error about TCP or UDP from its own addressee.
-    [sn_icmp_identify4, sn_icmp_identify6]
-    pub fn identify<A>([skb], packet: &mut Packet<A>) -> Verdict {
+global_fn!(
+    /// Sets `packet.tuple` to the quoted packet's, reversed, and returns `AGAIN`. It returns `PASS`
+    /// unless this is an error about TCP or UDP, addressed to the quoted packet's source.
+    #[symbols(sn_icmp_identify4, sn_icmp_identify6)]
+    pub fn identify<A: Address>(skb: Skb, packet: &mut Packet<A>) -> Verdict {
         packet.related = true;
-        if quote(skb, packet).is_some() { Verdict::AGAIN } else { Verdict::PASS }
+        if quote(skb, packet).is_some() {
+            Verdict::AGAIN
+        } else {
+            Verdict::PASS
+        }
     }
-}
+);
 
-separate! {
-    [sn_icmp_finish4, sn_icmp_finish6]
-    pub fn finish<A>([skb], packet: &mut Packet<A>, verdict: u32) -> u32 {
-        let verdict = match Verdict::from(verdict) {
+global_fn!(
+    #[symbols(sn_icmp_finish4, sn_icmp_finish6)]
+    pub fn finish<A: Address>(skb: Skb, packet: &mut Packet<A>, verdict: Verdict) -> u32 {
+        let verdict = match verdict {
             Verdict::FORWARD if packet.length > packet.mtu.into() => Verdict::drop(Reason::TooBig),
             Verdict::FORWARD => match translate(skb, packet) {
                 Some(()) => return forward::send(skb, packet),
@@ -39,17 +47,22 @@ separate! {
             },
             verdict => verdict,
         };
-        decline(skb, packet, verdict.into())
+        drop_or_pass(skb, packet, verdict)
     }
-}
+);
 
 #[inline(always)]
 fn translate<A: Address>(skb: Skb, packet: &mut Packet<A>) -> Option<()> {
     rewrite_quote(skb, packet)?;
-    packet.tuple.src = skb.load(packet.layout.network + parse::addresses_at::<A>())?;
+    packet.tuple.src = skb.load(packet.layout.network + header::addresses_at::<A>())?;
     let change = forward::translate_addresses(skb, packet)?;
     if A::V6 {
-        skb.mend_checksum(packet.layout.transport + 2, change, true, false)?;
+        skb.update_checksum(
+            packet.layout.transport + ICMP_CHECKSUM_AT,
+            change,
+            true,
+            false,
+        )?;
     }
     Some(())
 }
@@ -65,7 +78,7 @@ fn quote<A: Address>(skb: Skb, packet: &mut Packet<A>) -> Option<()> {
     if !is_error {
         return None;
     }
-    let start = packet.layout.transport + HEADER;
+    let start = packet.layout.transport + ICMP_LEN;
     let ip = parse::ip::<A>(&skb, start)?;
     if ip.src.difference(&packet.tuple.dst) != 0 || ip.fragment & FRAGMENT_OFFSET != 0 {
         return None;
@@ -73,7 +86,7 @@ fn quote<A: Address>(skb: Skb, packet: &mut Packet<A>) -> Option<()> {
     packet.tuple.src = ip.dst;
     let (mut next, mut at) = (ip.next, start + ip.header);
     for _ in 0..MAX_QUOTED_EXTENSIONS {
-        if !A::V6 || !matches!(next, 0 | 43 | FRAGMENT_HEADER | 60) {
+        if !A::V6 || !matches!(next, HOP_BY_HOP | ROUTING | FRAGMENT_HEADER | DESTINATION) {
             break;
         }
         let [following, len, high, low]: [u8; 4] = skb.load(at)?;
@@ -89,17 +102,18 @@ fn quote<A: Address>(skb: Skb, packet: &mut Packet<A>) -> Option<()> {
     packet.protocol = next;
     packet.segment.flags = 0;
     packet.layout.quoted_ports = at;
-    (matches!(next, TCP | UDP) && at + 8 <= packet.layout.network + packet.length).then_some(())
+    (matches!(next, TCP | UDP) && at + UDP_LEN <= packet.layout.network + packet.length)
+        .then_some(())
 }
 
-/// Makes the quote read as its sender sent it.
+/// Undoes the NAT of the quoted packet.
 #[inline(always)]
 fn rewrite_quote<A: Address>(skb: Skb, packet: &Packet<A>) -> Option<()> {
     let (from, to) = (&packet.tuple, &packet.to);
     let addresses = checksum::change(from.address_sum(), to.address_sum());
     let ports = checksum::change(from.wire_ports().into(), to.wire_ports().into());
-    let start = packet.layout.transport + HEADER;
-    skb.store(start + parse::addresses_at::<A>(), &[to.dst, to.src])?;
+    let start = packet.layout.transport + ICMP_LEN;
+    skb.store(start + header::addresses_at::<A>(), &[to.dst, to.src])?;
     skb.store(
         packet.layout.quoted_ports,
         &parse::joined(to.dst_port, to.src_port),
@@ -109,14 +123,14 @@ fn rewrite_quote<A: Address>(skb: Skb, packet: &Packet<A>) -> Option<()> {
     if A::V6 {
         change += addresses;
     } else {
-        // The quoted header's own checksum cancels its addresses.
+        // The quoted header's checksum cancels the change of its addresses in the ICMP checksum.
         skb.store(
-            start + 10,
-            &checksum::update(skb.load(start + 10)?, addresses),
+            start + IPV4_CHECKSUM_AT,
+            &checksum::update(skb.load(start + IPV4_CHECKSUM_AT)?, addresses),
         )?;
     }
     // A quote may end before a TCP checksum.
-    let at = packet.layout.quoted_ports + parse::checksum_at(packet.protocol);
+    let at = packet.layout.quoted_ports + header::checksum_at(packet.protocol);
     if at + 2 <= packet.layout.network + packet.length {
         let old: u16 = skb.load(at)?;
         let new = if packet.protocol == UDP {
@@ -127,5 +141,10 @@ fn rewrite_quote<A: Address>(skb: Skb, packet: &Packet<A>) -> Option<()> {
         skb.store(at, &new)?;
         change += checksum::change(old.into(), new.into());
     }
-    skb.mend_checksum(packet.layout.transport + 2, change, false, false)
+    skb.update_checksum(
+        packet.layout.transport + ICMP_CHECKSUM_AT,
+        change,
+        false,
+        false,
+    )
 }

@@ -1,46 +1,42 @@
-//! Turns a refused packet into its answer: a TCP reset or an ICMP error.
+//! Turns a rejected packet into a TCP reset or an ICMP error.
 
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::lifecycle::{ACK, FIN, RST, SYN};
+use smartnat_common::scratch::{IcmpBudget, Packet};
 use smartnat_common::{TCP, checksum};
 
-use super::{DISCARD, forward, icmp_protocol, workspace};
-use crate::kernel::function::separate;
+use super::action::DISCARD;
+use super::forward;
+use crate::header::{self, DONT_FRAGMENT, ICMP_LEN, IPV4_LEN, IPV6_LEN, TCP_LEN, icmp_protocol};
+use crate::kernel::function::global_fn;
 use crate::kernel::maps;
 use crate::kernel::skb::Skb;
-use crate::packet::Packet;
-use crate::parse::{self, DONT_FRAGMENT, joined};
+use crate::parse::{self, joined};
 use crate::verdict::Verdict;
 
-/// How much of the refused packet an ICMP error quotes.
+/// How much of the rejected packet an ICMP error quotes.
 const QUOTE_WORDS: usize = 32;
-/// An answer is built with room for an IPv6 header before it.
-const BODY: usize = 10;
-const WORDS: usize = BODY + 2 + QUOTE_WORDS;
+/// The word at which the TCP or ICMP header is built, after room for an IPv6 header.
+const BODY: usize = IPV6_LEN as usize / 4;
+const WORDS: usize = BODY + ICMP_LEN as usize / 4 + QUOTE_WORDS;
 const HOPS: u8 = 64;
-/// ICMP errors for each CPU and tick: about 3,800 a second. They are larger than what they answer.
+/// ICMP errors for each CPU and tick: about 3,800 a second. The limit bounds amplification.
 const ERRORS_PER_TICK: u32 = 256;
 
-#[repr(C)]
-pub struct Budget {
-    tick: u32,
-    spent: u32,
-}
-
-separate! {
-    /// Returns the action for what the skb is afterwards.
-    [sn_answer4, sn_answer6]
-    pub fn answer<A>([skb], packet: &mut Packet<A>, verdict: u32) -> u32 {
-        respond(skb, packet, verdict.into()).unwrap_or(DISCARD)
+global_fn!(
+    /// Rewrites the skb in place, and returns the action that sends it back.
+    #[symbols(sn_reject4, sn_reject6)]
+    pub fn reject<A: Address>(skb: Skb, packet: &mut Packet<A>, verdict: Verdict) -> u32 {
+        respond(skb, packet, verdict).unwrap_or(DISCARD)
     }
-}
+);
 
 #[inline(always)]
 fn respond<A: Address>(skb: Skb, packet: &mut Packet<A>, verdict: Verdict) -> Option<u32> {
     let words: &mut [u32; WORDS] = maps::workspace()?.words().first_chunk_mut()?;
     words.fill(0);
-    let is = |reason: Reason| verdict == Verdict::refuse(reason);
+    let is = |reason: Reason| verdict == Verdict::reject(reason);
     let (protocol, length) = if is(Reason::TooBig) {
         let kind = if A::V6 { [2, 0] } else { [3, 4] };
         error(skb, packet, words, kind, packet.mtu)?
@@ -52,11 +48,11 @@ fn respond<A: Address>(skb: Skb, packet: &mut Packet<A>, verdict: Verdict) -> Op
         error(skb, packet, words, if A::V6 { [1, 4] } else { [3, 3] }, 0)?
     };
 
-    let header = parse::fixed_header::<A>();
+    let header = header::ip_len::<A>();
     let start = BODY - header as usize / 4;
     write_ip(packet, words, protocol, length as u16);
     let network = packet.layout.network;
-    workspace::blank(skb, network, header + length)?;
+    skb.blank(network, header + length)?;
     skb.store_from(
         network,
         bytemuck::cast_slice(&words[start..]),
@@ -86,9 +82,9 @@ fn reset<A: Address>(packet: &Packet<A>, words: &mut [u32; WORDS]) -> Option<(u8
     words[BODY + 1] = seq.to_be();
     words[BODY + 2] = ack.to_be();
     words[BODY + 3] = u32::from_ne_bytes([0x50, flags, 0, 0]);
-    let sum = pseudo_header(packet, TCP, 20) + parse::sum(&words[BODY..BODY + 4]);
+    let sum = pseudo_header(packet, TCP, TCP_LEN as u16) + parse::sum(&words[BODY..BODY + 4]);
     words[BODY + 4] = bytemuck::cast([checksum::finish(sum), 0]);
-    Some((TCP, 20))
+    Some((TCP, TCP_LEN))
 }
 
 #[inline(always)]
@@ -103,7 +99,7 @@ fn error<A: Address>(
     let quoted = packet.length.min(QUOTE_WORDS as u32 * 4);
     let quote = bytemuck::cast_slice_mut(&mut words[BODY + 2..]);
     skb.load_into(packet.layout.network, quote, quoted)?;
-    let (protocol, length) = (icmp_protocol::<A>(), 8 + quoted);
+    let (protocol, length) = (icmp_protocol::<A>(), ICMP_LEN + quoted);
     let head = u16::from_ne_bytes([kind, code]);
     words[BODY + 1] = joined(0, mtu);
     let mut sum = u64::from(head) + parse::sum(&words[BODY + 1..]);
@@ -118,7 +114,7 @@ fn error<A: Address>(
 fn spend(now: u32) -> Option<()> {
     let budget = maps::budget()?;
     if budget.tick != now {
-        *budget = Budget {
+        *budget = IcmpBudget {
             tick: now,
             spent: 0,
         };
@@ -145,7 +141,7 @@ fn write_ip<A: Address>(packet: &Packet<A>, words: &mut [u32; WORDS], protocol: 
         return;
     }
     let hops = u16::from_ne_bytes([HOPS, protocol]);
-    words[5] = joined(0x4500, 20 + length);
+    words[5] = joined(0x4500, IPV4_LEN as u16 + length);
     words[6] = joined(0, DONT_FRAGMENT);
     let sum = u64::from(hops) + parse::sum(&words[5..BODY]);
     words[7] = bytemuck::cast([hops, checksum::finish(sum)]);

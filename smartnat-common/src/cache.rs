@@ -1,0 +1,39 @@
+//! The lines of each CPU's direct-mapped caches of frontends and backends.
+
+use crate::address::Ip6;
+use crate::policy::Frontend;
+use crate::rule::Admitted;
+
+/// A per-CPU value may not exceed 32 KiB, so the lines come in pages.
+pub const CACHE_PAGES: usize = 16;
+/// In each page.
+pub const LINES: usize = 256;
+
+#[repr(C)]
+pub struct CachedFrontend {
+    pub address: Ip6,
+    /// Never zero in a line that is in use.
+    pub port_and_kind: u32,
+    /// The tick when it was filled, shifted by [`CACHE_SHIFT`](crate::policy::CACHE_SHIFT).
+    pub period: u32,
+    /// The object's epoch at that time.
+    pub epoch: u32,
+    pub frontend: Frontend,
+    /// The prefix that last admitted a client.
+    pub admitted: Admitted,
+}
+
+#[repr(C)]
+pub struct CachedBackend {
+    /// Zero in a line that is not in use.
+    pub set: u32,
+    pub index: u32,
+    pub period: u32,
+    pub ifindex: u32,
+    pub address: Ip6,
+    pub source: Ip6,
+    pub port: u16,
+    reserved: [u16; 7],
+}
+
+const _: () = assert!(size_of::<CachedFrontend>() == 64 && size_of::<CachedBackend>() == 64);

@@ -1,0 +1,13 @@
+//! The decisions about a packet that both the programs and `smartnat explain` make.
+//!
+//! They read the maps through [`lookup::Lookup`], and change nothing. A `tcp` argument is
+//! [`flag::TCP`](crate::flow::flag::TCP) or zero.
+
+pub mod backend;
+pub mod egress;
+pub mod evict;
+pub mod frontend;
+pub mod limits;
+pub mod lookup;
+#[cfg(test)]
+mod tests;

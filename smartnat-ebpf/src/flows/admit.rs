@@ -1,0 +1,90 @@
+//! Decides whether a packet without a flow may open one, and to which pod.
+
+use smartnat_common::address::Address;
+use smartnat_common::counters::Reason;
+use smartnat_common::decision::frontend;
+use smartnat_common::flow::{State, flag, occupancy, phase};
+use smartnat_common::policy::ObjectConfig;
+use smartnat_common::scratch::Packet;
+use smartnat_common::{TCP, lifecycle};
+
+use super::{backend, cache};
+use crate::kernel::function::global_fn;
+use crate::kernel::maps;
+use crate::verdict::Verdict;
+
+const DNS_PORT: u16 = 53;
+
+global_fn!(
+    /// `FORWARD` if the packet may open a flow, whose entries are then in `packet.pair`.
+    #[symbols(sn_admit4, sn_admit6)]
+    pub fn admit<A: Address>(packet: &mut Packet<A>) -> Verdict {
+        let found = cache::frontend(packet);
+        if found != Verdict::FORWARD {
+            return found;
+        }
+        // An address keeps its frontends for a grace period after it has left the node.
+        if maps::local_ifindex(&packet.tuple.dst).is_none() {
+            return Verdict::PASS;
+        }
+        packet.object = packet.frontend.object;
+        packet.is_reply = false;
+        packet.is_egress = false;
+        if let Some(reason) =
+            frontend::drop_reason_with(&packet.frontend, || cache::is_listed(packet))
+        {
+            return Verdict::drop(reason);
+        }
+        if packet.malformed || !packet.tuple.src.is_unicast() {
+            return Verdict::drop(Reason::Malformed);
+        }
+        if packet.protocol == TCP && !packet.segment.opens() {
+            return Verdict::reject(Reason::NoFlow);
+        }
+        if packet.ttl <= 1 {
+            return Verdict::reject(Reason::TtlExpired);
+        }
+        if backend::choose(packet).is_none() {
+            return Verdict::reject(Reason::NoBackend);
+        }
+        let Some(object) = maps::object(packet.object) else {
+            return Verdict::AGAIN;
+        };
+        prepare_entries(packet, object);
+        Verdict::FORWARD
+    }
+);
+
+/// Fills both entries of `packet.pair`, except for what depends on the source port.
+#[inline(always)]
+pub fn prepare_entries<A: Address>(packet: &mut Packet<A>, object: &ObjectConfig) {
+    let dns = packet.protocol != TCP && packet.tuple.dst_port == DNS_PORT;
+    let state = State {
+        occupancy: occupancy::LIVE,
+        flags: packet.tcp() as u8
+            | if dns { flag::DNS } else { 0 }
+            | if packet.is_egress { flag::EGRESS } else { 0 },
+        phase: phase::OPENING,
+        version: 0,
+    };
+    let expires = packet.now.wrapping_add(lifecycle::timeout(state, object));
+    let last_hop = packet.last_hop();
+    for flow in [&mut packet.pair.original.flow, &mut packet.pair.reply.flow] {
+        flow.state = state;
+        flow.hop = last_hop;
+        flow.cookie = 0;
+        flow.expires = expires;
+        flow.ingress = 0;
+        flow.ack = 0;
+        flow.object = packet.object;
+        flow.mtu = 0;
+    }
+    let (original, reply) = (&mut packet.pair.original.flow, &mut packet.pair.reply.flow);
+    original.key = packet.tuple;
+    original.ingress = packet.ingress;
+    reply.to = packet.tuple.reversed();
+    reply.state.flags |= flag::REPLY;
+    if packet.protocol == TCP {
+        reply.ack = packet.segment.seq.wrapping_add(1);
+    }
+}

@@ -1,0 +1,8 @@
+//! The TC actions that smartnat returns, besides redirects.
+
+use aya_ebpf::bindings::{TC_ACT_SHOT, TC_ACT_UNSPEC};
+
+/// Goes on to the next program on the hook, and then to the stack.
+pub const NEXT: u32 = TC_ACT_UNSPEC.cast_unsigned();
+/// Frees the packet.
+pub const DISCARD: u32 = TC_ACT_SHOT.cast_unsigned();
