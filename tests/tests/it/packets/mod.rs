@@ -5,11 +5,13 @@
 mod access;
 mod capacity;
 mod errors;
+mod eviction;
 mod features;
 mod lifecycle;
 mod malformed;
 mod model;
 mod translation;
+mod verifier;
 
 use smartnat_tests::tcp::{ACK, SYN};
 use smartnat_tests::{Addresses, App, Fate, Gateway, Packet, Protocol, Rig, Side};
