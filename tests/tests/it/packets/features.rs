@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
 use smartnat_common::counters::Reason::{FlowLimit, RateLimited, SourceDenied};
+use smartnat_common::maps;
 use smartnat_tests::tcp::{ACK, RST, SYN};
 use smartnat_tests::{
     Addresses, App, FAMILIES, Fate, Gateway, Packet, Protocol, Rig, Side, V4, V6, to_yaml,
@@ -77,7 +78,7 @@ fn a_range_keeps_offsets_and_a_preserved_source_is_kept() {
             }
             let ranges = format!(
                 "bpftool --json map dump pinned {}",
-                rig.agent.pin("sn_ranges").display()
+                rig.agent.pin(maps::RANGES.name()).display()
             );
             let entries: Vec<Value> = serde_json::from_str(&rig.lab.node.run(&ranges)).unwrap();
             assert_eq!(entries.len(), 4 * 10);

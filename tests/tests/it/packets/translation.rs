@@ -1,6 +1,7 @@
 //! What is forwarded, byte for byte.
 
 use serde_json::Value;
+use smartnat_common::maps;
 use smartnat_tests::{FAMILIES, Fate, Ip, Mode, Protocol, Rig, Run, Side, V4};
 
 use super::{Flow, POD, PUBLIC, first, kinds, web};
@@ -186,27 +187,30 @@ fn bpftool_shows_the_maps_with_named_fields() {
                 .map(|entry| entry["formatted"].clone())
                 .collect()
         };
-        let frontends = dump("sn_frontends");
+        let frontends = dump(maps::FRONTENDS.name());
         assert_eq!(frontends.len(), 4);
         assert!(
             frontends
                 .iter()
                 .all(|entry| entry["key"]["port"] == PUBLIC && entry["value"]["active"] == 1)
         );
-        assert_eq!(dump("sn_backends")[0]["value"]["port"], POD);
+        assert_eq!(dump(maps::BACKENDS.name())[0]["value"]["port"], POD);
         assert!(
-            dump("sn_sources")
+            dump(maps::SOURCES.name())
                 .iter()
                 .any(|entry| entry["key"]["prefix_len"] == 32 + 96 + 24)
         );
-        assert_eq!(dump("sn_names")[0]["value"]["name"], "Mapping/default/web");
-        let flows = dump("sn_flows4");
-        let request = flows
+        assert_eq!(
+            dump(maps::NAMES.name())[0]["value"]["name"],
+            "Mapping/default/web"
+        );
+        let flows = dump(maps::FLOWS4.name());
+        let original = flows
             .iter()
             .find(|entry| entry["value"]["key"]["src_port"] == 40_000)
             .unwrap();
         assert_eq!(
-            request["value"]["to"]["dst"]["octets"],
+            original["value"]["to"]["dst"]["octets"],
             serde_json::json!([10, 244, 1, 5])
         );
     });

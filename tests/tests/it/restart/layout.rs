@@ -10,7 +10,7 @@ use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::flow::{PROBES, Tuple, distance};
 use smartnat_common::hash::{self, scale};
 use smartnat_common::trace::Event;
-use smartnat_common::{LAYOUT, prefilter};
+use smartnat_common::{LAYOUT, maps, prefilter};
 use smartnat_tests::{Config, Lab, Mode, Run};
 
 const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/restart/layout.txt");
@@ -30,7 +30,7 @@ fn pins_match_the_fixture() {
         agent.set_flag(flag, "1000");
     }
     let agent = agent.start();
-    let folder = fs::read_dir(agent.pin("sn_fill").with_file_name("")).unwrap();
+    let folder = fs::read_dir(agent.pin(maps::FILL.name()).with_file_name("")).unwrap();
     let mut pins: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
     pins.sort();
 
