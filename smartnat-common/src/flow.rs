@@ -1,13 +1,13 @@
 //! The flow table, which is smartnat's conntrack.
 //!
-//! A flow is two entries, one for the original direction and one for the reply. Each holds the whole
-//! rewrite of its direction, and its `to`, reversed, is the other's key.
+//! A flow is two entries, one for the original direction and one for the reply. Each holds the
+//! whole rewrite of its direction, and its `to`, reversed, is the other's key.
 //!
 //! The table is a flat array with open addressing. A key hashes to a *bucket*, which is a slot, and
-//! is stored at one of [`PROBES`] quadratic probes from there. As in hopscotch hashing, the bucket's
-//! `occupied` bitmap says which probes hold its keys, so a lookup reads no other slot. Entries are
-//! never displaced. One compare-and-swap on `occupied` both publishes an entry and proves its key
-//! unique. Readers take no lock: `State::version` works as a seqlock.
+//! is stored at one of [`PROBES`] quadratic probes from there. As in hopscotch hashing, the
+//! bucket's `occupied` bitmap says which probes hold its keys, so a lookup reads no other slot.
+//! Entries are never displaced. One compare-and-swap on `occupied` both publishes an entry and
+//! proves its key unique. Readers take no lock: `State::version` works as a seqlock.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -88,7 +88,8 @@ pub struct State {
     pub occupancy: u8,
     pub flags: u8,
     pub phase: u8,
-    /// The seqlock's counter. It rises when the slot is freed, and a reader that sees it change retries.
+    /// The seqlock's counter. It rises when the slot is freed, and a reader that sees it change
+    /// retries.
     pub version: u8,
 }
 

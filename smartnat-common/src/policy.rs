@@ -82,7 +82,8 @@ pub struct Frontend {
     pub backends: u32,
     /// How many of that set take new flows.
     pub active: u32,
-    /// The first port of the range. It maps to a backend's `port`, and later ones keep their offset.
+    /// The first port of the range. It maps to a backend's `port`, and later ones keep their
+    /// offset.
     pub first_port: u16,
     /// The prefix length at which the prefilter holds the set `sources`. Zero if it does not.
     /// bpftool shows it under its released name, `sieve`.

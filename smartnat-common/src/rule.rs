@@ -12,7 +12,8 @@ pub struct Rule {
     pub admits: u8,
     /// One if nothing in the set denies, so that every address of this prefix is admitted.
     pub is_whole: u8,
-    /// The prefix's length, counted as IPv6. It is repeated here since a lookup does not return its key.
+    /// The prefix's length, counted as IPv6. It is repeated here since a lookup does not return its
+    /// key.
     pub bits: u8,
     pub reserved: u8,
 }

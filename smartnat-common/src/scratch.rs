@@ -137,7 +137,8 @@ pub struct IcmpBudget {
 #[repr(C)]
 pub struct Workspace {
     pub early: Early,
-    /// Twice a packet: the verifier knows the bounds of an offset and of a length, not of their sum.
+    /// Twice a packet: the verifier knows the bounds of an offset and of a length, not of their
+    /// sum.
     words: [u32; 2 * MAX_PACKET / 4],
 }
 

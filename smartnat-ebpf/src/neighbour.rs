@@ -1,8 +1,8 @@
 //! Keeps the kernel's neighbour entries fresh.
 //!
-//! The kernel probes only the neighbours that it sends to. It would never notice that one which only
-//! gets redirected packets has died or changed its MAC. So now and then a packet goes through the
-//! kernel's own output path.
+//! The kernel probes only the neighbours that it sends to. It would never notice that one which
+//! only gets redirected packets has died or changed its MAC. So now and then a packet goes through
+//! the kernel's own output path.
 
 use core::time::Duration;
 

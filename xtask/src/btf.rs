@@ -38,8 +38,8 @@ struct Record {
     members: usize,
 }
 
-/// Appends the changed section to the file, and points its header there. objcopy later drops the old
-/// bytes. Its own `--update-section` corrupts the header of the section's relocations.
+/// Appends the changed section to the file, and points its header there. objcopy later drops the
+/// old bytes. Its own `--update-section` corrupts the header of the section's relocations.
 pub fn edit(object: &mut Vec<u8>, change: impl FnOnce(&mut Btf) -> Result<()>) -> Result<()> {
     let file = ElfFile64::<LE>::parse(object.as_slice())?;
     let section = file.section_by_name(".BTF");
@@ -75,7 +75,8 @@ impl Btf {
         words.chain(self.strings).collect()
     }
 
-    /// Makes bpftool print `[i8; N]` as text. Rust has no type that the compiler describes that way.
+    /// Makes bpftool print `[i8; N]` as text. Rust has no type that the compiler describes that
+    /// way.
     pub fn mark_characters(&mut self) -> Result<()> {
         for record in self.records()? {
             if record.kind == KIND_INT && self.name(record.start) == "i8" {

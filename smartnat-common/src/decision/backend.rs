@@ -15,8 +15,8 @@ pub fn by_port<A: Address>(tuple: &Tuple<A>, active: u32) -> u32 {
     hash::scale(hash::client(&tuple.src, tuple.src_port), active)
 }
 
-/// An index below `count` that is the same for all of a client's ports. It picks the first pod under
-/// session affinity, and the SNAT address ("paired" pooling, RFC 4787, REQ-2).
+/// An index below `count` that is the same for all of a client's ports. It picks the first pod
+/// under session affinity, and the SNAT address ("paired" pooling, RFC 4787, REQ-2).
 #[inline(always)]
 pub fn by_address<A: Address>(client: &A, count: u32) -> u32 {
     hash::scale(hash::client(client, 0), count)

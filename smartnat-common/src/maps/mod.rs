@@ -13,8 +13,8 @@ pub use self::descriptors::*;
 
 /// The programs' names.
 ///
-/// `TC_L3` is `TC` for devices without an Ethernet header. `GC` is never attached: the agent runs it
-/// with a [`FlowOp`](crate::node::FlowOp) in place of a packet.
+/// `TC_L3` is `TC` for devices without an Ethernet header. `GC` is never attached: the agent runs
+/// it with a [`FlowOp`](crate::node::FlowOp) in place of a packet.
 pub mod program {
     macro_rules! names {
         ($($constant:ident = $name:ident,)*) => {

@@ -42,7 +42,8 @@ global_fn!(
         };
         packet.frontend = first;
         packet.cookie = packet.cookie.wrapping_add(epoch);
-        // Read the frontend again after loading the epoch, or a stale one could be cached as current.
+        // Read the frontend again after loading the epoch, or a stale one could be cached as
+        // current.
         if !frontend::by_destination(Maps, &packet.tuple, packet.tcp())
             .is_some_and(|now| same(&now, &packet.frontend))
         {

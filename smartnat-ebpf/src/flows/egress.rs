@@ -84,8 +84,9 @@ global_fn!(
 );
 
 global_fn!(
-    /// Whether the remote end already has a UDP flow to this pod on the same ports. The pod's packet
-    /// then needs no flow of its own: it leaves from the mapped port, and replies use that flow.
+    /// Whether the remote end already has a UDP flow to this pod on the same ports. The pod's
+    /// packet then needs no flow of its own: it leaves from the mapped port, and replies use that
+    /// flow.
     #[symbols(sn_inbound4, sn_inbound6)]
     pub fn has_inbound_flow<A: Address>(packet: &mut Packet<A>) -> bool {
         if packet.protocol == TCP {

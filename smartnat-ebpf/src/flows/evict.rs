@@ -66,8 +66,8 @@ global_fn!(
 );
 
 global_fn!(
-    /// Returns the rank of the entry in this slot. It becomes `packet.victim` if it ranks higher, or
-    /// ranks the same and is older.
+    /// Returns the rank of the entry in this slot. It becomes `packet.victim` if it ranks higher,
+    /// or ranks the same and is older.
     #[symbols(sn_consider4, sn_consider6)]
     fn consider<A: Address>(packet: &mut Packet<A>, index: u32) -> u32 {
         let Some(slot) = Slot::<A>::at(index) else {

@@ -59,7 +59,8 @@ fn perform<A: Address>(skb: Skb, op: FlowOp) -> Option<u32> {
 }
 
 global_fn!(
-    /// Removes the flow in this slot if it has expired or is revoked. Returns 1 if that lost a race.
+    /// Removes the flow in this slot if it has expired or is revoked. Returns 1 if that lost a
+    /// race.
     #[symbols(sn_sweep4, sn_sweep6)]
     fn sweep<A: Address>(scratch: &mut Packet<A>, at: u32, revalidated: u32) -> u32 {
         let Some(slot) = Slot::<A>::at(at) else {

@@ -1,7 +1,7 @@
 //! Inserts an admitted packet's flow: checks the limits, allocates a source port, and links it.
 //!
-//! This is inlined into `decide`, so that allocation, eviction and linking are sibling calls. Nested,
-//! they would not fit the stack budget.
+//! This is inlined into `decide`, so that allocation, eviction and linking are sibling calls.
+//! Nested, they would not fit the stack budget.
 
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;

@@ -79,8 +79,8 @@ pub fn unlock<A: Address>(pair: &CtPair<A>) {
     }
 }
 
-/// Links the original entry, locked, after the reply entry has been linked. If that fails, it unlinks
-/// the reply entry again. Returns what [`table::link`] did.
+/// Links the original entry, locked, after the reply entry has been linked. If that fails, it
+/// unlinks the reply entry again. Returns what [`table::link`] did.
 #[inline(always)]
 pub fn link_original<A: Address>(pair: &mut CtPair<A>, table: u32) -> u32 {
     pair.original.flow.state.occupancy = occupancy::LOCKED;

@@ -1,7 +1,7 @@
 //! Claims a source address and port for a new flow.
 //!
-//! A port is free if no entry has the reply's tuple as its key, so linking the reply entry claims it.
-//! After a failed claim, `packet.cursor` is the slot of the entry that has the port, or `NONE`.
+//! A port is free if no entry has the reply's tuple as its key, so linking the reply entry claims
+//! it. After a failed claim, `packet.cursor` is the slot of the entry that has the port, or `NONE`.
 
 use smartnat_common::address::Address;
 use smartnat_common::decision::{backend, frontend};
@@ -80,7 +80,8 @@ global_fn!(
             return true;
         }
         // Skip a port that has a frontend: replies that outlive the flow would go to its object.
-        frontend::by_destination(Maps, &packet.to.reversed(), packet.tcp())
-            .is_none_or(|found| found.has(Frontend::UNMAPPED))
+        let mapped = frontend::by_destination(Maps, &packet.to.reversed(), packet.tcp());
+        // Without `black_box`, LLVM tests the flags of a `None` too, and the verifier refuses that.
+        mapped.is_none_or(|found| core::hint::black_box(found.has(Frontend::UNMAPPED)))
     }
 );

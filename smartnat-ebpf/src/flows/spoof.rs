@@ -6,8 +6,8 @@ use smartnat_common::scratch::Packet;
 
 use crate::kernel::maps;
 
-/// Whether the packet came in on the interface that routes to its flow's pod. An ICMP error may also
-/// come over loopback, which is how the node's own stack reports a pod that it cannot reach.
+/// Whether the packet came in on the interface that routes to its flow's pod. An ICMP error may
+/// also come over loopback, which is how the node's own stack reports a pod that it cannot reach.
 #[inline(always)]
 pub fn comes_from_pod<A: Address>(packet: &Packet<A>) -> bool {
     let Some(actual) = maps::device_of(packet.ingress) else {

@@ -88,7 +88,8 @@ fn is_at<A: Address>(key: &Tuple<A>, tcp: u32, at: u32) -> bool {
 }
 
 global_fn!(
-    /// Copies the entry at `entry.slot` under its seqlock. Returns whether the copy is live and whole.
+    /// Copies the entry at `entry.slot` under its seqlock. Returns whether the copy is live and
+    /// whole.
     #[symbols(sn_copy4, sn_copy6)]
     pub fn copy<A: Address>(entry: &mut CtEntry<A>) -> bool {
         let Some(slot) = Slot::<A>::at(entry.slot) else {

@@ -1,4 +1,5 @@
-//! The slow path for a packet of an existing flow: revalidates the flow, and advances its TCP state.
+//! The slow path for a packet of an existing flow: revalidates the flow, and advances its TCP
+//! state.
 
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
@@ -73,7 +74,8 @@ global_fn!(
             let starts_over = !packet.is_reply && !packet.related;
             return end(packet, if starts_over { Verdict::MISS } else { verdict });
         }
-        // The address is not local: keep the entry and drop the packet, so that the host sends no RST.
+        // The address is not local: keep the entry and drop the packet, so that the host sends no
+        // RST.
         let original = &packet.pair.original.flow;
         let public = if packet.is_egress {
             original.to.src

@@ -123,8 +123,8 @@ impl Skb {
         )
     }
 
-    /// Updates a TCP, UDP or ICMP checksum, offloaded or not, for a `change` in the pseudo-header or
-    /// in the data. For `udp`, an absent checksum stays absent.
+    /// Updates a TCP, UDP or ICMP checksum, offloaded or not, for a `change` in the pseudo-header
+    /// or in the data. For `udp`, an absent checksum stays absent.
     #[inline(always)]
     pub fn update_checksum(self, at: u32, change: u64, pseudo: bool, udp: bool) -> Option<()> {
         let flags =
@@ -145,8 +145,8 @@ impl Skb {
 
     /// Makes it a packet of `length` undefined bytes after `network`, without checksum offload.
     ///
-    /// Under `CHECKSUM_PARTIAL` the NIC would write a checksum into the new bytes. The kernel clears
-    /// that state when the header that it points to is cut away.
+    /// Under `CHECKSUM_PARTIAL` the NIC would write a checksum into the new bytes. The kernel
+    /// clears that state when the header that it points to is cut away.
     #[inline(always)]
     pub fn blank(self, network: u32, length: u32) -> Option<()> {
         const CUT: u16 = 512;

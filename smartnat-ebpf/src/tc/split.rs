@@ -1,6 +1,7 @@
 //! Fragments an IPv4 packet that exceeds the MTU and has "don't fragment" clear.
 //!
-//! The pieces are not translated here. They are reinjected, and then handled like any other fragments.
+//! The pieces are not translated here. They are reinjected, and then handled like any other
+//! fragments.
 
 use smartnat_common::address::Address;
 use smartnat_common::checksum;

@@ -3,49 +3,42 @@
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
-use smartnat_common::address::{Address, Ip4, Ip6};
+use smartnat_common::address::Address;
+use smartnat_common::decision::backend::{self, AFFINITY_SEARCH};
 use smartnat_common::flow::phase;
-use smartnat_common::maps;
-use smartnat_common::policy::{Backend, BackendKey, ClientKey, Frontend, MemberKey};
-use smartnat_common::{clock, hash};
+use smartnat_common::policy::{Backend, ClientKey, Frontend};
+use smartnat_common::{clock, maps};
 
-use super::{Target, Walk, by_family};
+use super::walk::{Target, Walk, tuple};
 use crate::text::{counted, show_ranges, show_some};
 
-impl Walk<'_> {
+impl<A: Address> Walk<'_, A> {
     /// The flow that this very packet belongs to, if its pod may keep it.
-    pub(super) fn open_flow(&mut self, frontend: &Frontend) -> Result<Option<Target>> {
-        let Some(&flow) = self.flows.iter().find(|flow| {
+    pub(super) fn open_flow(&mut self, frontend: &Frontend) -> Option<Target> {
+        let &flow = self.flows.iter().find(|flow| {
             Some(flow.key.src.port()) == self.packet.source_port
                 && flow.state.phase != phase::CLOSED
                 && flow.object == frontend.object
-        }) else {
-            return Ok(None);
-        };
-        let (pod, offset) = (flow.to.dst, frontend.offset(flow.key.dst.port()));
-        let Some(toward) =
-            self.member(frontend, pod.ip().into(), pod.port().wrapping_sub(offset))?
-        else {
-            return Ok(None);
-        };
+        })?;
+        let (pod, to) = (flow.to.dst, tuple(flow.to.src, flow.to.dst));
+        let ifindex = backend::member_of_flow(self.reader, frontend, &self.tuple, &to)?;
         self.say(
             "Backend",
             format!("{pod}, which has this flow ({})", flow.phase()),
         );
         let source = flow.source_nat().map(|source| source.to_string());
         self.say("Source NAT", source.as_deref().unwrap_or("none"));
-        Ok(Some(Target {
+        Some(Target {
             destination: pod,
             source: flow.to.src.ip(),
-            toward,
-            draws_port: false,
+            ifindex,
+            allocates_port: false,
             is_new: false,
-        }))
+        })
     }
 
-    pub(super) fn backend(&mut self, frontend: &Frontend) -> Result<Option<Backend>> {
-        let (source, active) = (self.packet.source, frontend.active);
-        let by_hash = |port| hash::scale(by_family!(source, |a| hash::client(&a, port)), active);
+    pub(super) fn choose_backend(&mut self, frontend: &Frontend) -> Result<Option<Backend>> {
+        let active = frontend.active;
         let (index, how) = match self.packet.source_port {
             _ if active == 0 => {
                 let why = self.why_no_backend(frontend)?;
@@ -54,11 +47,12 @@ impl Walk<'_> {
             }
             _ if active == 1 => (0, "the only one".to_owned()),
             _ if frontend.has(Frontend::AFFINITY) => (
-                self.known_pod(frontend)?.unwrap_or_else(|| by_hash(0)),
+                self.affine_pod(frontend)?
+                    .unwrap_or_else(|| backend::by_address(&self.tuple.src, active)),
                 format!("one of {active}, by the client's affinity"),
             ),
-            Some(port) => (
-                by_hash(port),
+            Some(_) => (
+                backend::by_port(&self.tuple, active),
                 format!("one of {active}, by the source port"),
             ),
             None => (
@@ -66,7 +60,7 @@ impl Walk<'_> {
                 format!("for example. The source port picks one of {active}; give --from IP:PORT"),
             ),
         };
-        let backend = self.backend_at(frontend, index)?;
+        let backend = backend::at(self.reader, frontend.backends, index);
         if let Some(backend) = &backend {
             self.say("Backend", format!("{}, {how}", self.pod(frontend, backend)));
         }
@@ -89,31 +83,28 @@ impl Walk<'_> {
         })
     }
 
-    fn known_pod(&self, frontend: &Frontend) -> Result<Option<u32>> {
+    fn affine_pod(&self, frontend: &Frontend) -> Result<Option<u32>> {
         let key = ClientKey {
             address: self.packet.source.into(),
             object: frontend.object.into(),
         };
-        let known = self.maps.lookup(maps::AFFINITY, &key)?;
-        let Some(known) = known.filter(|it| clock::remaining(it.expires, self.now.tick()) >= 0)
+        let last = self.maps.lookup(maps::AFFINITY, &key)?;
+        let Some(last) = last.filter(|it| clock::remaining(it.expires, self.now.tick()) >= 0)
         else {
             return Ok(None);
         };
-        for index in [known.index].into_iter().chain(0..frontend.active) {
-            if (self.backend_at(frontend, index)?).is_some_and(|pod| pod.address == known.pod) {
-                return Ok(Some(index));
-            }
-        }
-        Ok(None)
+        let mut indexes = [last.index]
+            .into_iter()
+            .chain(0..frontend.active.min(AFFINITY_SEARCH));
+        Ok(indexes.find(|&index| {
+            backend::at(self.reader, frontend.backends, index)
+                .is_some_and(|pod| pod.address == last.pod)
+        }))
     }
 
     pub(super) fn source_nat(&mut self, of_route: IpAddr) -> Result<IpAddr> {
-        let source = self.packet.source;
-        let given = self.maps.snat_addresses(source.is_ipv6())?;
-        let paired = hash::scale(
-            by_family!(source, |a| hash::client(&a, 0)),
-            given.len() as u32,
-        );
+        let given = self.maps.snat_addresses(A::V6)?;
+        let paired = backend::by_address(&self.tuple.src, given.len() as u32);
         let address = given.get(paired as usize).copied().unwrap_or(of_route);
         let ports = show_ranges(&self.maps.snat_ports()?);
         self.say("Source NAT", format!("{address}, with a port from {ports}"));
@@ -121,27 +112,7 @@ impl Walk<'_> {
     }
 
     pub(super) fn pod(&self, frontend: &Frontend, backend: &Backend) -> SocketAddr {
-        let offset = frontend.offset(self.packet.destination.port());
-        SocketAddr::new(backend.address.into(), backend.port.wrapping_add(offset))
-    }
-
-    pub(super) fn backend_at(&self, frontend: &Frontend, index: u32) -> Result<Option<Backend>> {
-        let set = frontend.backends;
-        self.maps.lookup(maps::BACKENDS, &BackendKey { set, index })
-    }
-
-    pub(super) fn member(
-        &self,
-        frontend: &Frontend,
-        address: Ip6,
-        port: u16,
-    ) -> Result<Option<u32>> {
-        let key = MemberKey {
-            set: frontend.backends,
-            address,
-            port,
-            reserved: 0,
-        };
-        self.maps.lookup(maps::MEMBERS, &key)
+        let port = frontend.translate_port(self.tuple.dst_port, backend.port);
+        SocketAddr::new(backend.address.into(), port)
     }
 }

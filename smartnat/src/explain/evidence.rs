@@ -1,44 +1,24 @@
-//! What has become of real packets like this one, going by flows, recent drops and counters.
+//! What happened to real packets like this one, according to flows, recent drops and counters.
 
 use anyhow::Result;
-use serde::Serialize;
+use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::flow::{flag, phase};
-use smartnat_common::maps;
-use smartnat_common::policy::Object;
 use smartnat_common::trace::RECENT;
 use smartnat_common::{clock, lifecycle};
 
-use super::{Verdict, Walk};
+use super::report::{Conclusion, Seen, Verdict};
+use super::walk::Walk;
 use crate::text::{counted, show_seconds};
 use smartnat_core::report::Counters;
 use smartnat_dataplane::CounterMaps;
 use smartnat_dataplane::inspect::flows::Flow;
 use smartnat_dataplane::inspect::protocol_number;
 
-#[derive(Serialize)]
-pub struct Seen {
-    pub conclusion: Conclusion,
-    pub message: String,
-    /// The object's totals, from all sources.
-    pub totals: String,
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub enum Conclusion {
-    NeverArrived,
-    Dropped,
-    NeverAnswered,
-    Refused,
-    Answered,
-    /// Other drops may have pushed this source's out of the record.
-    Unknown,
-}
-
-impl Walk<'_> {
+impl<A: Address> Walk<'_, A> {
     pub(super) fn evidence(&self, id: u16) -> Result<Seen> {
         let counters = CounterMaps::open(&self.maps.pins)?.read(id)?;
-        let object: Object = self.maps.element(maps::OBJECTS, id.into())?;
+        let (object, _) = self.reader.object(id)?;
         let (packet, source) = (self.packet, self.packet.source);
         let age = |tick: u32| clock::remaining(self.now.tick(), tick);
         let last_packet =
@@ -54,7 +34,8 @@ impl Walk<'_> {
         let may_be_dropped = self.out.verdict == Verdict::Drop
             || counters.dropped.contains_key(Reason::RateLimited.name());
 
-        // What is dropped now may have flows that go on, and a flow without a route has drops.
+        // A source can have both a flow and a recorded drop. Report the drop if its reason still
+        // applies, or if it is newer than the flow's last packet.
         let drop = drop.filter(|drop| {
             self.out.reason == Some(drop.reason)
                 || flow.is_none_or(|it| age(drop.tick) < age(last_packet(it)))

@@ -1,163 +1,57 @@
 //! Follows a packet through the maps as the programs would, and changes nothing.
 //!
-//! The order of the checks is that of `smartnat-ebpf/src/flows`.
+//! Each decision is made by the function in `smartnat_common::decision` that the programs call, in
+//! the order of `smartnat-ebpf/src/flows/decide.rs`. This module adds the words.
 
 mod backend;
 mod evidence;
-mod path;
-mod policy;
+mod frontend;
+mod reader;
+mod report;
 mod room;
-
-use std::net::{IpAddr, SocketAddr};
+mod route;
+mod sources;
+mod walk;
 
 use anyhow::Result;
-use ipnet::IpNet;
-use serde::Serialize;
+use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::counters::Reason;
-use smartnat_common::node::Settings;
-use smartnat_common::policy::{Frontend, FrontendKey};
-
-pub use self::evidence::Seen;
+use smartnat_common::decision::frontend::by_destination;
 use smartnat_core::plan::Protocol;
-use smartnat_dataplane::clock::Now;
-use smartnat_dataplane::inspect::flows::Flow;
-use smartnat_dataplane::inspect::{Maps, Names};
-use smartnat_dataplane::{Host, Neighbour};
+use smartnat_dataplane::Host;
+use smartnat_dataplane::inspect::Maps;
 
-/// Applies a function that is generic over the address family.
-macro_rules! by_family {
-    ($address:expr, |$narrow:ident| $body:expr) => {{
-        let wide = Ip6::from($address);
-        if $address.is_ipv4() {
-            let $narrow = Ip4::narrow(&wide);
-            $body
-        } else {
-            let $narrow = wide;
-            $body
-        }
-    }};
-}
-use by_family;
-
-/// The first packet of a flow, or the next one of a flow that is open.
-#[derive(Clone, Copy)]
-pub struct Packet {
-    pub protocol: Protocol,
-    pub source: IpAddr,
-    pub source_port: Option<u16>,
-    pub destination: SocketAddr,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Explanation {
-    pub verdict: Verdict,
-    pub reason: Option<&'static str>,
-    pub object: Option<String>,
-    pub source_rule: Option<Rule>,
-    /// Where the packet goes. For egress, that is its own destination.
-    pub backend: Option<SocketAddr>,
-    /// `None` if the source is preserved.
-    pub source_nat: Option<IpAddr>,
-    pub route: Option<Route>,
-    pub neighbour: Option<Neighbour>,
-    pub steps: Vec<Step>,
-    pub seen: Option<Seen>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
-pub enum Verdict {
-    Forward,
-    Drop,
-    /// It is not smartnat's, and goes on to the host.
-    #[default]
-    Pass,
-}
-
-#[derive(Clone, Copy, Serialize)]
-pub struct Rule {
-    #[serde(serialize_with = "as_text")]
-    pub cidr: IpNet,
-    pub action: &'static str,
-}
-
-#[derive(Serialize)]
-pub struct Route {
-    pub interface: String,
-    pub gateway: Option<IpAddr>,
-}
-
-#[derive(Serialize)]
-pub struct Step {
-    pub step: &'static str,
-    pub text: String,
-}
-
-struct Walk<'a> {
-    maps: &'a Maps,
-    host: &'a Host,
-    names: Names,
-    settings: Settings,
-    now: Now,
-    packet: Packet,
-    /// The live flows from the packet's source address to its destination.
-    flows: Vec<Flow>,
-    out: Explanation,
-}
-
-/// The translation that a packet would get.
-struct Target {
-    destination: SocketAddr,
-    source: IpAddr,
-    /// The interface that the maps name for it.
-    toward: u32,
-    draws_port: bool,
-    is_new: bool,
-}
-
-/// A step's result, or why the packet ends there.
-type Outcome<T> = Result<Result<T, Reason>>;
+use self::reader::Reader;
+pub use self::report::{Explanation, Verdict};
+pub use self::walk::Packet;
+use self::walk::{Outcome, Target, Walk};
 
 pub async fn explain(maps: &Maps, host: &Host, packet: Packet) -> Result<Explanation> {
-    let now = Now::read()?;
-    let ends = (packet.protocol, packet.source, packet.destination);
-    let is_alike = |flow: &Flow| (flow.key.protocol, flow.key.src.ip(), flow.key.dst) == ends;
-    let (mut flows, _) = maps.flows(is_alike, usize::MAX)?;
-    flows.retain(|flow| !flow.has_expired(now.tick()));
-    let mut walk = Walk {
-        maps,
-        host,
-        names: maps.names()?,
-        settings: maps.settings()?,
-        now,
-        packet,
-        flows,
-        out: Explanation::default(),
+    let reader = Reader::new(maps)?;
+    let explanation = if packet.source.is_ipv4() {
+        Walk::<Ip4>::new(maps, &reader, host, packet)?.run().await?
+    } else {
+        Walk::<Ip6>::new(maps, &reader, host, packet)?.run().await?
     };
-    walk.run().await?;
-    Ok(walk.out)
+    reader.finish()?;
+    Ok(explanation)
 }
 
-impl Walk<'_> {
-    async fn run(&mut self) -> Result<()> {
-        let destination = self.packet.destination;
-        let holder = self.holder(destination.ip())?;
-        let published = self.frontend(destination, 0)?.filter(|_| holder.is_some());
-        let (frontend, is_egress) = match (published, self.egress_frontend()?) {
-            (Some(frontend), _) => (frontend, false),
-            (None, Some(frontend)) => (frontend, true),
-            (None, None) => {
-                self.pass(holder);
-                return Ok(());
-            }
+impl<A: Address> Walk<'_, A> {
+    async fn run(mut self) -> Result<Explanation> {
+        let local_ifindex = self.local_ifindex(&self.tuple.dst);
+        let published = by_destination(self.reader, &self.tuple, self.tcp).zip(local_ifindex);
+        let (object, target, is_egress) = if let Some((frontend, ifindex)) = published {
+            (frontend.object, self.enter(&frontend, ifindex)?, false)
+        } else if let Some(egress) = self.egress() {
+            (egress.object, self.leave(egress)?, true)
+        } else {
+            self.pass(local_ifindex);
+            return Ok(self.out);
         };
-        self.out.object = Some(self.names.label(frontend.object));
-        let target = match is_egress {
-            true => self.leave(&frontend)?,
-            false => self.enter(&frontend, holder.unwrap_or(0))?,
-        };
+        self.out.object = Some(self.names.label(object));
         let outcome = match target {
-            Ok(target) => self.send(&frontend, &target, is_egress).await?,
+            Ok(target) => self.send(object, &target, is_egress).await?,
             Err(reason) => Err(reason),
         };
         match outcome {
@@ -176,33 +70,33 @@ impl Walk<'_> {
                 self.say("Verdict", text);
             }
         }
-        self.out.seen = Some(self.evidence(frontend.object)?);
-        Ok(())
+        self.out.seen = Some(self.evidence(object)?);
+        Ok(self.out)
     }
 
-    async fn send(&mut self, frontend: &Frontend, target: &Target, is_egress: bool) -> Outcome<()> {
+    async fn send(&mut self, object: u16, target: &Target, is_egress: bool) -> Outcome<()> {
         self.out.backend = Some(target.destination);
         self.out.source_nat = Some(target.source).filter(|&source| source != self.packet.source);
         if target.is_new
-            && let Some(reason) = self.lack_of_room(frontend.object, target, is_egress)?
+            && let Some(reason) = self.check_room(object, target, is_egress)?
         {
             return Ok(Err(reason));
         }
         let routed = self.route(target, is_egress).await?;
         if routed.is_ok() && !is_egress {
-            self.way_back().await?;
+            self.reply_route().await?;
         }
         Ok(routed)
     }
 
-    fn pass(&mut self, holder: Option<u32>) {
+    fn pass(&mut self, local_ifindex: Option<u32>) {
         let Packet {
             protocol,
             destination,
             ..
         } = self.packet;
         let address = destination.ip();
-        let verdict = match holder {
+        let verdict = match local_ifindex {
             Some(ifindex) => {
                 self.say_address(ifindex);
                 let port = destination.port();
@@ -220,33 +114,4 @@ impl Walk<'_> {
         };
         self.say("Verdict", verdict);
     }
-
-    fn egress_frontend(&self) -> Result<Option<Frontend>> {
-        if self.settings.features & Settings::EGRESS == 0 {
-            return Ok(None);
-        }
-        let source = SocketAddr::new(self.packet.source, self.packet.source_port.unwrap_or(0));
-        match self.frontend(source, FrontendKey::BY_SOURCE)? {
-            Some(frontend) if self.may_leave(&frontend)? => Ok(Some(frontend)),
-            _ => Ok(None),
-        }
-    }
-
-    fn say_address(&mut self, ifindex: u32) {
-        let (address, name) = (self.packet.destination.ip(), self.host.name_of(ifindex));
-        let text = match ifindex {
-            0 => format!("{address} is one of --snat-addresses"),
-            _ => format!("{address} is on {name}"),
-        };
-        self.say("Address", text);
-    }
-
-    fn say(&mut self, step: &'static str, text: impl Into<String>) {
-        let text = text.into();
-        self.out.steps.push(Step { step, text });
-    }
-}
-
-fn as_text<S: serde::Serializer>(net: &IpNet, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(net)
 }

@@ -1,37 +1,36 @@
 //! Whether one more flow fits: the object's limit, the table, and the source ports.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
-use smartnat_common::counters::{Reason, Usage};
-use smartnat_common::flow::phase;
-use smartnat_common::maps;
-use smartnat_common::policy::Object;
-
-use super::{Target, Walk};
+use smartnat_common::address::Address;
+use smartnat_common::counters::Reason;
+use smartnat_common::decision::evict::{self, Candidate, rank};
+use smartnat_common::decision::limits;
 use smartnat_dataplane::inspect::flows::Flow;
 use smartnat_dataplane::inspect::snat_pool::SnatPool;
 
-/// A flow whose requests have expired may live on by its replies. So many are checked for that.
+use super::walk::{Target, Walk};
+
+/// The table's scan sees only a flow's original entry, which may look expired or idle while the
+/// reply entry is in use. So many of the flows that look evictable are checked with both.
 const CANDIDATES: usize = 4096;
 
-impl Walk<'_> {
-    pub(super) fn lack_of_room(
+impl<A: Address> Walk<'_, A> {
+    /// Why a new flow of the object `id` would not fit, if it would not.
+    pub(super) fn check_room(
         &mut self,
         id: u16,
         target: &Target,
         is_egress: bool,
     ) -> Result<Option<Reason>> {
-        let object: Object = self.maps.element(maps::OBJECTS, id.into())?;
-        let usage: Usage = self.maps.element(maps::USAGE, id.into())?;
-        let active = usage.flows.saturating_sub(usage.closed);
+        let (object, usage) = self.reader.object(id)?;
+        let active = usage.active();
         if object.max_flows != 0 {
             let text = format!(
                 "{active} of limits.maxFlows ({}) are open",
                 object.max_flows
             );
             self.say("Limit", text);
-            if active >= object.max_flows {
+            if limits::is_at_max_flows(&object, || usage) {
                 return Ok(Some(Reason::FlowLimit));
             }
         }
@@ -45,36 +44,21 @@ impl Walk<'_> {
             }
         }
 
-        let family = usize::from(target.destination.is_ipv6());
-        let (fill, most) = (self.maps.fill()?[family], self.settings.max_flows[family]);
-        let is_greedy = |id: u16| {
-            let usage = self.maps.element(maps::USAGE, id.into());
-            usage.is_ok_and(|it| {
-                u64::from(it.flows) * u64::from(self.settings.objects) >= most.into()
-            })
+        let (reader, now, family) = (self.reader, self.now.tick(), usize::from(A::V6));
+        let (fill, most) = (self.maps.fill()?[family], reader.settings.max_flows[family]);
+        let is_evictable = |flow: &Flow| {
+            let candidate = Candidate {
+                state: flow.state,
+                object: flow.object,
+                expires: flow.expires,
+            };
+            evict::rank::<A>(reader, candidate, id, now) != rank::PROTECTED
         };
-        let is_crowded = fill >= most || (fill >= most - most / 16 && is_greedy(id));
-        let ids = self.names.iter().map(|(_, id)| id);
-        let yielding: BTreeSet<_> = ids
-            .filter(|&other| other == id || is_greedy(other))
-            .collect();
-        let now = self.now.tick();
-        let gives_way = |flow: &Flow| match flow.state.phase {
-            _ if flow.has_expired(now) => true,
-            phase::CLOSED => true,
-            phase::ESTABLISHED => false,
-            _ => yielding.contains(&flow.object),
-        };
-        if is_crowded {
-            let candidate =
-                |flow: &Flow| flow.key.dst.is_ipv6() == (family == 1) && gives_way(flow);
-            if !self
-                .maps
-                .flows(candidate, CANDIDATES)?
-                .0
-                .iter()
-                .any(gives_way)
-            {
+        if !evict::has_room::<A>(reader, fill, most, id) {
+            let looks_evictable =
+                |flow: &Flow| flow.key.dst.is_ipv6() == A::V6 && is_evictable(flow);
+            let (candidates, _) = self.maps.flows(looks_evictable, CANDIDATES)?;
+            if !candidates.iter().any(is_evictable) {
                 let text = format!("{fill} of {most} flows, and none gives way; raise --max-flows");
                 self.say("Table", text);
                 return Ok(Some(Reason::TableFull));
@@ -88,13 +72,13 @@ impl Walk<'_> {
             toward: target.destination,
             from: is_egress.then_some(target.source),
         };
-        let size = pool.size(&self.settings);
-        if target.draws_port && u64::from(fill) >= size {
+        let size = pool.size(&reader.settings);
+        if target.allocates_port && u64::from(fill) >= size {
             let flows = self
                 .maps
                 .flows(|flow| SnatPool::of(flow) == Some(pool), usize::MAX)?
                 .0;
-            if flows.iter().filter(|flow| !gives_way(flow)).count() as u64 >= size {
+            if flows.iter().filter(|flow| !is_evictable(flow)).count() as u64 >= size {
                 let text = format!("all {size} are in use; add --snat-addresses or pods");
                 self.say("Ports", text);
                 return Ok(Some(Reason::SnatExhausted));

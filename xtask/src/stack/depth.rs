@@ -1,8 +1,8 @@
 //! Computes how much stack one function uses.
 //!
 //! The verifier takes the lowest offset from r10 that is read or written, by the function itself or
-//! through a pointer that it hands to another. This follows every pointer derived from r10 along all
-//! branches, also through spills, and counts what it points to as used.
+//! through a pointer that it hands to another. This follows every pointer derived from r10 along
+//! all branches, also through spills, and counts what it points to as used.
 
 use std::collections::BTreeMap;
 

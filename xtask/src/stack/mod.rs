@@ -1,9 +1,9 @@
 //! Budgets the committed programs' stack, call depth and size, without loading them.
 //!
-//! Linux 6.1 allows 512 bytes of stack over a chain of at most eight frames, and rounds each frame up
-//! to 32 bytes. Later kernels are more lenient, so a program that loads there proves nothing. The
-//! budget leaves room for the next feature. The lab test `packets::verifier` budgets the instructions
-//! that the verifier processes.
+//! Linux 6.1 allows 512 bytes of stack over a chain of at most eight frames, and rounds each frame
+//! up to 32 bytes. Later kernels are more lenient, so a program that loads there proves nothing.
+//! The budget leaves room for the next feature. The lab test `packets::verifier` budgets the
+//! instructions that the verifier processes.
 
 mod depth;
 mod functions;

@@ -1,4 +1,4 @@
-//! Who gets in.
+//! Which sources are admitted.
 
 use std::net::IpAddr;
 
@@ -166,7 +166,7 @@ fn an_admitted_source_vouches_for_no_denied_one() {
     });
     let holed = App::new("holed").ports(9000, POD);
     let holed = holed.spec("ipPolicies", json!(["holed"]));
-    // A CPU keeps its copies of two ports this far apart in the same place.
+    // Two ports this far apart share a line of the frontend cache.
     let twin = App::new("twin").ports(PUBLIC + 4096, POD);
     let twin = twin.allow(["192.0.2.0/24", "2001:db8:b::/48"]);
     let manifests = web().yaml() + &holed.yaml() + &twin.yaml() + &to_yaml(&[policy]);

@@ -5,13 +5,24 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::sync::Barrier;
 use std::thread;
 
+use serde_json::Value;
 use smartnat_tests::tcp::{ACK, FIN, SYN};
-use smartnat_tests::{Addresses, App, FAMILIES, Fate, Packet, Protocol, Rig, Side, V4, V6};
+use smartnat_tests::{Addresses, App, FAMILIES, Fate, Packet, Protocol, Rig, Run, Side, V4, V6};
 
 use super::{Flow, POD, PUBLIC, first, web};
 
 fn try_open(rig: &Rig, first: &Packet) -> Option<Flow> {
     matches!(rig.run(Side::Client, &first.ip()), Fate::Sent(..)).then(|| Flow::open(rig, first))
+}
+
+/// The reason for which `smartnat explain` expects a SYN from this port to be dropped, or null.
+fn explained_drop(rig: &Rig, port: u16) -> Value {
+    let syn = first(V4, Protocol::Tcp, port);
+    let line = format!("--from {} tcp://{} -o json", syn.src, syn.dst);
+    let output = rig.agent.command("explain").args(line.split(' ')).outcome();
+    let explanation: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_ne!(explanation["verdict"], "Pass");
+    explanation["reason"].clone()
 }
 
 fn stranger(family: Addresses, number: u32) -> IpAddr {
@@ -199,7 +210,7 @@ fn racing_first_packets_make_one_flow() {
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
-fn a_half_closed_flow_gives_way_only_once_it_is_quiet() {
+fn a_half_closed_flow_is_evictable_only_once_it_is_idle() {
     let idle_for = |timeout: &str| {
         web()
             .spec("timeouts", serde_json::json!({"tcp": timeout}))
@@ -209,10 +220,12 @@ fn a_half_closed_flow_gives_way_only_once_it_is_quiet() {
         let [open, half_closed] =
             [1, 2].map(|port| Flow::open(rig, &first(V4, Protocol::Tcp, port)));
         half_closed.reply(rig, FIN | ACK, 5001, 1001);
+        assert_eq!(explained_drop(rig, 3), "SnatExhausted");
         assert!(try_open(rig, &first(V4, Protocol::Tcp, 3)).is_none());
         // Idleness is measured back from the deadline, so a longer timeout ages both flows.
         rig.config.replace(&idle_for("2h"));
         rig.restart();
+        assert_eq!(explained_drop(rig, 3), Value::Null);
         assert_eq!(
             Flow::open(rig, &first(V4, Protocol::Tcp, 3)).inside.src,
             half_closed.inside.src

@@ -12,7 +12,7 @@ fn pick(family: Addresses, v4: [u8; 2], v6: [u8; 2]) -> [u8; 2] {
     if family.public.is_ipv4() { v4 } else { v6 }
 }
 
-/// The error with which the addressee would turn this packet away.
+/// The ICMP error with which its destination would reject this packet.
 fn error(packet: &Packet, kind: [u8; 2], rest: u32) -> Ip {
     let quote = packet.ip().0;
     Ip::icmp(

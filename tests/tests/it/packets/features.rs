@@ -83,7 +83,7 @@ fn a_range_keeps_offsets_and_a_preserved_source_is_kept() {
             let entries: Vec<Value> = serde_json::from_str(&rig.lab.node.run(&ranges)).unwrap();
             assert_eq!(entries.len(), 4 * 10);
 
-            // A restart has every flow check its pod again.
+            // A restart makes every flow revalidate its pod.
             let flows: Vec<_> = kinds()
                 .map(|(family, protocol)| Flow::open(rig, &to_port(family, protocol, 12_345)))
                 .collect();

@@ -6,7 +6,7 @@ use smartnat_tests::Rig;
 
 use super::web;
 
-/// The kernel gives up at a million, and the agent's start waits for each one.
+/// The kernel gives up at a million, and the agent's start takes longer with each.
 const BUDGET: u32 = 250_000;
 
 #[test]

@@ -33,7 +33,7 @@ const CLIENTS: [&str; 8] = [
 pub enum Step {
     Client(Socket, Segment),
     Pod(Socket, Segment),
-    /// The client's packet, a byte short.
+    /// The client's packet, truncated by one byte.
     Truncated(Socket),
     /// The pod's packet, from another address or by another interface.
     Forged(Socket, Forgery),
@@ -52,7 +52,7 @@ pub struct Socket {
     pub is_tcp: bool,
 }
 
-/// To UDP they are all a datagram.
+/// For UDP, each of these is a plain datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Segment {
     Syn,
@@ -136,7 +136,7 @@ impl Socket {
 }
 
 impl Segment {
-    /// Neither side's numbers ever advance, as if all it sent were sent again.
+    /// Sequence numbers never advance: every segment looks like a retransmission.
     pub fn on(self, packet: &Packet, from_pod: bool) -> Packet {
         let (own, other) = if from_pod { (5001, 1001) } else { (1001, 5001) };
         match self {

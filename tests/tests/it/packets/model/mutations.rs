@@ -1,4 +1,4 @@
-//! Sound packets with random damage. etherparse says what each has become.
+//! Valid packets with random damage. etherparse is the oracle for what each one now is.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -38,7 +38,7 @@ fn no_damage_gets_a_packet_past_the_list_or_mistranslated() {
     });
 }
 
-/// The first packet of a flow from an allowed or a denied client, and what is left of it.
+/// The first packet of a flow from an allowed or a denied client, and its damaged bytes.
 fn generate(seed: u64) -> (Ip, Ip) {
     let mut random = Rng::with_seed(seed);
     let family = random.choice(FAMILIES).unwrap();
@@ -63,7 +63,7 @@ fn generate(seed: u64) -> (Ip, Ip) {
     for _ in 0..random.u8(..4) {
         let at = random.usize(..headers.min(ip.0.len()));
         match random.u8(..9) {
-            // The kernel runs no test on less than an IP header.
+            // `BPF_PROG_TEST_RUN` refuses a frame without a whole IP header.
             0 => ip.0.truncate(random.usize(fixed..=ip.0.len())),
             1 => ip.0.extend([0; 5]),
             2 | 3 => ip.0[at] = random.choice([0, 1, 6, 17, 43, 44, 60, 255]).unwrap(),
@@ -72,7 +72,7 @@ fn generate(seed: u64) -> (Ip, Ip) {
             _ => ip.0[at] ^= 1 << random.u8(..8),
         }
     }
-    // The frame's type follows the version.
+    // The frame's EtherType is taken from the IP version.
     ip.0[0] = sound.0[0] & 0xf0 | ip.0[0] & 0x0f;
     if ip.header_length() <= ip.0.len() {
         ip = match random.u8(..4) {
@@ -96,7 +96,7 @@ fn check(sound: &Ip, ip: &Ip, fate: &Fate) -> Result<(), &'static str> {
     match fate {
         Fate::Sent(Side::Pod(pod), sent) => {
             require(is_allowed, "a denied source reached a pod")?;
-            // A fragment shows no ports, to the parser.
+            // etherparse reads no ports from a fragment.
             let Some(seen) = seen else {
                 return require(is_fragment(ip), "a pod got what does not parse");
             };

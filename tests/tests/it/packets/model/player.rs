@@ -110,13 +110,13 @@ impl<'a> Player<'a> {
         Ok(())
     }
 
-    /// A flow that is allowed again before anything has noticed may or may not go on.
+    /// A revoked flow that is allowed again before its revalidation may or may not survive.
     fn end_revoked(&mut self) -> Result<(), String> {
         let mut revoked = self.model.revoked().into_iter();
         revoked.try_for_each(|socket| self.step(Step::Pod(socket, Segment::Data)))
     }
 
-    /// A Mapping with a new name, in the same file, shows when the edit is in the maps.
+    /// Adds a marker Mapping to the same file. Once its name is in the maps, so is the edit.
     fn publish(&mut self, policy: Policy) {
         if policy == self.model.policy {
             return;

@@ -38,7 +38,7 @@ struct Flow {
 enum Phase {
     Opening,
     Answered,
-    /// With which of the client and the pod have sent a FIN.
+    /// Holds whether the client and the pod have sent a FIN.
     Open([bool; 2]),
     Closed,
     /// The two ends have done something that TCP does not, and it may count as open or closed.
@@ -102,7 +102,7 @@ impl Model {
         self.flows.contains_key(&socket) && self.live(socket).is_none()
     }
 
-    /// Takes in what became of a sound packet, which was one of the right outcomes.
+    /// Updates the model with a valid packet's outcome, which was one of the allowed ones.
     pub fn learn(&mut self, socket: Socket, segment: Segment, outcome: Outcome) {
         match outcome {
             Outcome::Opened(pod) => {
@@ -158,7 +158,7 @@ impl Flow {
     fn carry(&mut self, segment: Segment, from_pod: bool) {
         use Phase::{Answered, Closed, Open, Opening, Unclear};
         use Segment::{BlindReset, Data, Fin, Reset, Syn};
-        // Before the pod has answered, nothing says which of its resets to believe.
+        // Before the pod's SYN-ACK there is no window to check its resets against.
         let may_believe = from_pod && matches!(self.phase, Opening | Unclear);
         self.was_reset |= segment == Reset || (segment == BlindReset && may_believe);
         self.phase = match (self.phase, segment, from_pod) {

@@ -1,0 +1,75 @@
+//! What `explain` prints. The field names are the keys of its JSON.
+
+use std::net::{IpAddr, SocketAddr};
+
+use ipnet::IpNet;
+use serde::Serialize;
+use smartnat_dataplane::Neighbour;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub verdict: Verdict,
+    pub reason: Option<&'static str>,
+    pub object: Option<String>,
+    pub source_rule: Option<Rule>,
+    /// Where the packet goes. For egress, that is its own destination.
+    pub backend: Option<SocketAddr>,
+    /// `None` if the source is preserved.
+    pub source_nat: Option<IpAddr>,
+    pub route: Option<Route>,
+    pub neighbour: Option<Neighbour>,
+    pub steps: Vec<Step>,
+    pub seen: Option<Seen>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
+pub enum Verdict {
+    Forward,
+    Drop,
+    /// It is not smartnat's, and goes on to the host.
+    #[default]
+    Pass,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Rule {
+    #[serde(serialize_with = "as_text")]
+    pub cidr: IpNet,
+    pub action: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct Route {
+    pub interface: String,
+    pub gateway: Option<IpAddr>,
+}
+
+#[derive(Serialize)]
+pub struct Step {
+    pub step: &'static str,
+    pub text: String,
+}
+
+#[derive(Serialize)]
+pub struct Seen {
+    pub conclusion: Conclusion,
+    pub message: String,
+    /// The object's totals, from all sources.
+    pub totals: String,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub enum Conclusion {
+    NeverArrived,
+    Dropped,
+    NeverAnswered,
+    Refused,
+    Answered,
+    /// Other drops may have pushed this source's out of the record.
+    Unknown,
+}
+
+fn as_text<S: serde::Serializer>(net: &IpNet, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(net)
+}
