@@ -14,8 +14,6 @@ pub const OBJECT_IDS: u32 = 16_384;
 
 /// The programs cache frontends and backends for at most 2^this ticks.
 pub const CACHE_SHIFT: u32 = 2;
-pub const COPY_SHIFT: u32 = CACHE_SHIFT;
-pub type Object = ObjectConfig;
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
@@ -199,3 +197,5 @@ pub struct Name {
     /// Signed, which the build marks as text for bpftool.
     pub name: [i8; 384],
 }
+
+pub type Object = ObjectConfig;

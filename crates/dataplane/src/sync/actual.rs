@@ -11,7 +11,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use smartnat_common::policy::{Frontend, NODE_OBJECT, Object};
+use smartnat_common::policy::{Frontend, NODE_OBJECT, ObjectConfig};
 
 use super::block::PortBlock;
 use super::desired::Desired;
@@ -26,7 +26,7 @@ pub struct Actual {
     sources: SetStore<SourceSet>,
     backends: SetStore<BackendSet>,
     ids: BTreeMap<ObjectRef, u16>,
-    records: BTreeMap<u16, Object>,
+    records: BTreeMap<u16, ObjectConfig>,
     epoch: u32,
     /// The last writer may have stopped between switching a frontend and raising its epoch, so the
     /// first update raises every epoch.
@@ -213,7 +213,7 @@ impl Actual {
                 last_id
             });
             let record = self.records.entry(id).or_default();
-            let updated = Object {
+            let updated = ObjectConfig {
                 epoch: record.epoch,
                 ..object.record
             };

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use indexmap::IndexSet;
 use litemap::LiteMap;
-use smartnat_common::policy::Object;
+use smartnat_common::policy::ObjectConfig;
 use smartnat_core::plan::ObjectRef;
 use smartnat_core::report::Fault;
 
@@ -26,7 +26,7 @@ pub struct Desired {
 pub struct DesiredObject {
     pub frontends: LiteMap<PortBlock, DesiredFrontend>,
     /// Its epoch is left at zero.
-    pub record: Object,
+    pub record: ObjectConfig,
 }
 
 /// Its sets are positions in [`Desired`], or `None` if they are empty.

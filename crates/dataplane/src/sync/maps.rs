@@ -6,7 +6,7 @@ use aya::maps::lpm_trie::Key;
 use aya::maps::{Array, HashMap, LpmTrie, MapData};
 use smartnat_common::maps;
 use smartnat_common::policy::{
-    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, Object, RangeKey, Source,
+    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, ObjectConfig, RangeKey, Source,
 };
 use smartnat_common::rule::Rule;
 
@@ -23,7 +23,7 @@ pub struct PolicyMaps {
     backends: HashMap<MapData, BackendKey, Backend>,
     members: HashMap<MapData, MemberKey, u32>,
     names: HashMap<MapData, u32, Name>,
-    objects: Array<MapData, Object>,
+    objects: Array<MapData, ObjectConfig>,
     pub counters: CounterMaps,
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use smartnat_common::clock;
-use smartnat_common::policy::{COPY_SHIFT, NODE_OBJECT, OBJECT_IDS};
+use smartnat_common::policy::{CACHE_SHIFT, NODE_OBJECT, OBJECT_IDS};
 
 use super::actual::Actual;
 use super::desired::Desired;
@@ -22,7 +22,8 @@ use smartnat_core::plan::{ObjectRef, Plan};
 use smartnat_core::report::{Counters, Fault, Programmed, node_object};
 
 /// How long an unused set stays in the maps. A CPU's cached copy of a frontend may still refer to it.
-const GRACE: Duration = Duration::from_nanos((clock::TICK_NANOS << COPY_SHIFT) as u64 + 50_000_000);
+const GRACE: Duration =
+    Duration::from_nanos((clock::TICK_NANOS << CACHE_SHIFT) as u64 + 50_000_000);
 
 pub struct MapSyncer {
     maps: PolicyMaps,

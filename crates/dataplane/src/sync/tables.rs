@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use litemap::LiteMap;
 use smartnat_common::address::Ip6;
 use smartnat_common::maps;
-use smartnat_common::policy::{Backend, BackendKey, Frontend, MemberKey, Object};
+use smartnat_common::policy::{Backend, BackendKey, Frontend, MemberKey, ObjectConfig};
 use smartnat_common::rule::Rule;
 
 use super::block::PortBlock;
@@ -33,7 +33,7 @@ pub struct Tables {
     pub backends: BTreeMap<u32, BackendSet>,
     pub names: BTreeMap<u16, ObjectRef>,
     /// The records of the objects in `names`.
-    pub objects: BTreeMap<u16, Object>,
+    pub objects: BTreeMap<u16, ObjectConfig>,
 }
 
 /// One map update. `None` deletes the entry.
@@ -44,7 +44,7 @@ pub enum Write {
     Backend(BackendKey, Option<Backend>),
     Member(MemberKey, Option<u32>),
     Name(u16, Option<ObjectRef>),
-    Object(u16, Object),
+    Object(u16, ObjectConfig),
     ResetCounters(u16),
 }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use litemap::LiteMap;
-use smartnat_common::policy::Object;
+use smartnat_common::policy::ObjectConfig;
 use smartnat_core::plan::Protocol;
 
 use crate::sync::block::{PortBlock, Side};
@@ -45,7 +45,7 @@ impl ObjectBuilder {
         self.0.values()
     }
 
-    pub fn finish(self, record: Object) -> DesiredObject {
+    pub fn finish(self, record: ObjectConfig) -> DesiredObject {
         let mut frontends = LiteMap::with_capacity(self.0.len());
         frontends.extend(self.0);
         DesiredObject { frontends, record }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use smartnat_common::clock;
 use smartnat_common::lifecycle::{DEFAULT_DNS, DEFAULT_TCP, DEFAULT_UDP};
-use smartnat_common::policy::{Frontend as Flag, Object};
+use smartnat_common::policy::{Frontend as Flag, ObjectConfig};
 use smartnat_core::plan::{
     Backends, Frontend, Listener, ObjectPlan, ObjectRef, Plan, Sources, Timeouts,
 };
@@ -34,7 +34,7 @@ pub fn lower(plan: &Plan, routes: &BackendRoutes) -> Desired {
         for &address in &plan.dedicated {
             node.add_all_ports(Side::Destination, address, unmapped);
         }
-        (desired.objects).insert(node_object(), node.finish(Object::default()));
+        (desired.objects).insert(node_object(), node.finish(ObjectConfig::default()));
     }
     desired
 }
@@ -127,17 +127,17 @@ fn record(
     ObjectPlan {
         timeouts, limits, ..
     }: &ObjectPlan,
-) -> Object {
+) -> ObjectConfig {
     let ticks =
         |given: Option<_>, default| clock::ticks(Timeouts::MAX.min(given.unwrap_or(default)));
     let interval = |rate: Option<NonZeroU32>| rate.map_or(0, |rate| (1_000_000_000 / rate).max(1));
-    Object {
+    ObjectConfig {
         tcp_timeout: ticks(timeouts.tcp, DEFAULT_TCP),
         udp_timeout: ticks(timeouts.udp, DEFAULT_UDP),
         dns_timeout: ticks(timeouts.udp, DEFAULT_DNS),
         max_flows: limits.max_flows.map_or(0, NonZeroU32::get),
         flow_interval: interval(limits.new_flows_per_second),
         source_interval: interval(limits.new_flows_per_second_per_source),
-        ..Object::default()
+        ..ObjectConfig::default()
     }
 }
