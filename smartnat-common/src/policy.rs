@@ -197,5 +197,3 @@ pub struct Name {
     /// Signed, which the build marks as text for bpftool.
     pub name: [i8; 384],
 }
-
-pub type Object = ObjectConfig;

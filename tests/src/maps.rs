@@ -83,14 +83,6 @@ impl Maps {
         entries.expect("bpftool's JSON").len()
     }
 
-    pub fn open<T: TryFrom<aya::maps::Map, Error: std::fmt::Debug>>(&self, name: &str) -> T {
-        let data = MapData::from_pin(self.0.join(name)).unwrap();
-        aya::maps::Map::from_map_data(data)
-            .unwrap()
-            .try_into()
-            .unwrap()
-    }
-
     fn slots<T: Pod>(&self, table: Map<Array<MapData, T>>) -> Vec<T> {
         self.get(table).iter().map(Result::unwrap).collect()
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::json;
 use smartnat_common::counters::Reason::SourceDenied;
 use smartnat_tests::tcp::ACK;
-use smartnat_tests::{App, Fate, Ip, Packet, Protocol, Rig, Side, V4, V6, to_yaml};
+use smartnat_tests::{App, Fate, Ip, Packet, Protocol, Rig, Side, V4, V6, ip_policy, to_yaml};
 
 use super::{Flow, POD, PUBLIC, first, kinds, web};
 
@@ -158,12 +158,7 @@ fn an_admitted_source_vouches_for_no_denied_one() {
         ("2001:db8:a::/48", "allow"),
         ("2001:db8:a:9::/64", "deny"),
     ];
-    let policy = json!({
-        "apiVersion": "smartnat.aureacentral.com/v1alpha1",
-        "kind": "IPPolicy",
-        "metadata": {"name": "holed"},
-        "spec": {"rules": rules.map(|(cidr, action)| json!({"cidr": cidr, "action": action}))},
-    });
+    let policy = ip_policy("holed", rules.map(|(cidr, action)| (action, cidr)));
     let holed = App::new("holed").ports(9000, POD);
     let holed = holed.spec("ipPolicies", json!(["holed"]));
     // Two ports this far apart share a line of the frontend cache.

@@ -1,6 +1,5 @@
 //! When a flow begins and ends.
 
-use aya::maps::Array;
 use smartnat_common::maps;
 use smartnat_common::node::Settings;
 use smartnat_tests::tcp::{ACK, FIN, RST, SYN};
@@ -71,7 +70,7 @@ fn only_age_waits_for_its_check_and_only_while_an_agent_watches() {
     const AGE: u32 = 1 << 29;
     Rig::each(&web().pods([V4.pods[0]]).yaml(), &[], |rig| {
         rig.agent.kill();
-        let mut map: Array<_, Settings> = rig.maps().open(maps::SETTINGS.name());
+        let mut map = rig.maps().get(maps::SETTINGS);
         let watched = map.get(&0, 0).unwrap();
         let lapsed = watched.watched_until.wrapping_sub(1000);
         let far = watched.watched_until.wrapping_add(100_000);
