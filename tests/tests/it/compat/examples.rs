@@ -57,6 +57,31 @@ fn validate_understands_them_as_the_release_did() {
     });
 }
 
+/// The corpus has each field at the edges of what it accepts, which no example does.
+#[test]
+#[ignore = "needs the release; run cargo xtask test compat"]
+fn validate_accepts_every_case_of_the_corpus_that_the_release_did() {
+    each_release(|release, current| {
+        let (mut accepted, mut breaks) = (0, Vec::new());
+        for case in crate::corpus::cases::all() {
+            let validate = |build: &Build| {
+                let mut command = build.command("validate -o json -");
+                let output = command.input(&case.yaml).outcome();
+                let mut report: Value = serde_json::from_slice(&output.stdout).unwrap();
+                let objects = ["mappings", "others"].map(|list| report[list].take());
+                output.status.success().then(|| json!(objects))
+            };
+            if let Some(released) = validate(release) {
+                accepted += 1;
+                let place = format!("line {}", case.line);
+                breaks.extend(changed(&place, &released, &json!(validate(current))));
+            }
+        }
+        assert_ne!(accepted, 0);
+        assert_compatible("corpus/cases.txt", &breaks);
+    });
+}
+
 /// An addition could let someone in, so the resources must be equal.
 #[test]
 #[ignore = "needs the release; run cargo xtask test compat"]

@@ -1,6 +1,6 @@
 //! One corpus of objects, judged by the Rust reader and by an API server with the CRDs.
 
-mod cases;
+pub mod cases;
 
 use std::collections::BTreeSet;
 use std::fs;

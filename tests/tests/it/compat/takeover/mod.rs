@@ -1,9 +1,11 @@
 //! The current agent takes over from a released one, under traffic.
 
+mod api;
 mod cluster;
 mod files;
 mod objects;
 mod pins;
 mod site;
+mod tailnet;
 
 pub use self::site::Site;
