@@ -142,10 +142,12 @@ global_fn!(
 
 global_fn!(
     /// Keeps a copy of a fragment that came before its first. The LRU map evicts the oldest.
+    /// Returns whether it did. Without a result, LLVM lays out its loop in a way that Linux 6.1
+    /// refuses as a "back-edge".
     #[symbols(sn_frag_buffer4, sn_frag_buffer6)]
-    fn buffer<A: Address>(skb: Skb, packet: &mut Packet<A>) {
+    fn buffer<A: Address>(skb: Skb, packet: &mut Packet<A>) -> bool {
         let Some(early) = maps::workspace().map(|workspace| &mut workspace.early) else {
-            return;
+            return false;
         };
         let bytes = bytemuck::cast_slice_mut(&mut early.packet);
         if packet.malformed
@@ -153,7 +155,7 @@ global_fn!(
                 .load_into(packet.layout.network, bytes, packet.length)
                 .is_none()
         {
-            return;
+            return false;
         }
         early.length = packet.length;
         early.expires = packet.now.wrapping_add(TIMEOUT);
@@ -161,9 +163,10 @@ global_fn!(
         for index in 0..MAX_EARLY {
             key.index = index;
             if maps::early(&key).is_none() && maps::add_early(&key, early) {
-                return;
+                return true;
             }
         }
+        false
     }
 );
 
