@@ -68,3 +68,35 @@ impl From<Reservation> for Object {
         Self::new(Ok(Spec::PortReservation(reservation)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pool_reports_every_error_and_keeps_its_dedicated_addresses() {
+        let spec = json!({
+            "addresses": ["203.0.113.0/28", "nonsense"],
+            "dedicated": true,
+            "port": 1,
+            "namespaceSelector": {"matchExpressions": [{"key": "team"}]},
+        });
+        let pool = Object::read(Kind::AddressPool, &json!({"spec": spec}));
+        let errors = pool.spec.unwrap_err();
+        let paths = errors.lines().filter_map(|line| line.split(':').next());
+        assert_eq!(
+            paths.collect::<Vec<_>>(),
+            [
+                "spec.port",
+                "spec.addresses[1]",
+                "spec.namespaceSelector.matchExpressions[0].operator"
+            ]
+        );
+        assert_eq!(
+            *pool.dedicated,
+            ["203.0.113.0/28".parse::<IpNet>().unwrap()]
+        );
+    }
+}

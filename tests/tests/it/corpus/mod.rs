@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
-use smartnat_tests::{Cluster, Run, smartnat};
+use smartnat_tests::{Run, smartnat};
 
 use self::cases::{Case, Verdict};
 
@@ -103,8 +103,7 @@ fn every_kind_has_valid_and_invalid_cases() {
 #[test]
 #[ignore = "needs root and Kubernetes; run cargo xtask test"]
 fn the_api_server_gives_each_verdict() {
-    let cluster = Cluster::start();
-    cluster.install_crds();
+    let cluster = crate::cluster::start();
     let (cases, folder) = (cases::all(), tempfile::tempdir().unwrap());
     let file_name = |case: &Case| format!("case-{}.yaml", case.line);
     for case in &cases {
