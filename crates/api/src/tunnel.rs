@@ -18,6 +18,10 @@ const MAX_URL_CHARS: usize = 300;
 const NOT_A_URL: &str = "is not the URL of a Service; write one like tcp://postgres:5432";
 
 /// [`Fields`] in the form that the compiler reads, which it shares with Mappings.
+#[allow(
+    clippy::duplicated_attributes,
+    reason = "each printer column has a type"
+)]
 #[derive(Clone, Debug, PartialEq, Eq, CustomResource)]
 #[kube(group = "smartnat.aureacentral.com", version = "v1alpha1")]
 #[kube(crates(kube_core = "kube_core"))]

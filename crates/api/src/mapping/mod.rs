@@ -42,7 +42,7 @@ declare! {
             .non_empty("list at least one address of a NAT node")
             .collect(),
         /// Always service, which is the default.
-        mode: () = format::choice(
+        pub mode: () = format::choice(
             &[("", ()), ("service", ())],
             "is not a mode; write service, or leave the field out",
         )
