@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::Result;
-use aya::maps::{Array, MapData, PerCpuArray, PerCpuValues};
+use aya::maps::PerCpuValues;
 use bytemuck::Zeroable;
 use jiff::Timestamp;
-use smartnat_common::counters::{self as kernel, Reason, Usage};
+use smartnat_common::counters::{self as kernel, Reason};
 use smartnat_common::maps;
 use smartnat_common::trace::RecentDrops;
 
@@ -18,9 +18,9 @@ use smartnat_core::plan::ObjectRef;
 use smartnat_core::report::{Counters, RecentDrop};
 
 pub struct CounterMaps {
-    counters: PerCpuArray<MapData, kernel::Counters>,
-    usage: Array<MapData, Usage>,
-    recent: Array<MapData, RecentDrops>,
+    counters: maps::handle::COUNTERS,
+    usage: maps::handle::USAGE,
+    recent: maps::handle::RECENT_DROPS,
     cpus: usize,
 }
 

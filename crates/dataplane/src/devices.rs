@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use aya::Pod;
-use aya::maps::{Array, HashMap, MapData};
+use aya::maps::{HashMap, MapData};
 use smartnat_common::address::Ip6;
 use smartnat_common::maps;
 use smartnat_common::node::{Device, MAX_DEVICES};
@@ -13,9 +13,9 @@ use super::host::{Host, Kind};
 use super::pins::Pins;
 
 pub struct Devices {
-    devices: Array<MapData, Device>,
-    ifindexes: HashMap<MapData, u32, u32>,
-    addresses: HashMap<MapData, Ip6, u32>,
+    devices: maps::handle::DEVICES,
+    ifindexes: maps::handle::IFINDEXES,
+    addresses: maps::handle::ADDRESSES,
     /// For each ifindex, the index and the content of its entry in `devices`.
     written: BTreeMap<u32, (u32, Device)>,
     last_index: u32,

@@ -4,7 +4,6 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use aya::maps::{Array, MapData};
 use aya::programs::{SchedClassifier, TestRun, TestRunOptions};
 use smartnat_common::maps::{self, FLOWS, program};
 use smartnat_common::node::FlowOp;
@@ -24,7 +23,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// Removes idle flows that have expired or are no longer allowed, in small steps.
 pub struct Gc {
-    fill: Array<MapData, u32>,
+    fill: maps::handle::FILL,
     slots: [u32; 2],
     family: usize,
     next_slot: u32,

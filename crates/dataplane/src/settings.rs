@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use aya::maps::{Array, MapData};
 use smartnat_common::node::Settings;
 use smartnat_common::{clock, maps};
 
@@ -11,7 +10,7 @@ use crate::clock::Now;
 use crate::pins::Pins;
 
 pub struct SettingsMap {
-    map: Array<MapData, Settings>,
+    map: maps::handle::SETTINGS,
     value: Settings,
 }
 

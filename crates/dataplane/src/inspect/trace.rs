@@ -4,7 +4,6 @@ use std::fs::{File, TryLockError};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use aya::maps::{Array, MapData, PerCpuArray, RingBuf};
 use ipnet::IpNet;
 use smartnat_common::address::Ip6;
 use smartnat_common::clock;
@@ -39,9 +38,9 @@ pub struct TraceFilter<'a> {
 /// Tracing is on until this is dropped, as long as [`renew`](Self::renew) is called regularly.
 pub struct Tracer {
     trace: Trace,
-    control: Array<MapData, Trace>,
-    budgets: PerCpuArray<MapData, TraceBudget>,
-    ring: RingBuf<MapData>,
+    control: maps::handle::TRACE,
+    budgets: maps::handle::TRACE_BUDGET,
+    ring: maps::handle::EVENTS,
     _lock: File,
 }
 

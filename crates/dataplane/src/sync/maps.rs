@@ -3,12 +3,9 @@
 use anyhow::{Context, Result};
 use aya::Pod;
 use aya::maps::lpm_trie::Key;
-use aya::maps::{Array, HashMap, LpmTrie, MapData};
+use aya::maps::{HashMap, LpmTrie, MapData};
 use smartnat_common::maps;
-use smartnat_common::policy::{
-    Backend, BackendKey, Frontend, FrontendKey, MemberKey, Name, ObjectConfig, RangeKey, Source,
-};
-use smartnat_common::rule::Rule;
+use smartnat_common::policy::{RangeKey, Source};
 
 use super::block::PortBlock;
 use super::tables::{Tables, Write};
@@ -17,13 +14,13 @@ use crate::encoding::{decode_name, encode_name};
 use crate::pins::Pins;
 
 pub struct PolicyMaps {
-    frontends: HashMap<MapData, FrontendKey, Frontend>,
-    ranges: LpmTrie<MapData, RangeKey, Frontend>,
-    sources: LpmTrie<MapData, Source, Rule>,
-    backends: HashMap<MapData, BackendKey, Backend>,
-    members: HashMap<MapData, MemberKey, u32>,
-    names: HashMap<MapData, u32, Name>,
-    objects: Array<MapData, ObjectConfig>,
+    frontends: maps::handle::FRONTENDS,
+    ranges: maps::handle::RANGES,
+    sources: maps::handle::SOURCES,
+    backends: maps::handle::BACKENDS,
+    members: maps::handle::MEMBERS,
+    names: maps::handle::NAMES,
+    objects: maps::handle::OBJECTS,
     pub counters: CounterMaps,
 }
 

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use aya::maps::{Array, MapData};
 use smartnat_common::maps;
 use smartnat_common::prefilter::{self, PAGES, Page, WORDS};
 
@@ -14,7 +13,7 @@ use crate::pins::Pins;
 const LONG: usize = 64;
 
 pub struct Prefilter {
-    map: Array<MapData, Page>,
+    map: maps::handle::PREFILTER,
     /// The sets whose bits the map holds. `None` at the start and after a failed write.
     covered: Option<Vec<(u32, Arc<SourceSet>)>>,
 }
