@@ -39,7 +39,7 @@ pub fn life_of_keys() -> Vec<Exchange> {
     wait_for(cluster, OFFICE, "Ready", "Connected");
     wait_for(cluster, BILLING, "Ready", "PodNotReady");
     assert_eq!(get(cluster, OFFICE)["status"]["version"], "v0.29.2");
-    wait_for_a_pass(&headscale);
+    wait_for_a_reconciliation(&headscale);
     let first = headscale.state().auth_keys[0].clone();
     assert_eq!(auth_key(cluster), first.secret);
     let asked = ["reusable", "ephemeral", "aclTags"].map(|it| first.request[it].clone());
@@ -65,7 +65,7 @@ pub fn life_of_keys() -> Vec<Exchange> {
     });
     patch(cluster, OFFICE, lifetimes("1h"));
     wait_for(cluster, OFFICE, "ApiKeyValid", "Valid");
-    wait_for_a_pass(&headscale);
+    wait_for_a_reconciliation(&headscale);
     assert!(!headscale.state().api_keys[1].is_alive());
     assert!(headscale.state().auth_keys[0].is_alive());
     assert_ne!(auth_key(cluster), first.secret);
@@ -80,12 +80,12 @@ pub fn life_of_keys() -> Vec<Exchange> {
         .auth_keys
         .iter_mut()
         .for_each(|key| key.expire());
-    wait_for_a_pass(&headscale);
+    wait_for_a_reconciliation(&headscale);
     let replaced = auth_key(cluster);
     assert!(headscale.state().register(&replaced, "second").is_ok());
     patch(cluster, BILLING, json!({"spec": {"tag": "tag:other"}}));
     wait_until(cluster, BILLING, |it| it["status"]["tag"] == "tag:other");
-    wait_for_a_pass(&headscale);
+    wait_for_a_reconciliation(&headscale);
     assert!(headscale.state().register(&replaced, "third").is_err());
     assert_eq!(deployment(), annotated.as_u64().unwrap() + 1);
 

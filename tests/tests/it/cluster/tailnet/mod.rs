@@ -1,6 +1,8 @@
 //! Tailnet egress. Only `real` runs Headscale and tailscaled; the others use the lab's doubles.
 
+mod idle;
 mod keys;
+mod optional_kind;
 mod pods;
 mod policy;
 mod real;
@@ -133,11 +135,11 @@ fn wait_for(cluster: &Cluster, what: &str, kind: &str, reason: &str) -> String {
 }
 
 /// Waits until the controller has been over the Tailnet from start to end.
-fn wait_for_a_pass(headscale: &Headscale) {
-    let passes = || headscale.state().count("GET /api/v1/policy");
-    let before = passes();
-    eventually("two passes have begun", || {
-        (passes() >= before + 2).then_some(()).ok_or(before)
+fn wait_for_a_reconciliation(headscale: &Headscale) {
+    let begun = || headscale.state().count("GET /api/v1/policy");
+    let before = begun();
+    eventually("two reconciliations have begun", || {
+        (begun() >= before + 2).then_some(()).ok_or(before)
     });
 }
 

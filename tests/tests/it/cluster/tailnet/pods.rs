@@ -266,7 +266,7 @@ impl Scene<'_> {
             .auth_keys
             .iter_mut()
             .for_each(|key| key.expire());
-        wait_for_a_pass(headscale);
+        wait_for_a_reconciliation(headscale);
         trouble("Ready", "Connected");
     }
 

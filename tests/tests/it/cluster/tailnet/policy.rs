@@ -137,7 +137,7 @@ pub fn life_of_a_policy(dialect: Dialect) -> Vec<Exchange> {
         "clusterrole smartnat-tailnet",
         json!({"rules": rights}),
     );
-    wait_for_a_pass(&headscale);
+    wait_for_a_reconciliation(&headscale);
     assert_eq!(headscale.state().parsed_policy(), expected);
     assert_eq!(writes(), 2);
 

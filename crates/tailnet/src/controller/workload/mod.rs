@@ -221,3 +221,6 @@ fn service(egress: &Egress, target: &Target, listen_port: u16) -> Service {
         status: None,
     }
 }
+
+#[cfg(test)]
+mod tests;
