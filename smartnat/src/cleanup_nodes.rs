@@ -33,8 +33,7 @@ pub async fn run(client: Client, nodes: &[String], timeout: Duration) -> Result<
     let start = timeout_at(deadline, Cleanup::new(client, nodes)).await;
     let mut cleanup = start.context("the API server does not answer")??;
     let _ = timeout_at(deadline, cleanup.finish()).await;
-    // A pod that is left could start after the next install, and would
-    // detach that install's programs.
+    // A pod that is left could start after the next install, and would detach that install's programs.
     for pod in cleanup.started.values() {
         if let Err(error) = cleanup.pods.delete(pod, &Default::default()).await {
             warn!("cannot delete the pod {pod}: {error}");

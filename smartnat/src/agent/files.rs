@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use tracing::{error, info, warn};
 
@@ -37,7 +37,8 @@ pub async fn run(
     (pin_dir, state_dir): (&Path, &Path),
     mut stop: impl Future<Output = ()> + Unpin,
 ) -> Result<()> {
-    let mut manifests = watch::start(path)?;
+    let (mut manifests, follow) = watch::open(path)?;
+    supervisor.spawn_thread("files", follow)?;
     let state_dir = StateDir::open(state_dir)?;
     let record = state_dir.load_record()?;
     let pipeline = Pipeline::start(supervisor, options, pin_dir, Some(&state_dir)).await?;
@@ -64,8 +65,7 @@ pub async fn run(
         tokio::select! {
             () = &mut stop => return Ok(()),
             asked = agent.pipeline.next_report() => reply = asked,
-            changed = manifests.changed() => {
-                changed.ok().context("the thread that watches the files has stopped")?;
+            Ok(()) = manifests.changed() => {
                 info!("reloading {}", path.display());
                 let latest = manifests.borrow_and_update().clone();
                 agent.load(&latest, Record::of(agent.pipeline.index.snapshot()));
@@ -79,7 +79,7 @@ impl Agent {
         let old = self.pipeline.index.snapshot();
         let mut new = old.emptied();
         let mut findings = manifests.fill(&mut new);
-        findings.extend(manifests.cluster_only());
+        findings.extend(manifests.warnings());
         self.is_record_unsaved |= !record.restore(&mut new);
         for (id, object) in &mut new.objects {
             if let Some(old) = old.objects.get(id) {
@@ -111,8 +111,8 @@ impl Agent {
             self.pipeline.index.compile(|new| plan = Some(new));
             self.is_record_unsaved |= self.pipeline.index.keep_record();
         }
-        // Save the record before the plan is published, so
-        // that a crash cannot give a live port to another object.
+        // Save the record before the plan is published, so that a crash cannot give a live port to
+        // another object.
         if self.is_record_unsaved {
             match self
                 .state_dir

@@ -94,7 +94,7 @@ impl Manifests {
     }
 
     /// One for each object that an agent without a cluster cannot act on.
-    pub fn cluster_only(&self) -> impl Iterator<Item = Finding> {
+    fn cluster_only(&self) -> impl Iterator<Item = Finding> {
         let documents = self.documents().filter(|it| it.body == Body::ClusterOnly);
         documents.map(|it| it.finding("has no effect in a file; apply it to a cluster".into()))
     }

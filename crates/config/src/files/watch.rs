@@ -9,7 +9,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use notify::event::{AccessKind, AccessMode, CreateKind, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::watch;
@@ -50,14 +50,6 @@ struct File {
     fingerprint: Option<Fingerprint>,
     last_good: Arc<Vec<Document>>,
     failure: Option<Finding>,
-}
-
-/// Like [`open`], with the loop on a thread of its own.
-pub fn start(path: &Path) -> anyhow::Result<watch::Receiver<Arc<Manifests>>> {
-    let (receiver, follow) = open(path)?;
-    let thread = thread::Builder::new().name("files".into()).spawn(follow);
-    thread.context("cannot start the thread that watches the files")?;
-    Ok(receiver)
 }
 
 /// Reads `path`, which must parse. The function that is returned blocks, and publishes every

@@ -20,8 +20,8 @@ impl Token {
         &self.0
     }
 
-    /// The part that identifies a key in Headscale's lists, which mask the rest.
-    /// It may contain hyphens.
+    /// The part that identifies a key in Headscale's lists, which mask the rest. It may contain
+    /// hyphens.
     pub fn prefix(&self) -> Option<&str> {
         let mut marks = [API_KEY_MARK, "hskey-auth-"].into_iter();
         marks.find_map(|mark| self.0.strip_prefix(mark)?.get(..PREFIX_LENGTH))
