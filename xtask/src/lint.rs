@@ -5,13 +5,14 @@ use anyhow::{Result, ensure};
 use crate::setup::bpf::Toolchain;
 use crate::setup::packages;
 use crate::shell::{Run, Step, cargo, command, root, say};
-use crate::{chart, crds, ebpf, stack, structure};
+use crate::{chart, crds, ebpf, stack, structure, workflow};
 
 const DENY_WARNINGS: [&str; 3] = ["--", "-D", "warnings"];
 
 const CHECKS: &[Step] = &[
     ("rustfmt", || cargo("fmt --all --check").run()),
     ("shellcheck", shellcheck),
+    ("the workflows", workflow::check),
     ("the structure", structure::check),
     ("clippy", clippy),
     ("clippy for BPF", clippy_for_bpf),

@@ -4,13 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
 
 use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::kind::Id;
 use smartnat_api::meta::Key;
 use smartnat_api::object::Object;
-use tracing::debug;
 
 use crate::compile::{
     Cache, Change, Compiled, Outcome, Snapshot, compile_cached, differing, object_id,
@@ -187,13 +185,13 @@ impl Index {
         self.counters = counters;
     }
 
-    /// Compiles if anything has changed, and hands `apply` the plan if that has.
-    pub fn compile(&mut self, apply: impl FnOnce(Arc<Plan>)) {
+    /// Compiles if anything has changed, and calls `publish` if the plan differs. Returns the number
+    /// of objects that were compiled.
+    pub fn compile(&mut self, publish: impl FnOnce(Arc<Plan>)) -> usize {
         let services = mem::take(&mut self.stale_endpoints);
         if !self.is_stale && services.is_empty() {
-            return;
+            return 0;
         }
-        let started = Instant::now();
         let addresses = self
             .local
             .iter()
@@ -209,21 +207,22 @@ impl Index {
             )
         {
             if !Arc::ptr_eq(&before, &self.compiled.plan) {
-                apply(self.compiled.plan.clone());
+                publish(self.compiled.plan.clone());
             }
-            debug!(objects = users.len(), took = ?started.elapsed(), "followed endpoints");
-            return self.changed.extend(users);
+            let count = users.len();
+            self.changed.extend(users);
+            return count;
         }
         let mut new = compile_cached(&self.snapshot, &addresses, &mut self.cache);
         if self.has_compiled && new.plan == before {
             new.plan = before;
         } else {
-            apply(new.plan.clone());
+            publish(new.plan.clone());
         }
-        debug!(objects = new.outcomes.len(), took = ?started.elapsed(), "compiled");
         (self.changed).extend(differing(&self.compiled.outcomes, &new.outcomes).cloned());
         self.compiled = new;
         self.has_compiled = true;
+        self.compiled.outcomes.len()
     }
 
     /// The objects whose status may differ since the last call, deleted ones included.

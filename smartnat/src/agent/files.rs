@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use tracing::{error, info, warn};
 
 use super::options::Options;
-use super::pipeline::Pipeline;
+use super::pipeline::{self, Pipeline};
 use super::socket::Reply;
 use crate::supervisor::Supervisor;
 use smartnat_api::kind::Id;
@@ -108,7 +108,7 @@ impl Agent {
             if !self.pipeline.index.is_stale() {
                 break;
             }
-            self.pipeline.index.compile(|new| plan = Some(new));
+            pipeline::compile(&mut self.pipeline.index, |new| plan = Some(new));
             self.is_record_unsaved |= self.pipeline.index.keep_record();
         }
         // Save the record before the plan is published, so that a crash cannot give a live port to
@@ -135,7 +135,7 @@ impl Agent {
         let Some(mut description) =
             self.pipeline
                 .index
-                .describe_at(&id, &[], old.as_ref(), Timestamp::now())
+                .describe(&id, &[], old.as_ref(), Timestamp::now())
         else {
             return;
         };

@@ -7,9 +7,11 @@
 use std::future::pending;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use tokio::sync::watch;
+use tracing::debug;
 
 use super::health::Health;
 use super::local::Local;
@@ -62,7 +64,9 @@ impl Pipeline {
 
     /// Compiles what has changed, and publishes the plan if that differs.
     pub fn compile_and_publish(&mut self) {
-        (self.index).compile(|plan| drop(self.plans.send_replace(Some(plan))));
+        compile(&mut self.index, |plan| {
+            drop(self.plans.send_replace(Some(plan)))
+        });
     }
 
     /// Brings the dataplane's next report into the index. Returns the reply if a command is asking
@@ -72,5 +76,14 @@ impl Pipeline {
             Some(local) => local.next_report(&mut self.index).await,
             None => pending().await,
         }
+    }
+}
+
+/// [`Index::compile`], with its duration in the debug log.
+pub fn compile(index: &mut Index, publish: impl FnOnce(Arc<Plan>)) {
+    let started = Instant::now();
+    let objects = index.compile(publish);
+    if objects > 0 {
+        debug!(objects, took = ?started.elapsed(), "compiled");
     }
 }

@@ -151,7 +151,7 @@ impl Reply {
         let objects = || {
             index.outcomes().keys().filter_map(|id| {
                 let (entries, ready) = earlier(id);
-                Some(index.to_json(id, &index.describe_at(id, entries, ready, now)?.status))
+                Some(index.to_json(id, &index.describe(id, entries, ready, now)?.status))
             })
         };
         let interfaces = index.local().into_iter().flat_map(|it| &it.interfaces);

@@ -8,9 +8,9 @@ use std::fmt::{self, Display, Write};
 
 use smartnat_common::counters::Reason;
 
+use smartnat_core::index::CounterMap;
 use smartnat_core::plan::{Frontend, ObjectPlan, ObjectRef};
 use smartnat_core::report::{Counters, Programmed, node_object};
-use smartnat_core::status::index::CounterMap;
 
 /// Alerts use these reasons, so their series are exported from zero. Otherwise PromQL's `increase`
 /// would miss the first drop.

@@ -36,16 +36,6 @@ impl Index {
         id: &Id,
         entries: &[NodeStatus],
         ready: Option<&Condition>,
-    ) -> Option<Description> {
-        self.describe_at(id, entries, ready, Timestamp::now())
-    }
-
-    /// `entries` and `ready` are from the object's earlier status. `None` if it does not exist.
-    pub fn describe_at(
-        &self,
-        id: &Id,
-        entries: &[NodeStatus],
-        ready: Option<&Condition>,
         now: Timestamp,
     ) -> Option<Description> {
         let object = self.snapshot.objects.get(id)?;

@@ -4,5 +4,3 @@ pub mod condition;
 pub mod describe;
 mod details;
 mod ready;
-
-pub use crate::index;

@@ -1,4 +1,4 @@
-//! FiveTuple flows, through the pinned gc program, because only programs may change the table.
+//! Ends flows, through the pinned gc program, because only programs may change the table.
 
 use std::fs::File;
 

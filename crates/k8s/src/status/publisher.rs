@@ -169,7 +169,7 @@ impl Publisher {
             return None;
         }
         let description =
-            index.describe_at(id, &stored.nodes, stored.ready.as_ref(), Timestamp::now())?;
+            index.describe(id, &stored.nodes, stored.ready.as_ref(), Timestamp::now())?;
         if description.is_pending {
             index.await_dataplane(id.clone());
             return None;

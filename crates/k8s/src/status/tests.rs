@@ -68,7 +68,7 @@ fn compiled() -> (Index, Arc<Plan>) {
 
 fn status(index: &Index) -> Status {
     index
-        .describe_at(&key(), &[], None, Timestamp::now())
+        .describe(&key(), &[], None, Timestamp::now())
         .unwrap()
         .status
 }
@@ -107,7 +107,7 @@ fn only_changes_are_written_and_counters_are_not_urgent() {
     report(&mut index, programmed(&plan, None), None);
     let decide = |index: &Index, status: &Value, is_leader| {
         let (_, stored) = stored::read(Kind::Mapping, &json!({"status": status}));
-        let wanted = index.describe_at(
+        let wanted = index.describe(
             &key(),
             &stored.nodes,
             stored.ready.as_ref(),
