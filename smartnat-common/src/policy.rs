@@ -9,7 +9,7 @@ use crate::address::Ip6;
 /// The object that is charged with drops which belong to no other.
 pub const NODE_OBJECT: u16 = 0;
 
-/// ObjectConfig ids on one node, with the node's own. Each costs 176 bytes on every CPU.
+/// Object ids on one node, with the node's own. Each costs 176 bytes on every CPU.
 pub const OBJECT_IDS: u32 = 16_384;
 
 /// The programs cache frontends and backends for at most 2^this ticks.

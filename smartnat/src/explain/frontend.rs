@@ -49,6 +49,7 @@ impl<A: Address> Walk<'_, A> {
         };
         let pod = A::narrow(&chosen.address);
         let Some(ifindex) = backend::member(self.reader, frontend, &pod, chosen.port) else {
+            self.say("Backend", "it has just been removed from the set");
             return Ok(Err(Reason::NoBackend));
         };
         let preserved = backend::preserves_client(frontend, &self.tuple.src, &pod);

@@ -3,6 +3,9 @@
 //! The verifier takes the lowest offset from r10 that is read or written, by the function itself or
 //! through a pointer that it hands to another. This follows every pointer derived from r10 along
 //! all branches, also through spills, and counts what it points to as used.
+//!
+//! It assumes that a frame address is r10 plus a constant, as LLVM emits it, and that an index in a
+//! register only leads upward. The `vm` suite loads the programs, so the real verifier checks too.
 
 use std::collections::BTreeMap;
 
