@@ -7,10 +7,9 @@ use anyhow::{Context, Result};
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
+use smartnat_config::manifest::cleanup::NAME;
 use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
-
-use smartnat_config::manifest::cleanup::NAME;
 
 const COMPONENT: &str = "app.kubernetes.io/component";
 const PAUSE: Duration = Duration::from_millis(500);

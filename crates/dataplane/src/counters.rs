@@ -11,11 +11,11 @@ use jiff::Timestamp;
 use smartnat_common::counters::{self as kernel, Reason};
 use smartnat_common::maps;
 use smartnat_common::trace::RecentDrops;
+use smartnat_core::plan::ObjectRef;
+use smartnat_core::report::{Counters, RecentDrop};
 
 use super::pins::Pins;
 use crate::clock::Now;
-use smartnat_core::plan::ObjectRef;
-use smartnat_core::report::{Counters, RecentDrop};
 
 pub struct CounterMaps {
     counters: maps::handle::COUNTERS,

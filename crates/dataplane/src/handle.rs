@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Error, Result, anyhow};
+use smartnat_core::plan::{ObjectRef, Plan};
+use smartnat_core::report::{Counters, NodeState};
 use tokio::runtime::Runtime;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::LocalSet;
@@ -14,8 +16,6 @@ use crate::host::Host;
 use crate::options::Options;
 use crate::timing::Timing;
 use crate::worker::{CountersRequest, Worker};
-use smartnat_core::plan::{ObjectRef, Plan};
-use smartnat_core::report::{Counters, NodeState};
 
 const STOPPED: &str = "the dataplane's thread has stopped";
 

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, anyhow};
+use smartnat_core::report::{Hook, Interface};
 use tracing::{info, warn};
 
 use super::devices::Devices;
@@ -12,7 +13,6 @@ use super::loader::Programs;
 use super::options::{Mode, Options};
 use super::pins::{self, Pins};
 use super::placement::xdp_obstacle;
-use smartnat_core::report::{Hook, Interface};
 
 /// Replaces the program on each hook that an earlier agent attached to.
 pub fn swap_programs(pins: &Pins, host: &Host, programs: &mut Programs) -> Result<()> {

@@ -9,12 +9,11 @@ use futures::future::join_all;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::{Api, Client};
 use serde_json::Value;
+use smartnat_api::VERSION;
+use smartnat_api::registry::{self, KindInfo};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
-
-use smartnat_api::VERSION;
-use smartnat_api::registry::{self, KindInfo};
 
 const INTERVAL_WHILE_OUTDATED: Duration = Duration::from_secs(2);
 const INTERVAL_WHILE_CURRENT: Duration = Duration::from_secs(60);
@@ -121,9 +120,9 @@ fn lacking_field(ours: &Value, theirs: &Value) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
+    use smartnat_api::Kind;
 
     use super::*;
-    use smartnat_api::Kind;
 
     #[test]
     fn only_what_is_missing_counts() {

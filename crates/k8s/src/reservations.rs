@@ -12,16 +12,16 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DynamicObject;
 use kube::{Api, Client};
 use serde_json::json;
+use smartnat_api::kind::{Id, Kind};
+use smartnat_api::reservation::Reservation;
+use smartnat_core::compile::Change;
+use smartnat_core::index::Index;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tracing::{debug, warn};
 
 use crate::client::{self, Failure, request};
 use crate::stored::StoredObjects;
-use smartnat_api::kind::{Id, Kind};
-use smartnat_api::reservation::Reservation;
-use smartnat_core::compile::Change;
-use smartnat_core::index::Index;
 
 const MAX_IN_FLIGHT: usize = 16;
 /// A write that the watch has not shown after this long is decided again.

@@ -5,7 +5,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Deserialize;
 use serde_json::Value;
-
 use smartnat_api::Details;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::object::Object;

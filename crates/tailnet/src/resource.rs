@@ -8,7 +8,6 @@ use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-
 use smartnat_api::field;
 use smartnat_api::meta::{self, Key};
 use smartnat_api::registry::{KindSpec, Registered};

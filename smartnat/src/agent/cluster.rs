@@ -5,13 +5,6 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use tokio::time::{Instant, sleep_until};
-use tracing::info;
-
-use super::options::{Options, Role};
-use super::pipeline::Pipeline;
-use super::socket::Reply;
-use crate::supervisor::Supervisor;
 use smartnat_api::field::quote;
 use smartnat_api::values;
 use smartnat_config::state::StateDir;
@@ -24,6 +17,13 @@ use smartnat_k8s::status::publisher::Publisher;
 use smartnat_k8s::status::writer::Writer;
 use smartnat_k8s::{client, crds, lease};
 use smartnat_tailnet::controller as tailnet;
+use tokio::time::{Instant, sleep_until};
+use tracing::info;
+
+use super::options::{Options, Role};
+use super::pipeline::Pipeline;
+use super::socket::Reply;
+use crate::supervisor::Supervisor;
 
 /// Changes that are already queued are compiled together. The loop never waits to fill a batch.
 const MAX_BATCH: usize = 1024;

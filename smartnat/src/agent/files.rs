@@ -5,17 +5,17 @@ use std::path::Path;
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
+use smartnat_api::kind::Id;
+use smartnat_api::status::Condition;
+use smartnat_config::files::{Manifests, watch};
+use smartnat_config::state::{Record, StateDir};
+use smartnat_k8s::status::transition;
 use tracing::{error, info, warn};
 
 use super::options::Options;
 use super::pipeline::{self, Pipeline};
 use super::socket::Reply;
 use crate::supervisor::Supervisor;
-use smartnat_api::kind::Id;
-use smartnat_api::status::Condition;
-use smartnat_config::files::{Manifests, watch};
-use smartnat_config::state::{Record, StateDir};
-use smartnat_k8s::status::transition;
 
 /// Each round of compiling and recording settles one step, such as a reservation, then the port of
 /// the Tunnel that waits for it.

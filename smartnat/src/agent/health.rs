@@ -12,6 +12,7 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::jiff::Timestamp;
+use smartnat_core::index::Index;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
@@ -19,7 +20,6 @@ use tracing::{info, warn};
 
 use crate::metrics::{self, NodeMetrics};
 use crate::supervisor::Supervisor;
-use smartnat_core::index::Index;
 
 /// Idle clients must not use up the descriptors that the dataplane needs.
 const MAX_CONNECTIONS: usize = 128;

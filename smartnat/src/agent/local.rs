@@ -4,6 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smartnat_config::state::StateDir;
+use smartnat_core::index::{CounterMap, Index};
+use smartnat_core::node::{Node, PortRange};
+use smartnat_core::plan::Protocol;
+use smartnat_core::report::NodeState;
+use smartnat_dataplane::Dataplane;
+use smartnat_dataplane::inspect::Maps;
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
@@ -12,13 +19,6 @@ use super::options::Options;
 use super::socket::{self, Query, Reply};
 use crate::metrics::NodeMetrics;
 use crate::supervisor::Supervisor;
-use smartnat_config::state::StateDir;
-use smartnat_core::index::{CounterMap, Index};
-use smartnat_core::node::{Node, PortRange};
-use smartnat_core::plan::Protocol;
-use smartnat_core::report::NodeState;
-use smartnat_dataplane::Dataplane;
-use smartnat_dataplane::inspect::Maps;
 
 pub struct Local {
     dataplane: Dataplane,

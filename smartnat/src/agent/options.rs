@@ -8,7 +8,6 @@ use anyhow::Context;
 use clap::ArgAction::Set;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
-
 use smartnat_api::{mapping, values};
 use smartnat_core::compile::Settings;
 use smartnat_core::node::PortRange;

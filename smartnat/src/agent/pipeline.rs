@@ -10,6 +10,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use smartnat_config::state::StateDir;
+use smartnat_core::compile::Snapshot;
+use smartnat_core::index::Index;
+use smartnat_core::plan::Plan;
+use smartnat_dataplane::Dataplane;
 use tokio::sync::watch;
 use tracing::debug;
 
@@ -18,11 +23,6 @@ use super::local::Local;
 use super::options::Options;
 use super::socket::Reply;
 use crate::supervisor::Supervisor;
-use smartnat_config::state::StateDir;
-use smartnat_core::compile::Snapshot;
-use smartnat_core::index::Index;
-use smartnat_core::plan::Plan;
-use smartnat_dataplane::Dataplane;
 
 pub struct Pipeline {
     pub index: Index,

@@ -14,17 +14,17 @@ use anyhow::{Context, anyhow, bail};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use smartnat_api::kind::Id;
+use smartnat_api::status::{Condition, NodeStatus};
+use smartnat_config::state::{self, StateDir};
+use smartnat_core::index::{CounterMap, Index};
+use smartnat_dataplane::Dataplane;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, warn};
 
 use crate::supervisor::Supervisor;
-use smartnat_api::kind::Id;
-use smartnat_api::status::{Condition, NodeStatus};
-use smartnat_config::state::{self, StateDir};
-use smartnat_core::index::{CounterMap, Index};
-use smartnat_dataplane::Dataplane;
 
 const STATUS: &str = "status\n";
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use serde_json::json;
+use smartnat_config::state;
+use smartnat_dataplane as dataplane;
 
 use super::Global;
 use super::output::{Format, Output, print, print_json};
-use smartnat_config::state;
-use smartnat_dataplane as dataplane;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,9 +3,10 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::cleanup_nodes;
 use smartnat_api::values;
 use smartnat_k8s::client;
+
+use crate::cleanup_nodes;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,9 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::bail;
 use serde_json::json;
+use smartnat_config::convert::{Options, Severity, convert};
 
 use super::output::{Format, Output, print, print_json};
-use smartnat_config::convert::{Options, Severity, convert};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,9 +3,9 @@
 use std::process::ExitCode;
 
 use serde_json::json;
+use smartnat_api as api;
 
 use super::output::{Format, Output, print, print_json};
-use smartnat_api as api;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,10 +3,10 @@
 use std::process::ExitCode;
 
 use serde_json::json;
+use smartnat_dataplane::Mode;
 
 use super::output::{Format, Output, print, print_json};
 use crate::demo::{self, Event};
-use smartnat_dataplane::Mode;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -3,14 +3,15 @@
 use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 
-use super::layout::notes;
-use super::output::{Format, Output, print, print_json};
-use super::{Global, block_on};
-use crate::explain::{Explanation, Packet, Verdict, explain};
 use smartnat_api::values;
 use smartnat_core::plan::Protocol;
 use smartnat_dataplane::Host;
 use smartnat_dataplane::inspect::Maps;
+
+use super::layout::notes;
+use super::output::{Format, Output, print, print_json};
+use super::{Global, block_on};
+use crate::explain::{Explanation, Packet, Verdict, explain};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: smartnat explain --from 198.51.100.7 tcp://203.0.113.10:8000")]

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, bail};
 use ipnet::IpNet;
-
-use crate::text::show_some;
 use smartnat_api::values;
 use smartnat_core::plan::Protocol;
 use smartnat_dataplane::inspect::flows::Flow;
 use smartnat_dataplane::inspect::{Names, label};
+
+use crate::text::show_some;
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Filter {

@@ -7,17 +7,17 @@ use anyhow::Result;
 use ipnet::IpNet;
 use serde::Serialize;
 use serde_json::json;
+use smartnat_api::values;
+use smartnat_dataplane::clock::Now;
+use smartnat_dataplane::inspect::flows::Flow;
+use smartnat_dataplane::inspect::kill::Killer;
+use smartnat_dataplane::inspect::{Maps, Names};
 
 use super::Global;
 use super::filter::Filter;
 use super::layout::columns;
 use super::output::{Format, Output, print, print_json};
 use crate::text::{counted, show_seconds};
-use smartnat_api::values;
-use smartnat_dataplane::clock::Now;
-use smartnat_dataplane::inspect::flows::Flow;
-use smartnat_dataplane::inspect::kill::Killer;
-use smartnat_dataplane::inspect::{Maps, Names};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -6,10 +6,9 @@ use std::net::SocketAddr;
 
 use clap::Command;
 use regex::Regex;
-use tracing::info;
-
 use smartnat_api::field::quote;
 use smartnat_api::values;
+use tracing::info;
 
 const PREFIX: &str = "SNCTRLR_";
 const UNNEEDED: [&str; 5] = [

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
-
-use super::output::{Format, Output, print, print_json};
 use smartnat_api::values;
 use smartnat_config::manifest::{self, LOCAL_IMAGE, Overrides};
 use smartnat_config::{files, yaml};
+
+use super::output::{Format, Output, print, print_json};
 
 #[derive(clap::Args)]
 pub struct Args {

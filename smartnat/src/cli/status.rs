@@ -6,13 +6,13 @@ use std::process::ExitCode;
 use comfy_table::{CellAlignment, ColumnConstraint};
 use serde::Deserialize;
 use serde_json::Value;
+use smartnat_api::kind::Kind;
+use smartnat_api::status::{Reason, Status, Summary};
 
 use super::Global;
 use super::layout::{abbreviate, notes, plain_table};
 use super::output::{Format, Output, print, print_json};
 use crate::agent::socket::{self, List};
-use smartnat_api::kind::Kind;
-use smartnat_api::status::{Reason, Status, Summary};
 
 /// How many of each node's recent drops are shown.
 const DROPS_SHOWN: usize = 3;

@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
+use smartnat_api::values;
+use smartnat_core::report::{Counters, node_object};
+use smartnat_dataplane::inspect::{Maps, label};
 
 use super::Global;
 use super::layout::{abbreviate, columns, notes};
 use super::output::{Format, Output, stream};
 use crate::text::{brief, counted};
-use smartnat_api::values;
-use smartnat_core::report::{Counters, node_object};
-use smartnat_dataplane::inspect::{Maps, label};
 
 const CLEAR: &str = "\x1b[H\x1b[J";
 /// The width that is left beside the columns of numbers.

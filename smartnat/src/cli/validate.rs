@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use serde_json::{Value, json};
-
-use super::output::{Format, Output, print, print_json};
 use smartnat_api::kind::Kind;
 use smartnat_api::status::Reason;
 use smartnat_config::files::{Finding, Manifests};
 use smartnat_core::compile::{Snapshot, compile};
+
+use super::output::{Format, Output, print, print_json};
 
 #[derive(clap::Args)]
 pub struct Args {

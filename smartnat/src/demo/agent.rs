@@ -12,9 +12,9 @@ use clap::ValueEnum;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use serde_json::Value;
+use smartnat_dataplane::Mode;
 
 use super::sys;
-use smartnat_dataplane::Mode;
 
 /// A folder that every Linux has. A private mount hides what it holds.
 const SCRATCH: &str = "/run";

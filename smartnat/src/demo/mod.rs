@@ -11,12 +11,12 @@ use std::net::Ipv4Addr;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::Uid;
 use serde_json::Value;
+use smartnat_core::plan::Protocol;
+use smartnat_dataplane::Mode;
 
 use self::agent::Agent;
 use self::network::{ALLOWED, DENIED, Network};
 use self::traffic::{Connection, Pod};
-use smartnat_core::plan::Protocol;
-use smartnat_dataplane::Mode;
 
 const MANIFESTS: &str = include_str!("demo.yaml");
 const PROTOCOLS: [Protocol; 2] = [Protocol::Tcp, Protocol::Udp];

@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, setns, unshare};
 use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use smartnat_dataplane::Mode;
 
 use super::sys;
-use smartnat_dataplane::Mode;
 
 pub const ALLOWED: Ipv4Addr = Ipv4Addr::new(198, 51, 100, 7);
 pub const DENIED: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 66);

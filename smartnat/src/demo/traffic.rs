@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
+use smartnat_core::plan::Protocol;
 use socket2::{Domain, Socket, Type};
 
 use super::network::{DENIED, Namespace, POD, PUBLIC};
-use smartnat_core::plan::Protocol;
 
 const POD_PORT: u16 = 7;
 const PUBLIC_PORT: u16 = 8080;

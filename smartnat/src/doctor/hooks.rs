@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use aya::programs::{SchedClassifier, TcAttachType};
+use smartnat_dataplane::{Attachment, CLSACT_MINOR, Kind, Mode, xdp_obstacle};
 
 use super::check::Check;
 use super::node::Node;
 use crate::agent::socket::List;
 use crate::text::show_some;
-use smartnat_dataplane::{Attachment, CLSACT_MINOR, Kind, Mode, xdp_obstacle};
 
 /// Interface names, grouped by the text that describes them.
 type Groups = BTreeMap<String, Vec<String>>;

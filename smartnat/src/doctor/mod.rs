@@ -11,13 +11,13 @@ mod system;
 use std::path::Path;
 
 use anyhow::Result;
+use smartnat_dataplane::Host;
+use smartnat_dataplane::inspect::Maps;
 
 use self::check::Check;
 pub use self::check::{Finding, Level};
 use self::node::Node;
 use crate::agent::socket;
-use smartnat_dataplane::Host;
-use smartnat_dataplane::inspect::Maps;
 
 pub async fn examine(pin_dir: &Path, state_dir: &Path) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use aya::util::KernelVersion;
+use smartnat_api::status::Reason;
+use smartnat_dataplane::inspect::Maps;
+use smartnat_dataplane::{Attachment, require_bpffs};
 
 use super::check::Check;
 use crate::agent::socket::List;
 use crate::text::{counted, show_some};
-use smartnat_api::status::Reason;
-use smartnat_dataplane::inspect::Maps;
-use smartnat_dataplane::{Attachment, require_bpffs};
 
 const NET_ADMIN: u32 = 12;
 const SYS_ADMIN: u32 = 21;

@@ -8,11 +8,11 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use kube::core::ApiResource;
 use serde_json::Value;
+use smartnat_k8s::trimmed::Trim;
+use smartnat_k8s::watch::{Cache, Watch};
 use tokio::sync::Notify;
 
 use crate::supervisor::{Supervisor, TaskGuard};
-use smartnat_k8s::trimmed::Trim;
-use smartnat_k8s::watch::{Cache, Watch};
 
 /// One watch of pods for each namespace.
 #[derive(Default)]

@@ -13,12 +13,11 @@ use hyper::header::HOST;
 use hyper_util::rt::TokioIo;
 use ipnet::IpNet;
 use serde_json::Value;
+use smartnat_api::tailnet::status::Report;
+use smartnat_tailnet::text::excerpt;
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
-
-use smartnat_api::tailnet::status::Report;
-use smartnat_tailnet::text::excerpt;
 
 const PAUSE: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(10);

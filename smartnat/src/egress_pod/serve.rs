@@ -7,6 +7,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use ipnet::IpNet;
 use kube::Client;
+use smartnat_api::status::Counters;
+use smartnat_api::tailnet::egress::Host;
+use smartnat_api::tailnet::status::{Report, TargetStatus};
+use smartnat_core::compile::targets::{self, Served};
+use smartnat_core::plan::{Plan, Protocol};
+use smartnat_core::report::{Fault, NodeState};
+use smartnat_dataplane::Dataplane;
+use smartnat_tailnet::resource::Egress;
 use tokio::sync::{Notify, watch};
 use tracing::{info, warn};
 
@@ -16,14 +24,6 @@ use super::options::Options;
 use super::probes::Probes;
 use super::rules::Rules;
 use crate::supervisor::Supervisor;
-use smartnat_api::status::Counters;
-use smartnat_api::tailnet::egress::Host;
-use smartnat_api::tailnet::status::{Report, TargetStatus};
-use smartnat_core::compile::targets::{self, Served};
-use smartnat_core::plan::{Plan, Protocol};
-use smartnat_core::report::{Fault, NodeState};
-use smartnat_dataplane::Dataplane;
-use smartnat_tailnet::resource::Egress;
 
 pub struct Server<'a> {
     supervisor: &'a Supervisor,

@@ -6,14 +6,14 @@ use smartnat_common::counters::Reason;
 use smartnat_common::flow::{flag, phase};
 use smartnat_common::trace::RECENT;
 use smartnat_common::{clock, lifecycle};
-
-use super::report::{Conclusion, Seen, Verdict};
-use super::walk::Walk;
-use crate::text::{counted, show_seconds};
 use smartnat_core::report::Counters;
 use smartnat_dataplane::CounterMaps;
 use smartnat_dataplane::inspect::flows::Flow;
 use smartnat_dataplane::inspect::protocol_number;
+
+use super::report::{Conclusion, Seen, Verdict};
+use super::walk::Walk;
+use crate::text::{counted, show_seconds};
 
 impl<A: Address> Walk<'_, A> {
     pub(super) fn evidence(&self, id: u16) -> Result<Seen> {

@@ -9,12 +9,11 @@ use anyhow::Result;
 use nix::time::{ClockId, clock_gettime};
 use prometheus::core::Collector;
 use prometheus::{Gauge, GaugeVec, Opts, Registry, TextEncoder};
-use tokio::sync::watch;
-use tracing::warn;
-
 use smartnat_core::report::NodeState;
 use smartnat_dataplane::inspect::Maps;
 use smartnat_dataplane::{Dataplane, Timing};
+use tokio::sync::watch;
+use tracing::warn;
 
 pub const CONTENT_TYPE: &str = prometheus::TEXT_FORMAT;
 

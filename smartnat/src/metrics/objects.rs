@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write};
 
 use smartnat_common::counters::Reason;
-
 use smartnat_core::index::CounterMap;
 use smartnat_core::plan::{Frontend, ObjectPlan, ObjectRef};
 use smartnat_core::report::{Counters, Programmed, node_object};

@@ -10,11 +10,11 @@ use nix::net::if_::if_indextoname;
 use serde::Serialize;
 use smartnat_common::counters::Reason;
 use smartnat_common::trace::{CAPTURED, Event};
+use smartnat_core::report::protocol_name;
 
 use super::flows::sockets;
 use super::maps::Maps;
 use crate::clock::Now;
-use smartnat_core::report::protocol_name;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

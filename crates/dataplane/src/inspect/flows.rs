@@ -8,10 +8,10 @@ use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::clock;
 use smartnat_common::flow::{self, State, Tuple, flag, phase};
 use smartnat_common::maps::{FLOWS, NEXT_FLOWS};
+use smartnat_core::plan::Protocol;
 
 use super::maps::Maps;
 use super::table::{self, Direction};
-use smartnat_core::plan::Protocol;
 
 /// A flow in its original direction.
 #[derive(Clone, Copy, Debug)]

@@ -8,12 +8,12 @@ use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::flow::Tuple;
 use smartnat_common::maps::program::GC;
 use smartnat_common::node::FlowOp;
+use smartnat_core::plan::Protocol;
 
 use super::flows::FiveTuple;
 use super::maps::Maps;
 use crate::gc::run_flow_op;
 use crate::pins::PROGRAMS;
-use smartnat_core::plan::Protocol;
 
 /// A kill is retried when it loses the race with a packet that changes the flow's state.
 const ATTEMPTS: u32 = 100;

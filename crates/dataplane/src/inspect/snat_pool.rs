@@ -6,10 +6,10 @@ use std::net::{IpAddr, SocketAddr};
 use anyhow::Result;
 use smartnat_common::flow::phase;
 use smartnat_common::node::Settings;
+use smartnat_core::plan::Protocol;
 
 use super::flows::Flow;
 use super::maps::Maps;
-use smartnat_core::plan::Protocol;
 
 /// A sample is sized to hold this many flows of a full pool, which gives an error of about 1.5%.
 const SAMPLES: f64 = 4096.0;

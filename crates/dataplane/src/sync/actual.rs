@@ -12,6 +12,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use smartnat_common::policy::{Frontend, NODE_OBJECT, ObjectConfig};
+use smartnat_core::plan::ObjectRef;
 
 use super::block::PortBlock;
 use super::desired::Desired;
@@ -19,7 +20,6 @@ use super::limits::Usage;
 use super::prefilter;
 use super::set_store::SetStore;
 use super::tables::{BackendSet, SourceSet, Tables, Write};
-use smartnat_core::plan::ObjectRef;
 
 pub struct Actual {
     frontends: HashMap<PortBlock, Frontend>,

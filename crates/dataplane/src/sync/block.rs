@@ -6,9 +6,9 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use smartnat_common::policy::FrontendKey;
+use smartnat_core::plan::Protocol;
 
 use crate::encoding::protocol_number;
-use smartnat_core::plan::Protocol;
 
 /// Whether a frontend matches a packet's destination or, for egress, its source.
 #[derive(Clone, Copy)]

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use indexmap::IndexSet;
 use smartnat_common::policy::Frontend;
+use smartnat_core::plan::ObjectRef;
+use smartnat_core::report::Fault;
 
 use super::actual::Actual;
 use super::desired::{Desired, DesiredFrontend, DesiredObject};
 use super::limits::Limits;
 use super::tables::Set;
-use smartnat_core::plan::ObjectRef;
-use smartnat_core::report::Fault;
 
 /// What is left of one limit. A set that several objects share is charged once.
 struct SetBudget<'a, S> {

@@ -1,12 +1,13 @@
 //! The incremental path: lowers only the objects that differ from the plan in the maps.
 
+use smartnat_core::compile::differing;
+use smartnat_core::plan::Plan;
+use smartnat_core::report::{Fault, Programmed};
+
 use super::actual::Actual;
 use super::desired::Desired;
 use super::limits::Limits;
 use super::lower::{BackendRoutes, lower_objects};
-use smartnat_core::compile::differing;
-use smartnat_core::plan::Plan;
-use smartnat_core::report::{Fault, Programmed};
 
 /// `previous` is what the maps hold, and `routes` must not have changed since.
 ///

@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use smartnat_common::clock;
 use smartnat_common::policy::{CACHE_SHIFT, NODE_OBJECT, OBJECT_IDS};
+use smartnat_core::plan::{ObjectRef, Plan};
+use smartnat_core::report::{Counters, Fault, Programmed, node_object};
 
 use super::actual::Actual;
 use super::desired::Desired;
@@ -18,8 +20,6 @@ use super::tables::Write;
 use super::{capacity, incremental};
 use crate::options::Options;
 use crate::pins::Pins;
-use smartnat_core::plan::{ObjectRef, Plan};
-use smartnat_core::report::{Counters, Fault, Programmed, node_object};
 
 /// How long an unused set stays in the maps. A CPU's cached copy of a frontend may still refer to it.
 const GRACE: Duration =

@@ -7,9 +7,9 @@ use smartnat_common::address::Ip6;
 use smartnat_common::maps;
 use smartnat_common::policy::{Backend, BackendKey, Frontend, MemberKey, ObjectConfig};
 use smartnat_common::rule::Rule;
+use smartnat_core::plan::ObjectRef;
 
 use super::block::PortBlock;
-use smartnat_core::plan::ObjectRef;
 
 /// An address and a prefix length, out of 128 bits in both families.
 pub type Prefix = (Ip6, u8);

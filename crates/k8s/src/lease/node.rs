@@ -11,13 +11,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions};
 use kube::{Api, ResourceExt};
 use serde_json::json;
+use smartnat_core::node::Node;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::duration::{duration_of, whole_seconds};
 use crate::client::{Failure, request};
-use smartnat_core::node::Node;
 
 /// The label that marks these Leases.
 pub const SELECTOR: &str = "smartnat.aureacentral.com/node";

@@ -9,14 +9,6 @@ use k8s_openapi::api::{core, discovery};
 use kube::Client;
 use kube::core::ApiResource;
 use serde_json::Value;
-use tokio::sync::mpsc;
-use tracing::warn;
-
-use crate::client::Failure;
-use crate::lease;
-use crate::stored::{self, Stored};
-use crate::trimmed::Trim;
-use crate::watch::{Event, Watch};
 use smartnat_api::endpoint_slice::{self, EndpointSlice};
 use smartnat_api::kind::Kind;
 use smartnat_api::node::ClusterNode;
@@ -25,6 +17,14 @@ use smartnat_api::selector::{self, Labels};
 use smartnat_api::service::Service;
 use smartnat_api::{GROUP, balancer, field};
 use smartnat_core::node::Node;
+use tokio::sync::mpsc;
+use tracing::warn;
+
+use crate::client::Failure;
+use crate::lease;
+use crate::stored::{self, Stored};
+use crate::trimmed::Trim;
+use crate::watch::{Event, Watch};
 
 const QUEUE: usize = 1024;
 

@@ -2,17 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::changes::{Change, WithStatus};
-use super::endpoint_grace::EndpointGrace;
-use crate::lease;
-use crate::stored::StoredObjects;
-use crate::watch::Event;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 use smartnat_api::service::Service;
 use smartnat_api::{endpoint_slice, node, selector};
 use smartnat_core::index::Index;
 use smartnat_core::node::Node;
+
+use super::changes::{Change, WithStatus};
+use super::endpoint_grace::EndpointGrace;
+use crate::lease;
+use crate::stored::StoredObjects;
+use crate::watch::Event;
 
 /// What is known of the cluster beyond the [`Index`].
 #[derive(Default)]

@@ -6,11 +6,10 @@
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use smartnat_api::endpoint_slice::{Endpoint, EndpointSlice, Health};
 use smartnat_api::meta::Key;
 use smartnat_core::index::Index;
+use tokio::time::Instant;
 
 const GRACE: Duration = Duration::from_millis(400);
 

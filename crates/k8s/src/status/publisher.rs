@@ -6,6 +6,8 @@ use std::panic::resume_unwind;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use smartnat_api::kind::Id;
+use smartnat_core::index::Index;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
@@ -15,8 +17,6 @@ use super::update::Update;
 use super::writer::{Subject, Writer};
 use crate::client::Failure;
 use crate::stored::{Stored, StoredObjects};
-use smartnat_api::kind::Id;
-use smartnat_core::index::Index;
 
 const MAX_IN_FLIGHT: usize = 8;
 /// Counters leave the other slots to conditions.

@@ -2,9 +2,6 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-
-use super::update::Update;
-use crate::stored;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 use smartnat_api::status::Status;
@@ -14,6 +11,9 @@ use smartnat_core::index::Index;
 use smartnat_core::node::Node;
 use smartnat_core::plan::Plan;
 use smartnat_core::report::{Counters, Fault, LocalAddress, NodeState, Programmed};
+
+use super::update::Update;
+use crate::stored;
 
 const EXAMPLES: [&str; 2] = [
     "../../examples/backends.yaml",

@@ -2,10 +2,9 @@
 
 use std::fmt::Display;
 
-use tracing::{info, warn};
-
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::status::Condition;
+use tracing::{info, warn};
 
 /// The new condition, if its reason differs from the old one's.
 pub fn with_new_reason<'a>(

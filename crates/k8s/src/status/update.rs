@@ -7,6 +7,10 @@
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Value, json};
+use smartnat_api::Details;
+use smartnat_api::kind::Id;
+use smartnat_api::status::{Condition, NodeStatus, Status};
+use smartnat_core::index::Index;
 
 use super::transition;
 use super::writer::{LEADER_MANAGER, Precondition, Subject, Writer};
@@ -14,10 +18,6 @@ use crate::client::{Failure, request};
 use crate::lease;
 use crate::stored::Stored;
 use crate::trimmed::Trimmed;
-use smartnat_api::Details;
-use smartnat_api::kind::Id;
-use smartnat_api::status::{Condition, NodeStatus, Status};
-use smartnat_core::index::Index;
 
 #[derive(Debug, Default)]
 pub struct Update {

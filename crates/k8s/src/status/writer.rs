@@ -11,14 +11,14 @@ use kube::core::ApiResource;
 use kube::{Api, Client};
 use serde::Serialize;
 use serde_json::json;
+use smartnat_api::GROUP;
+use smartnat_api::meta::Key;
+use smartnat_api::status::Condition;
 use tracing::warn;
 
 use super::transition;
 use crate::client::{self, Failure, request};
 use crate::trimmed::{Trim, Trimmed};
-use smartnat_api::GROUP;
-use smartnat_api::meta::Key;
-use smartnat_api::status::Condition;
 
 /// The field manager of whichever process is the leader.
 pub const LEADER_MANAGER: &str = "smartnat-controller";

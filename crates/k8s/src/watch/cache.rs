@@ -5,11 +5,11 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use futures::StreamExt;
+use smartnat_api::meta::Key;
 use tokio::sync::{Notify, watch};
 
 use super::stream::{Event, Watch};
 use crate::trimmed::Trim;
-use smartnat_api::meta::Key;
 
 pub struct Cache<T>(watch::Receiver<Contents<T>>);
 

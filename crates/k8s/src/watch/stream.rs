@@ -9,13 +9,13 @@ use futures::{Stream, StreamExt};
 use kube::core::ApiResource;
 use kube::runtime::watcher::{self, Config, Error, watcher};
 use kube::{Api, Client, ResourceExt};
+use smartnat_api::meta::Key;
+use smartnat_api::registry::KindInfo;
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
 
 use crate::client::{self, Failure};
 use crate::trimmed::{Trim, Trimmed};
-use smartnat_api::meta::Key;
-use smartnat_api::registry::KindInfo;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);

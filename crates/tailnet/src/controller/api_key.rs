@@ -1,6 +1,7 @@
 //! The working API key of a Tailnet, minted from the bootstrap key and later from itself.
 
 use k8s_openapi::api::core::v1::Secret;
+use smartnat_api::tailnet::Spec;
 use tracing::{info, warn};
 
 use super::lifetime::Lifetime;
@@ -10,7 +11,6 @@ use super::verdict::Verdict;
 use crate::headscale::{Client, Error, Token};
 use crate::resource::Tailnet;
 use crate::text::sha256;
-use smartnat_api::tailnet::Spec;
 
 pub struct Access {
     pub client: Client,

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use smartnat_api::tailnet::egress::{self, Target};
+use smartnat_api::tailnet::status::TargetStatus;
+use smartnat_api::tailnet::{self, expand};
+
 use super::reason::Reason;
 use super::verdict::Verdict;
 use crate::resource::Egress;
 use crate::text::sha256;
-use smartnat_api::tailnet::egress::{self, Target};
-use smartnat_api::tailnet::status::TargetStatus;
-use smartnat_api::tailnet::{self, expand};
 
 /// Below the range that source NAT uses.
 const LISTEN_PORTS: Range<u16> = 10_000..11_000;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use smartnat_api::tailnet::{self, egress};
+use smartnat_k8s::client::Failure;
+
 use super::options::Options;
 use super::resources::Resources;
 use super::store::Store;
 use crate::resource::{Egress, Tailnet};
-use smartnat_api::tailnet::{self, egress};
-use smartnat_k8s::client::Failure;
 
 pub struct Context<'a> {
     pub options: &'a Options,

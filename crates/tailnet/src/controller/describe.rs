@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
+use smartnat_api::tailnet::egress::{Host, Target};
+use smartnat_api::tailnet::status::{EgressStatus, Report, TargetStatus};
 
 use super::egress::Findings;
 use super::pod::Pod;
@@ -11,8 +13,6 @@ use super::verdict::{Verdict, conditions};
 use crate::headscale::Node;
 use crate::policy;
 use crate::resource::Egress;
-use smartnat_api::tailnet::egress::{Host, Target};
-use smartnat_api::tailnet::status::{EgressStatus, Report, TargetStatus};
 
 /// Also returns the reason of the condition Registered.
 pub fn describe(egress: &Egress, findings: &Findings, pods: &[&Pod]) -> (EgressStatus, Reason) {

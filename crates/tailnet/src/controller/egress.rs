@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1::Service;
 use k8s_openapi::api::networking::v1::NetworkPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use serde_json::Value;
+use smartnat_api::tailnet;
+use smartnat_api::tailnet::status::{EgressStatus, TargetStatus};
 
 use super::claims::{Claim, Grant};
 use super::context::Context;
@@ -21,8 +23,6 @@ use super::{identity, workload};
 use crate::headscale::Node;
 use crate::policy;
 use crate::resource::Egress;
-use smartnat_api::tailnet;
-use smartnat_api::tailnet::status::{EgressStatus, TargetStatus};
 
 /// The result of reconciling an egress. Its status is this, joined with its pod's latest report.
 pub struct Findings {

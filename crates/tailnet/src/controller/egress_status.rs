@@ -8,6 +8,8 @@ use k8s_openapi::api::core::v1;
 use kube::Client;
 use kube::api::{DeleteParams, Preconditions};
 use kube::core::ApiResource;
+use smartnat_api::tailnet::egress::Spec;
+use smartnat_k8s::client::{self, request};
 use tokio::time::Instant;
 use tracing::warn;
 
@@ -17,8 +19,6 @@ use super::pod::Pod;
 use super::reason::Reason;
 use super::resources::Resources;
 use crate::resource::Egress;
-use smartnat_api::tailnet::egress::Spec;
-use smartnat_k8s::client::{self, request};
 
 pub struct EgressStatuses {
     client: Client,

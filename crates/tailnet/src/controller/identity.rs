@@ -3,6 +3,8 @@
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
+use smartnat_api::tailnet;
+use smartnat_api::tailnet::status::EgressStatus;
 use tracing::info;
 
 use super::claims::Grant;
@@ -16,8 +18,6 @@ use super::workload;
 use crate::headscale::{Node, PreAuthKey, Token};
 use crate::resource::Egress;
 use crate::text::sha256;
-use smartnat_api::tailnet;
-use smartnat_api::tailnet::status::EgressStatus;
 
 struct Key {
     id: String,

@@ -1,10 +1,10 @@
 //! What the controller keeps of an egress's pod.
 
 use serde_json::Value;
+use smartnat_k8s::trimmed::Trim;
 
 use super::workload::LABEL;
 use crate::text::excerpt;
-use smartnat_k8s::trimmed::Trim;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pod {

@@ -8,12 +8,12 @@ use k8s_openapi::api::core::v1::{
     TCPSocketAction, Volume, VolumeMount, VolumeProjection,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use smartnat_api::tailnet::{Proxy, egress};
 
 use super::options::Options;
 use super::reason::Reason;
 use super::verdict::Verdict;
 use crate::{READY_PORT, SOCKET};
-use smartnat_api::tailnet::{Proxy, egress};
 
 /// Where tailscaled finds the egress's Secret.
 pub const CONFIG_FOLDER: &str = "/etc/tailscaled";

@@ -2,6 +2,8 @@
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ConfigMap;
+use smartnat_api::tailnet::Policy;
+use smartnat_api::tailnet::status::PolicyStatus;
 use tracing::{info, warn};
 
 use super::claims::Claim;
@@ -13,8 +15,6 @@ use super::verdict::{Verdict, Verdicts};
 use crate::headscale::{Error, LivePolicy};
 use crate::policy::{self, Refusal, Rendered};
 use crate::resource::Tailnet;
-use smartnat_api::tailnet::Policy;
-use smartnat_api::tailnet::status::PolicyStatus;
 
 const KEY: &str = "policy";
 

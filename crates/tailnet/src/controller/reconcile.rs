@@ -10,6 +10,10 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1;
 use kube::core::ApiResource;
 use serde_json::{Value, json};
+use smartnat_api::tailnet::{Spec, egress};
+use smartnat_k8s::client::Failure;
+use smartnat_k8s::status::writer::Writer;
+use smartnat_k8s::watch::{Cache, Watch};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
@@ -26,10 +30,6 @@ use super::tailnet::TailnetReconciler;
 use super::verdict::Verdict;
 use super::workload;
 use crate::resource::{Egress, Tailnet};
-use smartnat_api::tailnet::{Spec, egress};
-use smartnat_k8s::client::Failure;
-use smartnat_k8s::status::writer::Writer;
-use smartnat_k8s::watch::{Cache, Watch};
 
 /// How many intervals a pod may be off the tailnet while Headscale answers.
 const LOGIN_INTERVALS: u32 = 8;

@@ -9,15 +9,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::json;
-use tokio::sync::Notify;
-use tracing::warn;
-
-use crate::resource::{Resource, Spec};
 use smartnat_api::meta::Key;
 use smartnat_api::status::READY;
 use smartnat_k8s::client::{self, Failure, request};
 use smartnat_k8s::status::writer::Writer;
 use smartnat_k8s::watch::{Cache, Watch};
+use tokio::sync::Notify;
+use tracing::warn;
+
+use crate::resource::{Resource, Spec};
 
 pub const FINALIZER: &str = "smartnat.aureacentral.com/tailnet";
 

@@ -3,14 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use smartnat_api::tailnet::Spec;
+use smartnat_api::tailnet::status::TailnetStatus;
+
 use super::api_key;
 use super::reason::{ConditionType, Reason};
 use super::store::Store;
 use super::verdict::{Verdict, Verdicts};
 use crate::headscale::{Client, Error, LivePolicy, Node, PreAuthKey};
 use crate::resource::Tailnet;
-use smartnat_api::tailnet::Spec;
-use smartnat_api::tailnet::status::TailnetStatus;
 
 /// It is read after the egresses, so it has every node that their pods report, unless that was
 /// deleted.

@@ -17,11 +17,11 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use smartnat_k8s::client::{Failure, request};
 
 use super::reason::Reason;
 use super::verdict::Verdict;
 use crate::text::sha256;
-use smartnat_k8s::client::{Failure, request};
 
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "smartnat-tailnet");
 /// The hash of an object as it was rendered. It reveals changes that [`contains`] cannot see, such

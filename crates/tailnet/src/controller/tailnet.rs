@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use smartnat_api::tailnet::Spec;
+use smartnat_api::tailnet::status::TailnetStatus;
 use tokio::time::Instant;
 
 use super::context::Context;
@@ -14,8 +16,6 @@ use super::server::{self, ServerState};
 use super::verdict::{Verdict, Verdicts, conditions};
 use super::{api_key, claims, policy};
 use crate::resource::{Egress, Tailnet};
-use smartnat_api::tailnet::Spec;
-use smartnat_api::tailnet::status::TailnetStatus;
 
 const MAX_BACKOFF_INTERVALS: u32 = 4;
 

@@ -1,11 +1,11 @@
 //! The status, reason and message of a condition.
 
 use jiff::Timestamp;
+use smartnat_api::status::Condition;
+use smartnat_core::status::condition::{self, Observation};
 
 use super::reason::{ConditionType, Reason};
 use crate::headscale;
-use smartnat_api::status::Condition;
-use smartnat_core::status::condition::{self, Observation};
 
 const MAX_MESSAGE_BYTES: usize = 4096;
 

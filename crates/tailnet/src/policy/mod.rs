@@ -7,13 +7,13 @@ use ipnet::IpNet;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
 use serde_json::Value;
-
-use super::headscale::Node;
-use super::text::sha256;
 use smartnat_api::field::quote;
 use smartnat_api::tailnet::Policy;
 use smartnat_api::tailnet::egress::{Host, Target};
 use smartnat_api::tailnet::status::Generated;
+
+use super::headscale::Node;
+use super::text::sha256;
 
 /// JSON with comments and trailing commas, and nothing else.
 const HUJSON: ParseOptions = ParseOptions {

@@ -1,7 +1,7 @@
 use serde_json::json;
+use smartnat_core::plan::Protocol;
 
 use super::*;
-use smartnat_core::plan::Protocol;
 
 const BASE: &str = r#"// Ours.
 {

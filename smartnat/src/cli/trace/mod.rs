@@ -10,8 +10,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
+use smartnat_api::values;
 use smartnat_common::counters::Reason;
 use smartnat_common::trace::Event;
+use smartnat_dataplane::inspect::Maps;
+use smartnat_dataplane::inspect::event::Decoder;
+use smartnat_dataplane::inspect::trace::{TraceFilter, Tracer};
 
 use self::sink::{Sink, is_stdout};
 use super::filter::Filter;
@@ -19,10 +23,6 @@ use super::output::Output;
 use super::{Global, block_on};
 use crate::agent::stop_signal;
 use crate::text::counted;
-use smartnat_api::values;
-use smartnat_dataplane::inspect::Maps;
-use smartnat_dataplane::inspect::event::Decoder;
-use smartnat_dataplane::inspect::trace::{TraceFilter, Tracer};
 
 const POLL: Duration = Duration::from_millis(20);
 const LOSS_REPORTS: Duration = Duration::from_secs(1);

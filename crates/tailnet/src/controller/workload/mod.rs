@@ -13,6 +13,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::{Value, json};
+use smartnat_api::tailnet;
+use smartnat_api::tailnet::egress::{Host, Target};
+use smartnat_config::kube_spec;
 
 use super::claims::Grant;
 use super::options::Options;
@@ -22,9 +25,6 @@ use super::store::named;
 use super::verdict::Verdict;
 use crate::resource::Egress;
 use crate::text::sha256;
-use smartnat_api::tailnet;
-use smartnat_api::tailnet::egress::{Host, Target};
-use smartnat_config::kube_spec;
 
 /// On the objects and the pod of an egress. Its value is the egress's name.
 pub const LABEL: &str = "smartnat.aureacentral.com/tailnet-egress";

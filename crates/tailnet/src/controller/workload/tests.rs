@@ -1,9 +1,10 @@
 use std::time::Duration;
 
+use smartnat_k8s::trimmed::Trim;
+
 use super::*;
 use crate::controller::claims;
 use crate::resource::Tailnet;
-use smartnat_k8s::trimmed::Trim;
 
 /// The start of each object's hash annotation.
 fn hashes(proxy: Value) -> Vec<String> {
