@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::finding::{Finding, Place};
 use super::kinds::FileKind;
@@ -52,7 +53,11 @@ impl Document {
     pub fn read(file: &Arc<str>, node: &Node, kind: FileKind) -> Result<Self, Error> {
         let mut errors = Vec::new();
         let written = node.to_json(Scalars::Text, &mut errors);
-        let applied = node.to_json(Scalars::Typed, &mut Vec::new());
+        // Only a registered kind has a schema to check the types against.
+        let applied = match kind {
+            FileKind::Registered(_) => node.to_json(Scalars::Kubectl, &mut Vec::new()),
+            FileKind::Namespace | FileKind::Node | FileKind::EndpointSlice => Value::Null,
+        };
         let root = Field::from_file(&written, &applied);
 
         let key = read_key(&root, node, kind)?;

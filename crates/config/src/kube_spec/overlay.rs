@@ -111,9 +111,8 @@ fn structured(value: &Value, replaced: &Value, holds_text: bool) -> Value {
         Value::Null => text.contains('\n'),
         _ => false,
     });
-    let parsed = parsed.and_then(|text| <[Value; 1]>::try_from(yaml::values(text).ok()?).ok());
     parsed
-        .map(|[document]| document)
+        .and_then(yaml::single_value)
         .filter(|it| it.is_object() || it.is_array())
         .unwrap_or_else(|| value.clone())
 }

@@ -5,4 +5,5 @@ mod parse;
 mod scalar;
 
 pub use self::node::{Node, Scalars};
+pub(crate) use self::parse::single_value;
 pub use self::parse::{Error, decode, documents, values};

@@ -36,7 +36,10 @@ pub enum Scalars {
     /// A string, as it was written: the field that reads it knows its type.
     Text,
     /// What kubectl makes of it: a boolean, a number or a string.
-    Typed,
+    Kubectl,
+    /// The same for a kubeSpec, whose values are copied into a manifest. A boolean may have any
+    /// letter case, and an oddly spelt number, such as `1_0.5`, stays a string.
+    KubeSpec,
 }
 
 impl Node {
@@ -78,11 +81,7 @@ impl Node {
 
     /// The fields as written, repeats included: the key's text, its line, and the value.
     pub fn fields(&self) -> impl DoubleEndedIterator<Item = (&str, usize, &Self)> {
-        let pairs = match &self.content {
-            Content::Map(children) => children.as_chunks().0,
-            _ => &[],
-        };
-        pairs
+        self.pairs()
             .iter()
             .map(|[key, value]| (key.text().unwrap_or("?"), key.line, &**value))
     }
@@ -102,6 +101,13 @@ impl Node {
     /// The line of the field at `path`, or of the nearest thing around it that is written.
     pub fn line_of(&self, path: &str) -> usize {
         self.find_line(path).unwrap_or(self.line)
+    }
+
+    fn pairs(&self) -> &[[Rc<Self>; 2]] {
+        match &self.content {
+            Content::Map(children) => children.as_chunks().0,
+            _ => &[],
+        }
     }
 
     fn find_line(&self, path: &str) -> Option<usize> {
@@ -125,7 +131,8 @@ impl Node {
         match &self.content {
             Content::Null => Value::Null,
             Content::Scalar { text, is_string } => match scalars {
-                Scalars::Typed if !is_string => scalar::resolve(text),
+                Scalars::Kubectl if !is_string => scalar::as_kubectl(text),
+                Scalars::KubeSpec if !is_string => scalar::in_kube_spec(text),
                 _ => Value::String(text.to_string()),
             },
             Content::List(items) => (items.iter().enumerate())
@@ -142,14 +149,25 @@ impl Node {
         errors: &mut Vec<FieldError>,
     ) -> Map<String, Value> {
         let mut map = Map::new();
-        for (key, _, value) in self.fields() {
-            if key == "<<" && value.is_mergeable() {
+        // A kind's reader refuses a malformed key as an unknown field. A kubeSpec's values have no
+        // reader, so their keys are checked here.
+        let checks_keys = scalars == Scalars::KubeSpec;
+        for [key, value] in self.pairs() {
+            let name = key.text().unwrap_or("?");
+            if name == "<<" && (value.is_mergeable() || (checks_keys && value.is_null())) {
                 continue;
             }
-            let path = child_path(path, key);
+            let path = child_path(path, name);
             let value = value.expand(&path, scalars, errors);
-            if map.insert(key.to_owned(), value).is_some() && errors.len() < MAX_ERRORS {
-                let message = "is given twice; keep one of them".into();
+            let is_repeated = map.insert(name.to_owned(), value).is_some();
+            let message = match key.text() {
+                None if checks_keys => "is not a field's name; write a string before the colon",
+                Some("<<") if checks_keys => "cannot be merged; give an object or a list of them",
+                _ if is_repeated => "is given twice; keep one of them",
+                _ => continue,
+            };
+            if errors.len() < MAX_ERRORS {
+                let message = message.into();
                 errors.push(FieldError { path, message });
             }
         }

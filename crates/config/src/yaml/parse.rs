@@ -36,22 +36,43 @@ pub fn decode(bytes: &[u8]) -> String {
     text.replace('\u{feff}', "").replace('\u{a0}', " ")
 }
 
-/// Every document that is not empty, as kubectl reads it. A repeated field is an error.
+/// Every document that is not empty, typed as in a kubeSpec. A repeated field is an error.
 pub fn values(text: &str) -> Result<Vec<Value>, Error> {
+    let mut values = all_values(text)?;
+    values.retain(|value| !value.is_null());
+    Ok(values)
+}
+
+/// Like [`values`], for a text that is exactly one document. An empty document counts too.
+pub(crate) fn single_value(text: &str) -> Option<Value> {
+    let [value] = all_values(text).ok()?.try_into().ok()?;
+    Some(value)
+}
+
+/// Calls `each` with every document that is not empty.
+pub fn documents(
+    text: &str,
+    mut each: impl FnMut(&Node) -> Result<(), Error>,
+) -> Result<(), Error> {
+    all_documents(text, |node| match node.is_null() {
+        true => Ok(()),
+        false => each(node),
+    })
+}
+
+fn all_values(text: &str) -> Result<Vec<Value>, Error> {
     let mut values = Vec::new();
-    documents(text, |node| {
-        let mut repeats = Vec::new();
-        values.push(node.to_json(Scalars::Typed, &mut repeats));
-        let first = repeats.first();
-        first.map_or(Ok(()), |it| {
+    all_documents(text, |node| {
+        let mut errors = Vec::new();
+        values.push(node.to_json(Scalars::KubeSpec, &mut errors));
+        errors.first().map_or(Ok(()), |it| {
             Err(Error::new(node.line_of(&it.path), it.to_string()))
         })
     })?;
     Ok(values)
 }
 
-/// Calls `each` with every document that is not empty.
-pub fn documents(
+fn all_documents(
     text: &str,
     mut each: impl FnMut(&Node) -> Result<(), Error>,
 ) -> Result<(), Error> {
@@ -89,7 +110,9 @@ pub fn documents(
                     None => style != ScalarStyle::Plain,
                 };
                 let content = match (&*text, style) {
-                    ("" | "~" | "null" | "Null" | "NULL", ScalarStyle::Plain) => Content::Null,
+                    ("" | "~" | "null" | "Null" | "NULL", ScalarStyle::Plain) if !is_string => {
+                        Content::Null
+                    }
                     _ => Content::Scalar {
                         text: text.into(),
                         is_string,
@@ -114,7 +137,6 @@ pub fn documents(
         }
         match stack.last_mut() {
             Some(parent) => parent.children.push(node),
-            None if node.is_null() => {}
             None => each(&node)?,
         }
     }
@@ -162,3 +184,47 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn values_follow_string_tags_and_merge_keys() {
+        for (text, expected) in [
+            ("a: !!str null", json!({"a": "null"})),
+            ("a: !!str\n", json!({"a": ""})),
+            ("a: ~", json!({"a": null})),
+            ("{<<: ~, a: 1}", json!({"a": 1})),
+            (
+                "{a: 1, <<: [{a: 2, b: 2}, {b: 3}]}",
+                json!({"a": 1, "b": 2}),
+            ),
+            ("---\n---\na: 1\n---\n", json!({"a": 1})),
+        ] {
+            assert_eq!(values(text).unwrap(), [expected], "{text}");
+        }
+    }
+
+    #[test]
+    fn values_refuse_malformed_keys() {
+        for (text, expected) in [
+            ("{<<: 1}", "cannot be merged"),
+            ("{<<: [{a: 1}, 2]}", "cannot be merged"),
+            ("{[a]: b}", "is not a field's name"),
+            ("{~: b}", "is not a field's name"),
+            ("{a: 1, a: 2}", "is given twice"),
+        ] {
+            let message = values(text).unwrap_err().message;
+            assert!(message.contains(expected), "{text}: {message}");
+        }
+    }
+
+    #[test]
+    fn a_text_with_a_second_document_is_no_single_value() {
+        assert_eq!(single_value("---\na: 1\n"), Some(json!({"a": 1})));
+        assert_eq!(single_value("a: 1\n---\n"), None);
+    }
+}
