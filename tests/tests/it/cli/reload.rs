@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::symlink;
 
+use serde_json::Value;
 use smartnat_tests::{App, Config, Folder, Lab, Mode, Protocol, V4, eventually_eq};
 
 use super::{wait_for_reason, wait_for_warning};
@@ -15,8 +16,8 @@ fn web(pod: usize) -> String {
 }
 
 #[track_caller]
-fn wait_for_pod(lab: &Lab, pod: Option<usize>) {
-    let expected = pod.map(|pod| Lab::POD_NAMES[pod].to_owned());
+fn wait_for_pod(lab: &Lab, pod: usize) {
+    let expected = Some(Lab::POD_NAMES[pod].to_owned());
     eventually_eq("the pod that answers", expected, || {
         lab.ask(Protocol::Tcp, V4.allowed, (V4.public, 8000)).ok()
     });
@@ -31,18 +32,27 @@ fn follows_writes_renames_and_removals_in_a_folder() {
     let agent = lab.agent().flag("--config", &*folder).start();
 
     fs::write(&file, web(0)).unwrap();
-    wait_for_pod(&lab, Some(0));
+    wait_for_pod(&lab, 0);
     fs::write(&file, web(1)).unwrap();
-    wait_for_pod(&lab, Some(1));
+    wait_for_pod(&lab, 1);
 
     fs::write(folder.join(".web.yaml"), "an editor's [ scratch").unwrap();
     fs::rename(&file, folder.join("web.yaml~")).unwrap();
     fs::write(&file, web(0)).unwrap();
-    wait_for_pod(&lab, Some(0));
+    wait_for_pod(&lab, 0);
     assert!(agent.status()["warnings"].is_null());
 
     fs::remove_file(&file).unwrap();
-    wait_for_pod(&lab, None);
+    eventually_eq("the Mapping's status", Value::Null, || {
+        agent.status_of("web")
+    });
+    // An object leaves the status before it leaves the maps. A later one that is programmed shows
+    // that the dataplane has caught up.
+    let other = App::new("other").port(Protocol::Tcp, 9000, 80);
+    fs::write(folder.join("other.yaml"), other.yaml()).unwrap();
+    wait_for_reason(&agent, "other", "Programmed");
+    let answer = lab.ask(Protocol::Tcp, V4.allowed, (V4.public, 8000));
+    assert!(answer.is_err(), "the port still answers: {answer:?}");
 }
 
 #[test]
@@ -60,11 +70,11 @@ fn follows_a_config_map_volume() {
         publish("..1", web(0));
         symlink("..data/web.yaml", volume.join("web.yaml")).unwrap();
         let _agent = lab.agent().flag("--config", volume.join(path)).start();
-        wait_for_pod(&lab, Some(0));
+        wait_for_pod(&lab, 0);
 
         publish("..2", web(1));
         fs::remove_dir_all(volume.join("..1")).unwrap();
-        wait_for_pod(&lab, Some(1));
+        wait_for_pod(&lab, 1);
     }
 }
 
@@ -81,11 +91,11 @@ fn a_broken_or_missing_file_keeps_its_last_good_content() {
     wait_for_warning(&agent, "not valid YAML");
     fs::remove_file(config.path()).unwrap();
     wait_for_warning(&agent, "cannot be read");
-    wait_for_pod(&lab, Some(0));
+    wait_for_pod(&lab, 0);
     stream.echo(b"still here").unwrap();
 
     config.replace(&web(1));
-    wait_for_pod(&lab, Some(1));
+    wait_for_pod(&lab, 1);
     assert!(agent.status()["warnings"].is_null());
 }
 
@@ -106,5 +116,5 @@ fn a_file_is_not_read_until_its_writer_closes_it() {
 
     emptied.write_all(web(1).as_bytes()).unwrap();
     drop(emptied);
-    wait_for_pod(&lab, Some(1));
+    wait_for_pod(&lab, 1);
 }
