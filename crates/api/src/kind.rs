@@ -29,10 +29,6 @@ impl Kind {
         self.info().name()
     }
 
-    pub fn plural(self) -> &'static str {
-        &self.info().resource.plural
-    }
-
     pub fn api_version(self) -> &'static str {
         &self.info().resource.api_version
     }

@@ -1,4 +1,4 @@
-//! The kinds that smartnat reads, cut down to what it needs of them.
+//! The kinds that smartnat reads, each with only the fields that it uses.
 //!
 //! Files and the API server both deliver JSON values, so one reader per kind serves both. A custom
 //! kind is declared in its own module (`tcp_endpoint` is the smallest) and registered below.

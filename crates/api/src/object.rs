@@ -27,7 +27,7 @@ pub struct Object {
 }
 
 impl Object {
-    /// One that no API server has seen.
+    /// An object without metadata or status, such as one from a file.
     pub fn new(spec: Result<Spec, String>) -> Self {
         Self {
             generation: 1,
@@ -40,7 +40,7 @@ impl Object {
         }
     }
 
-    /// One as the API server holds it.
+    /// Reads an object from the API server, with its metadata and status.
     pub fn read(kind: Kind, object: &Value) -> Self {
         let (metadata, status) = (&object["metadata"], &object["status"]);
         let (spec, errors) = field::read(object, |root| Spec::read(kind, root));

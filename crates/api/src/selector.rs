@@ -22,7 +22,7 @@ pub type Labels = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NamespaceSelector {
     selector: Selector,
-    /// The same, with the values in the order in which they were written.
+    /// What `selector` was built from. It is kept for output, since `Selector` sorts the values.
     requirements: Box<[Requirement]>,
 }
 
@@ -82,7 +82,7 @@ pub fn namespace_labels(root: &Field) -> Labels {
 }
 
 impl NamespaceSelector {
-    /// A namespace whose labels are not known yet passes no test.
+    /// A namespace whose labels are not known yet matches only the empty selector.
     pub fn selects(&self, labels: Option<&Labels>) -> bool {
         labels.map_or(self.selector.selects_all(), |it| self.selector.matches(it))
     }

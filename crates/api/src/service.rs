@@ -6,7 +6,6 @@ use super::field::Field;
 use super::values;
 use crate::forwarding::Protocol;
 
-pub const KIND: &str = "Service";
 pub const API_VERSION: &str = "v1";
 
 const SPEC_FIELDS: &[&str] = &[

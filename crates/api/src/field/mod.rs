@@ -11,7 +11,7 @@ use serde_json::Value;
 
 pub use self::text::{child_path, quote, resembles};
 
-/// More than this per object would bury the first, which often causes the rest.
+/// The most errors reported for one object. The first often causes the rest.
 pub const MAX_ERRORS: usize = 20;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -103,7 +103,7 @@ impl<'a> Field<'a> {
         self.applied
     }
 
-    /// For a part that is handed on unread.
+    /// The raw JSON, unchecked.
     pub fn value(&self) -> &'a Value {
         self.value
     }

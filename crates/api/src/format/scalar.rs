@@ -71,7 +71,7 @@ pub fn choice<T: Copy + PartialEq + Sync>(
         .cel(&format!("self.trim().lowerAscii() in [{list}]"), complaint)
 }
 
-/// An object that is handed on unread.
+/// Any object, kept as raw JSON without checks.
 pub fn any_object() -> Format<Value> {
     Format::new(
         json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),

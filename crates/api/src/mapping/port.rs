@@ -82,7 +82,7 @@ fn require_port(port: &Field) {
     }
 }
 
-/// A range of one port is no range.
+/// Checks `endPort`. One that equals `port` is dropped, since that is a single port.
 fn above_port(last: u16, field: &Field) -> Option<u16> {
     match sibling_port(field) {
         Some(first) if last < first => {

@@ -16,7 +16,7 @@ use crate::registry::custom_kind;
 use crate::values;
 
 pub const MAX_TARGETS: usize = 50;
-pub const MAX_NAMESPACES: usize = 256;
+const MAX_NAMESPACES: usize = 256;
 const NOT_A_HOST: &str =
     "is not an IP address or a lower-case MagicDNS name; give no prefix, URL or port";
 

@@ -50,7 +50,8 @@ impl Manifests {
 
     /// Puts the objects into `snapshot`, and returns what is wrong with single objects.
     ///
-    /// One of smartnat's kinds with an error is invalid. Of the built-in kinds, what could be read is used.
+    /// An error makes an object of smartnat's kinds invalid. Of a built-in kind, the fields that
+    /// could be read are used.
     pub fn fill(&self, snapshot: &mut Snapshot) -> Vec<Finding> {
         let mut unique: HashMap<_, (&Document, Vec<Finding>)> = HashMap::new();
         for document in self.documents() {
@@ -59,7 +60,7 @@ impl Manifests {
                 Entry::Occupied(entry) => {
                     let (first, findings) = entry.into_mut();
                     findings.extend_from_slice(&document.errors);
-                    // An exact copy is what moving an object between files looks like.
+                    // An exact copy is allowed: it exists while an object is moved between files.
                     if first.body != document.body {
                         findings.push(redefined(first, document));
                     }
