@@ -1,5 +1,6 @@
 //! The log, on standard error.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, IsTerminal};
 
 use tracing_subscriber::EnvFilter;
@@ -24,7 +25,13 @@ pub fn init(format: Format) {
         Format::Json => {
             log.json().flatten_event(true).init();
             // The default hook would put plain text among the JSON lines.
-            std::panic::set_hook(Box::new(|panic| print_json(&panic.to_string())));
+            std::panic::set_hook(Box::new(|panic| {
+                let trace = Backtrace::capture();
+                match trace.status() {
+                    BacktraceStatus::Captured => print_json(&format!("{panic}\n{trace}")),
+                    _ => print_json(&panic.to_string()),
+                }
+            }));
         }
     }
 }

@@ -34,7 +34,7 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    /// A process with a `state_dir` forwards packets.
+    /// `state_dir` is `None` for `--role controller`, which starts no dataplane.
     pub async fn start(
         supervisor: &Supervisor,
         options: &Options,

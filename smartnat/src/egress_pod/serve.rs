@@ -39,7 +39,7 @@ pub struct Server<'a> {
     last_running: Node,
     /// Counts the changes of the node's tailnet addresses.
     identity: u32,
-    /// For each target: under earlier identities, and under this one.
+    /// For each target: the counters from the node's earlier tailnet addresses, and from its current ones.
     counters: BTreeMap<String, [Counters; 2]>,
 }
 

@@ -88,7 +88,7 @@ impl Watch {
         self
     }
 
-    /// A resumed watch gives no sign that it works again, and a new list does.
+    /// Relists after any failure, since only a completed list clears a cache's error.
     pub(super) fn relist_after_failure(mut self) -> Self {
         self.relists_after_failure = true;
         self
@@ -136,7 +136,7 @@ impl<T: Trim> State<T> {
                 Ok(watcher::Event::Apply(it)) => break Event::Set(key(&it), Some(it.object)),
                 Ok(watcher::Event::Delete(it)) => break Event::Set(key(&it), None),
                 Err(error) => {
-                    self.back_off();
+                    self.back_off(matches!(error, Error::InitialListFailed(_)));
                     if let Some(event) = self.recover(error) {
                         return Some(event);
                     }
@@ -147,10 +147,13 @@ impl<T: Trim> State<T> {
         Some(event)
     }
 
-    /// The delay doubles, and starts over once the watch has gone a while without a failure.
-    fn back_off(&mut self) {
+    /// The delay doubles, and starts over once the watch has gone a while without a failure. The
+    /// time that a failed list took does not count, or a slow server would be asked most often.
+    fn back_off(&mut self, was_listing: bool) {
         self.backoff = match self.retry_at {
-            Some(last) if last.elapsed() < MAX_BACKOFF => MAX_BACKOFF.min(self.backoff * 2),
+            Some(last) if was_listing || last.elapsed() < MAX_BACKOFF => {
+                MAX_BACKOFF.min(self.backoff * 2)
+            }
             _ => MIN_BACKOFF,
         };
         self.retry_at = Some(Instant::now() + self.backoff);

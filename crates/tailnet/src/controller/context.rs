@@ -27,6 +27,12 @@ impl Context<'_> {
         self.is_allowed(egress) && egress.tailnet == *tailnet.key.name
     }
 
+    /// Asks the API server whether it has this generation of an egress. A deletion is a new one.
+    pub async fn is_current_egress(&self, egress: &Egress) -> Result<bool, Failure> {
+        let listed = self.egresses.list().await?;
+        Ok((listed.iter()).any(|it| it.uid == egress.uid && it.generation == egress.generation))
+    }
+
     /// Asks the API server whether it has these generations of a Tailnet and of all its egresses.
     pub async fn is_current(
         &self,

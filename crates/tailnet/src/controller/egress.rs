@@ -105,8 +105,13 @@ impl EgressReconciler<'_> {
             (self.context.egresses.set_finalizer(egress, true).await).map_err(|why| {
                 Verdict::no(Reason::NotWritten, format!("cannot set a finalizer: {why}"))
             })?;
-            let config =
-                identity::ensure(store, self.tailnet, (egress, grant), self.server, status);
+            let config = identity::ensure(
+                self.context,
+                self.tailnet,
+                (egress, grant),
+                self.server,
+                status,
+            );
             workload::render(
                 self.context.options,
                 self.tailnet,

@@ -5,9 +5,10 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 use smartnat_api::tailnet;
 use smartnat_api::tailnet::status::EgressStatus;
-use tracing::info;
+use tracing::{info, warn};
 
 use super::claims::Grant;
+use super::context::Context;
 use super::lifetime::Lifetime;
 use super::pod_spec::CONFIG_FOLDER;
 use super::reason::Reason;
@@ -30,13 +31,13 @@ struct Key {
 /// Leaves a usable key in the Secret, and returns tailscaled's configuration. A replaced key is
 /// left to expire, since the pod's copy of the Secret lags.
 pub async fn ensure(
-    store: &Store,
+    context: &Context<'_>,
     tailnet: &tailnet::Spec,
     (egress, grant): (&Egress, &Grant<'_>),
     server: Result<&ServerState, &Verdict>,
     status: &mut EgressStatus,
 ) -> Result<String, Verdict> {
-    let (owner, name) = (egress.as_owner(), workload::name(egress));
+    let (store, owner, name) = (&context.store, egress.as_owner(), workload::name(egress));
     // Create the Secret first, so that no key is minted that cannot be stored.
     let stored = store.secret(&owner, &name).await?;
     let old = Key::read(&stored);
@@ -63,6 +64,7 @@ pub async fn ensure(
             return Err(Verdict::no(Reason::TailnetNotReady, message));
         }
         (_, Ok(server)) => {
+            confirm_current(context, egress).await?;
             let lifetime = Lifetime::starting_now(tailnet.auth_key_lifetime);
             let minted = server.client.create_auth_key(&grant.tag, lifetime.expires);
             let PreAuthKey { id, key: token, .. } = minted.await?;
@@ -82,6 +84,18 @@ pub async fn ensure(
     store.ensure(&owner, &key.to_secret(&name, &config)).await?;
     status.auth_key_expires_at = Some(key.lifetime.shown_expiry());
     Ok(config)
+}
+
+/// A stale cache could still show a deleted egress, whose new key nothing would ever revoke.
+async fn confirm_current(context: &Context<'_>, egress: &Egress) -> Result<(), Verdict> {
+    let why = match context.is_current_egress(egress).await {
+        Ok(true) => return Ok(()),
+        Ok(false) => "the egress has just changed".into(),
+        Err(failure) => format!("cannot list the egresses: {failure}"),
+    };
+    let message = format!("no pre-auth key was minted: {why}");
+    warn!("TailnetEgress {}: {message}", egress.key);
+    Err(Verdict::no(Reason::NotWritten, message))
 }
 
 /// Deletes the nodes of earlier pods, which block the host name, and expires the keys of an earlier

@@ -99,14 +99,15 @@ impl Controller {
                     }
                 }
                 last_fingerprint = fingerprint;
-            } else {
+            } else if due <= Instant::now() {
+                // This interval's reconciliation is made up for once the watches work again.
                 last_fingerprint = None;
             }
             match error.as_ref().filter(|_| error != last_error) {
                 Some(why) if !self.tailnets.is_listed() => {
                     info!("tailnet egress is off until its CRDs and rights are there: {why}");
                 }
-                Some(why) => warn!("cannot reconcile the tailnets, and will retry: {why}"),
+                Some(why) => warn!("cannot tend the tailnets, and will retry: {why}"),
                 None => {}
             }
             last_error = error;

@@ -193,7 +193,7 @@ impl Client {
         let (status, body) = timeout(TIMEOUT, exchange)
             .await
             .map_err(|_| unreachable(format!("no answer within {TIMEOUT:?}")))?
-            .map_err(|error| unreachable(format!("{error:#}")))?;
+            .map_err(|error| unreachable(error.root_cause().to_string()))?;
         if !status.is_success() {
             return Err(Error::of(status, &body, &self.key));
         }

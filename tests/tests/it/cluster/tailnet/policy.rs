@@ -114,17 +114,19 @@ pub fn life_of_a_policy(dialect: Dialect) -> Vec<Exchange> {
         answer.is_err().then_some(()).ok_or("it is still there")
     });
     headscale.state().policy = Some("{}".into());
-    // The first comes while the watch is still open, and the second once it has to start again.
+    // Nor is a key minted from the cache alone.
+    let keys = headscale.state().auth_keys.len();
+    (headscale.state().auth_keys.iter_mut()).for_each(|key| key.expire());
+    // The first two come while the watch is still open, and the last once it has to start again.
     eventually("the controller declines to write", || {
         let log = controller.log();
-        let refusals = [
-            "cannot confirm the list of egresses",
-            "cannot reconcile the tailnets",
-        ];
-        (refusals.iter().any(|it| log.contains(it)))
+        let has_declined = log.contains("cannot confirm the list of egresses")
+            && log.contains("no pre-auth key was minted");
+        (has_declined || log.contains("cannot tend the tailnets"))
             .then_some(())
             .ok_or(log)
     });
+    assert_eq!(headscale.state().auth_keys.len(), keys);
     controller.terminate();
     controller.restart();
     crate::cluster::wait_for_log(

@@ -124,10 +124,10 @@ impl<'a> Player<'a> {
         self.model.policy = policy;
         self.edits += 1;
         let name = format!("edit-{}", self.edits);
-        let witness = App::new(&name).ports(10_000 + self.edits as u16, POD);
+        let marker = App::new(&name).ports(10_000 + self.edits as u16, POD);
         self.rig
             .config
-            .replace(&(policy.app().yaml() + &witness.yaml()));
+            .replace(&(policy.app().yaml() + &marker.yaml()));
         eventually_eq("the edit", "Programmed", || {
             self.rig.agent.status_of(&name)["conditions"][0]["reason"].clone()
         });
