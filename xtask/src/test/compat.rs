@@ -97,6 +97,8 @@ fn build(tree: &Path, binary: &Path) -> Result<()> {
     let target = binary.with_file_name("target");
     cargo("build --locked --bin smartnat --manifest-path")
         .arg(tree.join("Cargo.toml"))
+        // As in this workspace's profile, so that the crate is shared too.
+        .args(["--config", "profile.dev.package.aya-obj.opt-level=2"])
         .arg("--target-dir")
         .arg(&target)
         .env("CARGO_BUILD_BUILD_DIR", shared)
