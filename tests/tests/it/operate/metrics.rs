@@ -35,13 +35,20 @@ fn read(agent: &Agent, metric: &str, labels: &str) -> Option<f64> {
 
 fn names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
-    let names = words.filter(|word| word.starts_with("smartnat_") && *word != "smartnat_ebpf");
+    let names = words.filter(|word| word.starts_with("smartnat_"));
     let whole = names.map(|name| {
         ["_bucket", "_sum", "_count"]
             .iter()
             .fold(name, |it, end| it.trim_end_matches(end))
     });
     whole.collect()
+}
+
+/// The metrics that have a row in the manual's tables.
+fn documented() -> BTreeSet<&'static str> {
+    let rows = MANUAL.lines().filter_map(|line| line.strip_prefix('|'));
+    rows.flat_map(|row| names(row.split('|').next().unwrap()))
+        .collect()
 }
 
 #[test]
@@ -111,7 +118,7 @@ fn metrics_count_real_traffic_and_promtool_accepts_them() {
             .iter()
             .all(|it| !page.contains(&it.to_string()))
     );
-    assert_eq!(names(MANUAL), names(&page));
+    assert_eq!(documented(), names(&page));
     for (file, text) in [("alerts", ALERTS), ("dashboard", DASHBOARD)] {
         assert!(
             !names(text).is_empty() && names(text).is_subset(&names(&page)),
