@@ -54,11 +54,17 @@ pub struct Candidate {
     pub first_deadline: u32,
 }
 
-/// Whether a table with `fill` of `max_flows` takes a flow of this object without an eviction. Its
-/// last sixteenth is reserved for objects that have less than their fair share.
+/// The fill at which a table's reserve begins. That last sixteenth is for objects that have less
+/// than their fair share.
+#[inline(always)]
+pub fn reserve_start(max_flows: u32) -> u32 {
+    max_flows - max_flows / 16
+}
+
+/// Whether a table with `fill` of `max_flows` takes a flow of this object without an eviction.
 #[inline(always)]
 pub fn has_room<A: Address>(maps: impl Lookup, fill: u32, max_flows: u32, object: u16) -> bool {
-    fill < max_flows - max_flows / 16 || (fill < max_flows && !exceeds_share::<A>(maps, object))
+    fill < reserve_start(max_flows) || (fill < max_flows && !exceeds_share::<A>(maps, object))
 }
 
 /// How evictable a flow is for this newcomer.

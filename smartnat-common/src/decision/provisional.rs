@@ -5,6 +5,7 @@
 //! is opened while ports, table or `maxFlows` run short is *provisional*, and makes room for later
 //! ones. A flow that was opened before keeps its port.
 
+use super::evict::reserve_start;
 use crate::counters::Usage;
 use crate::node::Settings;
 use crate::policy::ObjectConfig;
@@ -32,7 +33,7 @@ pub fn is_crowded(
     let shares = u64::from(usage.flows) * u64::from(settings.objects);
     (object.max_flows != 0 && is_in_last_quarter(usage.active(), object.max_flows))
         || (is_in_last_quarter(fill, table) && shares >= u64::from(table / 2))
-        || fill >= table - table / 16
+        || fill >= reserve_start(table)
 }
 
 /// Whether a flow that has drawn so many taken ports finds them short. On a quiet node that

@@ -9,7 +9,7 @@ use smartnat_core::plan::{Listener, Protocol};
 
 use super::ipsec::Policies;
 
-/// For the sets of all pods, which every sync builds anew. The default hasher would be most of its cost.
+/// For the sets of all pods, which every sync builds anew. Its hasher is faster than the default.
 pub type FastSet<T> = HashSet<T, foldhash::fast::RandomState>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -100,16 +100,18 @@ impl Heartbeat {
         let name = lease_name(&self.node_name);
         let node = json!(*self.node.borrow_and_update()).to_string();
         let faults = self.faults.borrow_and_update().clone();
+        let unprogrammed = || Some(json!(ServiceFaults::nothing_programmed()).to_string());
         let faults = match faults {
             Some(faults) => (!faults.is_empty()).then(|| json!(faults).to_string()),
-            None => {
+            None if inherits => {
                 let own = ListParams::default().fields(&format!("metadata.name={name}"));
                 let leases = request_within(limit, self.api.list(&own)).await?;
-                match leases.items.first().filter(|_| inherits) {
+                match leases.items.first() {
                     Some(lease) => lease.annotations().get(FAULTS_ANNOTATION).cloned(),
-                    None => Some(json!(ServiceFaults::nothing_programmed()).to_string()),
+                    None => unprogrammed(),
                 }
             }
+            None => unprogrammed(),
         };
         let faults = faults.map(|text| (FAULTS_ANNOTATION.into(), text));
         let lease = Patch::Apply(Lease {

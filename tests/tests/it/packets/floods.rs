@@ -22,6 +22,15 @@ fn office() -> String {
     office.pods([V4.pods[0], V6.pods[0]]).yaml()
 }
 
+/// Open Mappings to one port of one pod. Their public ports count up from `OFFICE`.
+fn open_apps(count: u16) -> String {
+    let app = |number: u16| {
+        let app = App::new(&format!("app{number}")).ports(OFFICE + number, POD);
+        app.pods([V4.pods[0], V6.pods[0]]).allow(EVERYONE).yaml()
+    };
+    (0..count).map(app).collect()
+}
+
 fn to_office(family: Addresses, protocol: Protocol, port: u16) -> Packet {
     Packet::first(protocol, (family.allowed, port), (family.public, OFFICE))
 }
@@ -39,6 +48,13 @@ fn flood(rig: &Rig, (family, protocol): (Addresses, Protocol), count: u32, blind
                 rig.run(Side::Client, &packet.ip());
             }
         }
+    }
+}
+
+/// Completes the flow, unless its first packet is dropped.
+fn open_if_admitted(rig: &Rig, packet: &Packet) {
+    if rig.run(Side::Client, &packet.ip()) != Fate::Dropped {
+        Flow::open(rig, packet);
     }
 }
 
@@ -86,9 +102,7 @@ fn whole_connections_cannot_take_the_last_ports_of_a_shared_pod() {
         for family in FAMILIES {
             for number in 0..700 {
                 let syn = forged(family, Protocol::Tcp, number);
-                if rig.run(Side::Client, &syn.ip()) != Fate::Dropped {
-                    Flow::open(rig, &syn);
-                }
+                open_if_admitted(rig, &syn);
             }
             for port in 1..=5 {
                 Flow::open(rig, &to_office(family, Protocol::Tcp, port));
@@ -235,19 +249,12 @@ fn one_way_udp_streams_keep_their_flows_in_a_flood() {
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn a_blind_flood_over_many_objects_of_one_pod_stays_evictable() {
-    let app = |number: u16| {
-        let app = App::new(&format!("app{number}")).ports(OFFICE + number, POD);
-        app.pods([V4.pods[0], V6.pods[0]]).allow(EVERYONE).yaml()
-    };
-    let manifests: String = (0..=20).map(app).collect();
-    Rig::each(&manifests, &[("--snat-ports", "61000-61639")], |rig| {
+    Rig::each(&open_apps(21), &[("--snat-ports", "61000-61639")], |rig| {
         for family in FAMILIES {
             for number in 0..700 {
                 let to = (family.public, OFFICE + 1 + (number % 20) as u16);
                 let packet = Packet::first(Protocol::Udp, (stranger(family, number), 1), to);
-                if rig.run(Side::Client, &packet.ip()) != Fate::Dropped {
-                    Flow::open(rig, &packet);
-                }
+                open_if_admitted(rig, &packet);
             }
         }
         // Time for gc to pass over the flows, and for them to count as silent.
@@ -340,12 +347,7 @@ fn a_flood_within_its_share_of_a_full_table_locks_nobody_out() {
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn a_blind_flood_over_objects_within_their_shares_leaves_room_in_the_table() {
-    let app = |number: u16| {
-        let app = App::new(&format!("app{number}")).ports(OFFICE + number, POD);
-        app.pods([V4.pods[0], V6.pods[0]]).allow(EVERYONE).yaml()
-    };
-    let manifests: String = (0..=9).map(app).collect();
-    Rig::each(&manifests, &[("--max-flows", "1024")], |rig| {
+    Rig::each(&open_apps(10), &[("--max-flows", "1024")], |rig| {
         rig.agent.kill();
         for family in FAMILIES {
             // The first Mapping fills all that it may. The others then share the reserve.
@@ -353,9 +355,7 @@ fn a_blind_flood_over_objects_within_their_shares_leaves_room_in_the_table() {
                 let port = OFFICE + 1 + if number < 1000 { 0 } else { 1 + number % 8 };
                 let source = (stranger(family, number.into()), 1);
                 let packet = Packet::first(Protocol::Udp, source, (family.public, port));
-                if rig.run(Side::Client, &packet.ip()) != Fate::Dropped {
-                    Flow::open(rig, &packet);
-                }
+                open_if_admitted(rig, &packet);
             }
         }
         // Time for the flows to count as silent.
