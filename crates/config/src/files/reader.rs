@@ -98,7 +98,10 @@ fn collect<'a>(
         Ok(Meaning::Foreign) => return Ok(()),
         // The object above may admit more without its last lines.
         Err(error) if is_fragment(node) && !content.documents.is_empty() => {
-            let message = format!("{}, or join it to the object above", error.message);
+            let message = format!(
+                "{}. If it belongs to the object above, remove the --- between them",
+                error.message
+            );
             return Err(Error::new(node.line, message));
         }
         Err(error) => (error, None, None),
