@@ -84,7 +84,7 @@ pub fn rank<A: Address>(maps: impl Lookup, flow: Candidate, newcomer: Newcomer, 
 }
 
 /// The rank of a flow that is neither expired nor half-closed. Either entry's state will do for it.
-/// With only one entry's deadline, a flow that [`may_be_stream`] can rank too high.
+/// With only one entry's deadline, a one-way UDP stream can rank too high.
 ///
 /// A full table takes a live flow from another object only while that object exceeds its share, or
 /// has over twice as many flows as the newcomer's. For source ports, the
@@ -147,19 +147,14 @@ fn is_evictable_provisional(maps: impl Lookup, flow: Candidate, now: u32) -> boo
             || flow.is_silent_for(maps, SILENCE, now))
 }
 
-/// Whether this is an unconfirmed UDP flow.
-#[inline(always)]
-pub const fn may_be_stream(state: State) -> bool {
-    !state.has(flag::TCP) && state.phase < phase::ESTABLISHED
-}
-
 /// Logs, or video in either direction, never confirm their flow. They differ from a flood's single
 /// datagrams in that they go on.
 #[inline(always)]
 fn is_stream(maps: impl Lookup, flow: Candidate, now: u32) -> bool {
     const SHORTEST: u32 = clock::ticks(Duration::from_millis(250));
     const LONGEST_PAUSE: u32 = clock::ticks(Duration::from_secs(10));
-    may_be_stream(flow.state)
+    !flow.state.has(flag::TCP)
+        && flow.state.phase < phase::ESTABLISHED
         && clock::remaining(flow.expires, flow.first_deadline) >= SHORTEST.cast_signed()
         && !flow.is_silent_for(maps, LONGEST_PAUSE, now)
 }

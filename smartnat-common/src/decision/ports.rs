@@ -105,8 +105,8 @@ pub fn is_fair_sample(draw: u32) -> bool {
 pub fn is_outvoted<A>(maps: impl Lookup, victim: &Victim<A>, collisions: u32) -> bool {
     let newcomer = victim.newcomer.object;
     let flows = |object| maps.flows(object).unwrap_or(0);
-    let may_be_chance =
-        victim.rank == rank::PROVISIONAL && victim.is_contested && collisions < SETTLED;
+    let is_close_vote = victim.rank == rank::PROVISIONAL && victim.is_contested;
+    let may_be_chance = (is_close_vote || victim.lacks_rivals()) && collisions < SETTLED;
     victim.rank >= rank::CLOSED
         || victim.votes >= CLEAR_LEAD
         || (victim.votes > 0 && victim.object == newcomer && !may_be_chance)

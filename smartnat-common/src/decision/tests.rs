@@ -384,7 +384,9 @@ fn a_lead_by_chance_costs_no_object_its_own_stream() {
         }
         ports::is_outvoted(node(0), &victim, collisions)
     };
-    assert!(loses_own(&[SMALL], 16));
+    assert!(loses_own(&[SMALL; 3], 16));
+    assert!(!loses_own(&[SMALL; 2], 16));
+    assert!(loses_own(&[SMALL], 64));
     assert!(!loses_own(&[SMALL, LARGE, SMALL], 16));
     assert!(loses_own(&[SMALL, LARGE, SMALL], 64));
 }

@@ -23,10 +23,28 @@ pub struct Victim<A> {
 }
 
 impl<A> Victim<A> {
-    /// Whether this flow should go sooner. Of two flows with one rank, the one that expires first does.
+    /// Whether this evictable flow would become the victim. Of two flows with one rank, the one that
+    /// expires first goes.
     #[inline(always)]
-    pub const fn is_beaten_by(&self, rank: u32, expires: u32) -> bool {
+    pub const fn would_take(&self, rank: u32, object: u16, expires: u32) -> bool {
+        if self.is_put_to_vote(rank) && object != self.object {
+            return self.votes == 0;
+        }
         rank > self.rank || (rank == self.rank && clock::remaining(expires, self.expires) < 0)
+    }
+
+    /// Whether there is a victim, and both it and a flow of this rank are live.
+    #[inline(always)]
+    const fn is_put_to_vote(&self, rank: u32) -> bool {
+        self.rank != rank::PROTECTED && self.rank < rank::CLOSED && rank < rank::CLOSED
+    }
+
+    /// Whether the victim is provisional, and was compared with too few others to be called idle. It
+    /// may be a running stream.
+    #[inline(always)]
+    pub const fn lacks_rivals(&self) -> bool {
+        const FEWEST_COMPARED: u32 = 3;
+        self.rank == rank::PROVISIONAL && !self.is_contested && self.votes < FEWEST_COMPARED
     }
 
     /// Counts a sampled flow. Returns true if it is now the victim, and the caller must set its key.
@@ -35,13 +53,12 @@ impl<A> Victim<A> {
         if rank == rank::PROTECTED {
             return false;
         }
-        let mut is_taken = self.is_beaten_by(rank, expires);
-        if self.rank == rank::PROTECTED || self.rank.max(rank) >= rank::CLOSED {
+        let is_taken = self.would_take(rank, object, expires);
+        if !self.is_put_to_vote(rank) {
             (self.votes, self.is_contested) = (1, false);
         } else if object == self.object {
             self.votes += 1;
         } else {
-            is_taken = self.votes == 0;
             (self.votes, self.is_contested) = (self.votes.abs_diff(1), true);
         }
         if is_taken {

@@ -22,7 +22,7 @@ use crate::kernel::{helpers, maps};
 const MOST_KEPT: u32 = 32;
 /// Gc tops up a backlog with fewer cells. It may list flows twice, which leaves a run of stale cells.
 const SHORT: u32 = 512;
-/// Enough to get past such a run. A stale cell is dropped, so only one packet pays for it.
+/// Enough to get past the run of one top-up. A stale cell is dropped, so only one packet pays for it.
 const TURNS: u32 = SHORT + MOST_KEPT + SAMPLES + 2;
 
 /// What [`search_step`] returns.
@@ -40,6 +40,10 @@ pub fn make_room<A: Address>(packet: &mut Packet<A>) -> bool {
             BELOW_LIMIT => return true,
             _ => break,
         }
+    }
+    // The turns ran out during a sample, while the oldest cell was off the backlog.
+    if packet.backlog_search.pick() != Pick::Oldest {
+        put_back(packet, packet.backlog_search.oldest);
     }
     evict::evict_unlisted(packet);
     !is_at_limit(packet.object)

@@ -19,6 +19,8 @@ use crate::kernel::slot::{self, Slot};
 /// A scan samples so many consecutive slots.
 const SCANNED_SLOTS: u32 = 32;
 const SCANS: u32 = 16;
+/// So many scans look further if the victim lacks rivals.
+const PATIENT_SCANS: u32 = 4;
 
 /// Starts a search for a victim.
 #[inline(always)]
@@ -34,7 +36,7 @@ pub fn begin<A: Address>(packet: &mut Packet<A>, shortage: Shortage) {
 #[inline(always)]
 pub fn make_room<A: Address>(packet: &mut Packet<A>) -> bool {
     begin(packet, Shortage::TABLE);
-    (0..SCANS).any(|_| scan(packet))
+    (0..SCANS).any(|done| scan(packet, done))
 }
 
 /// Scans once for a flow of the packet's object that its backlog does not list, such as one that has
@@ -42,13 +44,13 @@ pub fn make_room<A: Address>(packet: &mut Packet<A>) -> bool {
 #[inline(always)]
 pub fn evict_unlisted<A: Address>(packet: &mut Packet<A>) -> bool {
     begin(packet, Shortage::MAX_FLOWS);
-    scan(packet)
+    scan(packet, PATIENT_SCANS)
 }
 
 global_fn!(
-    /// Evicts the best victim among some slots at a random place.
+    /// Evicts the best victim among some slots at a random place, after `done` earlier scans.
     #[symbols(sn_scan4, sn_scan6)]
-    fn scan<A: Address>(packet: &mut Packet<A>) -> bool {
+    fn scan<A: Address>(packet: &mut Packet<A>, done: u32) -> bool {
         let bucket = hash::scale(helpers::random(), slot::buckets::<A>(packet.table));
         packet.cursor = packet.table | bucket;
         for _ in 0..SCANNED_SLOTS {
@@ -57,7 +59,8 @@ global_fn!(
                 break;
             }
         }
-        packet.victim.rank != rank::PROTECTED && evict_victim(packet)
+        let looks_further = done < PATIENT_SCANS && packet.victim.lacks_rivals();
+        packet.victim.rank != rank::PROTECTED && !looks_further && evict_victim(packet)
     }
 );
 
@@ -85,16 +88,17 @@ global_fn!(
         let is_unsure = if rank == rank::PROTECTED {
             evict::is_idle(Maps, entry, packet.now)
         } else {
-            evict::may_be_stream(state) && packet.victim.is_beaten_by(rank, entry.expires)
+            tcp == 0 && packet.victim.would_take(rank, entry.object, entry.expires)
         };
+        let mut expires = entry.expires;
         if expired || is_unsure {
             packet.other.original.flow.key = slot.key();
             if is_loaded(pair::load(&mut packet.other, tcp)) {
-                rank = rank_of_other(packet);
+                (rank, expires) = (rank_of_other(packet), packet.other.expires());
             }
         }
         let victim = &mut packet.victim;
-        if victim.offer(rank, slot.object(), slot.expires()) {
+        if victim.offer(rank, slot.object(), expires) {
             victim.key = slot.key();
             victim.tcp = tcp;
         }

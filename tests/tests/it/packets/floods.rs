@@ -1,12 +1,13 @@
 //! A flood costs only its sender: other objects and new clients are served, and streams go on.
 
+use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
 use smartnat_tests::tcp::{ACK, SYN};
 use smartnat_tests::{Addresses, App, FAMILIES, Fate, Packet, Protocol, Rig, Side, V4, V6};
-use smartnat_tests::{Run, eventually};
+use smartnat_tests::{Run, eventually, scaled};
 
 use super::{EVERYONE, Flow, POD, PUBLIC, first, forged, kinds, stranger, web};
 
@@ -274,7 +275,7 @@ fn a_handshake_outlasts_most_of_a_large_max_flows() {
     let limited = open_web().spec("limits", json!({"maxFlows": 3000}));
     Rig::each(&limited.yaml(), &[("--max-flows", "131072")], |rig| {
         rig.agent.kill();
-        let send = |numbers: std::ops::Range<u32>| {
+        let send = |numbers: Range<u32>| {
             for number in numbers {
                 rig.run(Side::Client, &forged(V4, Protocol::Tcp, number).ip());
             }
@@ -392,7 +393,7 @@ fn one_way_streams_that_began_in_a_shortage_make_room() {
     let limited = open_web().spec("limits", json!({"maxFlows": 600}));
     for (app, flag) in [
         (open_web(), ("--snat-ports", "61000-61599")),
-        (open_web(), ("--max-flows", "640")),
+        (open_web(), ("--max-flows", "600")),
         (limited, ("--max-flows", "32768")),
     ] {
         Rig::each(&app.yaml(), &[flag], |rig| {
@@ -418,6 +419,64 @@ fn one_way_streams_that_began_in_a_shortage_make_room() {
     }
 }
 
+/// Such a stream uses one of its two entries, and the other looks idle.
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn one_way_streams_that_began_in_a_flood_outlast_its_idle_flows() {
+    let limited = open_web().spec("limits", json!({"maxFlows": 2000}));
+    for (app, flag) in [
+        (open_web(), ("--snat-ports", "61000-62999")),
+        (open_web(), ("--max-flows", "2000")),
+        (limited, ("--max-flows", "32768")),
+    ] {
+        Rig::each(&app.yaml(), &[flag], |rig| {
+            rig.agent.kill();
+            for family in FAMILIES {
+                let send_flood = |numbers: Range<u32>| {
+                    for number in numbers {
+                        open_if_admitted(rig, &forged(family, Protocol::Udp, number));
+                    }
+                };
+                // The port says whether a stream is confirmed, and whether it is a download.
+                let open = |port: u16| {
+                    let request = first(family, Protocol::Udp, port);
+                    if port & 2 != 0 {
+                        Flow::open(rig, &request);
+                    }
+                    let (side, inside) = rig.forward(&request);
+                    let (side, next) = match port & 1 {
+                        0 => (Side::Client, request.ip()),
+                        _ => (side, inside.reversed().ip()),
+                    };
+                    (side, rig.run(side, &next), next)
+                };
+                send_flood(0..2000);
+                thread::sleep(Duration::from_millis(150));
+                let mut streams: Vec<_> = (4..36).map(open).collect();
+                let mut send_streams = || {
+                    streams.retain(|(side, fate, ip)| rig.run(*side, ip) == *fate);
+                    streams.len()
+                };
+                thread::sleep(Duration::from_millis(350));
+                // Unconfirmed senders that start together may have evicted each other.
+                let before = send_streams();
+                for start in (2000..3000).step_by(25) {
+                    send_streams();
+                    send_flood(start..start + 25);
+                    thread::sleep(Duration::from_millis(20));
+                }
+                // By chance, a small sample may have no idler flow than a stream.
+                let lost = before - send_streams();
+                assert!(
+                    before >= 16 && lost <= 11,
+                    "{flag:?}: lost {lost} of {before}"
+                );
+                kill_flows(rig, family);
+            }
+        });
+    }
+}
+
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn flows_that_gc_lists_twice_cost_no_client_its_place() {
@@ -426,7 +485,7 @@ fn flows_that_gc_lists_twice_cost_no_client_its_place() {
         let kind = (V4, Protocol::Udp);
         streams(rig, kind, [1, 601]);
         // Time for gc to top up the backlog, which has only the last quarter of the flows.
-        thread::sleep(Duration::from_millis(3000));
+        thread::sleep(scaled(Duration::from_secs(3)));
         streams(rig, kind, [1001, 1601]);
     });
 }
