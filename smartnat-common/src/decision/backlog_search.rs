@@ -51,6 +51,15 @@ impl BacklogSearch {
         }
     }
 
+    /// The deadline of the idlest flow so far, while a sample is being drawn.
+    #[inline(always)]
+    pub const fn deadline_to_beat(&self) -> Option<u32> {
+        match self.pick() {
+            Pick::Random => Some(self.idlest_expires),
+            _ => None,
+        }
+    }
+
     /// Takes the flow that [`Self::pick`] led to, and returns whether to evict it.
     #[inline(always)]
     pub const fn should_evict(&mut self, cell: u32, rank: u32, expires: u32) -> bool {

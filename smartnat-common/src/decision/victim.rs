@@ -23,28 +23,24 @@ pub struct Victim<A> {
 }
 
 impl<A> Victim<A> {
-    /// Whether this evictable flow would become the victim. Of two flows with one rank, the one that
-    /// expires first goes.
+    /// Whether this flow should go sooner. Of two flows with one rank, the one that expires first does.
     #[inline(always)]
-    pub const fn would_take(&self, rank: u32, object: u16, expires: u32) -> bool {
-        if self.is_put_to_vote(rank) && object != self.object {
-            return self.votes == 0;
-        }
+    const fn is_beaten_by(&self, rank: u32, expires: u32) -> bool {
         rank > self.rank || (rank == self.rank && clock::remaining(expires, self.expires) < 0)
     }
 
-    /// Whether there is a victim, and both it and a flow of this rank are live.
+    /// Whether this flow is a rival of the victim: it should go sooner, or its vote breaks a tie.
     #[inline(always)]
-    const fn is_put_to_vote(&self, rank: u32) -> bool {
-        self.rank != rank::PROTECTED && self.rank < rank::CLOSED && rank < rank::CLOSED
+    pub const fn is_challenged_by(&self, rank: u32, object: u16, expires: u32) -> bool {
+        self.is_beaten_by(rank, expires) || (self.votes == 0 && object != self.object)
     }
 
-    /// Whether the victim is provisional, and was compared with too few others to be called idle. It
-    /// may be a running stream.
+    /// Whether the victim is provisional, and was compared with too few of its object's flows to be
+    /// called idle. It may be a running stream.
     #[inline(always)]
     pub const fn lacks_rivals(&self) -> bool {
         const FEWEST_COMPARED: u32 = 3;
-        self.rank == rank::PROVISIONAL && !self.is_contested && self.votes < FEWEST_COMPARED
+        self.rank == rank::PROVISIONAL && self.votes < FEWEST_COMPARED
     }
 
     /// Counts a sampled flow. Returns true if it is now the victim, and the caller must set its key.
@@ -53,12 +49,13 @@ impl<A> Victim<A> {
         if rank == rank::PROTECTED {
             return false;
         }
-        let is_taken = self.would_take(rank, object, expires);
-        if !self.is_put_to_vote(rank) {
+        let mut is_taken = self.is_beaten_by(rank, expires);
+        if self.rank == rank::PROTECTED || self.rank.max(rank) >= rank::CLOSED {
             (self.votes, self.is_contested) = (1, false);
         } else if object == self.object {
             self.votes += 1;
         } else {
+            is_taken = self.votes == 0;
             (self.votes, self.is_contested) = (self.votes.abs_diff(1), true);
         }
         if is_taken {

@@ -140,6 +140,10 @@ fn visit<A: Address, B: Address>(packet: &mut Packet<A>, cell: u32) -> bool {
     };
     (scratch.object, scratch.now) = (packet.object, packet.now);
     evict::begin(scratch, Shortage::MAX_FLOWS);
+    // With this as the victim, `consider` reads a flow's second entry only if the flow may be idler.
+    if let Some(deadline) = packet.backlog_search.deadline_to_beat() {
+        (scratch.victim).offer(rank::PROVISIONAL, packet.object, deadline);
+    }
     let at = cell & !IS_V6;
     let rank = evict::consider(scratch, at);
     if (packet.backlog_search).should_evict(cell, rank, scratch.victim.expires) {

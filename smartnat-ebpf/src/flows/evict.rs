@@ -19,7 +19,7 @@ use crate::kernel::slot::{self, Slot};
 /// A scan samples so many consecutive slots.
 const SCANNED_SLOTS: u32 = 32;
 const SCANS: u32 = 16;
-/// So many scans look further if the victim lacks rivals.
+/// The first scans evict a provisional flow only once it has been compared with a few others.
 const PATIENT_SCANS: u32 = 4;
 
 /// Starts a search for a victim.
@@ -36,7 +36,7 @@ pub fn begin<A: Address>(packet: &mut Packet<A>, shortage: Shortage) {
 #[inline(always)]
 pub fn make_room<A: Address>(packet: &mut Packet<A>) -> bool {
     begin(packet, Shortage::TABLE);
-    (0..SCANS).any(|done| scan(packet, done))
+    (0..SCANS).any(|done| scan(packet, (done < PATIENT_SCANS).into()))
 }
 
 /// Scans once for a flow of the packet's object that its backlog does not list, such as one that has
@@ -44,13 +44,13 @@ pub fn make_room<A: Address>(packet: &mut Packet<A>) -> bool {
 #[inline(always)]
 pub fn evict_unlisted<A: Address>(packet: &mut Packet<A>) -> bool {
     begin(packet, Shortage::MAX_FLOWS);
-    scan(packet, PATIENT_SCANS)
+    scan(packet, false.into())
 }
 
 global_fn!(
-    /// Evicts the best victim among some slots at a random place, after `done` earlier scans.
+    /// Evicts the best victim among some slots at a random place.
     #[symbols(sn_scan4, sn_scan6)]
-    fn scan<A: Address>(packet: &mut Packet<A>, done: u32) -> bool {
+    fn scan<A: Address>(packet: &mut Packet<A>, is_patient: u32) -> bool {
         let bucket = hash::scale(helpers::random(), slot::buckets::<A>(packet.table));
         packet.cursor = packet.table | bucket;
         for _ in 0..SCANNED_SLOTS {
@@ -59,7 +59,7 @@ global_fn!(
                 break;
             }
         }
-        let looks_further = done < PATIENT_SCANS && packet.victim.lacks_rivals();
+        let looks_further = is_patient != 0 && packet.victim.lacks_rivals();
         packet.victim.rank != rank::PROTECTED && !looks_further && evict_victim(packet)
     }
 );
@@ -88,7 +88,10 @@ global_fn!(
         let is_unsure = if rank == rank::PROTECTED {
             evict::is_idle(Maps, entry, packet.now)
         } else {
-            tcp == 0 && packet.victim.would_take(rank, entry.object, entry.expires)
+            tcp == 0
+                && packet
+                    .victim
+                    .is_challenged_by(rank, entry.object, entry.expires)
         };
         let mut expires = entry.expires;
         if expired || is_unsure {

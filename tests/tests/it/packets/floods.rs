@@ -9,16 +9,16 @@ use smartnat_tests::tcp::{ACK, SYN};
 use smartnat_tests::{Addresses, App, FAMILIES, Fate, Packet, Protocol, Rig, Side, V4, V6};
 use smartnat_tests::{Run, eventually, scaled};
 
-use super::{EVERYONE, Flow, POD, PUBLIC, first, forged, kinds, stranger, web};
+use super::{EVERYONE, Flow, POD, first, forged, kinds, stranger, web};
 
 const OFFICE: u16 = 9000;
 
-fn open_web() -> App {
+pub(super) fn open_web() -> App {
     web().allow(EVERYONE)
 }
 
 /// Another Mapping to the same port of the same pod.
-fn office() -> String {
+pub(super) fn office() -> String {
     let office = App::new("office").ports(OFFICE, POD);
     office.pods([V4.pods[0], V6.pods[0]]).yaml()
 }
@@ -32,13 +32,18 @@ fn open_apps(count: u16) -> String {
     (0..count).map(app).collect()
 }
 
-fn to_office(family: Addresses, protocol: Protocol, port: u16) -> Packet {
+pub(super) fn to_office(family: Addresses, protocol: Protocol, port: u16) -> Packet {
     Packet::first(protocol, (family.allowed, port), (family.public, OFFICE))
 }
 
 /// Sends the first packets of forged sources, and the pod's answers. With `blindly`, each source
 /// then sends again, as if it had seen the answer.
-fn flood(rig: &Rig, (family, protocol): (Addresses, Protocol), count: u32, blindly: bool) {
+pub(super) fn flood(
+    rig: &Rig,
+    (family, protocol): (Addresses, Protocol),
+    count: u32,
+    blindly: bool,
+) {
     for number in 0..count {
         let packet = forged(family, protocol, number);
         if let Fate::Sent(side, ip) = rig.run(Side::Client, &packet.ip()) {
@@ -53,19 +58,23 @@ fn flood(rig: &Rig, (family, protocol): (Addresses, Protocol), count: u32, blind
 }
 
 /// Completes the flow, unless its first packet is dropped.
-fn open_if_admitted(rig: &Rig, packet: &Packet) {
+pub(super) fn open_if_admitted(rig: &Rig, packet: &Packet) {
     if rig.run(Side::Client, &packet.ip()) != Fate::Dropped {
         Flow::open(rig, packet);
     }
 }
 
-fn kill_flows(rig: &Rig, family: Addresses) {
+pub(super) fn kill_flows(rig: &Rig, family: Addresses) {
     let everyone = EVERYONE[usize::from(family.public.is_ipv6())];
     let arguments = ["--kill", "--from", everyone];
     rig.agent.command("flows").args(arguments).run();
 }
 
-fn streams(rig: &Rig, (family, protocol): (Addresses, Protocol), ports: [u16; 2]) -> Vec<Flow> {
+pub(super) fn streams(
+    rig: &Rig,
+    (family, protocol): (Addresses, Protocol),
+    ports: [u16; 2],
+) -> Vec<Flow> {
     let open = |port| Flow::open(rig, &first(family, protocol, port));
     (ports[0]..ports[1]).map(open).collect()
 }
@@ -201,54 +210,6 @@ fn a_small_limit_turns_udp_clients_away_until_a_late_one_falls_silent() {
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
-fn one_way_udp_streams_keep_their_flows_in_a_flood() {
-    let limited = open_web().spec("limits", json!({"maxFlows": 200}));
-    for (app, flag) in [
-        (open_web(), ("--snat-ports", "61000-61299")),
-        (open_web(), ("--max-flows", "256")),
-        (limited, ("--max-flows", "4096")),
-    ] {
-        Rig::each(&app.yaml(), &[flag], |rig| {
-            rig.agent.kill();
-            for family in FAMILIES {
-                let open = |port| {
-                    let request = first(family, Protocol::Udp, port);
-                    let (side, inside) = rig.forward(&request);
-                    let answer = inside.reversed();
-                    // The odd ones are downloads. After one answer, only their reply entry is used.
-                    let (side, next) = match port % 2 {
-                        0 => (Side::Client, request),
-                        _ => (side, answer),
-                    };
-                    let fate = rig.run(side, &next.ip());
-                    (side, next.ip(), fate)
-                };
-                let streams: Vec<_> = (1..=40).map(open).collect();
-                let send = || {
-                    for (side, ip, fate) in &streams {
-                        assert_eq!(&rig.run(*side, ip), fate, "{flag:?}");
-                    }
-                };
-                thread::sleep(Duration::from_millis(350));
-                send();
-                thread::sleep(Duration::from_millis(150));
-                for port in 1..=2 {
-                    for number in 0..500 {
-                        let source = (stranger(family, number), port);
-                        let to = (family.public, PUBLIC);
-                        rig.run(Side::Client, &Packet::first(Protocol::Udp, source, to).ip());
-                    }
-                    send();
-                }
-                Flow::open(rig, &first(family, Protocol::Udp, 99));
-                kill_flows(rig, family);
-            }
-        });
-    }
-}
-
-#[test]
-#[ignore = "needs root; run cargo xtask test"]
 fn a_blind_flood_over_many_objects_of_one_pod_stays_evictable() {
     Rig::each(&open_apps(21), &[("--snat-ports", "61000-61639")], |rig| {
         for family in FAMILIES {
@@ -371,110 +332,6 @@ fn a_blind_flood_over_objects_within_their_shares_leaves_room_in_the_table() {
             }
         }
     });
-}
-
-#[test]
-#[ignore = "needs root; run cargo xtask test"]
-fn one_way_senders_at_a_small_limit_keep_their_flows() {
-    let limited = web().spec("limits", json!({"maxFlows": 8}));
-    Rig::each(&limited.yaml(), &[], |rig| {
-        let send = |port| rig.run(Side::Client, &first(V4, Protocol::Udp, port).ip());
-        let before: Vec<_> = (1..=8).map(send).collect();
-        thread::sleep(Duration::from_millis(350));
-        assert_eq!((1..=8).map(send).collect::<Vec<_>>(), before);
-        assert_eq!(send(9), Fate::Dropped);
-    });
-}
-
-/// One of such a flow's two entries is never used again, and looks like a single datagram's.
-#[test]
-#[ignore = "needs root; run cargo xtask test"]
-fn one_way_streams_that_began_in_a_shortage_make_room() {
-    let limited = open_web().spec("limits", json!({"maxFlows": 600}));
-    for (app, flag) in [
-        (open_web(), ("--snat-ports", "61000-61599")),
-        (open_web(), ("--max-flows", "600")),
-        (limited, ("--max-flows", "32768")),
-    ] {
-        Rig::each(&app.yaml(), &[flag], |rig| {
-            rig.agent.kill();
-            for (family, is_download) in [(V4, false), (V4, true), (V6, false), (V6, true)] {
-                let open = |number| {
-                    let request = forged(family, Protocol::Udp, number);
-                    let (side, inside) = rig.forward(&request);
-                    match is_download {
-                        true => (side, inside.reversed().ip()),
-                        false => (Side::Client, request.ip()),
-                    }
-                };
-                let flood: Vec<_> = (0..600).map(open).collect();
-                thread::sleep(Duration::from_millis(350));
-                for (side, ip) in &flood {
-                    rig.run(*side, ip);
-                }
-                streams(rig, (family, Protocol::Udp), [1, 21]);
-                kill_flows(rig, family);
-            }
-        });
-    }
-}
-
-/// Such a stream uses one of its two entries, and the other looks idle.
-#[test]
-#[ignore = "needs root; run cargo xtask test"]
-fn one_way_streams_that_began_in_a_flood_outlast_its_idle_flows() {
-    let limited = open_web().spec("limits", json!({"maxFlows": 2000}));
-    for (app, flag) in [
-        (open_web(), ("--snat-ports", "61000-62999")),
-        (open_web(), ("--max-flows", "2000")),
-        (limited, ("--max-flows", "32768")),
-    ] {
-        Rig::each(&app.yaml(), &[flag], |rig| {
-            rig.agent.kill();
-            for family in FAMILIES {
-                let send_flood = |numbers: Range<u32>| {
-                    for number in numbers {
-                        open_if_admitted(rig, &forged(family, Protocol::Udp, number));
-                    }
-                };
-                // The port says whether a stream is confirmed, and whether it is a download.
-                let open = |port: u16| {
-                    let request = first(family, Protocol::Udp, port);
-                    if port & 2 != 0 {
-                        Flow::open(rig, &request);
-                    }
-                    let (side, inside) = rig.forward(&request);
-                    let (side, next) = match port & 1 {
-                        0 => (Side::Client, request.ip()),
-                        _ => (side, inside.reversed().ip()),
-                    };
-                    (side, rig.run(side, &next), next)
-                };
-                send_flood(0..2000);
-                thread::sleep(Duration::from_millis(150));
-                let mut streams: Vec<_> = (4..36).map(open).collect();
-                let mut send_streams = || {
-                    streams.retain(|(side, fate, ip)| rig.run(*side, ip) == *fate);
-                    streams.len()
-                };
-                thread::sleep(Duration::from_millis(350));
-                // Unconfirmed senders that start together may have evicted each other.
-                let before = send_streams();
-                for start in (2000..3000).step_by(25) {
-                    send_streams();
-                    send_flood(start..start + 25);
-                    thread::sleep(Duration::from_millis(20));
-                }
-                // By chance, a small sample may have no idler flow than a stream.
-                let lost = before - send_streams();
-                assert!(
-                    before >= 16 && lost <= 11,
-                    "{flag:?}: lost {lost} of {before}"
-                );
-                kill_flows(rig, family);
-            }
-        });
-    }
 }
 
 #[test]

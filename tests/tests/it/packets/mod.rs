@@ -11,6 +11,7 @@ mod floods;
 mod lifecycle;
 mod malformed;
 mod model;
+mod one_way;
 mod races;
 mod translation;
 mod verifier;
