@@ -85,19 +85,18 @@ pub const fn usable(settings: &Settings, flows: u32) -> u32 {
 /// The index of the port to try in this draw.
 #[inline(always)]
 pub fn draw(settings: &Settings, flows: u32, draw: u32, random: u32) -> u32 {
-    let (end, reserve) = (usable(settings, flows), unreserved(settings));
-    let start = if RESERVE_DRAWS.contains(&draw) && reserve < end {
-        reserve
+    let start = if goes_to_reserve(settings, flows, draw) {
+        unreserved(settings)
     } else {
         0
     };
-    start + hash::scale(random, end - start)
+    start + hash::scale(random, usable(settings, flows) - start)
 }
 
-/// Whether the flow that this draw collided with belongs in the sample. The reserve's would skew it.
+/// Whether this draw is from the reserve alone. A flow that it collides with would skew the sample.
 #[inline(always)]
-pub fn is_fair_sample(draw: u32) -> bool {
-    !RESERVE_DRAWS.contains(&draw)
+pub fn goes_to_reserve(settings: &Settings, flows: u32, draw: u32) -> bool {
+    RESERVE_DRAWS.contains(&draw) && unreserved(settings) < usable(settings, flows)
 }
 
 /// Whether the sample is clear enough to take the victim's port.

@@ -2,6 +2,7 @@
 
 use smartnat_common::address::Address;
 use smartnat_common::decision::evict::rank;
+use smartnat_common::decision::lookup::Lookup;
 use smartnat_common::decision::ports::{self, DRAWS, Pressure};
 use smartnat_common::decision::provisional;
 use smartnat_common::hash;
@@ -30,12 +31,14 @@ global_fn!(
         if collisions == 1 {
             load_hint(packet);
         }
-        if let (Some(settings), Some(fill)) = (maps::settings(), maps::fill::<A>())
-            && provisional::are_ports_short(settings, fill.get(), collisions)
-        {
+        let (Some(settings), Some(fill)) = (maps::settings(), maps::fill::<A>()) else {
+            return GIVE_UP;
+        };
+        if provisional::are_ports_short(settings, fill.get(), collisions) {
             packet.mark_provisional();
         }
-        if ports::is_fair_sample(collisions - 1) {
+        let flows = Maps.flows(packet.object).unwrap_or(0);
+        if !ports::goes_to_reserve(settings, flows, collisions - 1) {
             evict::consider(packet, packet.cursor);
         }
         let rank = packet.victim.rank;
