@@ -20,6 +20,9 @@ const DEFAULT_FILTERS: [&str; 5] = [
     "restart::cleanup::",
     "restart::neighbours::a_running_agent",
 ];
+/// Left out of the defaults. These test the choice of a victim, which no kernel changes, and each
+/// takes several minutes under emulation.
+const TOO_SLOW: &str = "packets::one_way::one_way_streams_that_began";
 const MODULES: [&str; 13] = [
     "virtio_pci",
     "virtio_net",
@@ -81,13 +84,11 @@ pub fn run(built: &Built, filters: &[String], options: &[String], tally: &mut Ta
 /// The tests that a VM can run, among those that match `filters`, or `defaults` if there are none.
 pub fn select(built: &Built, filters: &[String], defaults: &[&str]) -> Result<Vec<Test>> {
     let defaults: Vec<_> = defaults.iter().map(ToString::to_string).collect();
-    let filters = if filters.is_empty() {
-        &defaults
-    } else {
-        filters
-    };
+    let is_default = filters.is_empty();
+    let filters = if is_default { &defaults } else { filters };
     let mut tests = harness::list(integration_tests(built)?, filters)?;
     tests.retain(|test| !test.needs.suite.has_kubernetes() && !test.needs.is_long);
+    tests.retain(|test| !(is_default && test.name.starts_with(TOO_SLOW)));
     for filter in filters {
         let matched = tests.iter().any(|test| test.name.contains(filter));
         ensure!(
