@@ -10,6 +10,16 @@ use smartnat_tests::{FAMILIES, Fate, Packet, Protocol, Rig, Side, V4, V6};
 use super::floods::{flood, kill_flows, office, open_if_admitted, open_web, streams, to_office};
 use super::{Flow, PUBLIC, first, forged, stranger, web};
 
+/// Forwards the request. Returns the packet that the stream goes on with, and the side that sends it.
+/// A download then uses only its reply entry, and an upload only its original one.
+fn open_one_way(rig: &Rig, request: &Packet, is_download: bool) -> (Side, Packet) {
+    let (side, inside) = rig.forward(request);
+    match is_download {
+        true => (side, inside.reversed()),
+        false => (Side::Client, request.clone()),
+    }
+}
+
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn one_way_udp_streams_keep_their_flows_in_a_flood() {
@@ -24,13 +34,7 @@ fn one_way_udp_streams_keep_their_flows_in_a_flood() {
             for family in FAMILIES {
                 let open = |port| {
                     let request = first(family, Protocol::Udp, port);
-                    let (side, inside) = rig.forward(&request);
-                    let answer = inside.reversed();
-                    // The odd ones are downloads. After one answer, only their reply entry is used.
-                    let (side, next) = match port % 2 {
-                        0 => (Side::Client, request),
-                        _ => (side, answer),
-                    };
+                    let (side, next) = open_one_way(rig, &request, port % 2 != 0);
                     let fate = rig.run(side, &next.ip());
                     (side, next.ip(), fate)
                 };
@@ -86,11 +90,8 @@ fn one_way_streams_that_began_in_a_shortage_make_room() {
             for (family, is_download) in [(V4, false), (V4, true), (V6, false), (V6, true)] {
                 let open = |number| {
                     let request = forged(family, Protocol::Udp, number);
-                    let (side, inside) = rig.forward(&request);
-                    match is_download {
-                        true => (side, inside.reversed().ip()),
-                        false => (Side::Client, request.ip()),
-                    }
+                    let (side, next) = open_one_way(rig, &request, is_download);
+                    (side, next.ip())
                 };
                 let flood: Vec<_> = (0..600).map(open).collect();
                 thread::sleep(Duration::from_millis(350));
@@ -128,11 +129,8 @@ fn one_way_streams_that_began_in_a_flood_outlast_its_idle_flows() {
                     if port & 2 != 0 {
                         Flow::open(rig, &request);
                     }
-                    let (side, inside) = rig.forward(&request);
-                    let (side, next) = match port & 1 {
-                        0 => (Side::Client, request.ip()),
-                        _ => (side, inside.reversed().ip()),
-                    };
+                    let (side, next) = open_one_way(rig, &request, port & 1 != 0);
+                    let next = next.ip();
                     (side, rig.run(side, &next), next)
                 };
                 send_flood(0..2000);
