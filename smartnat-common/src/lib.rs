@@ -15,6 +15,7 @@ pub mod checksum;
 pub mod clock;
 pub mod counters;
 pub mod decision;
+pub mod floating;
 pub mod flow;
 pub mod fragment;
 pub mod hash;

@@ -53,6 +53,8 @@ impl Settings {
     pub const TRANSIT: u32 = 1 << 2;
     /// An address that source NAT uses has frontends too.
     pub const MAPPED_SOURCES: u32 = 1 << 3;
+    /// A pool announces, so `sn_floating` may have entries.
+    pub const FLOATING: u32 = 1 << 4;
 
     /// The source port at `index`, which is below `snat_ports`.
     #[inline(always)]

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::address::{Address, Ip4, Ip6};
 use crate::counters::{Counters, Usage};
+use crate::floating::{Failover, Floating};
 use crate::flow::{Flow, Hop, State, Tuple, WideFlow};
 use crate::fragment::{Datagram, DatagramKey};
 use crate::node::{Device, FlowOp, RouteKey, Settings};
@@ -60,6 +61,8 @@ map_bytes! {
     Counters = 176,
     Usage = 8,
     Settings = 128,
+    Floating = 64,
+    Failover = 64,
     Device = 20,
     RouteKey = 24,
     FlowOp = 16,

@@ -3,8 +3,10 @@
 //! Nothing here does I/O or reads a clock, so files and Kubernetes share all of it.
 
 pub mod compile;
+pub mod floating;
 pub mod index;
 pub mod node;
+pub mod ownership;
 pub mod plan;
 mod record;
 pub mod report;

@@ -11,6 +11,8 @@ use ipnet::IpNet;
 use litemap::LiteMap;
 pub use smartnat_api::forwarding::{Limits, Listener, Protocol, Timeouts};
 
+use crate::floating::Floating;
+
 /// The objects with a frontend on this node. No two of their [`Listener`]s overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
@@ -22,6 +24,7 @@ pub struct Plan {
     pub internal: Arc<BTreeSet<IpNet>>,
     /// Objects that exist and have no frontend here. Those that had one keep their counters.
     pub idle: Arc<BTreeSet<ObjectRef>>,
+    pub floating: Arc<Floating>,
 }
 
 /// Names an object; displays as `kind/namespace/name`.
@@ -41,6 +44,9 @@ pub struct ObjectPlan {
     /// From a pod to the public address that its outbound flows are translated to. A flow from one
     /// of the pod's backend ports gets that frontend's public port. No pod is in two objects.
     pub egress: BTreeMap<IpAddr, IpAddr>,
+    /// From each pod on another node to that node's address in the same family. It is empty unless
+    /// the object's flows leave from a floating source address.
+    pub pod_nodes: BTreeMap<IpAddr, IpAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

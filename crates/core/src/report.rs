@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use crate::floating::{Obstacle, Placement};
 use crate::plan::{ObjectRef, Plan};
 
 /// The node as it is now. A new value is published only when it differs.
@@ -20,6 +21,8 @@ pub struct NodeState {
     pub ephemeral_ports: RangeInclusive<u16>,
     /// The interfaces that smartnat is attached to, by name.
     pub interfaces: Vec<Interface>,
+    /// For each public and source address in the floating pools of the programmed plan.
+    pub placements: BTreeMap<IpAddr, Result<Placement, Obstacle>>,
     /// `None` until the first plan is in the maps.
     pub programmed: Option<Programmed>,
     /// Why the node is not ready: the newest plan is not in the maps, a hook cannot be attached, or

@@ -147,6 +147,7 @@ impl Worker {
             addresses,
             ephemeral_ports: host.ephemeral_ports.clone(),
             interfaces: self.reconciler.interfaces.described.clone(),
+            placements: BTreeMap::new(),
             programmed: self.programmed(),
             error: self.failure.as_ref().map(|(message, _)| message.clone()),
         }

@@ -34,6 +34,8 @@ macro_rules! for_each_map {
             /// From each local address to the ifindex that has it.
             ADDRESSES = "sn_addresses": Hash<Ip6, u32>, 65_536, Always;
             SNAT = "sn_snat": Array<Ip6>, (2 * MAX_SNAT_ADDRESSES), Always;
+            FLOATING = "sn_floating": Hash<Ip6, Floating>, MAX_FLOATING, Always;
+            FAILOVER = "sn_failover": Array<Failover>, 1, Always;
             AFFINITY = "sn_affinity": LruHash<ClientKey, Affinity>, 65_536, Always;
             DATAGRAMS = "sn_datagrams": LruHash<DatagramKey, Datagram>, 16_384, Always;
             /// The counter from which forwarded fragments get their IP identification.

@@ -315,6 +315,21 @@ pub fn local_ifindex<A: Address>(address: &A) -> Option<u32> {
     Maps.local_ifindex(&address.widen())
 }
 
+/// The entry of a floating address, served or not.
+#[inline(always)]
+pub fn floating<A: Address>(address: &A) -> Option<&'static Floating> {
+    if !Maps.uses(Settings::FLOATING) {
+        return None;
+    }
+    // SAFETY: as in `copy`.
+    (FLOATING.get_ptr(address.widen())).map(|entry| unsafe { &*entry })
+}
+
+#[inline(always)]
+pub fn failover() -> Option<&'static Failover> {
+    FAILOVER.get(0)
+}
+
 #[inline(always)]
 pub fn snat_address<A: Address>(index: u32) -> Option<A> {
     SNAT.get(u32::from(A::V6) * MAX_SNAT_ADDRESSES + index)

@@ -18,7 +18,8 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("smartnat-k8s", &["smartnat-core"]),
     ("smartnat-config", &["smartnat-core"]),
     ("smartnat-tailnet", &["smartnat-k8s", "smartnat-config"]),
-    ("smartnat", &["smartnat-tailnet", "smartnat-dataplane"]),
+    ("smartnat-ha", &["smartnat-dataplane"]),
+    ("smartnat", &["smartnat-tailnet", "smartnat-ha"]),
     // The lab sees the product as users do, apart from the layout of its maps.
     ("smartnat-packaging", &[]),
     ("smartnat-tests", &["smartnat-common", "smartnat-packaging"]),

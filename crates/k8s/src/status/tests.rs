@@ -31,6 +31,7 @@ fn report(index: &mut Index, programmed: Option<Programmed>, error: Option<&str>
         primary: false,
     };
     let state = NodeState {
+        placements: Default::default(),
         address_grace: Default::default(),
         addresses: [(address, local)].into(),
         ephemeral_ports: 32768..=60999,

@@ -1,0 +1,4 @@
+//! Owns floating addresses, and keeps their connections when a node dies.
+
+pub mod channel;
+pub mod key;
