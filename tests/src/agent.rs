@@ -132,6 +132,12 @@ impl Agent {
         self.process().wait()
     }
 
+    /// Moves it to a kernel that has just booted: it has no pins, and keeps its state folder.
+    pub(crate) fn boot_in(&mut self, netns: &Netns) {
+        self.kill();
+        (self.netns, self.bpffs) = (netns.clone(), Folder::bpffs());
+    }
+
     pub fn process(&mut self) -> &mut Process {
         self.process.as_mut().expect("the agent has been started")
     }

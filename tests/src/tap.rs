@@ -1,48 +1,67 @@
-//! Sends frames that no socket would.
+//! Sends frames that no socket would, and hears those that no socket does.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::{ErrorKind, Read};
+use std::os::fd::AsRawFd;
+use std::thread;
+use std::time::Duration;
 
 use nix::ifaddrs::getifaddrs;
-use nix::sys::socket::{AddressFamily, LinkAddr, MsgFlags, SockFlag, SockType, sendto, socket};
+use nix::sys::socket::{
+    AddressFamily, LinkAddr, MsgFlags, SockFlag, SockProtocol, SockType, bind, sendto, setsockopt,
+    socket, sockopt,
+};
+use socket2::Socket;
 
-use crate::{Ip, Lab};
+use crate::{Ip, Lab, Netns};
 
-/// The client's end of its link to the node.
+/// One end of a link: in the standard lab, the client's end of its link to the node.
 pub struct Tap {
-    socket: OwnedFd,
+    socket: Socket,
     device: LinkAddr,
     node: [u8; 6],
-    own: [u8; 6],
 }
 
 impl Tap {
     pub fn new(lab: &Lab) -> Self {
-        let (socket, device) = lab.client.enter(|| {
-            let mut peers = getifaddrs()
+        Self::toward(&lab.client, Lab::PEER, lab.node.mac(Lab::OUTSIDE))
+    }
+
+    /// One on any device, whose packets go to this MAC.
+    pub fn toward(netns: &Netns, device: &str, node: [u8; 6]) -> Self {
+        Self::open(netns, device, node, None)
+    }
+
+    /// One that also keeps the frames that others send on this device.
+    pub fn listening(netns: &Netns, device: &str) -> Self {
+        let tap = Self::open(netns, device, [0xff; 6], Some(SockProtocol::EthAll));
+        bind(tap.socket.as_raw_fd(), &tap.device).expect("bind a packet socket");
+        setsockopt(&tap.socket, sockopt::RcvBufForce, &(8 << 20)).expect("enlarge its buffer");
+        tap.socket.set_nonblocking(true).expect("make it poll");
+        tap
+    }
+
+    fn open(netns: &Netns, name: &str, node: [u8; 6], hears: Option<SockProtocol>) -> Self {
+        netns.enter(|| {
+            let mut devices = getifaddrs()
                 .unwrap()
-                .filter(|found| found.interface_name == Lab::PEER);
-            let device = peers.find_map(|found| found.address?.as_link_addr().copied());
-            let socket = socket(
-                AddressFamily::Packet,
-                SockType::Raw,
-                SockFlag::SOCK_CLOEXEC,
-                None,
-            );
-            (
-                socket.expect("open a packet socket"),
-                device.expect("the client has its device"),
-            )
-        });
-        Self {
-            socket,
-            device,
-            node: lab.node.mac(Lab::OUTSIDE),
-            own: lab.client.mac(Lab::PEER),
-        }
+                .filter(|found| found.interface_name == name);
+            let device = devices.find_map(|found| found.address?.as_link_addr().copied());
+            let flags = SockFlag::SOCK_CLOEXEC;
+            let socket = socket(AddressFamily::Packet, SockType::Raw, flags, hears);
+            Self {
+                socket: socket.expect("open a packet socket").into(),
+                device: device.unwrap_or_else(|| panic!("there is no device {name}")),
+                node,
+            }
+        })
+    }
+
+    pub fn own(&self) -> [u8; 6] {
+        self.device.addr().expect("an Ethernet device")
     }
 
     pub fn frame(&self, ip: &Ip) -> Vec<u8> {
-        ip.frame(self.node, self.own)
+        ip.frame(self.node, self.own())
     }
 
     pub fn send(&self, ip: &Ip) {
@@ -59,6 +78,20 @@ impl Tap {
         ) {
             Ok(_) | Err(nix::Error::ENOBUFS) => {}
             Err(error) => panic!("cannot send a frame: {error}"),
+        }
+    }
+
+    /// Waits so long, and returns what a [listening](Self::listening) tap has heard since the last call.
+    pub fn received_within(&self, time: Duration) -> Vec<Vec<u8>> {
+        thread::sleep(time);
+        let (mut frames, mut buffer) = (Vec::new(), [0; 2048]);
+        loop {
+            match (&self.socket).read(&mut buffer) {
+                Ok(length) if buffer[6..12] != self.own() => frames.push(buffer[..length].to_vec()),
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return frames,
+                Err(error) => panic!("cannot read a frame: {error}"),
+            }
         }
     }
 }

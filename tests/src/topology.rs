@@ -135,7 +135,7 @@ impl Lab {
             .ip(&format!("route add default via {}", family.router));
     }
 
-    fn address_pods(&self, family: Addresses) {
+    pub(crate) fn address_pods(&self, family: Addresses) {
         for (i, pod) in self.pods.iter().enumerate() {
             self.node
                 .add_address(Self::INSIDE[i], family.gateways[i], family.link_prefix);

@@ -67,10 +67,15 @@ pub fn run(shared: &Shared) {
         }
         for mut socket in probes.drain(..) {
             let answer = socket.read(&mut [0; 16]);
-            if !answer
-                .as_ref()
-                .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-            {
+            let is_silence = match answer.as_ref().map_err(io::Error::kind) {
+                Err(ErrorKind::WouldBlock) => true,
+                // The router says so while no node has the address.
+                Err(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => {
+                    shared.expects_failover
+                }
+                _ => false,
+            };
+            if !is_silence {
                 return shared.fault(format!("a denied source got an answer: {answer:?}"));
             }
         }

@@ -36,12 +36,16 @@ pub struct Tally {
     pub denied_packets: u64,
     /// Datagrams that were never answered.
     pub gaps: u64,
+    /// Short connections that failed, where a failover may lose those that are just opening.
+    pub lost_connections: u64,
     /// Resets, stalls, corrupt bytes, and anything that a denied source achieved.
     pub faults: Vec<String>,
 }
 
 #[derive(Default)]
 struct Shared {
+    /// Nodes may die, so the network may be without a path for a moment.
+    expects_failover: bool,
     stopping: AtomicBool,
     tally: Mutex<Tally>,
 }
@@ -61,6 +65,19 @@ impl Traffic {
 
     /// Returns when every stream has been answered.
     pub fn start(lab: &Lab, streams: usize) -> Self {
+        Self::open(lab, streams, Shared::default())
+    }
+
+    /// Like [`Traffic::start`], but a short connection that fails is counted, and is no fault.
+    pub fn start_for_failover(lab: &Lab, streams: usize) -> Self {
+        let shared = Shared {
+            expects_failover: true,
+            ..Shared::default()
+        };
+        Self::open(lab, streams, shared)
+    }
+
+    fn open(lab: &Lab, streams: usize, shared: Shared) -> Self {
         let stream_servers = lab.serve(Self::STREAM_PORT);
         let short_servers = lab.serve(Self::SHORT_PORT);
         let tripwires = lab.pods.each_ref().map(Tripwire::set);
@@ -68,7 +85,7 @@ impl Traffic {
         let streams = Streams::open(lab, streams);
         let sources = sources(&stream_servers);
 
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::new(shared);
         let spawn = |work: Box<dyn FnOnce(&Shared) + Send>| {
             let (shared, client) = (shared.clone(), lab.client.clone());
             thread::spawn(move || client.enter(|| work(&shared)))

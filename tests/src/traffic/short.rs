@@ -8,6 +8,8 @@ use crate::{Client, FAMILIES, Netns, Protocol};
 
 /// Long enough for TCP to send a lost SYN again, several times.
 const STALL: Duration = Duration::from_secs(30);
+/// A failover may lose a connection that is just opening, and the next one should follow soon.
+const LOST: Duration = Duration::from_secs(3);
 
 pub fn run(netns: &Netns, shared: &Shared) {
     let kinds = Protocol::ALL.map(|protocol| FAMILIES.map(|family| (protocol, family)));
@@ -16,19 +18,24 @@ pub fn run(netns: &Netns, shared: &Shared) {
             return;
         }
         let client = Client::new(netns, family.allowed);
+        let client = match protocol {
+            _ if shared.expects_failover => client.timeout(LOST),
+            Protocol::Tcp => client.timeout(STALL),
+            Protocol::Udp => client,
+        };
         let server = (family.public, Traffic::SHORT_PORT);
         let message = format!("connection {number}").into_bytes();
         let outcome = match protocol {
-            Protocol::Tcp => client
-                .timeout(STALL)
-                .tcp(server)
-                .and_then(|flow| flow.echo(&message)),
+            Protocol::Tcp => client.tcp(server).and_then(|flow| flow.echo(&message)),
             Protocol::Udp => client.udp(server).and_then(|flow| flow.echo(&message)),
         };
         match outcome {
             Ok(()) => shared.tally().short_connections += 1,
             Err(error) if protocol == Protocol::Udp && error.kind() == ErrorKind::WouldBlock => {
                 shared.tally().gaps += 1;
+            }
+            Err(error) if shared.expects_failover && error.kind() != ErrorKind::InvalidData => {
+                shared.tally().lost_connections += 1;
             }
             Err(error) => {
                 return shared.fault(format!(

@@ -6,6 +6,7 @@ mod cli;
 mod cluster;
 mod compat;
 mod corpus;
+mod failover;
 mod flows;
 mod lab;
 mod node;

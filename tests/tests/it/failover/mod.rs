@@ -1,0 +1,3 @@
+//! Addresses that smartnat announces itself, on several nodes.
+
+mod lab;
