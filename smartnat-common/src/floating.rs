@@ -6,6 +6,13 @@ use bytemuck::{Pod, Zeroable};
 use crate::address::Ip6;
 
 pub const MAX_FLOATING: u32 = 65_536;
+pub const MAX_PEERS: u32 = 4096;
+
+/// A liveness probe is a UDP payload of this length that starts with [`PROBE_REQUEST`]. The TC
+/// program sends it back, with [`PROBE_REPLY`] in place of those bytes.
+pub const PROBE_LEN: usize = 32;
+pub const PROBE_REQUEST: [u8; 8] = *b"snatping";
+pub const PROBE_REPLY: [u8; 8] = *b"snatpong";
 
 /// The value of an address in `sn_floating`.
 #[repr(C)]

@@ -19,6 +19,7 @@ mod parse;
 mod route;
 mod tc;
 mod trace;
+mod transmit;
 mod verdict;
 mod xdp;
 
@@ -31,7 +32,13 @@ use crate::kernel::skb::Skb;
 
 /// The registry supplies the programs' names.
 macro_rules! define_programs {
-    (XDP = $xdp:ident, TC = $tc:ident, TC_L3 = $tc_l3:ident, GC = $gc:ident,) => {
+    (
+        XDP = $xdp:ident,
+        TC = $tc:ident,
+        TC_L3 = $tc_l3:ident,
+        TRANSMIT = $transmit:ident,
+        GC = $gc:ident,
+    ) => {
         #[xdp]
         pub fn $xdp(context: XdpContext) -> u32 {
             xdp::run(&Frame::new(context))
@@ -46,6 +53,12 @@ macro_rules! define_programs {
         #[classifier]
         pub fn $tc_l3(context: TcContext) -> i32 {
             tc::run(Skb::new(context), 0)
+        }
+
+        /// Never attached. The agent may open no packet socket, and runs this to send a frame.
+        #[classifier]
+        pub fn $transmit(context: TcContext) -> i32 {
+            transmit::run(Skb::new(context))
         }
 
         /// Never attached. The agent runs it with a `FlowOp` in place of a packet.

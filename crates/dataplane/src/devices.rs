@@ -138,7 +138,7 @@ impl Devices {
 }
 
 /// Makes the map hold exactly these entries.
-fn mirror<K: Pod + Ord>(
+pub fn mirror<K: Pod + Ord>(
     map: &mut HashMap<MapData, K, u32>,
     desired: &BTreeMap<K, u32>,
 ) -> Result<()> {

@@ -9,7 +9,7 @@ use anyhow::{Context, Error, Result, anyhow};
 use smartnat_core::plan::{ObjectRef, Plan};
 use smartnat_core::report::{Counters, NodeState};
 use tokio::runtime::Runtime;
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::LocalSet;
 
 use crate::host::Host;
@@ -24,6 +24,7 @@ const STOPPED: &str = "the dataplane's thread has stopped";
 pub struct Dataplane {
     state: watch::Receiver<Arc<NodeState>>,
     requests: mpsc::Sender<CountersRequest>,
+    floating: Arc<Notify>,
     timing: Arc<Timing>,
     /// Why the thread has ended. `None` while it runs.
     cause: watch::Receiver<Option<String>>,
@@ -45,6 +46,8 @@ impl Dataplane {
         let (report_cause, cause) = watch::channel(None);
         let timing = Arc::new(Timing::new()?);
         let (pin_dir, shared) = (pin_dir.to_owned(), timing.clone());
+        let floating = Arc::new(Notify::new());
+        let floating_changes = floating.clone();
         // Nothing is spawned beside the worker, so nothing can end without ending it.
         let work = move || async move {
             let mut worker = match Worker::start(options, &pin_dir, Host::watch()?, shared) {
@@ -53,7 +56,9 @@ impl Dataplane {
             };
             let (publisher, state) = watch::channel(Arc::new(worker.state()));
             started.send(Ok(state)).ok().context(STOPPED)?;
-            worker.run(plans, pending, publisher).await
+            worker
+                .run(plans, pending, &floating_changes, publisher)
+                .await
         };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -67,6 +72,7 @@ impl Dataplane {
         Ok(Self {
             state: state?,
             requests,
+            floating,
             timing,
             cause,
         })
@@ -82,6 +88,12 @@ impl Dataplane {
     /// A new subscription. It closes when the thread ends, and [`stopped`](Self::stopped) says why.
     pub fn state(&self) -> watch::Receiver<Arc<NodeState>> {
         self.state.clone()
+    }
+
+    /// Says that served floating addresses have come, gone or changed their interface. Their routes
+    /// and multicast groups then follow at once, and not only at the next resync.
+    pub fn floating_changed(&self) {
+        self.floating.notify_one();
     }
 
     pub fn timing(&self) -> Arc<Timing> {

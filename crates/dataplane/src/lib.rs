@@ -10,6 +10,7 @@ pub mod clock;
 mod counters;
 mod devices;
 mod encoding;
+pub mod floating;
 mod gc;
 mod handle;
 mod held;

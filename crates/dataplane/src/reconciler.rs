@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use smartnat_common::node::Settings;
 use smartnat_core::plan::Plan;
 use smartnat_core::report::Programmed;
 use tokio::time::Instant;
@@ -170,8 +171,10 @@ impl Reconciler {
         (self.settings).update(|settings| settings.features |= features)?;
         let faults = self.syncer.apply(&plan, previous.as_ref(), routes)?;
         let objects = plan.objects.len().max(1) as u32;
-        (self.settings)
-            .update(|settings| (settings.objects, settings.features) = (objects, features))?;
+        self.settings.update(|settings| {
+            settings.objects = objects;
+            settings.features = features | settings.features & Settings::FLOATING;
+        })?;
         self.programmed = Some(Programmed { plan, faults });
         self.sync_failed = false;
         attached

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use smartnat_core::plan::{ObjectRef, Plan};
 use smartnat_core::report::{Counters, Fault, LocalAddress, NodeState, Programmed};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tracing::{error, warn};
 
@@ -77,6 +77,7 @@ impl Worker {
         mut self,
         mut plans: watch::Receiver<Option<Arc<Plan>>>,
         mut requests: mpsc::Receiver<CountersRequest>,
+        floating_changes: &Notify,
         publisher: watch::Sender<Arc<NodeState>>,
     ) -> Result<()> {
         plans.mark_changed();
@@ -99,6 +100,7 @@ impl Worker {
                     drop(request.send(reconciler.syncer.counters()));
                     continue;
                 }
+                () = floating_changes.notified() => reconciler.pending.links = true,
                 () = sleep_until(self.gc.due) => {
                     if let Err(error) = self.collect_garbage() {
                         warn!("cannot tidy the maps: {error:#}");

@@ -14,7 +14,8 @@ pub use self::descriptors::*;
 /// The programs' names.
 ///
 /// `TC_L3` is `TC` for devices without an Ethernet header. `GC` is never attached: the agent runs
-/// it with a [`FlowOp`](crate::node::FlowOp) in place of a packet.
+/// it with a [`FlowOp`](crate::node::FlowOp) in place of a packet. Nor is `TRANSMIT`, which
+/// sends a frame for the agent.
 pub mod program {
     macro_rules! names {
         ($($constant:ident = $name:ident,)*) => {

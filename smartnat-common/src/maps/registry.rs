@@ -36,6 +36,8 @@ macro_rules! for_each_map {
             SNAT = "sn_snat": Array<Ip6>, (2 * MAX_SNAT_ADDRESSES), Always;
             FLOATING = "sn_floating": Hash<Ip6, Floating>, MAX_FLOATING, Always;
             FAILOVER = "sn_failover": Array<Failover>, 1, Always;
+            /// From each peer to the UDP port on which its probes are reflected.
+            PEERS = "sn_peers": Hash<Ip6, u32>, MAX_PEERS, Always;
             AFFINITY = "sn_affinity": LruHash<ClientKey, Affinity>, 65_536, Always;
             DATAGRAMS = "sn_datagrams": LruHash<DatagramKey, Datagram>, 16_384, Always;
             /// The counter from which forwarded fragments get their IP identification.
@@ -87,6 +89,7 @@ macro_rules! for_each_program {
             XDP = sn_xdp,
             TC = sn_tc,
             TC_L3 = sn_tc_bare,
+            TRANSMIT = sn_transmit,
             GC = sn_tend,
         }
     };

@@ -5,7 +5,7 @@ pub use crate::backlog::{BACKLOG_PAGE, BACKLOGS, BacklogEnds};
 pub use crate::budget::{PURPOSES, SOURCE_BUDGETS};
 pub use crate::cache::{CachedBackend, CachedFrontend, LINES};
 pub use crate::counters::{Counters, Usage};
-pub use crate::floating::{Failover, Floating, MAX_FLOATING};
+pub use crate::floating::{Failover, Floating, MAX_FLOATING, MAX_PEERS};
 pub use crate::flow::{Flow, WideFlow};
 pub use crate::fragment::{Datagram, DatagramKey, Early, EarlyKey};
 pub use crate::node::{

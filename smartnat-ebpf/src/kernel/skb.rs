@@ -169,6 +169,11 @@ impl Skb {
         call!(self, bpf_skb_vlan_pop())
     }
 
+    #[inline(always)]
+    pub fn send_copy(self, ifindex: u32) -> Option<()> {
+        call!(self, bpf_clone_redirect(ifindex, 0))
+    }
+
     /// Queues a copy, as if it had just arrived on the same interface.
     #[inline(always)]
     pub fn reinject(self) -> Option<()> {
