@@ -9,6 +9,7 @@
 
 pub mod address;
 pub mod backlog;
+pub mod bfd;
 pub mod budget;
 pub mod cache;
 pub mod checksum;

@@ -5,6 +5,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::address::{Address, Ip4, Ip6};
+use crate::bfd::{BfdKey, BfdSession};
 use crate::counters::{Counters, Usage};
 use crate::floating::{Failover, Floating};
 use crate::flow::{Flow, Hop, State, Tuple, WideFlow};
@@ -63,6 +64,8 @@ map_bytes! {
     Settings = 128,
     Floating = 64,
     Failover = 64,
+    BfdKey = 36,
+    BfdSession = 40,
     Device = 20,
     RouteKey = 24,
     FlowOp = 16,

@@ -5,6 +5,7 @@
 //! any process.
 
 mod address_grace;
+mod bfd;
 mod cleanup;
 pub mod clock;
 mod counters;
@@ -34,6 +35,7 @@ mod sys;
 mod timing;
 mod worker;
 
+pub use self::bfd::BfdReflector;
 pub use self::cleanup::cleanup;
 pub use self::counters::CounterMaps;
 pub use self::handle::Dataplane;

@@ -39,6 +39,7 @@ macro_rules! for_each_map {
             /// From each peer to the UDP port on which its probes are reflected.
             PEERS = "sn_peers": Hash<Ip6, u32>, MAX_PEERS, Always;
             AFFINITY = "sn_affinity": LruHash<ClientKey, Affinity>, 65_536, Always;
+            BFD = "sn_bfd": Hash<BfdKey, BfdSession>, MAX_BFD_SESSIONS, Always;
             DATAGRAMS = "sn_datagrams": LruHash<DatagramKey, Datagram>, 16_384, Always;
             /// The counter from which forwarded fragments get their IP identification.
             FRAGMENT_ID = "sn_fragment_id": Array<u32>, 1, Always;
