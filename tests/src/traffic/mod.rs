@@ -130,6 +130,20 @@ impl Traffic {
         assert!(now.faults.is_empty(), "{when}: {now:#?}");
     }
 
+    /// Does `work`, and panics if a datagram or a short connection is lost meanwhile.
+    #[track_caller]
+    pub fn loses_nothing<T>(&self, when: &str, work: impl FnOnce() -> T) -> T {
+        let losses = |moment: &str| {
+            self.wait_for_progress(&format!("{moment} {when}"));
+            let tally = self.tally();
+            (tally.gaps, tally.lost_connections)
+        };
+        let (before, outcome) = (losses("before"), work());
+        let after = losses("after");
+        assert_eq!(after, before, "lost datagrams and connections: {when}");
+        outcome
+    }
+
     /// Stops, and adds the faults that only the pods can see. The streams' flows stay in the table.
     pub fn stop(&mut self) -> Tally {
         self.shared.stopping.store(true, Ordering::SeqCst);

@@ -56,16 +56,24 @@ impl Streams {
     }
 
     pub fn run(mut self, shared: &Shared) {
-        if let Err(fault) = self.exchange(shared) {
+        let mut gaps = 0;
+        if let Err(fault) = self.exchange(shared, &mut gaps) {
             return shared.fault(fault);
         }
         for stream in &mut self.0 {
             while !stream.unanswered.is_empty() && stream.receive().is_ok() {}
-            shared.tally().gaps += stream.unanswered.len() as u64;
         }
+        self.count_gaps(shared, &mut gaps);
     }
 
-    fn exchange(&mut self, shared: &Shared) -> Result<(), String> {
+    /// `counted` is the streams' part of the tally. It falls when a late datagram arrives.
+    fn count_gaps(&self, shared: &Shared, counted: &mut u64) {
+        let gaps = self.0.iter().map(|it| it.unanswered.len() as u64).sum();
+        let mut tally = shared.tally();
+        tally.gaps = tally.gaps + gaps - std::mem::replace(counted, gaps);
+    }
+
+    fn exchange(&mut self, shared: &Shared, gaps: &mut u64) -> Result<(), String> {
         loop {
             for batch in self.0.chunks_mut(BATCH) {
                 if !shared.pace(5) {
@@ -81,6 +89,7 @@ impl Streams {
                     tally.bytes += length as u64;
                 }
             }
+            self.count_gaps(shared, gaps);
             shared.tally().rounds += 1;
         }
     }

@@ -3,7 +3,10 @@
 use std::net::IpAddr;
 
 use smartnat_common::maps;
-use smartnat_tests::{Echo, Gateway, Lab, Mode, Netns, Run, V4, eventually};
+use smartnat_tests::{
+    Echo, FAMILIES, FailoverLab, Gateway, Lab, Layout, Mode, Netns, Run, Segment, V4, eventually,
+    eventually_eq,
+};
 
 use crate::node::{exercise, hook_of};
 
@@ -117,4 +120,35 @@ fn pods_behind_ipip_without_a_fixed_remote() {
     let stream = gateway.lab.from(V4.allowed).tcp(Gateway::at(V4)).unwrap();
     stream.echo(&vec![1; 1 << 18]).unwrap();
     assert_eq!(stream.pod, "far");
+}
+
+#[test]
+#[ignore = "needs the VM; run cargo xtask test vm"]
+fn a_bond_answers_once_for_an_owned_address_on_either_member() {
+    let mut lab = FailoverLab::new(Layout::nodes(1));
+    let node = lab.nodes[0].netns.clone();
+    lab.plug(&node, "second", Segment::Outside, "second");
+    // The bond takes the MAC of its first member.
+    node.ip(
+        "link set ext0 down\nlink set second down\naddress flush dev ext0
+        link set ext0 name first
+        link add ext0 type bond mode active-backup miimon 100
+        link set first master ext0\nlink set second master ext0\nlink set ext0 up",
+    );
+    node.wait_for_link(Lab::OUTSIDE);
+    node.ip(&lab.network_settings(0));
+    let _servers = lab.ends.serve(Gateway::POD);
+    lab.configure(&FailoverLab::pool("Layer2"), &[Gateway::web(&[0])]);
+    lab.start_from_files();
+    let assert_served = || {
+        for family in FAMILIES {
+            eventually_eq("who answers", [0], || lab.answering(family.public));
+            let client = lab.ends.from(family.allowed);
+            eventually("a pod answers", || client.tcp(Gateway::at(family)));
+        }
+    };
+    assert_served();
+    let first = lab.layout.port(Segment::Outside, 0);
+    lab.switch.ip(&format!("link set {first} down"));
+    assert_served();
 }
