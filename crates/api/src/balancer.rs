@@ -18,6 +18,10 @@ use crate::status::{GrantedPort, Summary};
 use crate::values;
 
 pub const CLASS: &str = "smartnat.aureacentral.com/nat";
+/// The type of the condition that records which address of a pool a Service has, while
+/// `status.loadBalancer` shows a public one in its place. The pool's map may change at any time.
+pub const TRANSLATED: &str = "smartnat.aureacentral.com/Translated";
+const TRANSLATED_TO: &str = " is translated to ";
 const MAX_PORTS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,6 +76,28 @@ pub struct IngressPort {
 
 pub fn is_ours(service: &Value) -> bool {
     service["spec"]["type"] == "LoadBalancer" && service["spec"]["loadBalancerClass"] == CLASS
+}
+
+/// The message of [`TRANSLATED`], from pairs of a pool's address and the public one.
+pub fn translation(pairs: impl IntoIterator<Item = (IpAddr, IpAddr)>) -> String {
+    let texts = (pairs.into_iter()).map(|(own, public)| format!("{public}{TRANSLATED_TO}{own}"));
+    texts.collect::<Vec<_>>().join("; ")
+}
+
+/// Replaces the public addresses of the `ports` that `status` lists with the pool's own.
+pub(crate) fn undo_translation(status: &Value, ports: &mut [GrantedPort]) {
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let found = conditions.find(|it| it["type"] == TRANSLATED);
+    let message = found.and_then(|it| it["message"].as_str());
+    let pairs = message.unwrap_or_default().split("; ").filter_map(|pair| {
+        let (public, own) = pair.split_once(TRANSLATED_TO)?;
+        Some((public.parse().ok()?, own.parse().ok()?))
+    });
+    let own: BTreeMap<IpAddr, IpAddr> = pairs.collect();
+    for port in &mut *ports {
+        port.address = *own.get(&port.address).unwrap_or(&port.address);
+    }
+    ports.sort_unstable();
 }
 
 impl Spec {

@@ -40,8 +40,9 @@ pub fn complete(mut crd: Value, stores_nodes: bool) -> Value {
     schema["x-kubernetes-preserve-unknown-fields"] = true.into();
     if let Some(status) = schema["properties"]["status"]["properties"].as_object_mut()
         && !stores_nodes
+        // A kind without counters in its type has entries of its own.
+        && status.remove("counters").is_some()
     {
-        status.remove("counters");
         status.remove("nodes");
     }
     simplify(schema);

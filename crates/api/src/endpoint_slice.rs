@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use super::field::Field;
+use super::node::NodeId;
 use super::service::NamedPort;
 use super::values;
 
@@ -22,9 +23,10 @@ pub struct EndpointSlice {
 pub struct Endpoint {
     pub address: IpAddr,
     pub health: Health,
+    pub node: Option<NodeId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     Ready,
     /// Shutting down, and still able to serve.
@@ -73,7 +75,13 @@ fn read_endpoint(field: &Field, endpoints: &mut Vec<Endpoint>) {
     let addresses = field.get("addresses").required("give the pod's address");
     let addresses = addresses.items(usize::MAX);
     let first = addresses.first().and_then(|it| it.parse(values::address));
-    endpoints.extend(first.map(|address| Endpoint { address, health }));
+    let node = field.value()["nodeName"].as_str();
+    let node = node.map(|name| NodeId::of(name.trim()));
+    endpoints.extend(first.map(|address| Endpoint {
+        address,
+        health,
+        node,
+    }));
     if let Some(second) = addresses.get(1) {
         second.reject(
             "is not used, since Kubernetes reads only the first address of an endpoint; give each \

@@ -4,6 +4,7 @@
 //! kind is declared in its own module (`tcp_endpoint` is the smallest) and registered below.
 
 pub mod balancer;
+pub mod bgp_peer;
 pub mod endpoint_slice;
 pub mod field;
 pub mod foreign;
@@ -48,6 +49,7 @@ registry::register! {
         IpPolicy: ip_policy::Spec, Required;
         AddressPool: pool::Spec, Required;
         PortReservation: reservation::Reservation, Required;
+        BgpPeer: bgp_peer::Spec, Optional;
     }
     // The kinds that have a controller of their own. In files they are only checked.
     cluster_only {

@@ -5,9 +5,10 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use crate::Spec;
+use crate::pool::Draft;
 use crate::reservation::Reservation;
 use crate::status::GrantedPort;
-use crate::{Details, Kind, field, meta};
+use crate::{Details, Kind, balancer, field, meta};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object {
@@ -24,6 +25,8 @@ pub struct Object {
     /// A pool's dedicated addresses. They are kept apart from `spec`, so that an error in the pool
     /// does not open their unmapped ports to the host.
     pub dedicated: Box<[IpNet]>,
+    /// What could be read of an invalid pool.
+    pub draft: Option<Box<Draft>>,
 }
 
 impl Object {
@@ -34,9 +37,22 @@ impl Object {
             created: None,
             uid: Box::default(),
             dedicated: Spec::dedicated(spec.as_ref().ok()),
+            draft: None,
             spec,
             recorded: Vec::new(),
             has_adopted: false,
+        }
+    }
+
+    /// An object with `errors`, each of which starts with its path. `partial` is what could be read.
+    pub fn invalid(message: String, partial: Option<&Spec>, errors: &[impl AsRef<str>]) -> Self {
+        Self {
+            dedicated: Spec::dedicated(partial),
+            draft: match partial {
+                Some(Spec::AddressPool(spec)) => Some(Draft::new(spec, errors.iter()).into()),
+                _ => None,
+            },
+            ..Self::new(Err(message))
         }
     }
 
@@ -44,14 +60,22 @@ impl Object {
     pub fn read(kind: Kind, object: &Value) -> Self {
         let (metadata, status) = (&object["metadata"], &object["status"]);
         let (spec, errors) = field::read(object, |root| Spec::read(kind, root));
+        let errors: Vec<_> = errors.iter().map(ToString::to_string).collect();
+        let bare = match spec {
+            Some(spec) if errors.is_empty() => Self::new(Ok(spec)),
+            partial => Self::invalid(errors.join("\n"), partial.as_ref(), &errors),
+        };
+        let mut recorded = Details::read(kind, status).recorded();
+        if kind == Kind::Service {
+            balancer::undo_translation(status, &mut recorded);
+        }
         Self {
             generation: metadata["generation"].as_i64().unwrap_or_default(),
             created: field::read(object, meta::created).0,
             uid: metadata["uid"].as_str().unwrap_or_default().into(),
-            dedicated: Spec::dedicated(spec.as_ref()),
-            spec: field::all_or_nothing(spec, &errors),
-            recorded: Details::read(kind, status).recorded(),
+            recorded,
             has_adopted: status["adopted"] == true,
+            ..bare
         }
     }
 

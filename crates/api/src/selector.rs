@@ -1,4 +1,4 @@
-//! A pool's `namespaceSelector`, and the labels of a `v1/Namespace`.
+//! Selectors of namespaces and nodes, and the labels of a `v1/Namespace`.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ pub type Labels = BTreeMap<String, String>;
 
 /// An empty one selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct NamespaceSelector {
+pub struct LabelSelector {
     selector: Selector,
     /// What `selector` was built from. It is kept for output, since `Selector` sorts the values.
     requirements: Box<[Requirement]>,
@@ -81,10 +81,15 @@ pub fn namespace_labels(root: &Field) -> Labels {
         .collect()
 }
 
-impl NamespaceSelector {
+impl LabelSelector {
     /// A namespace whose labels are not known yet matches only the empty selector.
     pub fn selects(&self, labels: Option<&Labels>) -> bool {
         labels.map_or(self.selector.selects_all(), |it| self.selector.matches(it))
+    }
+
+    /// The labels that it reads.
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.requirements.iter().map(|it| it.key.as_str())
     }
 
     pub(crate) fn format() -> Format<Self> {

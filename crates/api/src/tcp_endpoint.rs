@@ -46,6 +46,9 @@ pub struct EndpointDetails {
     /// The external address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<IpAddr>,
+    /// The pool's own address, if its externalAddresses put another in host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
     /// The external port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
@@ -59,8 +62,7 @@ impl CompiledKind for Spec {
     const ADDRESS_FIELD: &str = "spec.pool";
 
     fn recorded(details: &EndpointDetails) -> Vec<GrantedPort> {
-        let granted = details
-            .host
+        let granted = (details.address.or(details.host))
             .zip(details.port)
             .map(|(host, port)| GrantedPort {
                 allocated: true,

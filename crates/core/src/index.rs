@@ -123,12 +123,14 @@ impl Index {
                 old.created,
                 &old.uid,
                 old.has_adopted,
+                &old.draft,
             ) == (
                 &new.spec,
                 &new.dedicated,
                 new.created,
                 &new.uid,
                 new.has_adopted,
+                &new.draft,
             ) && (old.recorded == new.recorded
                 || outcome.is_some_and(|it| it.ports().eq(new.recorded.iter().copied())))
         };
@@ -176,6 +178,7 @@ impl Index {
     }
 
     pub fn set_local(&mut self, state: NodeState, node: Node) {
+        self.snapshot.local_node = Some(self.node_name.clone());
         self.set_node(&self.node_name.clone(), Some(node));
         self.changed.append(&mut self.pending);
         match &self.local {
@@ -207,19 +210,11 @@ impl Index {
         if !self.is_stale && services.is_empty() {
             return 0;
         }
-        let addresses = self
-            .local
-            .iter()
-            .flat_map(|it| it.addresses.keys().chain(&it.address_grace));
-        let addresses = addresses.copied().collect();
         let before = self.compiled.plan.clone();
         if !mem::take(&mut self.is_stale)
-            && let Some(users) = self.compiled.update_endpoints(
-                &self.snapshot,
-                &addresses,
-                &services,
-                &mut self.cache,
-            )
+            && let Some(users) =
+                self.compiled
+                    .update_endpoints(&self.snapshot, &services, &mut self.cache)
         {
             if !Arc::ptr_eq(&before, &self.compiled.plan) {
                 publish(self.compiled.plan.clone());
@@ -228,6 +223,12 @@ impl Index {
             self.changed.extend(users);
             return count;
         }
+        let addresses = self
+            .local
+            .iter()
+            .flat_map(|it| it.addresses.keys().chain(&it.address_grace));
+        let addresses = addresses.copied().collect();
+        self.snapshot.remember_valid();
         let mut new = compile_cached(&self.snapshot, &addresses, &mut self.cache);
         if self.has_compiled && new.plan == before {
             new.plan = before;

@@ -1,11 +1,12 @@
 //! What the cluster knows about a NAT node: its addresses, and the ports that it keeps for itself.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use smartnat_api::selector::Labels;
 use smartnat_api::values;
 
 use crate::plan::{Listener, Protocol};
@@ -19,6 +20,15 @@ pub struct Node {
     pub primary_addresses: BTreeSet<IpAddr>,
     pub protected_ports: Vec<PortRange>,
     pub ephemeral_ports: RangeInclusive<u16>,
+    /// The Lease of a release that announces nothing lacks this.
+    #[serde(default)]
+    pub can_announce: bool,
+    /// Where its peers reach it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer_address: Option<SocketAddr>,
+    /// Its `--node-labels`.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
 }
 
 /// Written `22`, `22/tcp` or `2379-2380/tcp`.
@@ -32,7 +42,14 @@ pub struct PortRange {
 impl Node {
     /// Why the host needs this port itself, and what to do about it.
     pub fn protection(&self, listener: Listener) -> Option<String> {
-        if !self.primary_addresses.contains(&listener.address) {
+        let is_primary = self.primary_addresses.contains(&listener.address);
+        if let Some(peer) = self.peer_address
+            && (is_primary || peer.ip() == listener.address)
+            && (listener.port..=listener.last_port).contains(&peer.port())
+        {
+            return Some("is the port of the agent's --peer-listen; choose another port".into());
+        }
+        if !is_primary {
             return None;
         }
         let overlaps = |ports: &RangeInclusive<u16>| {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smartnat_api::selector::Labels;
 use smartnat_config::state::StateDir;
 use smartnat_core::index::{CounterMap, Index};
 use smartnat_core::node::{Node, PortRange};
@@ -24,6 +25,7 @@ pub struct Local {
     dataplane: Dataplane,
     state: watch::Receiver<Arc<NodeState>>,
     protected_ports: Vec<PortRange>,
+    labels: Labels,
     node: watch::Sender<Node>,
     counters: (mpsc::Sender<CounterMap>, mpsc::Receiver<CounterMap>),
     queries: mpsc::Receiver<Query>,
@@ -51,11 +53,13 @@ impl Local {
             });
         }
         let state = dataplane.state();
-        let node = watch::Sender::new(describe(&state.borrow(), &protected_ports));
+        let labels = options.node_labels();
+        let node = watch::Sender::new(describe(&state.borrow(), &protected_ports, &labels));
         Ok(Self {
             dataplane,
             state,
             protected_ports,
+            labels,
             node,
             counters: mpsc::channel(1),
             queries,
@@ -95,7 +99,7 @@ impl Local {
 
     pub fn refresh(&mut self, index: &mut Index) {
         let state = NodeState::clone(&self.state.borrow_and_update());
-        let node = describe(&state, &self.protected_ports);
+        let node = describe(&state, &self.protected_ports, &self.labels);
         if *self.node.borrow() != node {
             self.node.send_replace(node.clone());
         }
@@ -103,12 +107,15 @@ impl Local {
     }
 }
 
-fn describe(state: &NodeState, protected_ports: &[PortRange]) -> Node {
+fn describe(state: &NodeState, protected_ports: &[PortRange], labels: &Labels) -> Node {
     let primary = state.addresses.iter().filter(|(_, local)| local.primary);
     Node {
         addresses: state.addresses.keys().copied().collect(),
         primary_addresses: primary.map(|(address, _)| *address).collect(),
         protected_ports: protected_ports.to_vec(),
         ephemeral_ports: state.ephemeral_ports.clone(),
+        can_announce: true,
+        peer_address: None,
+        labels: labels.clone(),
     }
 }

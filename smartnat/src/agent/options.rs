@@ -8,6 +8,7 @@ use anyhow::Context;
 use clap::ArgAction::Set;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
+use smartnat_api::selector::Labels;
 use smartnat_api::{mapping, values};
 use smartnat_core::compile::Settings;
 use smartnat_core::node::PortRange;
@@ -39,6 +40,11 @@ pub struct Options {
     /// This node's name in status and Leases; unique in the cluster [default: the host name]
     #[arg(long, env = "SMARTNAT_NODE_NAME", value_name = "NAME")]
     pub node_name: Option<String>,
+
+    /// Labels for the node selectors of pools and BGPPeers, beside those of this node's Node
+    #[arg(long, env = "SMARTNAT_NODE_LABELS", value_name = "KEY=VALUE,...")]
+    #[arg(value_delimiter = ',', value_parser = label)]
+    node_labels: Vec<Option<(String, String)>>,
 
     /// The namespace of the Leases; the same for all [default: the pod's, or the kubeconfig's]
     #[arg(long, env = "SMARTNAT_NAMESPACE", value_parser = values::name)]
@@ -159,12 +165,32 @@ impl Options {
         })
     }
 
+    pub fn node_labels(&self) -> Labels {
+        self.node_labels.iter().flatten().cloned().collect()
+    }
+
     pub fn node_name(&self) -> anyhow::Result<String> {
         if let Some(name) = &self.node_name {
             return Ok(name.clone());
         }
         let host = nix::unistd::gethostname().context("no host name; give --node-name")?;
         Ok(host.to_string_lossy().to_lowercase())
+    }
+}
+
+/// `None` for an empty entry, as from a variable that is set to nothing.
+fn label(text: &str) -> Result<Option<(String, String)>, String> {
+    let (key, value) = text.split_once('=').unwrap_or((text, ""));
+    let (key, value) = (key.trim(), value.trim());
+    let is_plain = |text: &str| {
+        (text.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-._/".contains(&byte))
+    };
+    match key {
+        _ if text.trim().is_empty() => Ok(None),
+        _ if !key.is_empty() && is_plain(key) && is_plain(value) => {
+            Ok(Some((key.into(), value.into())))
+        }
+        _ => Err("write labels like rack=a,example.com/edge=true".into()),
     }
 }
 

@@ -102,7 +102,7 @@ fn check(manifests: &Manifests, format: Format) -> Report {
             // Reported already, each error with its own line.
             Reason::Invalid => continue,
             // Offline, no node is known.
-            Reason::AddressNotOnAnyNode => continue,
+            Reason::AddressNotOnAnyNode | Reason::NoEligibleNode => continue,
             _ if problem.is_absence => &mut report.warnings,
             _ => &mut report.errors,
         };

@@ -11,9 +11,9 @@ pub const READY: &str = "Ready";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// Ready.
+    /// What is observed, such as Ready.
     pub r#type: String,
-    /// True or False.
+    /// True, False or Unknown.
     pub status: String,
     /// The state, or what is wrong, in one word.
     #[serde(default)]
@@ -40,6 +40,8 @@ pub enum Reason {
     PortConflict,
     QuotaExceeded,
     PoolExhausted,
+    /// A pool would announce an address that a node or another host has.
+    AddressInUse,
     PolicyNotFound,
     ServiceNotFound,
     PortNotFound,
@@ -47,6 +49,11 @@ pub enum Reason {
     NoReadyEndpoints,
     EgressConflict,
     AddressNotOnAnyNode,
+    NoEligibleNode,
+    NoInterface,
+    HookFailed,
+    /// No eligible node has a link, or a BGP session, to announce the address on.
+    NotAnnounced,
     CapacityExceeded,
     /// The node is set up in a way that keeps it from serving the object.
     Unservable,

@@ -2,14 +2,18 @@
 
 mod condition;
 mod node;
+mod ranges;
 
 use std::net::IpAddr;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 
 pub use self::condition::{Condition, READY, Reason};
 pub use self::node::{Counters, InterfaceStatus, NodeStatus, RecentDrop};
+pub use self::ranges::AddressRanges;
 use crate::Details;
 use crate::forwarding::{Listener, Protocol};
 
@@ -29,6 +33,18 @@ pub struct Status<D = Details> {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub nodes: Vec<NodeStatus>,
+}
+
+// The schema of a kind whose details have `nodes` of their own.
+/// What smartnat made of the spec.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct OwnStatus<D> {
+    #[serde(flatten)]
+    details: D,
+    /// Ready is true when this generation of the spec is in effect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    conditions: Vec<Condition>,
 }
 
 // For a kind whose status is only its conditions.
@@ -91,4 +107,18 @@ impl GrantedPort {
             last_port: self.end_port.unwrap_or(self.port).max(self.port),
         }
     }
+}
+
+/// A node's entry that does not decode keeps its name and its place, so that it is overwritten or
+/// pruned.
+pub(crate) fn readable_entries<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    let read = |entry: &Value| {
+        let named = || T::deserialize(json!({"name": entry["name"]}));
+        T::deserialize(entry)
+            .or_else(|_| named())
+            .unwrap_or_default()
+    };
+    Ok(Vec::deserialize(deserializer)?.iter().map(read).collect())
 }

@@ -27,7 +27,9 @@ pub(crate) fn duration_in(range: RangeInclusive<Duration>, text: &str) -> Option
 }
 
 /// A duration that only `parser` checks, and the CRD does not.
-pub(crate) fn duration_format(parser: fn(&str) -> Result<Duration, String>) -> Format<Duration> {
+pub(crate) fn duration_format(
+    parser: impl Fn(&str) -> Result<Duration, String> + Send + Sync + 'static,
+) -> Format<Duration> {
     format::scalar(json!({"type": "string"}), parser, |duration| {
         let signed = SignedDuration::try_from(*duration).ok();
         json!(signed.map(|signed| format!("{signed:#}").replace(' ', "")))
@@ -35,13 +37,23 @@ pub(crate) fn duration_format(parser: fn(&str) -> Result<Duration, String>) -> F
 }
 
 pub(crate) fn timeout_format() -> Format<Duration> {
+    bounded_duration_format(["1s", "720h"], NOT_A_DURATION)
+}
+
+/// The least and the most are written as CEL reads them.
+pub(crate) fn bounded_duration_format(
+    [least, most]: [&str; 2],
+    complaint: &'static str,
+) -> Format<Duration> {
     let rule = format!(
-        "self.matches('{GO_DURATION}') && duration(self) >= duration('1s') \
-         && duration(self) <= duration('720h')"
+        "self.matches('{GO_DURATION}') && duration(self) >= duration('{least}') \
+         && duration(self) <= duration('{most}')"
     );
+    let bound = |text| duration_in(Duration::ZERO..=MAX_DURATION, text).expect("it is a constant");
+    let range = bound(least)..=bound(most);
     let pattern = Regex::new(GO_DURATION).expect("the pattern is a constant");
-    duration_format(duration)
-        .cel(&rule, NOT_A_DURATION)
+    duration_format(move |text| duration_in(range.clone(), text).ok_or_else(|| complaint.into()))
+        .cel(&rule, complaint)
         .cluster_needs(
             move |text| pattern.is_match(text),
             "write it like 30s, 5m or 2h4m",

@@ -4,11 +4,13 @@
 //! A parser's error continues a sentence that starts with the value.
 
 mod address;
+mod bgp;
 mod duration;
 mod name;
 mod number;
 
 pub use self::address::*;
+pub use self::bgp::*;
 pub use self::duration::*;
 pub use self::name::*;
 pub use self::number::*;

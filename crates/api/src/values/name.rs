@@ -1,8 +1,11 @@
-//! Names of objects, and aliases of ports.
+//! Names of objects, aliases of ports, and patterns for names.
+
+use regex::Regex;
 
 use crate::format::{self, Format};
 
 const MAX_NAME: usize = 253;
+const MAX_PATTERN: usize = 256;
 const NOT_AN_ALIAS: &str =
     "is not an alias; use up to 64 letters, digits, hyphens, dots and underscores, not only digits";
 
@@ -58,4 +61,17 @@ pub(crate) fn alias_format() -> Format<String> {
         "self.trim().matches('^[-._a-zA-Z0-9]+$') && !self.trim().matches('^[0-9]+$')",
         NOT_AN_ALIAS,
     )
+}
+
+/// A regular expression. The rule fails by the error of evaluating one that is invalid.
+pub(crate) fn pattern_format() -> Format<String> {
+    const COMPLAINT: &str = "is not a regular expression; write one like ^eth[01]$";
+    let parser = |text: &str| match text.chars().count() {
+        ..=MAX_PATTERN if Regex::new(text).is_ok() => Ok(text.to_owned()),
+        ..=MAX_PATTERN => Err(COMPLAINT.into()),
+        _ => Err(format!("is too long; use up to {MAX_PATTERN} characters")),
+    };
+    format::string(parser)
+        .rule("'a'.matches(self) || !'a'.matches(self)", COMPLAINT)
+        .with("maxLength", MAX_PATTERN)
 }

@@ -9,7 +9,6 @@ use super::content::Content;
 use super::document::{Body, Document};
 use super::finding::{Finding, Place};
 use super::{listing, reader};
-use smartnat_api::Spec;
 use smartnat_api::field::MAX_ERRORS;
 use smartnat_api::kind::Id;
 use smartnat_api::object::Object;
@@ -117,15 +116,18 @@ impl Manifests {
 fn insert(snapshot: &mut Snapshot, document: &Document, findings: &[Finding]) {
     let key = document.key.clone();
     if let Some(compiled) = document.compiled() {
-        let spec = compiled.spec.as_deref().filter(|_| findings.is_empty());
-        let spec = spec.cloned().ok_or_else(|| {
-            let describe = |it: &Finding| format!("{}: {}", it.place, it.message);
-            findings.iter().map(describe).collect::<Vec<_>>().join("\n")
-        });
+        let bare = match compiled.spec.as_deref() {
+            Some(spec) if findings.is_empty() => Object::new(Ok(spec.clone())),
+            partial => {
+                let describe = |it: &Finding| format!("{}: {}", it.place, it.message);
+                let lines: Vec<_> = findings.iter().map(describe).collect();
+                let errors: Vec<_> = findings.iter().map(|it| &it.message).collect();
+                Object::invalid(lines.join("\n"), partial, &errors)
+            }
+        };
         let object = Object {
             created: compiled.created,
-            dedicated: Spec::dedicated(compiled.spec.as_deref()),
-            ..Object::new(spec)
+            ..bare
         };
         snapshot
             .objects

@@ -9,30 +9,29 @@ use smartnat_api::status::{GrantedPort, Reason};
 
 use super::Problem;
 use super::intent::{Intent, PortRequest};
-use super::pools::NamedPool;
+use super::pools::{Candidate, NamedPool};
 use super::port_allocator::{Claimant, PortAllocator};
 use super::reservations::{self, Change};
 use crate::plan::Protocol;
 
 struct Search<'a, 'b> {
-    allocator: &'b mut PortAllocator<'a>,
+    allocator: &'b PortAllocator<'a>,
     /// The pools, addresses and protocols that are known to have no free port.
-    full: HashSet<(&'a str, IpAddr, Protocol)>,
+    full: &'b mut HashSet<(&'a str, IpAddr, Protocol)>,
 }
 
 pub fn ports<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) -> Vec<Change> {
-    let mut search = Search {
-        allocator,
-        full: HashSet::new(),
-    };
+    let mut full = HashSet::new();
     let mut changes = Vec::new();
     for intent in intents.iter_mut().filter(|it| !it.port_requests.is_empty()) {
         let claimant = intent.claimant(None);
         let mut siblings: Vec<_> = intent.outcome.ports().filter(|it| it.allocated).collect();
         for &request in &intent.port_requests {
+            let full = &mut full;
+            let mut search = Search { allocator, full };
             match search.find(claimant, request, &siblings) {
                 Ok(port) => {
-                    search.allocator.take(claimant, port.listener());
+                    allocator.take(claimant, port.listener());
                     siblings.push(port);
                     changes.push(Change::Create(reservations::desired(intent, port, false)));
                     intent.outcome.is_waiting = true;
@@ -51,23 +50,33 @@ impl<'a> Search<'a, '_> {
         request: PortRequest,
         siblings: &[GrantedPort],
     ) -> Result<GrantedPort, Problem> {
-        let (pools, kind) = (&self.allocator.pools, claimant.id.kind);
+        let allocator = self.allocator;
+        let (pools, kind) = (&allocator.pools, claimant.id.kind);
         let candidates = match request.address {
             Some(address) => {
                 let pool = pools.grant(kind, claimant.namespace, address)?;
                 let none = || pools.none_granted(kind.port_field(), claimant.namespace, None);
-                vec![(address, pool.ok_or_else(none)?)]
+                vec![Candidate::Held(address, pool.ok_or_else(none)?)]
             }
             None => pools.candidates(kind.address_field(), claimant.namespace, request.pool)?,
         };
         let mut refusal = None;
-        for (address, pool) in candidates {
-            match self.find_on(claimant, request, address, pool, siblings) {
-                Ok(port) => return Ok(port),
-                Err(problem) => drop(refusal.get_or_insert(problem)),
+        for candidate in candidates {
+            for address in pools.addresses(candidate, None) {
+                match self.find_on(claimant, request, address, candidate.pool(), siblings) {
+                    Ok(port) => return Ok(port),
+                    Err(problem) => {
+                        // Only what is held on an address ends with it. A prefix may have no end.
+                        let is_local =
+                            matches!(problem.reason, Reason::PortConflict | Reason::PoolExhausted);
+                        refusal.get_or_insert(problem);
+                        if !is_local {
+                            break;
+                        }
+                    }
+                }
             }
         }
-        let pools = &self.allocator.pools;
         Err(refusal.unwrap_or_else(|| {
             pools.none_granted(kind.address_field(), claimant.namespace, request.pool)
         }))
@@ -81,7 +90,7 @@ impl<'a> Search<'a, '_> {
         pool: NamedPool<'a>,
         siblings: &[GrantedPort],
     ) -> Result<GrantedPort, Problem> {
-        let allocator = &*self.allocator;
+        let allocator = self.allocator;
         allocator.check_quota(claimant, address, 1)?;
         let at = |port| GrantedPort {
             allocated: true,

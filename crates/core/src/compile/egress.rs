@@ -11,6 +11,7 @@ use super::Problem;
 use super::frontends::Plans;
 use super::intent::Intent;
 use super::port_allocator::PortAllocator;
+use crate::floating::Method;
 
 pub fn assign<'a>(
     intents: &mut [Intent<'a>],
@@ -31,9 +32,14 @@ pub fn assign<'a>(
         if !snapshot.settings.wants_egress(publication) {
             continue;
         }
-        let (mut refusal, mut conflict) = (None, None);
+        let (mut refusal, mut routed, mut conflict) = (None, None, None);
         for grant in &intent.outcome.grants {
             let address = grant.port.address;
+            let announcer = allocator.pools.announcers.of(address);
+            if let Some(pool) = announcer.filter(|it| it.method == Method::Bgp) {
+                routed = routed.or(publication.egress.map(|_| (address, pool.name)));
+                continue;
+            }
             let pool = allocator.pools.governing(intent.namespace(), address);
             if let Some(pool) = pool.filter(|pool| !pool.spec.allows_egress) {
                 // Only an explicit `egress: true` is an error. The agent's default does not apply.
@@ -55,6 +61,13 @@ pub fn assign<'a>(
                     plan.egress.entry(pod).or_insert(address);
                 }
             }
+        }
+        if let Some((address, pool)) = routed {
+            let message = format!(
+                "spec.egress: AddressPool {pool} announces {address} by BGP, so replies could \
+                 reach any node; turn egress off, or use an address of another pool"
+            );
+            (intent.outcome).report(Problem::new(Reason::AddressNotAllowed, message));
         }
         if let Some((address, pool)) = refusal {
             let message = format!(

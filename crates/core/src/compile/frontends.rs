@@ -8,27 +8,55 @@ use smartnat_api::kind::Id;
 use smartnat_api::object::Spec;
 
 use super::access::Lists;
+use super::announcers::Announcers;
 use super::backends::Target;
 use super::cache::Cache;
 use super::endpoints::EndpointCache;
 use super::intent::Intent;
 use super::outcome::Grant;
+use super::pod_nodes::PodNodes;
 use super::{Outcome, Snapshot};
+use crate::floating::Floating;
 use crate::plan::{Frontend, ObjectPlan, Sources};
 
 pub type Plans<'a> = BTreeMap<&'a Id, ObjectPlan>;
 
-/// The plans of the objects that have a port on a `local` address.
+/// What the node that is planned for serves.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Site {
+    /// Those that it holds, and the floating ones that it may announce.
+    pub addresses: BTreeSet<IpAddr>,
+    pod_nodes: PodNodes,
+}
+
+impl Site {
+    /// An announcing pool's address is not served from an interface: it is some host's own.
+    pub(super) fn new(
+        snapshot: &Snapshot,
+        held: &BTreeSet<IpAddr>,
+        announcers: &Announcers,
+        floating: &Floating,
+    ) -> Self {
+        let held = held.iter().filter(|it| announcers.of(**it).is_none());
+        let announced = floating.pools.values().flat_map(|pool| &pool.addresses);
+        Self {
+            addresses: held.chain(announced).copied().collect(),
+            pod_nodes: PodNodes::new(snapshot, floating),
+        }
+    }
+}
+
+/// The plans of the objects that have a port on an address of the `site`.
 pub fn plan_all<'a>(
     snapshot: &Snapshot,
     intents: &mut [Intent<'a>],
     cache: &mut Cache,
-    local: &BTreeSet<IpAddr>,
+    site: &Site,
 ) -> Plans<'a> {
     let mut plans = Plans::new();
     for intent in intents.iter_mut().filter(|it| it.id.kind.forwards()) {
         let (id, spec) = (intent.id, intent.spec);
-        let plan = plan_object(snapshot, id, spec, &mut intent.outcome, cache, local);
+        let plan = plan_object(snapshot, id, spec, &mut intent.outcome, cache, site);
         if !plan.frontends.is_empty() {
             plans.insert(intent.id, plan);
         }
@@ -43,9 +71,9 @@ pub fn plan_object(
     spec: Option<&Spec>,
     outcome: &mut Outcome,
     cache: &mut Cache,
-    local: &BTreeSet<IpAddr>,
+    site: &Site,
 ) -> ObjectPlan {
-    let mut plan = ObjectPlan::default();
+    let (mut plan, local) = (ObjectPlan::default(), &site.addresses);
     let Some(publication) = spec.and_then(Spec::publication) else {
         let guards = outcome.guards.iter().map(|guard| guard.listener);
         let listeners = outcome.ports().map(|port| port.listener()).chain(guards);
@@ -53,11 +81,8 @@ pub fn plan_object(
         plan.frontends = listeners.map(|it| (it, Frontend::Withdrawn)).collect();
         return plan;
     };
-    let target = Target::find(
-        snapshot,
-        id.kind,
-        id.key.sibling(publication.service_name.clone()),
-    );
+    let service = id.key.sibling(publication.service_name.clone());
+    let target = Target::find(snapshot, id.kind, service.clone());
     find_backends(&target, outcome, &mut cache.endpoints);
     let lists = Lists::resolve(snapshot, &id.key, &publication.access);
     let lists = lists.map_err(|problem| outcome.report(problem)).ok();
@@ -91,6 +116,7 @@ pub fn plan_object(
     for (listener, grant) in listeners {
         plan.frontends.insert(listener, frontend(grant));
     }
+    plan.pod_nodes = site.pod_nodes.of(snapshot, &service, &plan);
     plan.timeouts = publication.timeouts;
     plan.limits = publication.limits;
     plan

@@ -2,8 +2,7 @@
 //!
 //! Pods come and go far more often than anything else changes, and they affect no port grant.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::net::IpAddr;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use smartnat_api::kind::Id;
@@ -65,7 +64,6 @@ impl Compiled {
     pub fn update_endpoints(
         &mut self,
         snapshot: &Snapshot,
-        local: &BTreeSet<IpAddr>,
         services: &HashSet<Key>,
         cache: &mut Cache,
     ) -> Option<Vec<Id>> {
@@ -76,12 +74,13 @@ impl Compiled {
         });
         let users: Vec<_> = users.collect::<Option<_>>()?;
 
+        let site = &self.site;
         for (user, spec) in &users {
             let Some(outcome) = self.outcomes.get_mut(&user.id) else {
                 continue;
             };
             outcome.problem = user.problem.as_deref().cloned();
-            let new = frontends::plan_object(snapshot, &user.id, Some(spec), outcome, cache, local);
+            let new = frontends::plan_object(snapshot, &user.id, Some(spec), outcome, cache, site);
             let name = object_ref(&user.id);
             // Copy on write: consumers keep the old plan, which shares all other objects with this.
             if self.plan.objects.get(&name).is_some_and(|old| **old != new) {

@@ -123,6 +123,7 @@ impl<'a> Intent<'a> {
             Spec::Tunnel(_)
             | Spec::IpPolicy(_)
             | Spec::AddressPool(_)
+            | Spec::BgpPeer(_)
             | Spec::PortReservation(_) => {}
         }
         Ok(())

@@ -5,20 +5,27 @@
 
 mod access;
 mod allocate;
+mod announcers;
 mod backends;
 mod balancer_ports;
 mod balancers;
+mod bgp_peers;
 mod cache;
 mod difference;
 mod egress;
 mod endpoints;
+mod floating;
 mod frontends;
 mod grants;
 mod incremental;
 mod intent;
+mod last_valid;
+mod node_labels;
 mod node_ports;
 mod outcome;
+mod pod_nodes;
 mod pool_usage;
+mod pool_warnings;
 mod pools;
 mod port_allocator;
 mod reservation_index;
@@ -36,6 +43,8 @@ use smartnat_api::meta::Key;
 
 pub use self::cache::Cache;
 pub use self::difference::differing;
+pub use self::floating::{AnnouncedPool, Announcements};
+use self::frontends::Site;
 use self::incremental::Users;
 use self::intent::Intent;
 pub use self::outcome::{Facts, Outcome, Problem};
@@ -51,10 +60,13 @@ pub struct Compiled {
     pub outcomes: BTreeMap<Id, Outcome>,
     /// The writes that the reservations need. A new port is served only once it is reserved.
     pub changes: Vec<Change>,
+    pub announcements: Announcements,
     users: Users,
+    site: Site,
 }
 
-/// Decides every object, and plans the frontends of the node that holds the `local` addresses.
+/// Decides every object, and plans the frontends of the node that holds the `local` addresses. That
+/// node is the snapshot's `local_node`, if it is to announce anything.
 pub fn compile(snapshot: &Snapshot, local: &BTreeSet<IpAddr>) -> Compiled {
     compile_cached(snapshot, local, &mut Cache::default())
 }
@@ -74,11 +86,18 @@ pub fn compile_cached(
     tunnels::attach(&mut intents);
     node_ports::guard(&mut intents, &allocator);
 
+    let announcers = &allocator.pools.announcers;
+    let announcements = Announcements::new(snapshot, announcers, &mut intents);
+    let floating = floating::plan(snapshot, announcers, &announcements);
+    let site = Site::new(snapshot, local, announcers, &floating);
+    pool_warnings::report(snapshot, announcers, &mut intents);
+    bgp_peers::report_duplicates(snapshot, &mut intents);
+
     let users = Users::index(snapshot, &intents);
     users.count_sharers(&mut intents);
-    let mut plans = frontends::plan_all(snapshot, &mut intents, cache, local);
+    let mut plans = frontends::plan_all(snapshot, &mut intents, cache, &site);
     cache.prune();
-    egress::assign(&mut intents, &mut plans, &allocator, local);
+    egress::assign(&mut intents, &mut plans, &allocator, &site.addresses);
     access::list_users(&mut intents);
     pool_usage::count(&mut intents, &allocator);
     // Last, so that the pools' usage does not count addresses that are only offered.
@@ -94,6 +113,7 @@ pub fn compile_cached(
         objects: objects.collect(),
         dedicated: allocator.pools.dedicated(local),
         idle,
+        floating: Arc::new(floating),
         ..Plan::default()
     };
     if plan.has_egress() {
@@ -104,7 +124,9 @@ pub fn compile_cached(
         plan: Arc::new(plan),
         outcomes: outcomes.collect(),
         changes,
+        announcements,
         users,
+        site,
     }
 }
 

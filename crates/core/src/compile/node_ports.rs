@@ -62,7 +62,7 @@ pub fn guard(intents: &mut [Intent], allocator: &PortAllocator) {
 }
 
 /// The addresses of pools and of granted ports: those whose unmapped ports reach the host, and the
-/// dedicated ones, which need no guard.
+/// dedicated and announced ones, which need no guard.
 fn addresses(
     intents: &[Intent],
     allocator: &PortAllocator,
@@ -70,7 +70,9 @@ fn addresses(
     let ports = intents.iter().flat_map(|it| it.outcome.ports());
     let granted = ports.map(|it| it.address);
     let all: BTreeSet<_> = granted.chain(allocator.pools.pooled()).collect();
-    let dedicated = allocator.pools.dedicated(&all);
+    let mut dedicated = allocator.pools.dedicated(&all);
+    let announcers = &allocator.pools.announcers;
+    dedicated.extend(all.iter().filter(|it| announcers.of(**it).is_some()));
     (&all - &dedicated, dedicated)
 }
 

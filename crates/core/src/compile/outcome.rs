@@ -32,7 +32,8 @@ pub struct Outcome {
     pub offers: Vec<GrantedPort>,
     pub facts: Facts,
     pub guards: Box<[Guard]>,
-    /// For a restricted Service with NodePorts: that they are open on other nodes.
+    /// For a restricted Service with NodePorts: that they are open on other nodes. For a pool or a
+    /// BGPPeer: what of its spec has no effect.
     pub warning: Option<String>,
     /// How many objects use its Service, rounded up to a power of two so that it rarely changes.
     pub sharers: usize,

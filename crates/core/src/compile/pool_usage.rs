@@ -26,6 +26,7 @@ pub fn count<'a>(intents: &mut [Intent<'a>], allocator: &PortAllocator<'a>) {
                 ports: format!("{}-{}", spec.ports.start(), spec.ports.end()),
                 used_ports: namespaces.values().sum(),
                 namespaces,
+                ..PoolDetails::default()
             }),
         };
     }

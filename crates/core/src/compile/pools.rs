@@ -4,16 +4,25 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use smartnat_api::kind::Kind;
-use smartnat_api::object::Spec;
 use smartnat_api::status::Reason;
 use smartnat_api::{pool, values};
 
+use super::announcers::Announcers;
 use super::{Problem, Snapshot};
 
 #[derive(Clone, Copy)]
 pub struct NamedPool<'a> {
     pub name: &'a str,
     pub spec: &'a pool::Spec,
+}
+
+/// Where to look for a free port.
+#[derive(Clone, Copy)]
+pub enum Candidate<'a> {
+    /// An address that a node holds.
+    Held(IpAddr, NamedPool<'a>),
+    /// Any address of an announcing pool. There may be too many to list.
+    Announced(NamedPool<'a>),
 }
 
 pub struct Pools<'a> {
@@ -26,25 +35,32 @@ pub struct Pools<'a> {
     pub has_invalid: bool,
     /// The addresses of live nodes as `(is_primary, address)`, so primary addresses sort last.
     held: BTreeSet<(bool, IpAddr)>,
+    pub announcers: Announcers<'a>,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn pool(self) -> NamedPool<'a> {
+        let (Self::Held(_, pool) | Self::Announced(pool)) = self;
+        pool
+    }
 }
 
 impl<'a> Pools<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
         let valid = snapshot.of_kind(Kind::AddressPool);
-        let valid = valid.filter_map(|(id, object)| match &object.spec {
-            Ok(Spec::AddressPool(spec)) => Some(NamedPool {
-                name: &id.key.name,
-                spec,
-            }),
-            _ => None,
+        let valid = valid.filter_map(|(id, _)| {
+            let (name, spec) = (&*id.key.name, snapshot.granting_pool(id)?);
+            Some(NamedPool { name, spec })
         });
+        let valid: Vec<_> = valid.collect();
         let nodes = || snapshot.nodes.values();
         let is_primary = |address| nodes().any(|node| node.primary_addresses.contains(address));
         let held = nodes().flat_map(|node| &node.addresses);
         Self {
             snapshot,
-            valid: valid.collect(),
-            has_invalid: (snapshot.of_kind(Kind::AddressPool)).any(|(_, it)| it.spec.is_err()),
+            has_invalid: snapshot.of_kind(Kind::AddressPool).count() > valid.len(),
+            valid,
+            announcers: Announcers::new(snapshot),
             needs_grant: snapshot.settings.require_pool
                 || snapshot.of_kind(Kind::AddressPool).next().is_some(),
             held: (held
@@ -78,6 +94,9 @@ impl<'a> Pools<'a> {
             );
         }
         match self.governing(namespace, address) {
+            None if let Some(own) = self.behind(namespace, address) => refuse(format!(
+                "is the public side of {own} in an AddressPool's externalAddresses; write {own}"
+            )),
             None if self.needs_grant => refuse(format!(
                 "is not granted to namespace {namespace} by a valid AddressPool; use an address \
                  that is, or ask an administrator for this one"
@@ -92,18 +111,33 @@ impl<'a> Pools<'a> {
         field: &str,
         namespace: &str,
         name: Option<&str>,
-    ) -> Result<Vec<(IpAddr, NamedPool<'a>)>, Problem> {
+    ) -> Result<Vec<Candidate<'a>>, Problem> {
         let pools = self.granted_to(namespace);
         let pools: Vec<_> = (pools.filter(|it| name.is_none_or(|name| name == it.name))).collect();
         let Some(first) = pools.first() else {
             return Err(self.none_granted(field, namespace, name));
         };
-        let held = self.held.iter().filter_map(|&(_, address)| {
-            let pool = pools.iter().find(|pool| pool.spec.contains(address))?;
-            Some((address, *pool))
-        });
-        let held: Vec<_> = held.collect();
-        if held.is_empty() {
+        let held = |wants_primary: bool| {
+            let held = self.held.iter().filter(move |it| it.0 == wants_primary);
+            let held = held.filter(|it| self.announcers.of(it.1).is_none());
+            held.filter_map(|&(_, address)| {
+                let pool = pools.iter().find(|pool| pool.spec.contains(address))?;
+                Some(Candidate::Held(address, *pool))
+            })
+        };
+        let announced = pools.iter().filter(|it| self.announcers.has_nodes(it.name));
+        let announced = announced.map(|pool| Candidate::Announced(*pool));
+        let all: Vec<_> = held(false).chain(announced).chain(held(true)).collect();
+        if all.is_empty() {
+            if let Some(pool) = pools.iter().find(|it| it.spec.announces()) {
+                let why = self
+                    .snapshot
+                    .why_no_node(pool.name, &pool.spec.announcement);
+                return Err(Problem::new(
+                    Reason::NoEligibleNode,
+                    format!("{field}: {why}"),
+                ));
+            }
             let message = format!(
                 "{field}: no NAT node holds an address of AddressPool {}; add one to an interface \
                  that an agent's --interfaces matches",
@@ -111,7 +145,22 @@ impl<'a> Pools<'a> {
             );
             return Err(Problem::new(Reason::AddressNotOnAnyNode, message));
         }
-        Ok(held)
+        Ok(all)
+    }
+
+    /// The addresses of a candidate in ascending order, from `start` on.
+    pub fn addresses(
+        &self,
+        candidate: Candidate<'a>,
+        start: Option<IpAddr>,
+    ) -> impl Iterator<Item = IpAddr> {
+        let (held, mut prefixes) = match candidate {
+            Candidate::Held(address, _) => (Some(address), Vec::new()),
+            Candidate::Announced(pool) => (None, pool.spec.addresses.to_vec()),
+        };
+        prefixes.sort_unstable_by_key(|it| it.network());
+        let floating = (prefixes.into_iter()).flat_map(move |it| pool::usable(it, start));
+        (held.into_iter()).chain(floating.filter(|it| self.announcers.holder(*it).is_none()))
     }
 
     pub fn none_granted(&self, field: &str, namespace: &str, name: Option<&str>) -> Problem {
@@ -152,6 +201,12 @@ impl<'a> Pools<'a> {
             .map(|(_, address)| *address)
             .filter(|address| prefixes.iter().any(|net| net.contains(address)))
             .collect()
+    }
+
+    /// The address of a pool of the namespace that is shown as `public`.
+    fn behind(&self, namespace: &str, public: IpAddr) -> Option<IpAddr> {
+        let mut pairs = (self.granted_to(namespace)).flat_map(|it| &it.spec.external_addresses);
+        pairs.find_map(|(own, shown)| (*shown == public && *own != public).then_some(*own))
     }
 
     fn granted_to(&self, namespace: &str) -> impl Iterator<Item = NamedPool<'a>> {

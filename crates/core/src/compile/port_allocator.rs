@@ -47,8 +47,12 @@ impl<'a> PortAllocator<'a> {
             .grant(kind, claimant.namespace, listener.address)?;
         for (name, node) in &self.snapshot.nodes {
             if let Some(why) = node.protection(listener) {
-                let message =
-                    format!("{field}: {listener} is on a primary address of {name} and {why}");
+                let message = match node.primary_addresses.contains(&listener.address) {
+                    true => {
+                        format!("{field}: {listener} is on a primary address of {name} and {why}")
+                    }
+                    false => format!("{field}: {listener} is on an address of {name} and {why}"),
+                };
                 return Err(Problem::new(Reason::ProtectedPort, message));
             }
         }

@@ -25,6 +25,10 @@ pub struct Snapshot {
     pub cluster_nodes: HashMap<String, ClusterNode>,
     /// The live NAT nodes, by name.
     pub nodes: BTreeMap<String, Node>,
+    /// The one of `nodes` that the plan is for.
+    pub local_node: Option<String>,
+    /// The last valid spec of each announcing pool and BGPPeer that exists.
+    pub(super) last_valid: BTreeMap<Id, Spec>,
     services: HashMap<Key, Service>,
     /// How many Services have each ClusterIP. Only files can give one to two.
     cluster_ips: HashMap<IpAddr, usize>,
@@ -71,6 +75,8 @@ impl Snapshot {
     pub fn emptied(&self) -> Self {
         Self {
             nodes: self.nodes.clone(),
+            local_node: self.local_node.clone(),
+            last_valid: self.last_valid.clone(),
             ..Self::new(self.settings.clone())
         }
     }
@@ -133,9 +139,15 @@ impl Snapshot {
         (self.namespaces.entry(name)).or_insert_with_key(|name| selector::implied_labels(name));
     }
 
-    /// Returns whether anything changed.
+    /// Returns whether anything changed that a compilation would notice.
     pub fn set_cluster_node(&mut self, name: &str, node: Option<ClusterNode>) -> bool {
-        replace(&mut self.cluster_nodes, name, node)
+        fn networks(node: &ClusterNode) -> impl PartialEq {
+            (&node.addresses, node.internal, &node.pod_cidrs)
+        }
+        let has_moved = self.cluster_nodes.get(name).map(networks) != node.as_ref().map(networks);
+        let before = self.standing(name);
+        replace(&mut self.cluster_nodes, name, node);
+        has_moved || before != self.standing(name)
     }
 
     pub fn service(&self, key: &Key) -> Option<&Service> {

@@ -47,6 +47,7 @@ pub fn details(
         }),
         Kind::TcpEndpoint => Details::TcpEndpoint(EndpointDetails {
             host: first.map(|port| port.address),
+            address: None,
             port: first.map(|port| port.port),
             adopted: outcome.facts == Facts::Adopted,
         }),
@@ -56,6 +57,7 @@ pub fn details(
             _ => PoolDetails::default(),
         }),
         Kind::PortReservation => Details::PortReservation(NoDetails {}),
+        Kind::BgpPeer => Details::BgpPeer(Default::default()),
     }
 }
 

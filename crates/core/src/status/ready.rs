@@ -47,6 +47,7 @@ impl Index {
                 format!("held for namespace {}", object.reservation()?.namespace),
             ),
             Kind::IpPolicy => (Reason::Accepted, "the rules are valid".into()),
+            Kind::BgpPeer => (Reason::Accepted, "the settings are valid".into()),
             Kind::AddressPool => (Reason::Accepted, pool_message(&outcome.facts)?),
         };
         Some((reason.to_string(), message))

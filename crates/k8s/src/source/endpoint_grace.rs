@@ -54,8 +54,8 @@ fn departed(old: &EndpointSlice, new: Option<&EndpointSlice>) -> Option<Endpoint
     let endpoints: Box<[_]> = (old.endpoints.iter())
         .filter(|endpoint| !staying.contains(&endpoint.address))
         .map(|endpoint| Endpoint {
-            address: endpoint.address,
             health: Health::NotReady,
+            ..*endpoint
         })
         .collect();
     (!endpoints.is_empty()).then(|| EndpointSlice {

@@ -44,6 +44,9 @@ fn report(index: &mut Index, programmed: Option<Programmed>, error: Option<&str>
         primary_addresses: [].into(),
         protected_ports: Vec::new(),
         ephemeral_ports: state.ephemeral_ports.clone(),
+        can_announce: true,
+        peer_address: None,
+        labels: Default::default(),
     };
     index.set_local(state, node);
 }

@@ -80,8 +80,7 @@ fn an_incremental_update_gives_what_a_full_compilation_gives() {
 
             let services = HashSet::from([Key::new("default", service)]);
             let expected = run(&snapshot);
-            let Some(users) = compiled.update_endpoints(&snapshot, &local, &services, &mut cache)
-            else {
+            let Some(users) = compiled.update_endpoints(&snapshot, &services, &mut cache) else {
                 assert_eq!(compiled, before, "seed {seed}");
                 compiled = compile_cached(&snapshot, &local, &mut cache);
                 assert_eq!(compiled, expected, "seed {seed}");
@@ -112,13 +111,8 @@ fn a_slice_that_nothing_uses_leaves_the_plan_as_it_is() {
     let plan = compiled.plan.clone();
     let slice = random_slice(&mut Rng::with_seed(0), "unused");
     assert!(snapshot.set_slice(Key::new("default", "unused-1"), Some(slice)));
-    let (local, services) = ([V4.parse().unwrap()], [Key::new("default", "unused")]);
-    let users = compiled.update_endpoints(
-        &snapshot,
-        &local.into(),
-        &services.into(),
-        &mut Cache::default(),
-    );
+    let services = [Key::new("default", "unused")];
+    let users = compiled.update_endpoints(&snapshot, &services.into(), &mut Cache::default());
     assert_eq!(users, Some(vec![]));
     assert!(Arc::ptr_eq(&plan, &compiled.plan));
 }

@@ -5,6 +5,7 @@ use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::field::{self, Field};
 use smartnat_api::kind::Kind;
 use smartnat_api::meta::{self, Key};
+use smartnat_api::node::ClusterNode;
 use smartnat_api::object::{Object, Spec};
 use smartnat_api::service::Service;
 use smartnat_api::{balancer, selector};
@@ -23,6 +24,7 @@ pub fn objects(mut snapshot: Snapshot, objects: &[Value]) -> Snapshot {
             "Namespace" => {
                 snapshot.set_namespace(&key.name, Some(read(value, selector::namespace_labels)))
             }
+            "Node" => snapshot.set_cluster_node(&key.name, Some(read(value, ClusterNode::read))),
             _ => false,
         };
         if let Some(kind) = Kind::named(kind)
@@ -36,12 +38,14 @@ pub fn objects(mut snapshot: Snapshot, objects: &[Value]) -> Snapshot {
 
 fn insert(snapshot: &mut Snapshot, kind: Kind, mut key: Key, value: &Value) {
     let (spec, errors) = field::read(value, |root| Spec::read(kind, root));
-    let dedicated = Spec::dedicated(spec.as_ref());
-    let spec = spec.filter(|_| errors.is_empty());
+    let errors: Vec<_> = errors.iter().map(ToString::to_string).collect();
+    let bare = match spec {
+        Some(spec) if errors.is_empty() => Object::new(Ok(spec)),
+        partial => Object::invalid(errors.join("\n"), partial.as_ref(), &errors),
+    };
     let object = Object {
         created: read(value, meta::created),
-        dedicated,
-        ..Object::new(spec.ok_or_else(|| format!("{errors:?}")))
+        ..bare
     };
     match kind.is_namespaced() {
         true => snapshot.imply_namespace(key.namespace.to_string()),

@@ -219,6 +219,9 @@ fn the_hosts_own_ports_and_cluster_ips_are_never_taken() {
         primary_addresses: [V4.parse().unwrap()].into(),
         protected_ports: ["20-22", "8472/udp"].map(|it| it.parse().unwrap()).into(),
         ephemeral_ports: 32768..=60999,
+        can_announce: true,
+        peer_address: None,
+        labels: Default::default(),
     };
     snapshot.nodes.insert("nat-1".into(), node);
     let compiled = run(&snapshot);

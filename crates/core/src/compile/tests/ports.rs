@@ -18,6 +18,9 @@ fn hold(snapshot: &mut Snapshot, addresses: &[&str]) {
         primary_addresses: [].into(),
         protected_ports: Vec::new(),
         ephemeral_ports: 32_768..=60_999,
+        can_announce: true,
+        peer_address: None,
+        labels: Default::default(),
     };
     snapshot.nodes.insert("nat".into(), node);
 }
