@@ -38,6 +38,27 @@ agent:
   service:
     type: ClusterIP
     annotations: {}
+  # More containers, such as one that serves failover.addressHook. They share the node's network.
+  sidecars: []
+  # More volumes of the pod, and more mounts of the agent's container. Its image has no shell.
+  volumes: []
+  volumeMounts: []
+
+# For AddressPools with `announce`. Nothing listens until there is one.
+failover:
+  # TCP and UDP between the NAT nodes, on each one's own address.
+  peerPort: 7950
+  # A Secret whose entry `key` has the agents' shared key. Empty: smartnat-peer-key, which
+  # `helm install` makes and `helm upgrade` keeps. `helm template` and Argo CD never make it.
+  existingSecret: ""
+  # Empty: 100ms. A node that misses three is down.
+  heartbeatInterval: ""
+  # Empty: 120s. How long a node that still forwards keeps its addresses without an agent.
+  takeoverAfter: ""
+  # For `announce: Hook`: a sidecar's http:// URL, or the path of a mounted program.
+  addressHook: ""
+  # The Secrets that BGPPeers name in passwordSecret. Each has the entry `password`.
+  bgpSecrets: []
 
 controller:
   # One is elected. Forwarding depends on none.

@@ -48,12 +48,13 @@ labels: {{- include "smartnat.labels" $component | nindent 2 }}
 {{- toYaml (ternary . (omit . "rollingUpdate") (eq (.type | default "RollingUpdate") "RollingUpdate")) }}
 {{- end }}
 
-{{/* What the agent's container and that of a node's cleanup have in common. */}}
+{{/* What the agent's container and that of a node's cleanup have in common. The mounts come last. */}}
 {{- define "smartnat.agent.container" -}}
 {{- $env := list
   (include "smartnat.field" (list "POD_IP" "status.podIP") | fromYaml)
   (include "smartnat.field" (list "SMARTNAT_NODE_NAME" "spec.nodeName") | fromYaml)
   (dict "name" "SMARTNAT_PIN_DIR" "value" "/run/bpf/smartnat") -}}
+{{- $env = concat $env (include "smartnat.failover.env" . | fromYamlArray) -}}
 name: smartnat
 image: {{ include "smartnat.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -73,13 +74,14 @@ volumeMounts:
 - {name: state, mountPath: /var/lib/smartnat}
 {{- end }}
 
+{{/* The same for their pods. The volumes come last. */}}
 {{- define "smartnat.agent.pod" -}}
 enableServiceLinks: false
 hostNetwork: true
+{{- include "smartnat.optional" (merge (pick .Values "imagePullSecrets") (pick .Values.agent "nodeSelector")) }}
 volumes:
 - {name: bpf, hostPath: {path: /sys/fs/bpf, type: Directory}}
 - {name: state, hostPath: {path: /var/lib/smartnat, type: DirectoryOrCreate}}
-{{- include "smartnat.optional" (merge (pick .Values "imagePullSecrets") (pick .Values.agent "nodeSelector")) }}
 {{- end }}
 
 {{/* What the controller's container and that of the cleanup Job have in common. */}}

@@ -15,6 +15,8 @@ spec:
     spec:
       serviceAccountName: smartnat-agent
       {{- include "smartnat.agent.pod" . | nindent 6 }}
+      {{- include "smartnat.failover.volumes" . | nindent 6 }}
+      {{- with $agent.volumes }}{{ toYaml . | nindent 6 }}{{ end }}
       {{- include "smartnat.optional" (pick $agent "affinity" "tolerations" "priorityClassName") | indent 6 }}
       {{- if $agent.mountBpffs }}
       {{- /* Only a privileged container's mounts can propagate to the host. */}}
@@ -30,7 +32,10 @@ spec:
       containers:
       - args: [run, --role=agent, "--listen=[$(POD_IP)]:{{ $agent.port }}"]
         {{- include "smartnat.agent.container" . | nindent 8 }}
+        {{- include "smartnat.failover.mounts" . | nindent 8 }}
+        {{- with $agent.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
         ports: [{name: http, containerPort: {{ $agent.port }}}]
         startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 150}
         {{- include "smartnat.probes" . | nindent 8 }}
         {{- include "smartnat.optional" (pick $agent "resources") | indent 8 }}
+      {{- with $agent.sidecars }}{{ toYaml . | nindent 6 }}{{ end }}

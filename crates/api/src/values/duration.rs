@@ -21,7 +21,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     duration_in(range, text).ok_or_else(|| NOT_A_DURATION.into())
 }
 
-pub(crate) fn duration_in(range: RangeInclusive<Duration>, text: &str) -> Option<Duration> {
+pub fn duration_in(range: RangeInclusive<Duration>, text: &str) -> Option<Duration> {
     let signed = text.parse::<SignedDuration>().ok()?;
     (Duration::try_from(signed).ok()).filter(|duration| range.contains(duration))
 }

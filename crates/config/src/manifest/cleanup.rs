@@ -19,6 +19,7 @@ pub fn objects(agent: &Value, controller: &Value, namespace: &str, nodes: &[Stri
     let local = json!({"name": NAME, "namespace": namespace, "labels": labels});
 
     let mut on_node = pod_like(agent, &["hostNetwork", "nodeSelector"], json!(["cleanup"]));
+    unmount_api_objects(&mut on_node);
     on_node["automountServiceAccountToken"] = false.into();
     on_node["tolerations"] = json!([{"operator": "Exists"}]);
     let mut args = vec!["cleanup-nodes".to_owned()];
@@ -110,6 +111,20 @@ fn pod_like(workload: &Value, fields: &[&str], args: Value) -> Value {
     pod["restartPolicy"] = "Never".into();
     pod["containers"] = json!([container]);
     pod
+}
+
+/// Secrets and ConfigMaps may be gone by then, and a pod would wait for them. Cleaning needs none.
+fn unmount_api_objects(pod: &mut Value) {
+    let Some(volumes) = pod.get_mut("volumes").and_then(Value::as_array_mut) else {
+        return;
+    };
+    let sources = ["secret", "configMap", "projected"];
+    volumes.retain(|volume| sources.iter().all(|it| volume[it].is_null()));
+    let kept: Vec<_> = volumes.iter().map(|it| it["name"].clone()).collect();
+    let mounts = pod.pointer_mut("/containers/0/volumeMounts");
+    if let Some(mounts) = mounts.and_then(Value::as_array_mut) {
+        mounts.retain(|mount| kept.contains(&mount["name"]));
+    }
 }
 
 fn pick(object: &Value, fields: &[&str]) -> Value {

@@ -1,6 +1,7 @@
 //! The objects of an install, for those who do not use Helm.
 
 pub mod cleanup;
+mod failover;
 
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
@@ -82,6 +83,7 @@ fn customise(
         "hub",
         "imagePullSecrets",
         "mountBpffs",
+        "failover",
     ])?;
     components.only(&["agent", "controller", "cleanup"])?;
 
@@ -98,8 +100,12 @@ fn customise(
         value => (value.as_bool()).ok_or_else(|| mounts_bpffs.error("must be true or false"))?,
     };
     for workload in &mut workloads {
-        if mounts_bpffs && workload["kind"] == "DaemonSet" {
-            workload["spec"]["template"]["spec"]["initContainers"] = json!([mount_bpffs(&image)]);
+        if workload["kind"] == "DaemonSet" {
+            let pod = &mut workload["spec"]["template"]["spec"];
+            failover::add(&spec.get("failover"), pod)?;
+            if mounts_bpffs {
+                pod["initContainers"] = json!([mount_bpffs(&image)]);
+            }
         }
         workload["metadata"]["namespace"] = namespace.into();
         fill_pod(workload, &image, &secrets);

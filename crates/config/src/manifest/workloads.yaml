@@ -1,4 +1,5 @@
-# The chart's templates say the same, and a test compares the two. Namespaces and images are filled in.
+# The chart's templates say the same, and a test compares the two. Namespaces, images and
+# `spec.failover` are filled in.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:

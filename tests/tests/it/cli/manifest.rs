@@ -23,7 +23,7 @@ fn the_example_changes_the_objects_that_it_names() {
     assert_eq!(pod["priorityClassName"], "system-node-critical");
     let container = &pod["containers"][0];
     assert_eq!(container["args"][3], "--mode=tc");
-    assert_eq!(container["env"][3]["name"], "SMARTNAT_MAX_FLOWS");
+    assert_eq!(container["env"][5]["name"], "SMARTNAT_MAX_FLOWS");
     assert_eq!(container["resources"]["requests"]["memory"], "1Gi");
     let image = concat!("registry.example.com/smartnat:", env!("CARGO_PKG_VERSION"));
     assert_eq!(container["image"], image);
@@ -47,6 +47,18 @@ fn a_mistake_is_named_and_nothing_is_printed() {
             "did you mean agent",
         ),
         ("metadata: {namespace: A_B}".into(), "metadata.namespace"),
+        (
+            "spec: {failover: {peerPort: 0}}".into(),
+            "failover.peerPort",
+        ),
+        (
+            "spec: {failover: {takeoverAfter: soon}}".into(),
+            "failover.takeoverAfter",
+        ),
+        (
+            "spec: {failover: {bgpSecrets: [../a]}}".into(),
+            "failover.bgpSecrets[0]",
+        ),
         ("spec: [".into(), "not valid YAML"),
         ("spec: {}\n---\nspec: {}".into(), "several documents"),
     ] {

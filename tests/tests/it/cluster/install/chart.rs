@@ -104,6 +104,53 @@ fn only_the_mount_of_bpffs_is_privileged_and_both_host_pods_have_an_selinux_type
     assert_eq!(count(&none, "seLinuxOptions"), 0);
 }
 
+#[test]
+#[ignore = "needs Helm; run cargo xtask test"]
+fn failover_has_the_same_settings_in_both_and_only_the_agent_mounts_secrets() {
+    let failover = json!({
+        "peerPort": 7000,
+        "existingSecret": "ours",
+        "heartbeatInterval": "250ms",
+        "takeoverAfter": "5m",
+        "addressHook": "http://127.0.0.1:9000/move",
+        "bgpSecrets": ["tor-1", "tor.2", "tor-1"],
+    });
+    let sidecar = json!({"name": "hook", "image": "registry.example.com/hook:1"});
+    let volume = json!({"name": "hook", "configMap": {"name": "hook"}});
+    let mount = json!({"name": "hook", "mountPath": "/hook"});
+    let patches = [
+        ("containers", &sidecar),
+        ("volumes", &volume),
+        ("containers.[name:smartnat].volumeMounts", &mount),
+    ]
+    .map(
+        |(list, value)| json!({"path": format!("spec.template.spec.{list}.[-1]"), "value": value}),
+    );
+    let overlays = json!({"overlays": [{"kind": "DaemonSet", "patches": patches}]});
+    let spec = json!({"failover": failover, "components": {"agent": {"kubeSpec": overlays}}});
+    let agent = json!({"sidecars": [sidecar], "volumes": [volume], "volumeMounts": [mount]});
+    let values = json!({"failover": failover, "agent": agent});
+    assert_equal(&values, &json!({"spec": spec}));
+
+    let chart = objects(&template(&values).run());
+    let text = |name: &str| chart[name].to_string();
+    for expected in ["]:7000", "250ms", "5m", "9000/move", "tor.2/password"] {
+        assert!(text("DaemonSet/smartnat-agent").contains(expected));
+    }
+    assert!(!text("PodTemplate/smartnat-cleanup").contains("secret"));
+}
+
+/// Argo CD renders the chart at each sync, and `--reuse-values` leaves out a newer chart's values.
+#[test]
+#[ignore = "needs Helm; run cargo xtask test"]
+fn without_a_cluster_no_key_is_made_and_the_values_of_failover_may_be_absent() {
+    let chart = objects(&template(&json!({})).run());
+    assert!(chart.keys().all(|name| !name.starts_with("Secret/")));
+    let agent = json!({"sidecars": null, "volumes": null, "volumeMounts": null});
+    let older = json!({"failover": null, "agent": agent});
+    assert_eq!(objects(&template(&older).run()), chart);
+}
+
 /// Argo CD creates PostDelete hooks after it has deleted all else, and only namespaced ones work.
 #[test]
 #[ignore = "needs Helm; run cargo xtask test"]
@@ -143,6 +190,10 @@ fn the_schema_refuses_what_would_not_work() {
         (
             json!({"controller": {"replicaCount": "two"}}),
             "replicaCount",
+        ),
+        (
+            json!({"failover": {"takeoverAfter": "120"}}),
+            "takeoverAfter",
         ),
         (json!({"env": [{"name": "A", "value": 1}]}), "value"),
     ] {

@@ -1,0 +1,108 @@
+//! `spec.failover`, which has the fields of the chart's value of that name.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use smartnat_api::field::{Field, FieldError};
+use smartnat_api::values;
+
+const PEER_PORT: u16 = 7950;
+/// It is never printed: a key that changed with each run would split the agents.
+const KEY_SECRET: &str = "smartnat-peer-key";
+const OWNER_ONLY: u32 = 0o400;
+
+/// Adds the variables and the Secrets to the agent's pod.
+pub fn add(settings: &Field, pod: &mut Value) -> Result<(), FieldError> {
+    settings.only(&[
+        "peerPort",
+        "existingSecret",
+        "heartbeatInterval",
+        "takeoverAfter",
+        "addressHook",
+        "bgpSecrets",
+    ])?;
+    for variable in variables(settings)? {
+        push(&mut pod["containers"][0]["env"], variable);
+    }
+
+    let existing = text(&settings.get("existingSecret"), values::name)?;
+    let secret = json!({
+        "secretName": existing.unwrap_or(KEY_SECRET),
+        "optional": existing.is_none(),
+        "defaultMode": OWNER_ONLY,
+        "items": [{"key": "key", "path": "key"}],
+    });
+    let volume = json!({"name": "peer-key", "secret": secret});
+    mount(pod, volume, "/etc/smartnat/peer");
+
+    let mut sources = Vec::new();
+    for item in settings.get("bgpSecrets").list()? {
+        let name = text(&item, values::name)?.ok_or_else(|| item.error("names no Secret"))?;
+        let items = json!([{"key": "password", "path": format!("{name}/password")}]);
+        let source = json!({"secret": {"name": name, "optional": true, "items": items}});
+        if !sources.contains(&source) {
+            sources.push(source);
+        }
+    }
+    if !sources.is_empty() {
+        let projected = json!({"defaultMode": OWNER_ONLY, "sources": sources});
+        let volume = json!({"name": "bgp-secrets", "projected": projected});
+        mount(pod, volume, "/etc/smartnat/bgp");
+    }
+    Ok(())
+}
+
+fn variables(settings: &Field) -> Result<Vec<Value>, FieldError> {
+    let port = match settings.get("peerPort").given() {
+        None => PEER_PORT,
+        Some(port) => (port.value().as_u64())
+            .and_then(|it| u16::try_from(it).ok().filter(|&it| it != 0))
+            .ok_or_else(|| port.error("is not a port; write a number from 1 to 65535"))?,
+    };
+    let mut variables = vec![
+        json!({"name": "HOST_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}),
+        json!({"name": "SMARTNAT_PEER_LISTEN", "value": format!("[$(HOST_IP)]:{port}")}),
+    ];
+    let duration = |field| text(&settings.get(field), any_duration);
+    let hook = text(&settings.get("addressHook"), |_| Ok(()))?;
+    let given = [
+        (
+            "SMARTNAT_HEARTBEAT_INTERVAL",
+            duration("heartbeatInterval")?,
+        ),
+        ("SMARTNAT_TAKEOVER_AFTER", duration("takeoverAfter")?),
+        ("SMARTNAT_ADDRESS_HOOK", hook),
+    ];
+    for (name, value) in given {
+        variables.extend(value.map(|value| json!({"name": name, "value": value})));
+    }
+    Ok(variables)
+}
+
+/// As in the chart, an empty text is not given.
+fn text<'a, T>(
+    field: &Field<'a>,
+    check: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<&'a str>, FieldError> {
+    let text = field.string()?.filter(|it| !it.is_empty());
+    (text.map(check).transpose()).map_err(|why| field.error(why))?;
+    Ok(text)
+}
+
+/// The agent checks the range of each.
+fn any_duration(text: &str) -> Result<Duration, String> {
+    values::duration_in(Duration::ZERO..=values::MAX_DURATION, text)
+        .ok_or_else(|| "is not a duration; write one like 100ms or 2m".into())
+}
+
+fn mount(pod: &mut Value, volume: Value, path: &str) {
+    let mount = json!({"name": volume["name"], "mountPath": path, "readOnly": true});
+    push(&mut pod["containers"][0]["volumeMounts"], mount);
+    push(&mut pod["volumes"], volume);
+}
+
+fn push(list: &mut Value, item: Value) {
+    if let Some(items) = list.as_array_mut() {
+        items.push(item);
+    }
+}
