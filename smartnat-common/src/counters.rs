@@ -48,7 +48,7 @@ reasons! {
     FlowLimit flow_limit,
     /// The object or the source opens flows faster than it may.
     RateLimited rate_limited,
-    /// No object has this port of a dedicated address.
+    /// No object has this port or protocol of a dedicated or floating address.
     UnmappedPort unmapped_port,
     /// The node has no route to the pod or the client.
     NoRoute no_route,

@@ -3,7 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::address::Ip6;
+use crate::address::{Address, Ip6};
+use crate::clock;
 
 pub const MAX_FLOATING: u32 = 65_536;
 pub const MAX_PEERS: u32 = 4096;
@@ -23,7 +24,7 @@ pub struct Floating {
     pub flags: u32,
     /// For a public address: the source of its new flows. Zeros use that of the route to the pod.
     pub source: Ip6,
-    /// The programs set it to one when another host claims the address by ARP or NDP.
+    /// The programs set it to one when another host claims the address on that interface.
     pub has_rival: u16,
     /// That host's MAC.
     pub rival: [u8; 6],
@@ -52,6 +53,23 @@ impl Floating {
     pub const fn has(&self, flags: u32) -> bool {
         self.flags & flags != 0
     }
+
+    #[inline(always)]
+    pub const fn is_announced(&self) -> bool {
+        self.has(Self::SERVED) && self.has(Self::ANNOUNCED)
+    }
+
+    /// Packets to it end at this node, whether or not an object takes them. Those to another
+    /// node's source address are a local pod's replies, and must go on.
+    #[inline(always)]
+    pub const fn ends_here(&self) -> bool {
+        self.has(Self::SERVED) && (self.has(Self::ANNOUNCED) || !self.has(Self::SOURCE))
+    }
+
+    #[inline(always)]
+    pub fn source<A: Address>(&self) -> Option<A> {
+        Some(A::narrow(&self.source)).filter(A::is_unicast)
+    }
 }
 
 /// The one entry of `sn_failover`. Times are in ticks.
@@ -72,4 +90,14 @@ impl Failover {
     pub const EXPORT_CONFIRMED: u32 = 1;
     /// Also those that only the pod has answered, so that a drain loses no handshake.
     pub const EXPORT_ANSWERED: u32 = 2;
+
+    #[inline(always)]
+    pub const fn has_agent(&self, now: u32) -> bool {
+        clock::remaining(self.agent_until, now) > 0
+    }
+
+    #[inline(always)]
+    pub const fn is_quiet(&self, now: u32) -> bool {
+        clock::remaining(self.quiet_until, now) > 0
+    }
 }

@@ -62,6 +62,11 @@ pub struct Packet<A> {
     // For the slow paths.
     /// It has opened a flow.
     pub opened: bool,
+    /// It is sent to a floating address.
+    pub is_floating: bool,
+    /// Its new flow leaves from `floating_source`.
+    pub has_floating_source: bool,
+    pub floating_source: A,
     pub source_port: SourcePort,
     pub frontend: Frontend,
     pub layout: Layout,
@@ -213,6 +218,12 @@ impl<A: Address> CtPair<A> {
         } else {
             original
         }
+    }
+
+    /// False for a replica until this node forwards one of its requests, which sets the MTU.
+    #[inline(always)]
+    pub fn has_carried_requests(&self) -> bool {
+        self.original.flow.mtu != 0
     }
 
     #[inline(always)]

@@ -26,6 +26,7 @@ pub const ICMP_CHECKSUM_AT: u32 = offset_of!(Icmpv4Hdr, check) as u32;
 // In network byte order.
 pub const ETHER_IPV4: u16 = EtherType::Ipv4 as u16;
 pub const ETHER_IPV6: u16 = EtherType::Ipv6 as u16;
+pub const ETHER_ARP: u16 = EtherType::Arp as u16;
 pub const ETHER_VLAN: u16 = EtherType::Ieee8021q as u16;
 pub const ETHER_QINQ: u16 = EtherType::Ieee8021ad as u16;
 

@@ -69,7 +69,7 @@ fn follow_client<A: Address>(packet: &Packet<A>) {
     ) else {
         return;
     };
-    let moved = original.ingress() != packet.ingress;
+    let moved = original.ingress() != packet.ingress || !packet.pair.has_carried_requests();
     if moved || !reply.state().has(flag::ROUTED) {
         // Clear both cookies, so that both directions look up their routes again.
         original.set_cookie(0);
@@ -99,7 +99,10 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
         // No route to the client through that interface: reply to the MAC that its packets came
         // from. Do so only on the interface that has the public address, or a pod could pose as an
         // allowed source.
-        if !leaves && maps::local_ifindex(&packet.to.src) == Some(device.ifindex) {
+        if !leaves
+            && knows_client_mac(packet, device)
+            && maps::local_ifindex(&packet.to.src) == Some(device.ifindex)
+        {
             packet.hop.mac = packet.pair.reply.flow.hop.mac;
             store_hop(packet, false);
             return Some(());
@@ -124,12 +127,32 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
             apply_route_mtu(packet, ifindex);
             if device.flags & Device::L3_DEVICE == 0 {
                 packet.via_kernel = true;
+                store_first_mtu(packet);
             } else {
                 store_hop(packet, true);
             }
         }
     }
     Some(())
+}
+
+/// A replica learns it from the first request that this node forwards.
+#[inline(always)]
+fn knows_client_mac<A: Address>(packet: &Packet<A>, device: &Device) -> bool {
+    let mac = bytemuck::cast::<_, u64>(packet.pair.reply.flow.hop) << u16::BITS;
+    packet.pair.has_carried_requests() && (mac != 0 || device.flags & Device::L3_DEVICE != 0)
+}
+
+/// Shows that the entry has been used here, although it has no next hop to store.
+#[inline(always)]
+fn store_first_mtu<A: Address>(packet: &Packet<A>) {
+    let own = packet.entry();
+    if own.flow.mtu == 0
+        && !packet.related
+        && let Some(slot) = Slot::of(own)
+    {
+        slot.set_mtu(packet.mtu);
+    }
 }
 
 global_fn!(

@@ -8,7 +8,7 @@ use smartnat_common::node::Device;
 use smartnat_common::scratch::Packet;
 use smartnat_common::{TCP, UDP, checksum};
 
-use crate::flows::{self, established};
+use crate::flows::{self, established, unmapped};
 use crate::header::{self, DONT_FRAGMENT, ETHER_IPV4, ETHER_IPV6, ETHER_TYPE_AT, ETHERNET_LEN};
 use crate::kernel::frame::Frame;
 use crate::kernel::wire::Wire;
@@ -52,6 +52,9 @@ fn forward<A: Address>(frame: &Frame) -> Option<u32> {
         trace::decided(frame.capture(), packet);
         if verdict == Verdict::FORWARD && packet.needs_route {
             verdict = route::resolve(frame.context(), packet, true);
+        }
+        if verdict == Verdict::PASS {
+            verdict = unmapped::judge(packet);
         }
         if verdict.is_drop() && !verdict.is_reject() {
             verdict::count_drop(frame.capture(), packet, verdict);

@@ -41,6 +41,17 @@ pub fn translate<A: Address>(
     backend::member(maps, &egress, &key.src, 0)
 }
 
+/// The interface of a public address that new flows may leave from. The answers to a floating
+/// address go to the node that announces it.
+#[inline(always)]
+pub fn public_ifindex<A: Address>(maps: impl Lookup, public: &A) -> Option<u32> {
+    let public = public.widen();
+    match maps.served(&public) {
+        Some(entry) => entry.is_announced().then_some(entry.ifindex),
+        None => maps.held_ifindex(&public),
+    }
+}
+
 /// Why a packet may not leave as `to`. Replies to a mapped port come in through that port's
 /// frontend, so the remote end must be a source that it admits.
 #[inline(always)]

@@ -5,6 +5,7 @@ use super::{backend, egress, evict, frontend, limits, ports};
 use crate::TCP;
 use crate::address::{Address, Ip4, Ip6};
 use crate::counters::{Reason, Usage};
+use crate::floating::Floating;
 use crate::flow::{State, Tuple, flag, phase};
 use crate::lifecycle::TRANSITORY;
 use crate::node::Settings;
@@ -127,8 +128,12 @@ impl Lookup for Node {
         matches!(member, (1, POD, 8080) | (2, POD, 0)).then_some(POD_IFINDEX)
     }
 
-    fn local_ifindex(self, address: &Ip6) -> Option<u32> {
+    fn held_ifindex(self, address: &Ip6) -> Option<u32> {
         (*address == PUBLIC.widen()).then_some(2)
+    }
+
+    fn floating(self, _: &Ip6) -> Option<Floating> {
+        None
     }
 
     fn idle_timeout(self, _: u16, _: State) -> Option<u32> {

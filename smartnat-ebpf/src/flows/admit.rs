@@ -3,6 +3,7 @@
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::decision::frontend;
+use smartnat_common::decision::lookup::Lookup;
 use smartnat_common::flow::{State, flag, occupancy, phase};
 use smartnat_common::policy::ObjectConfig;
 use smartnat_common::scratch::Packet;
@@ -10,7 +11,7 @@ use smartnat_common::{TCP, lifecycle};
 
 use super::{backend, cache};
 use crate::kernel::function::global_fn;
-use crate::kernel::maps;
+use crate::kernel::maps::{self, Maps};
 use crate::verdict::Verdict;
 
 const DNS_PORT: u16 = 53;
@@ -24,7 +25,7 @@ global_fn!(
             return found;
         }
         // An address keeps its frontends for a grace period after it has left the node.
-        if maps::local_ifindex(&packet.tuple.dst).is_none() {
+        if !is_local(packet) {
             return Verdict::PASS;
         }
         packet.object = packet.frontend.object;
@@ -39,7 +40,11 @@ global_fn!(
             return Verdict::drop(Reason::Malformed);
         }
         if packet.protocol == TCP && !packet.segment.opens() {
-            return Verdict::reject(Reason::NoFlow);
+            // After a move, a retransmission may find the replica that is still on its way.
+            let is_quiet = packet.is_floating
+                && maps::failover().is_some_and(|failover| failover.is_quiet(packet.now));
+            let verdict = Verdict::reject(Reason::NoFlow);
+            return if is_quiet { verdict.silent() } else { verdict };
         }
         if packet.ttl <= 1 {
             return Verdict::reject(Reason::TtlExpired);
@@ -54,6 +59,20 @@ global_fn!(
         Verdict::FORWARD
     }
 );
+
+/// As `local_ifindex`, and the same lookup gives a floating address's source.
+#[inline(always)]
+fn is_local<A: Address>(packet: &mut Packet<A>) -> bool {
+    let address = packet.tuple.dst.widen();
+    let Some(entry) = Maps.served(&address) else {
+        (packet.is_floating, packet.has_floating_source) = (false, false);
+        return Maps.held_ifindex(&address).is_some();
+    };
+    packet.is_floating = true;
+    packet.floating_source = A::narrow(&entry.source);
+    packet.has_floating_source = entry.source::<A>().is_some();
+    true
+}
 
 /// Fills both entries of `packet.pair`, except for what depends on the source port.
 #[inline(always)]

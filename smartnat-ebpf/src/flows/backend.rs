@@ -5,6 +5,7 @@ use core::time::Duration;
 use smartnat_common::address::Address;
 use smartnat_common::clock;
 use smartnat_common::decision::backend::{self, AFFINITY_SEARCH};
+use smartnat_common::node::Device;
 use smartnat_common::policy::{Affinity, Frontend};
 use smartnat_common::scratch::{Packet, SourcePort};
 
@@ -35,11 +36,22 @@ pub fn choose<A: Address>(packet: &mut Packet<A>) -> Option<()> {
         packet.to.src_port = packet.tuple.src_port;
         packet.source_port = SourcePort::FIXED;
     } else {
-        packet.to.src = A::narrow(&pod.source);
+        // The host would send its replies to a floating address out on the link, past every hook.
+        packet.has_floating_source = packet.has_floating_source && !is_on_host(pod.ifindex);
+        packet.to.src = if packet.has_floating_source {
+            packet.floating_source
+        } else {
+            A::narrow(&pod.source)
+        };
         packet.source_port = SourcePort::RANDOM;
     }
     packet.route_ifindex = pod.ifindex;
     Some(())
+}
+
+#[inline(always)]
+fn is_on_host(pod_ifindex: u32) -> bool {
+    maps::device_of(pod_ifindex).is_some_and(|device| device.flags & Device::LOOPBACK != 0)
 }
 
 global_fn!(

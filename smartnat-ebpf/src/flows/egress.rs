@@ -41,7 +41,7 @@ global_fn!(
             return verdict;
         }
         packet.to = packet.pair.original.flow.to;
-        let Some(local_ifindex) = maps::local_ifindex(&packet.to.src) else {
+        let Some(local_ifindex) = egress::public_ifindex(Maps, &packet.to.src) else {
             return Verdict::PASS;
         };
         packet.route_ifindex = local_ifindex;

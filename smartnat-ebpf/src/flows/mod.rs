@@ -21,6 +21,7 @@ mod snat;
 mod spoof;
 mod table;
 mod track;
+pub mod unmapped;
 
 pub use self::decide::decide;
 pub use self::limits::charge_rate;

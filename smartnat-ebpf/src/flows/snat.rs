@@ -75,7 +75,7 @@ global_fn!(
         let index = ports::draw(settings, flows, draw, helpers::random());
         packet.to.src_port = settings.snat_port(index);
         let addresses = settings.snat_addresses[usize::from(A::V6)];
-        if addresses != 0 && !packet.is_egress {
+        if addresses != 0 && !packet.is_egress && !packet.has_floating_source {
             let index = if draw < PAIRED_DRAWS {
                 backend::by_address(&packet.tuple.src, addresses)
             } else {

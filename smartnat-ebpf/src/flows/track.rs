@@ -2,6 +2,7 @@
 
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
+use smartnat_common::floating::Floating;
 use smartnat_common::flow::{flag, phase};
 use smartnat_common::scratch::Packet;
 
@@ -68,6 +69,10 @@ global_fn!(
             return Verdict::FORWARD;
         }
 
+        if is_for_another_node(packet) {
+            return Verdict::PASS;
+        }
+
         let verdict = revalidate(&mut packet.pair);
         if verdict != Verdict::FORWARD {
             // Treat a client's packet as the first of a new flow. That moves UDP to another pod.
@@ -101,6 +106,17 @@ global_fn!(
         Verdict::FORWARD
     }
 );
+
+/// Whether a local pod is replying to another NAT node, and the flow here is only a replica. Its
+/// requests pass this node's own conntrack, so its replies must too.
+#[inline(always)]
+fn is_for_another_node<A: Address>(packet: &Packet<A>) -> bool {
+    packet.is_reply
+        && !packet.is_egress
+        && !packet.pair.has_carried_requests()
+        && maps::floating(&packet.tuple.dst)
+            .is_some_and(|entry| entry.has(Floating::SOURCE) && !entry.is_announced())
+}
 
 #[inline(always)]
 fn end<A: Address>(packet: &mut Packet<A>, verdict: Verdict) -> Verdict {

@@ -57,8 +57,13 @@ impl Lookup for Maps {
     }
 
     #[inline(always)]
-    fn local_ifindex(self, address: &Ip6) -> Option<u32> {
+    fn held_ifindex(self, address: &Ip6) -> Option<u32> {
         copy(ADDRESSES.get_ptr(address))
+    }
+
+    #[inline(always)]
+    fn floating(self, address: &Ip6) -> Option<Floating> {
+        copy(FLOATING.get_ptr(address))
     }
 
     #[inline(always)]
@@ -86,7 +91,7 @@ fn copy<T: Copy>(value: Option<*const T>) -> Option<T> {
 
 #[inline(always)]
 fn shared<T: Copy>(value: Option<*mut T>) -> Option<Shared<T>> {
-    // SAFETY: each caller passes an integer in an array's value.
+    // SAFETY: each caller passes an aligned integer in a map's value.
     value.map(|value| unsafe { Shared::new(value) })
 }
 
@@ -323,6 +328,22 @@ pub fn floating<A: Address>(address: &A) -> Option<&'static Floating> {
     }
     // SAFETY: as in `copy`.
     (FLOATING.get_ptr(address.widen())).map(|entry| unsafe { &*entry })
+}
+
+/// An entry's flags, and its `has_rival` and `rival` as one word. Write them at once: an update by
+/// the agent replaces the element, and the kernel reuses the old one without waiting for programs.
+#[inline(always)]
+pub fn floating_words<A: Address>(address: &A) -> Option<(Shared<u32>, Shared<u64>)> {
+    let entry = FLOATING.get_ptr_mut(address.widen())?;
+    let flags = entry.wrapping_byte_add(core::mem::offset_of!(Floating, flags));
+    let rival = entry.wrapping_byte_add(core::mem::offset_of!(Floating, has_rival));
+    shared(Some(flags.cast())).zip(shared(Some(rival.cast())))
+}
+
+/// The UDP port on which this peer's probes are reflected.
+#[inline(always)]
+pub fn peer_port<A: Address>(peer: &A) -> Option<u32> {
+    copy(PEERS.get_ptr(peer.widen()))
 }
 
 #[inline(always)]

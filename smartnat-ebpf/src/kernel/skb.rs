@@ -15,6 +15,9 @@ use smartnat_common::checksum;
 use super::fib::Context;
 use super::wire::Wire;
 
+/// Linux 6.1 sums no more bytes in one call.
+pub const MAX_SUMMED: usize = 512;
+
 #[derive(Clone, Copy)]
 pub struct Skb(*mut __sk_buff);
 
@@ -89,6 +92,16 @@ impl Skb {
         let into = into.as_mut_ptr().cast();
         // SAFETY: `into` has room for `len` bytes.
         succeeded(unsafe { bpf::bpf_skb_load_bytes(self.0.cast(), offset, into, len) })
+    }
+
+    /// The sum of `len` bytes for a checksum, read through `buffer`. `len` is a multiple of four.
+    #[inline(always)]
+    pub fn sum(self, offset: u32, buffer: &mut [u32; MAX_SUMMED / 4], len: u32) -> Option<u32> {
+        self.load_into(offset, bytemuck::cast_slice_mut(buffer), len)?;
+        let (len, none) = (bounded(len, MAX_SUMMED)?, core::ptr::null_mut());
+        // SAFETY: `buffer` has `len` bytes, and nothing is subtracted from their sum.
+        let sum = unsafe { bpf::bpf_csum_diff(none, 0, buffer.as_mut_ptr(), len, 0) };
+        sum.try_into().ok()
     }
 
     /// Leaves `skb->csum` alone. For a change that a checksum field in the packet cancels out.

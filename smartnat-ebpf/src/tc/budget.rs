@@ -1,4 +1,4 @@
-//! Limits the rate of resets and ICMP errors. `smartnat_common::budget` has the rates.
+//! Limits the rate of resets, ICMP errors and echo replies. `smartnat_common::budget` has the rates.
 
 use smartnat_common::address::Address;
 use smartnat_common::budget::{OBJECT_INTERVAL, PURPOSES, SOURCE_INTERVAL, purpose};

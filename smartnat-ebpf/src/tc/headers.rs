@@ -24,8 +24,10 @@ pub mod kind {
     pub const ICMP: u32 = 3;
     /// A chain of headers whose end cannot be seen (RFC 7112).
     pub const OPAQUE: u32 = 4;
+    /// Not an IP packet, or one to a loopback address. Nothing of it has been recorded.
+    pub const IGNORED: u32 = 5;
     /// There is another header.
-    pub(super) const MORE: u32 = 5;
+    pub(super) const MORE: u32 = 6;
 }
 
 /// As many as a 1,500-byte packet can hold.
@@ -41,10 +43,10 @@ global_fn!(
     pub fn read<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
         let network = packet.layout.network;
         let Some(mut ip) = parse::ip::<A>(&skb, network) else {
-            return kind::FOREIGN;
+            return kind::IGNORED;
         };
         if ip.dst.is_loopback() {
-            return kind::FOREIGN;
+            return kind::IGNORED;
         }
         let present = skb.len() - network;
         if skb.gso_size() != 0 {

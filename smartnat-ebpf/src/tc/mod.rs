@@ -8,11 +8,14 @@ mod fragment;
 mod headers;
 mod icmp;
 mod mss;
+mod reflect;
 mod reject;
+mod responder;
 mod split;
+mod turn;
+mod unclaimed;
 
 use smartnat_common::address::{Address, Ip4, Ip6};
-use smartnat_common::counters::Reason;
 use smartnat_common::node::Settings;
 use smartnat_common::policy::NODE_OBJECT;
 use smartnat_common::scratch::Packet;
@@ -20,7 +23,7 @@ use smartnat_common::scratch::Packet;
 use self::action::{DISCARD, NEXT};
 use self::headers::kind;
 use crate::flows::{self, established};
-use crate::header::{ETHER_IPV4, ETHER_IPV6, ETHER_QINQ, ETHER_VLAN};
+use crate::header::{ETHER_ARP, ETHER_IPV4, ETHER_IPV6, ETHER_QINQ, ETHER_VLAN};
 use crate::kernel::maps;
 use crate::kernel::skb::Skb;
 use crate::kernel::wire::Wire;
@@ -50,6 +53,7 @@ pub fn run(skb: Skb, network: u32) -> i32 {
     let action = match skb.protocol() as u16 {
         ETHER_IPV4 => handle::<Ip4>(skb, network),
         ETHER_IPV6 => handle::<Ip6>(skb, network),
+        ETHER_ARP if network != 0 => Some(responder::arp(skb)),
         _ => None,
     };
     action.unwrap_or(NEXT).cast_signed()
@@ -84,15 +88,26 @@ fn handle<A: Address>(skb: Skb, network: u32) -> Option<u32> {
     packet.layout.network = network;
 
     let kind = headers::read(skb, packet);
+    match translate(skb, packet, settings, kind) {
+        None | Some(NEXT) if kind != kind::IGNORED => {
+            Some(unclaimed::handle(skb, packet, kind, network))
+        }
+        action => action,
+    }
+}
+
+#[inline(always)]
+fn translate<A: Address>(
+    skb: Skb,
+    packet: &mut Packet<A>,
+    settings: &Settings,
+    kind: u32,
+) -> Option<u32> {
     let mut verdict = match kind {
         kind::WHOLE => Verdict::AGAIN,
         kind::FRAGMENT => fragment::identify(skb, packet),
         kind::ICMP => icmp::identify(skb, packet),
-        // Drop it if it is for this node: the host might parse it further, and bypass the policy.
-        kind::OPAQUE => {
-            packet.tuple.set_wire_ports(0);
-            maps::local_ifindex(&packet.tuple.dst).map(|_| Verdict::drop(Reason::Malformed))?
-        }
+        kind::OPAQUE => unclaimed::judge_opaque(packet),
         _ => return None,
     };
     if verdict == Verdict::PASS {

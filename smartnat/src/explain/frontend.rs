@@ -77,7 +77,7 @@ impl<A: Address> Walk<'_, A> {
         let object = frontend::by_source(self.reader, &self.tuple, self.tcp)?.object;
         let mut to = self.tuple;
         egress::translate(self.reader, &self.tuple, &mut to, self.tcp, object)?;
-        let ifindex = self.local_ifindex(&to.src)?;
+        let ifindex = egress::public_ifindex(self.reader, &to.src)?;
         Some(Egress {
             object,
             to,

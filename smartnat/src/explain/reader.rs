@@ -8,6 +8,7 @@ use aya::maps::lpm_trie::Key;
 use smartnat_common::address::Ip6;
 use smartnat_common::counters::Usage;
 use smartnat_common::decision::lookup::Lookup;
+use smartnat_common::floating::Floating;
 use smartnat_common::flow::State;
 use smartnat_common::node::Settings;
 use smartnat_common::policy::{
@@ -90,8 +91,12 @@ impl Lookup for &Reader<'_> {
         self.ok(self.maps.lookup(maps::MEMBERS, key))?
     }
 
-    fn local_ifindex(self, address: &Ip6) -> Option<u32> {
+    fn held_ifindex(self, address: &Ip6) -> Option<u32> {
         self.ok(self.maps.lookup(maps::ADDRESSES, address))?
+    }
+
+    fn floating(self, address: &Ip6) -> Option<Floating> {
+        self.ok(self.maps.lookup(maps::FLOATING, address))?
     }
 
     fn idle_timeout(self, object: u16, state: State) -> Option<u32> {
