@@ -59,7 +59,12 @@ pub fn search_path() -> OsString {
     }
     path.push(env::var_os("PATH").unwrap_or_default());
     path.push(":/usr/sbin:/sbin");
-    for tools in ["kubernetes/bin", "containers/bin", "prometheus/bin"] {
+    for tools in [
+        "kubernetes/bin",
+        "containers/bin",
+        "prometheus/bin",
+        "routers/bin",
+    ] {
         path.push(":");
         path.push(cache().join(tools));
     }

@@ -9,6 +9,7 @@ pub mod kubelet;
 pub mod kubernetes;
 pub mod observers;
 pub mod packages;
+pub mod routers;
 
 use anyhow::{Result, ensure};
 
@@ -24,6 +25,7 @@ pub fn everything() -> Result<()> {
         ("shellcheck", || packages::ensure(packages::LINT)),
         ("actionlint", actionlint::ensure),
         ("tshark and promtool", observers::ensure),
+        ("BIRD and FRR", routers::ensure),
         ("Kubernetes and etcd", kubernetes::ensure),
         ("containerd and Helm", kubelet::ensure),
         ("QEMU and Linux 6.1", || kernel::ensure().map(drop)),

@@ -1,7 +1,7 @@
 //! The system's packages.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use anyhow::{Context, Result, ensure};
@@ -65,23 +65,29 @@ pub fn install(packages: &[&str]) -> Result<()> {
     as_root(apt).read().map(drop)
 }
 
-/// Puts these programs of the packages in `bin`, and installs nothing.
-pub fn unpack(packages: &[&str], programs: &[&str], bin: &Path) -> Result<()> {
+/// Puts the packages' files in a folder under `staging`, on their way to `destination`.
+pub fn extract(packages: &[&str], staging: &Path, destination: &Path) -> Result<PathBuf> {
     let names = packages.join(", ");
     ensure!(
         packages.iter().any(|it| is_offered(it)),
         "this system's packages have no {names}"
     );
-    say(format!("unpacking {names} into {}", bin.display()));
-    let staging = staging()?;
+    say(format!("unpacking {names} into {}", destination.display()));
     let mut apt = command("apt-get");
-    apt.current_dir(&staging).args(["download", "-qq"]);
+    apt.current_dir(staging).args(["download", "-qq"]);
     apt.args(packages).run()?;
-    let tree = staging.path().join("tree");
-    for package in fs::read_dir(&staging)?.collect::<Result<Vec<_>, _>>()? {
+    let tree = staging.join("tree");
+    for package in fs::read_dir(staging)?.collect::<Result<Vec<_>, _>>()? {
         let mut dpkg = command("dpkg-deb");
         dpkg.arg("--extract").arg(package.path()).arg(&tree).run()?;
     }
+    Ok(tree)
+}
+
+/// Puts these programs of the packages in `bin`, and installs nothing.
+pub fn unpack(packages: &[&str], programs: &[&str], bin: &Path) -> Result<()> {
+    let (names, staging) = (packages.join(", "), staging()?);
+    let tree = extract(packages, staging.path(), bin)?;
     fs::create_dir_all(bin)?;
     for program in programs {
         let places = ["usr/sbin", "usr/bin", "usr/lib/cni"].map(|it| tree.join(it).join(program));

@@ -26,7 +26,7 @@ use self::tally::Tally;
 use crate::ebpf;
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubelet, kubernetes, observers, packages};
+use crate::setup::{kubelet, kubernetes, observers, packages, routers};
 use crate::shell::{as_root, cargo, check_root, say};
 
 #[derive(clap::Args)]
@@ -210,6 +210,7 @@ fn install_tools(suite: Suite) -> Result<()> {
     }
     if suite == Suite::Network {
         observers::ensure()?;
+        routers::ensure()?;
     }
     if suite.has_kubernetes() {
         kubernetes::ensure()?;

@@ -1,0 +1,70 @@
+//! BIRD and FRR, which the tests run as routers. Installing them would start their services.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::packages;
+use crate::shell::{Run, cache, command, staging, which};
+
+const ROUTERS: [(&str, &[&str]); 2] = [("bird2", &["bird"]), ("frr", &["zebra", "bgpd", "bfdd"])];
+
+pub fn ensure() -> Result<()> {
+    for (package, programs) in ROUTERS {
+        if programs.iter().any(|program| which(program).is_none()) {
+            unpack(package, programs)
+                .with_context(|| format!("put {} on PATH", programs.join(", ")))?;
+        }
+    }
+    Ok(())
+}
+
+/// Keeps the whole package, since FRR has libraries of its own, and starts each program by a script.
+fn unpack(package: &str, programs: &[&str]) -> Result<()> {
+    let (folder, staging) = (cache().join("routers"), staging()?);
+    let (tree, bin) = (folder.join(package), folder.join("bin"));
+    let fresh = packages::extract(&[package], staging.path(), &tree)?;
+    install_libraries(package)?;
+    fs::create_dir_all(&bin)?;
+    if tree.exists() {
+        fs::remove_dir_all(&tree)?;
+    }
+    fs::rename(fresh, &tree)?;
+    let libraries = format!("usr/lib/{}-linux-gnu/frr", std::env::consts::ARCH);
+    for program in programs {
+        let places = ["usr/sbin", "usr/lib/frr"].map(|it| Path::new(it).join(program));
+        let place = places.iter().find(|it| tree.join(it).exists());
+        let place = place.with_context(|| format!("{package} holds no {program}"))?;
+        let script = format!(
+            "#!/bin/sh\ntree=\"${{0%/*}}/../{package}\"\n\
+             LD_LIBRARY_PATH=\"$tree/{libraries}\" exec \"$tree/{}\" \"$@\"\n",
+            place.display()
+        );
+        let path = bin.join(program);
+        fs::write(&path, script)?;
+        fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    }
+    Ok(())
+}
+
+fn install_libraries(package: &str) -> Result<()> {
+    let mut apt = command("apt-cache");
+    let listed = apt.env("LC_ALL", "C").args(["depends", package]).read()?;
+    let is_installed = |library: &str| {
+        let mut query = command("dpkg-query");
+        let status = query
+            .args(["-W", "-f=${db:Status-Status}", library])
+            .probe();
+        status.is_some_and(|it| it.trim() == "installed")
+    };
+    let missing: Vec<_> = (listed.lines())
+        .filter_map(|line| line.trim().strip_prefix("Depends: "))
+        .filter(|name| name.starts_with("lib") && !is_installed(name))
+        .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    packages::install(&missing)
+}
