@@ -23,6 +23,14 @@ spec:
     - jsonPath: .status.usedPorts
       name: Used
       type: integer
+    - jsonPath: .spec.announce
+      name: Announce
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Redundant")].status
+      name: Redundant
+      priority: 1
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -45,7 +53,7 @@ spec:
               addresses:
                 description: >-
                   The addresses that are granted. Ports are allocated on those that a NAT node
-                  holds.
+                  holds, or with announce on any of them.
                 items:
                   description: An address or a prefix.
                   maxLength: 64
@@ -61,11 +69,74 @@ spec:
               allowEgress:
                 description: Whether Mappings on these addresses may set egress.
                 type: boolean
+              announce:
+                description: "How the nodes draw the addresses that are in use: Layer2 (ARP and NDP), BGP, or Hook (the agent's --address-hook). With None, the default, you put them on an interface."
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: "'\"' + self + '\" is not a way to announce; write None, Layer2, BGP or Hook'"
+                  rule: self.trim().lowerAscii() in ['none', 'layer2', 'bgp', 'hook']
+              bgp:
+                description: "The routes of a pool with announce: BGP."
+                properties:
+                  communities:
+                    description: The communities of each route.
+                    items:
+                      description: >-
+                        Two numbers such as 65000:100, or no-export, no-advertise, no-export-subconfed
+                        or no-peer.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - messageExpression: "'\"' + self + '\" is not a community; write two numbers up to 65535 like 65000:100, or no-export, no-advertise, no-export-subconfed or no-peer'"
+                        rule: >-
+                          self.trim().lowerAscii().matches('^((6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[0-5]?[0-9]{1,4}):(6553[0-5]|655[0-2][0-9]|65[0-4][0-9]{2}|6[0-4][0-9]{3}|[0-5]?[0-9]{1,4})|no-export|no-advertise|no-export-subconfed|no-peer)$')
+                    maxItems: 32
+                    type: array
+                  localPref:
+                    description: The local preference, which only peers in the same AS are sent.
+                    type: integer
+                    x-kubernetes-validations:
+                    - messageExpression: "'%d is not a preference; write a number from 0 to 4294967295'.format([self])"
+                      rule: self >= 0 && self <= 4294967295
+                  peers:
+                    description: The BGPPeers to announce to. The default is all.
+                    items:
+                      description: The name of a BGPPeer.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                        rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                    maxItems: 64
+                    type: array
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               dedicated:
                 description: >-
                   Drop TCP and UDP to unmapped ports instead of passing them to the host. The
-                  primary address of an interface is exempt.
+                  primary address of an interface is exempt. An announced address is always dedicated.
                 type: boolean
+              externalAddresses:
+                additionalProperties:
+                  description: The address that clients dial.
+                  maxLength: 64
+                  type: string
+                  x-kubernetes-validations:
+                  - messageExpression: "'\"' + self + '\" is not an IP address; write one like 203.0.113.10 or 2001:db8::10'"
+                    rule: isIP(self.trim())
+                description: "Behind a 1:1 NAT: from an address of the pool to the public one that statuses and URLs show in its place."
+                maxProperties: 1024
+                type: object
+              interfaces:
+                description: >-
+                  A regular expression for the names of the interfaces to announce on. The
+                  default is the interface on the address's subnet.
+                maxLength: 256
+                type: string
+                x-kubernetes-validations:
+                - message: is not a regular expression; write one like ^eth[01]$
+                  rule: "'a'.matches(self) || !'a'.matches(self)"
               maxPortsPerNamespace:
                 description: >-
                   The most ports, chosen or allocated, that one namespace holds on these
@@ -115,6 +186,47 @@ spec:
                     type: object
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              nodeSelector:
+                description: The NAT nodes that may announce the addresses. The default is all.
+                properties:
+                  matchExpressions:
+                    description: Tests that must all hold.
+                    items:
+                      description: One test.
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: How the label is tested.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          items:
+                            description: A value of the label.
+                            type: string
+                          maxItems: 1024
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      description: The label's value.
+                      type: string
+                    description: Labels that must have these values.
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               ports:
                 description: >-
                   The range to allocate from. The default is 20000-29999. A port that an object
@@ -123,6 +235,20 @@ spec:
                 x-kubernetes-validations:
                 - message: is not a range of ports; write one like 20000-29999
                   rule: type(self) == int || self.matches('^[0-9 ]+(-[0-9 ]+)?$')
+              sourceAddresses:
+                description: >-
+                  Free addresses that the pods can reach, at least one for each node and family.
+                  Flows leave from them, and so survive a failover. Only the first 256 of a family
+                  are used.
+                items:
+                  description: An address or a prefix.
+                  maxLength: 64
+                  type: string
+                  x-kubernetes-validations:
+                  - messageExpression: "'\"' + self + '\" is not a prefix; write one like 198.51.100.0/24 or 2001:db8::/32'"
+                    rule: isCIDR(self.trim()) || isIP(self.trim())
+                maxItems: 512
+                type: array
             required:
             - addresses
             type: object
@@ -131,7 +257,9 @@ spec:
             description: What smartnat made of the spec.
             properties:
               addresses:
-                description: The pool's addresses that a live NAT node holds.
+                description: >-
+                  The pool's addresses that a live NAT node holds. With announce, the first 128
+                  that are in use.
                 items:
                   type: string
                 type: array
@@ -152,10 +280,10 @@ spec:
                       description: The state, or what is wrong, in one word.
                       type: string
                     status:
-                      description: True or False.
+                      description: True, False or Unknown.
                       type: string
                     type:
-                      description: Ready.
+                      description: What is observed, such as Ready.
                       type: string
                   required:
                   - type
@@ -172,9 +300,130 @@ spec:
                 description: The ports of each namespace, as maxPortsPerNamespace counts them.
                 type: object
                 x-kubernetes-map-type: atomic
+              nodes:
+                description: One entry from each node that may announce the addresses.
+                items:
+                  properties:
+                    announced:
+                      description: How many of the addresses it announces.
+                      minimum: 0
+                      type: integer
+                    claims:
+                      description: What it announces of the first 128 addresses in use.
+                      items:
+                        properties:
+                          addresses:
+                            description: The addresses that it took together.
+                            items:
+                              type: string
+                            type: array
+                          reason:
+                            description: Why it took them.
+                            type: string
+                          since:
+                            description: When it took them.
+                            type: string
+                          term:
+                            description: Rises with each move. Of two claims to an address, the higher term holds.
+                            minimum: 0
+                            type: integer
+                        type: object
+                      type: array
+                    drain:
+                      description: Command or Cordon, if it was asked to give up its addresses.
+                      type: string
+                    message:
+                      description: Why it cannot talk to its peers, or to one of them, and the remedy.
+                      type: string
+                    name:
+                      description: The agent's --node-name.
+                      type: string
+                    obstacles:
+                      description: What keeps it from announcing addresses.
+                      items:
+                        properties:
+                          addresses:
+                            description: The addresses that it concerns.
+                            items:
+                              type: string
+                            type: array
+                          message:
+                            description: The cause and the remedy.
+                            type: string
+                          owned:
+                            description: The node is their only owner, so they get no traffic.
+                            type: boolean
+                          reason:
+                            description: AddressInUse, NoInterface, HookFailed or NotAnnounced.
+                            type: string
+                        type: object
+                      type: array
+                    peersDown:
+                      description: The peers that do not answer it.
+                      items:
+                        type: string
+                      type: array
+                    reachable:
+                      description: The addresses that it knows some node to announce.
+                      items:
+                        type: string
+                      type: array
+                    secondSourceAddress:
+                      description: The IPv6 one, if it has both.
+                      type: string
+                    sourceAddress:
+                      description: The address that its new flows leave from. The IPv4 one, if it has both.
+                      type: string
+                    state:
+                      description: Active, Standby, Syncing, Drained, Unavailable or Down.
+                      type: string
+                    synced:
+                      description: It has the flows of the other nodes.
+                      type: boolean
+                    withoutStandby:
+                      description: How many of those no other node could take now.
+                      minimum: 0
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              owners:
+                description: Who announces each of the first 128 addresses in use.
+                items:
+                  properties:
+                    address:
+                      description: The address that is announced.
+                      type: string
+                    externalAddress:
+                      description: What clients dial, if externalAddresses has the address.
+                      type: string
+                    nodes:
+                      description: The node that announces it, or under BGP up to 16 of them.
+                      items:
+                        type: string
+                      type: array
+                    reason:
+                      description: "Why it did: Elected, PeerDown, AgentDown, Drained or Released."
+                      type: string
+                    since:
+                      description: When the latest of them began to.
+                      type: string
+                  required:
+                  - address
+                  type: object
+                type: array
               ports:
                 description: The range that ports are allocated from.
                 type: string
+              usedAddresses:
+                description: With announce, how many addresses are in use.
+                minimum: 0
+                type: integer
               usedPorts:
                 description: The ports that are held through this pool, chosen or allocated.
                 minimum: 0

@@ -78,6 +78,9 @@ spec:
           status:
             description: What smartnat made of the spec.
             properties:
+              address:
+                description: The pool's own address, if its externalAddresses put another in host.
+                type: string
               adopted:
                 description: The reservation was there before this object, and is never deleted with it.
                 type: boolean
@@ -98,10 +101,10 @@ spec:
                       description: The state, or what is wrong, in one word.
                       type: string
                     status:
-                      description: True or False.
+                      description: True, False or Unknown.
                       type: string
                     type:
-                      description: Ready.
+                      description: What is observed, such as Ready.
                       type: string
                   required:
                   - type

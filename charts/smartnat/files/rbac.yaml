@@ -30,10 +30,10 @@ rules:
   resources: [endpointslices]
   verbs: [list, watch]
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [addresspools, ippolicies, mappings, portreservations, tcpendpoints, tunnels]
+  resources: [addresspools, bgppeers, ippolicies, mappings, portreservations, tcpendpoints, tunnels]
   verbs: [list, watch]
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [mappings/status, tunnels/status]
+  resources: [addresspools/status, bgppeers/status, mappings/status, tunnels/status]
   verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -71,7 +71,7 @@ rules:
   resources: [services/status]
   verbs: [patch]
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [addresspools/status, ippolicies/status, portreservations/status, tcpendpoints/status]
+  resources: [ippolicies/status, portreservations/status, tcpendpoints/status]
   verbs: [patch]
 - apiGroups: [smartnat.aureacentral.com]
   resources: [portreservations]

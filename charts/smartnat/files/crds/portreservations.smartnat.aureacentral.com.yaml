@@ -145,10 +145,10 @@ spec:
                       description: The state, or what is wrong, in one word.
                       type: string
                     status:
-                      description: True or False.
+                      description: True, False or Unknown.
                       type: string
                     type:
-                      description: Ready.
+                      description: What is observed, such as Ready.
                       type: string
                   required:
                   - type
