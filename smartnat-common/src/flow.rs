@@ -185,6 +185,19 @@ impl<A: Address> Tuple<A> {
     }
 }
 
+impl Tuple<Ip6> {
+    /// The inverse of [`Tuple::widen`].
+    #[inline(always)]
+    pub fn narrow<A: Address>(&self) -> Tuple<A> {
+        Tuple {
+            src: A::narrow(&self.src),
+            dst: A::narrow(&self.dst),
+            src_port: self.src_port,
+            dst_port: self.dst_port,
+        }
+    }
+}
+
 impl State {
     #[inline(always)]
     pub const fn has(self, flags: u8) -> bool {

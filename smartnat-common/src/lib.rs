@@ -26,6 +26,7 @@ pub mod node;
 mod plain;
 pub mod policy;
 pub mod prefilter;
+pub mod replica;
 pub mod rule;
 pub mod scratch;
 pub mod trace;

@@ -25,8 +25,8 @@ const HANDSHAKE_WINDOW: u32 = 1 << 14;
 /// forwarded. If it is genuine, its sender answers the next ACK with a reset that is in the window.
 const RESET_WINDOW: u32 = 1 << 16;
 
-const FINS: u8 = flag::CLIENT_FIN | flag::POD_FIN;
-const RESETS: u8 = flag::CLIENT_RESET | flag::POD_RESET;
+pub const FINS: u8 = flag::CLIENT_FIN | flag::POD_FIN;
+pub const RESETS: u8 = flag::CLIENT_RESET | flag::POD_RESET;
 
 /// The TCP fields that matter here; all zero for UDP.
 #[repr(C)]

@@ -15,6 +15,7 @@ use crate::policy::{
     Affinity, Backend, BackendKey, ClientKey, Frontend, FrontendKey, MemberKey, Name, ObjectConfig,
     RangeKey, Source,
 };
+use crate::replica::{Export, Replica};
 use crate::rule::Rule;
 use crate::trace::{Event, RecentDrops, Trace, TraceBudget};
 
@@ -69,6 +70,8 @@ map_bytes! {
     Device = 20,
     RouteKey = 24,
     FlowOp = 16,
+    Replica = 96,
+    Export = 104,
     DatagramKey = 40,
     Datagram = 20,
     RecentDrops = 360,

@@ -67,6 +67,8 @@ pub struct Packet<A> {
     /// Its new flow leaves from `floating_source`.
     pub has_floating_source: bool,
     pub floating_source: A,
+    /// It stands for a replica that is being imported.
+    pub is_import: bool,
     pub source_port: SourcePort,
     pub frontend: Frontend,
     pub layout: Layout,

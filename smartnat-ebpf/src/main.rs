@@ -38,6 +38,7 @@ macro_rules! define_programs {
         TC_L3 = $tc_l3:ident,
         TRANSMIT = $transmit:ident,
         GC = $gc:ident,
+        IMPORT = $import:ident,
     ) => {
         #[xdp]
         pub fn $xdp(context: XdpContext) -> u32 {
@@ -65,6 +66,12 @@ macro_rules! define_programs {
         #[classifier]
         pub fn $gc(context: TcContext) -> i32 {
             flows::gc::run(Skb::new(context))
+        }
+
+        /// Never attached. The agent runs it with replicas in place of a packet.
+        #[classifier]
+        pub fn $import(context: TcContext) -> i32 {
+            flows::import::run(Skb::new(context))
         }
     };
 }

@@ -21,6 +21,11 @@ impl Now {
         Ok(Self { wall, nanos })
     }
 
+    /// On the monotonic clock.
+    pub fn nanos(self) -> u64 {
+        self.nanos
+    }
+
     pub fn tick(self) -> u32 {
         clock::from_nanos(self.nanos)
     }

@@ -27,6 +27,7 @@ mod options;
 mod pins;
 mod placement;
 mod reconciler;
+pub mod replicas;
 mod route_mtu;
 mod settings;
 mod snat;

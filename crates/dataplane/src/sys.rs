@@ -11,6 +11,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
 const BPF_OBJ_PIN: u32 = 6;
 const BPF_OBJ_GET: u32 = 7;
 const BPF_PROG_QUERY: u32 = 16;
@@ -115,6 +118,13 @@ pub fn tcx_programs(ifindex: u32) -> io::Result<Vec<u32>> {
     unsafe { bpf(BPF_PROG_QUERY, &mut attr) }?;
     ids.truncate(attr.count as usize);
     Ok(ids)
+}
+
+/// Has this thread's runtime report when the descriptor is readable.
+pub fn watch(fd: BorrowedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    let copy = fd.try_clone_to_owned()?;
+    // SAFETY: it owns the copy, which nothing here takes out or replaces.
+    Ok(unsafe { AsyncFd::register_with_interest(copy, Interest::READABLE) }?)
 }
 
 /// What `ethtool -l` shows.

@@ -6,3 +6,4 @@ pub mod channel;
 pub mod hook;
 mod hops;
 pub mod key;
+pub mod replication;

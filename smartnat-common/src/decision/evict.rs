@@ -11,6 +11,9 @@ use crate::clock;
 use crate::flow::{State, flag, phase};
 use crate::lifecycle::TRANSITORY;
 
+/// An unconfirmed UDP flow counts as a one-way stream once it has run for so long.
+pub const SHORTEST_STREAM: u32 = clock::ticks(Duration::from_millis(250));
+
 /// The highest rank is evicted first.
 pub mod rank {
     /// Not evictable.
@@ -151,11 +154,10 @@ fn is_evictable_provisional(maps: impl Lookup, flow: Candidate, now: u32) -> boo
 /// datagrams in that they go on.
 #[inline(always)]
 fn is_stream(maps: impl Lookup, flow: Candidate, now: u32) -> bool {
-    const SHORTEST: u32 = clock::ticks(Duration::from_millis(250));
     const LONGEST_PAUSE: u32 = clock::ticks(Duration::from_secs(10));
     !flow.state.has(flag::TCP)
         && flow.state.phase < phase::ESTABLISHED
-        && clock::remaining(flow.expires, flow.first_deadline) >= SHORTEST.cast_signed()
+        && clock::remaining(flow.expires, flow.first_deadline) >= SHORTEST_STREAM.cast_signed()
         && !flow.is_silent_for(maps, LONGEST_PAUSE, now)
 }
 

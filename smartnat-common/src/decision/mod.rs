@@ -12,6 +12,7 @@ pub mod limits;
 pub mod lookup;
 pub mod ports;
 pub mod provisional;
+pub mod replica;
 #[cfg(test)]
 mod tests;
 pub mod victim;

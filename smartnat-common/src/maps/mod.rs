@@ -15,7 +15,7 @@ pub use self::descriptors::*;
 ///
 /// `TC_L3` is `TC` for devices without an Ethernet header. `GC` is never attached: the agent runs
 /// it with a [`FlowOp`](crate::node::FlowOp) in place of a packet. Nor is `TRANSMIT`, which
-/// sends a frame for the agent.
+/// sends a frame for the agent, or `IMPORT`, which takes [replicas](crate::replica::Replica).
 pub mod program {
     macro_rules! names {
         ($($constant:ident = $name:ident,)*) => {

@@ -47,6 +47,10 @@ macro_rules! for_each_map {
             TRACE_BUDGET = "sn_trace_budget": PerCpuArray<TraceBudget>, 1, Always;
             /// Its size is in bytes.
             EVENTS = "sn_events": RingBuf<Event>, (1 << 20), Always;
+            /// Changes of flows, for replication. Its size is in bytes.
+            EXPORTS = "sn_exports": RingBuf<Export>, loader, Always;
+            /// How many records found that ring full.
+            EXPORTS_LOST = "sn_exports_lost": Array<u64>, 1, Always;
             FLOWS4 = "sn_flows4": MmapArray<Flow<Ip4>>, loader, Always;
             FLOWS6 = "sn_flows6": MmapArray<WideFlow>, loader, Always;
             FLOWS4_NEXT = "sn_flows4_next": MmapArray<Flow<Ip4>>, loader, WhileResizing;
@@ -64,9 +68,12 @@ macro_rules! for_each_map {
             BACKEND_CACHE = "sn_known_backs": PerCpuArray<[CachedBackend; LINES]>, loader, Never;
             /// By the low bits of an ifindex: where in `DEVICES` it was last found.
             DEVICE_HINTS = "sn_device_hints": Array<[u16; MAX_DEVICES as usize]>, 1, Never;
-            /// Scratch memory: for the packet hooks, gc, killing a flow, and evicting from a backlog.
-            PACKET4 = "sn_packet4": PerCpuArray<Packet<Ip4>>, 4, Never;
-            PACKET6 = "sn_packet6": PerCpuArray<Packet<Ip6>>, 4, Never;
+            /// Scratch memory: for the packet hooks, gc, killing a flow, and evicting from a backlog
+            /// for a packet and for a replica.
+            PACKET4 = "sn_packet4": PerCpuArray<Packet<Ip4>>, 5, Never;
+            PACKET6 = "sn_packet6": PerCpuArray<Packet<Ip6>>, 5, Never;
+            IMPORT4 = "sn_importing4": PerCpuArray<Import<Ip4>>, 1, Never;
+            IMPORT6 = "sn_importing6": PerCpuArray<Import<Ip6>>, 1, Never;
             WORKSPACE = "sn_workspace": PerCpuArray<Workspace>, 1, Never;
             POOL_HINT = "sn_pool_hints": PerCpuArray<PoolHint>, POOL_HINTS, Never;
             BACKLOG = "sn_backlogs": Array<[u32; BACKLOG_PAGE as usize]>, loader, Never;
@@ -92,6 +99,7 @@ macro_rules! for_each_program {
             TC_L3 = sn_tc_bare,
             TRANSMIT = sn_transmit,
             GC = sn_tend,
+            IMPORT = sn_import,
         }
     };
 }

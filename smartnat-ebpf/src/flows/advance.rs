@@ -8,7 +8,7 @@ use smartnat_common::flow::{State, occupancy, phase};
 use smartnat_common::lifecycle::{self, Progress};
 use smartnat_common::scratch::Packet;
 
-use super::pair;
+use super::{export, pair};
 use crate::kernel::function::global_fn;
 use crate::kernel::maps;
 use crate::kernel::shared::fence;
@@ -48,14 +48,23 @@ global_fn!(
         }
         original.replace_ack(before.client_ack, after.client_ack);
         reply.replace_ack(before.pod_ack, after.pod_ack);
-        for _ in 0..ATTEMPTS {
-            if derive(packet) {
-                break;
-            }
+        if changed {
+            export::changed(packet, after);
         }
+        settle(packet);
         true
     }
 );
+
+/// Brings the reply entry and both deadlines in line with the original entry's state.
+#[inline(always)]
+pub fn settle<A: Address>(packet: &mut Packet<A>) {
+    for _ in 0..ATTEMPTS {
+        if derive(packet) {
+            break;
+        }
+    }
+}
 
 global_fn!(
     /// Gives the reply entry the original's phase, and both entries that phase's deadline. Returns

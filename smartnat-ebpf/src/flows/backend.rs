@@ -111,3 +111,19 @@ global_fn!(
             .is_some_and(|pod| A::narrow(&pod.address).difference(&packet.to.dst) == 0)
     }
 );
+
+global_fn!(
+    /// Ties a replica's client to its pod, `packet.to.dst`. Only a new flow replaces another tie.
+    #[symbols(sn_adopt_pod4, sn_adopt_pod6)]
+    pub fn adopt_affinity<A: Address>(packet: &mut Packet<A>, is_new: bool) {
+        let key = packet.client_key();
+        if is_new || maps::affinity(&key).is_none() {
+            let affinity = Affinity {
+                pod: packet.to.dst.widen(),
+                index: 0,
+                expires: packet.now.wrapping_add(AFFINITY_TIMEOUT),
+            };
+            maps::set_affinity(&key, &affinity);
+        }
+    }
+);

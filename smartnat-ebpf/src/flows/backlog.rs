@@ -135,7 +135,7 @@ global_fn!(
 /// stream, which would use up the turns if it stayed listed. Gc lists it again when it has stopped.
 #[inline(always)]
 fn visit<A: Address, B: Address>(packet: &mut Packet<A>, cell: u32) -> bool {
-    let Some(scratch) = maps::backlog_scratch::<B>() else {
+    let Some(scratch) = maps::backlog_scratch::<B>(packet.is_import) else {
         return true;
     };
     (scratch.object, scratch.now) = (packet.object, packet.now);

@@ -9,7 +9,7 @@ use smartnat_common::{clock, hash};
 
 use super::revalidate::revalidate;
 use super::table::{self, LINKED};
-use super::{backlog, pair};
+use super::{backlog, export, pair};
 use crate::header::ETHERNET_LEN;
 use crate::kernel::function::global_fn;
 use crate::kernel::skb::Skb;
@@ -40,7 +40,10 @@ fn perform<A: Address>(skb: Skb, op: FlowOp) -> Option<u32> {
         };
         return Some(match pair::load(pair, tcp.into()) {
             pair::ABSENT | pair::BY_REPLY => FlowOp::ABSENT,
-            pair::BY_ORIGINAL if pair::remove(pair) => FlowOp::KILLED,
+            pair::BY_ORIGINAL if pair::remove(pair) => {
+                export::killed(pair);
+                FlowOp::KILLED
+            }
             _ => FlowOp::BUSY,
         });
     }

@@ -123,8 +123,23 @@ pub fn kill_scratch<A: Address>() -> Option<&'static mut Packet<A>> {
 
 /// For evicting a flow of the other family than the packet's, or of the same.
 #[inline(always)]
-pub fn backlog_scratch<A: Address>() -> Option<&'static mut Packet<A>> {
-    scratch(3)
+pub fn backlog_scratch<A: Address>(is_import: bool) -> Option<&'static mut Packet<A>> {
+    scratch(3 + u32::from(is_import))
+}
+
+/// Older kernels let packets and gc interrupt an import. The agent runs one import at a time.
+#[inline(always)]
+pub fn import_scratch<A: Address>() -> Option<&'static mut Import<A>> {
+    per_cpu(if A::V6 {
+        IMPORT6.get_ptr_mut(0).map(|import| import.cast())
+    } else {
+        IMPORT4.get_ptr_mut(0).map(|import| import.cast())
+    })
+}
+
+#[inline(always)]
+pub fn exports_lost() -> Option<Shared<u64>> {
+    shared(EXPORTS_LOST.get_ptr_mut(0))
 }
 
 #[inline(always)]

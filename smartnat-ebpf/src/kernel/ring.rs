@@ -1,12 +1,13 @@
-//! The ring that carries a trace, and copying a packet into it from either hook.
+//! The rings that carry a trace and exported flows, and copying a packet into the first.
 
 use aya_ebpf::bindings::{BPF_RB_NO_WAKEUP, xdp_md};
 use aya_ebpf::helpers::generated as bpf;
 use network_types::eth::EthHdr;
+use smartnat_common::replica::Export;
 use smartnat_common::trace::{CAPTURED, Event};
 
 use super::skb::{Skb, bounded};
-use super::statics::EVENTS;
+use super::statics::{EVENTS, EXPORTS};
 
 /// Returns false if the ring is full. The reader polls, so it is never woken.
 #[inline(always)]
@@ -17,6 +18,18 @@ pub fn publish(fill: impl FnOnce(&mut Event)) -> bool {
     // SAFETY: the ring's pages start as zeros, and any bytes are an `Event`.
     fill(unsafe { entry.assume_init_mut() });
     entry.submit(BPF_RB_NO_WAKEUP.into());
+    true
+}
+
+/// Returns false if the ring is full. The kernel wakes the reader only if it has read all others.
+#[inline(always)]
+pub fn export(fill: impl FnOnce(&mut Export)) -> bool {
+    let Some(mut entry) = EXPORTS.reserve(0) else {
+        return false;
+    };
+    // SAFETY: the ring's pages start as zeros, and any bytes are an `Export`.
+    fill(unsafe { entry.assume_init_mut() });
+    entry.submit(0);
     true
 }
 

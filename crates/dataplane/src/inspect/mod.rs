@@ -7,7 +7,7 @@ pub mod kill;
 mod maps;
 mod names;
 pub mod snat_pool;
-mod table;
+pub(crate) mod table;
 pub mod trace;
 
 pub use self::maps::{Maps, found};

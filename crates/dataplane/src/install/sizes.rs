@@ -4,6 +4,7 @@ use anyhow::Result;
 use smartnat_common::flow::{OVERHANG, SLOTS_PER_FLOW};
 use smartnat_common::maps::{self, FLOWS, NEXT_FLOWS};
 use smartnat_common::policy::preallocated_counters;
+use smartnat_common::replica;
 
 use crate::loader::{Elf, SizedMap};
 use crate::options::Options;
@@ -31,6 +32,7 @@ pub fn desired_entries(options: &Options, map: maps::Info) -> Option<u32> {
         (maps::MEMBERS.info(), 2 * options.max_backends),
         (maps::SOURCES.info(), 2 * options.max_prefixes),
         (maps::COUNTERS.info(), preallocated_counters(v4.max(v6))),
+        (maps::EXPORTS.info(), replica::ring_size(v4.max(v6))),
         (FLOWS[0], slots(v4)),
         (FLOWS[1], slots(v6)),
     ];

@@ -13,6 +13,7 @@ mod malformed;
 mod model;
 mod one_way;
 mod races;
+mod replicas;
 mod translation;
 mod verifier;
 

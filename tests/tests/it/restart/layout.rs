@@ -9,6 +9,7 @@ use serde_json::Value;
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::flow::{PROBES, Tuple, distance};
 use smartnat_common::hash::{self, scale};
+use smartnat_common::replica::Export;
 use smartnat_common::trace::Event;
 use smartnat_common::{LAYOUT, maps, prefilter};
 use smartnat_tests::{Config, Lab, Mode, Run};
@@ -81,7 +82,9 @@ fn describe_map(root: &Path, pin: &Path) -> String {
         map["bytes_value"],
     );
     if map["type"] == "ringbuf" {
-        return text + &format!("{name} record: size {}\n", size_of::<Event>());
+        let is_trace = name.to_string() == maps::EVENTS.name();
+        let size = [size_of::<Export>(), size_of::<Event>()][usize::from(is_trace)];
+        return text + &format!("{name} record: size {size}\n");
     }
     let types = bpftool(&format!("btf dump map pinned {pin} all"));
     let types = Types(types["types"].as_array().unwrap());
