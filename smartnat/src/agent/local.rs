@@ -12,6 +12,7 @@ use smartnat_core::plan::Protocol;
 use smartnat_core::report::NodeState;
 use smartnat_dataplane::Dataplane;
 use smartnat_dataplane::inspect::Maps;
+use smartnat_ha::Ha;
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
@@ -22,6 +23,7 @@ use crate::metrics::NodeMetrics;
 use crate::supervisor::Supervisor;
 
 pub struct Local {
+    pub ha: Ha,
     dataplane: Dataplane,
     state: watch::Receiver<Arc<NodeState>>,
     protected_ports: Vec<PortRange>,
@@ -37,7 +39,7 @@ impl Local {
         supervisor: &Supervisor,
         options: &Options,
         (pin_dir, state_dir): (&Path, &StateDir),
-        dataplane: Dataplane,
+        (dataplane, ha): (Dataplane, Ha),
         health: &Health,
     ) -> anyhow::Result<Self> {
         let queries = socket::serve(supervisor, state_dir, dataplane.clone())?;
@@ -56,6 +58,7 @@ impl Local {
         let labels = options.node_labels();
         let node = watch::Sender::new(describe(&state.borrow(), &protected_ports, &labels));
         Ok(Self {
+            ha,
             dataplane,
             state,
             protected_ports,

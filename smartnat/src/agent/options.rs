@@ -92,6 +92,9 @@ pub struct Options {
     )]
     policy: Policy,
 
+    #[command(flatten, next_help_heading = "Owned addresses")]
+    pub ha: smartnat_ha::Options,
+
     #[command(flatten, next_help_heading = "Tailnet egress")]
     pub tailnet: tailnet::controller::Options,
 

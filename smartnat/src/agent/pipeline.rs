@@ -17,6 +17,7 @@ use smartnat_core::compile::Snapshot;
 use smartnat_core::index::Index;
 use smartnat_core::plan::Plan;
 use smartnat_dataplane::Dataplane;
+use smartnat_ha::Setup;
 use tokio::sync::watch;
 use tracing::debug;
 
@@ -48,12 +49,15 @@ impl Pipeline {
         let plans = watch::Sender::new(None);
         let mut local = None;
         if let Some(state_dir) = state_dir {
+            let ha = Setup::new(&options.ha, options.node_name()?, options.config.is_none())?;
             let dataplane =
                 Dataplane::follow(options.dataplane.clone(), pin_dir, plans.subscribe());
             let dataplane = dataplane.await?;
             supervisor.spawn("dataplane", dataplane.stopped());
+            let (ha, thread) = ha.start((pin_dir, state_dir.path()), dataplane.clone());
+            supervisor.spawn_thread("failover", || thread.run())?;
             let folders = (pin_dir, state_dir);
-            let started = Local::start(supervisor, options, folders, dataplane, &health)?;
+            let started = Local::start(supervisor, options, folders, (dataplane, ha), &health)?;
             local.insert(started).refresh(&mut index);
         }
         Ok(Self {

@@ -38,14 +38,14 @@ pub fn socket_path(state_dir: &Path) -> PathBuf {
     state_dir.join(SOCKET)
 }
 
-/// Deletes the files that smartnat made, and the folder if that empties it. Fails while an agent
-/// uses the folder.
-pub fn remove(state_dir: &Path) -> anyhow::Result<()> {
+/// Deletes the files that smartnat made, of which `more` are other crates', and the folder if that
+/// empties it. Fails while an agent uses the folder.
+pub fn remove(state_dir: &Path, more: &[&str]) -> anyhow::Result<()> {
     if !state_dir.exists() {
         return Ok(());
     }
     let _lock = StateDir::open(state_dir)?;
-    for name in [SOCKET, GRANTS, GRANTS_DRAFT, GRANTS_SPARE] {
+    for name in [SOCKET, GRANTS, GRANTS_DRAFT, GRANTS_SPARE].iter().chain(more) {
         remove_file(&state_dir.join(name))?;
     }
     let copies = state_dir.join(COPIES);
@@ -73,6 +73,10 @@ impl StateDir {
         }
         let path = path.to_owned();
         Ok(Self { path, folder })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Where to listen, cleared of what a killed agent left there.
@@ -176,7 +180,7 @@ mod tests {
         state.save_record(&record).unwrap();
         assert_eq!(state.load_record().unwrap(), record);
 
-        let refusal = remove(folder.path()).unwrap_err().to_string();
+        let refusal = remove(folder.path(), &[]).unwrap_err().to_string();
         assert!(refusal.contains("another smartnat agent"), "{refusal}");
         let mut copies = state.copies(Path::new("web.yaml"), false).unwrap();
         copies.save(Path::new("web.yaml"), Some("{}"));
@@ -184,7 +188,7 @@ mod tests {
         assert!(state.copies(&copy, false).is_err() && copy.exists());
         drop(state);
         fs::write(folder.path().join("notes"), "").unwrap();
-        remove(folder.path()).unwrap();
+        remove(folder.path(), &[]).unwrap();
         let left = fs::read_dir(folder.path()).unwrap();
         let left: Vec<_> = left.map(|entry| entry.unwrap().file_name()).collect();
         assert_eq!(left, ["notes"]);

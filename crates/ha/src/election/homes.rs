@@ -1,0 +1,58 @@
+//! Picks the source addresses that this node opens its flows from: its *homes*.
+//!
+//! No two nodes share one, so their source ports cannot collide.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use smartnat_core::floating::Method;
+
+use super::Election;
+use super::view::{View, rank, weight};
+use super::wanted::{Want, Wanted};
+
+impl Election {
+    /// The source address for new flows to this public address, announced or not.
+    pub fn home_for(&self, want: &Want) -> Option<IpAddr> {
+        (self.homes.iter().copied()).find(|home| want.sources.contains(home))
+    }
+
+    pub(super) fn choose_homes(&mut self, wanted: &Wanted, view: &View, is_settled: bool) {
+        let kept = self.homes.iter().copied().filter(|&home| {
+            let want = wanted.get(&home).filter(|it| it.is_source);
+            want.is_some_and(|it| self.is_usable(home) && !self.must_move_out(home, it, view))
+        });
+        self.homes = kept.collect();
+        if !is_settled {
+            return;
+        }
+        let mut tried = BTreeSet::new();
+        for want in wanted.values() {
+            if !tried.insert(std::sync::Arc::as_ptr(&want.sources)) || self.home_for(want).is_some() {
+                continue;
+            }
+            let is_free = |it: IpAddr| want.method == Method::Hook || view.residents(it).count() == 0;
+            let free = want.sources.iter().copied().filter(|&it| self.is_usable(it) && is_free(it));
+            // A dead peer's address is taken last, since the peer may come back for it.
+            let best = free.max_by_key(|&it| (!view.was_home(it), weight(it, &self.name)));
+            self.homes.extend(best);
+        }
+    }
+
+    fn is_usable(&self, source: IpAddr) -> bool {
+        let seat = self.seats.get(&source);
+        seat.is_some_and(|it| it.placement.is_some() && (it.is_held() || it.probe.rival.is_none()))
+    }
+
+    /// Of two nodes with one home, the one that announces it stays.
+    fn must_move_out(&self, home: IpAddr, want: &Want, view: &View) -> bool {
+        let own = self.seats.get(&home).and_then(|it| it.stance.claim);
+        let own = rank(home, &self.name, own.unwrap_or_default());
+        want.method != Method::Hook
+            && view.residents(home).any(|peer| {
+                let claim = peer.stance(home).claim.unwrap_or_default();
+                !view.is_up(&peer.member.name) && own.0 == 0
+                    || rank(home, &peer.member.name, claim) > own
+            })
+    }
+}
