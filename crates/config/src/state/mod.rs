@@ -45,7 +45,10 @@ pub fn remove(state_dir: &Path, more: &[&str]) -> anyhow::Result<()> {
         return Ok(());
     }
     let _lock = StateDir::open(state_dir)?;
-    for name in [SOCKET, GRANTS, GRANTS_DRAFT, GRANTS_SPARE].iter().chain(more) {
+    for name in [SOCKET, GRANTS, GRANTS_DRAFT, GRANTS_SPARE]
+        .iter()
+        .chain(more)
+    {
         remove_file(&state_dir.join(name))?;
     }
     let copies = state_dir.join(COPIES);
