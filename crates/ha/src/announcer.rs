@@ -32,7 +32,9 @@ impl Announcer {
         let maps = FloatingMaps::open(pin_dir)?;
         let entries = maps.entries()?.into_iter();
         Ok(Self {
-            written: entries.map(|(address, it)| (address, without_rival(it))).collect(),
+            written: entries
+                .map(|(address, it)| (address, without_rival(it)))
+                .collect(),
             failover: Maps::open(pin_dir)?.element(maps::FAILOVER, 0)?,
             maps,
         })
@@ -58,7 +60,8 @@ impl Announcer {
         for (&address, entry) in sources.into_iter().chain(public) {
             if self.written.get(&address) != Some(entry) {
                 let set = self.maps.set(address, entry);
-                self.written.extend(set.is_ok().then_some((address, *entry)));
+                self.written
+                    .extend(set.is_ok().then_some((address, *entry)));
                 outcome = outcome.and(set);
             }
         }
@@ -88,9 +91,17 @@ impl Announcer {
 
     /// Tells the election what the programs have seen of other hosts. Unless `is_thorough`, it reads
     /// only the addresses that are being probed.
-    pub fn read_rivals(&mut self, election: &mut Election, is_thorough: bool, now: Instant) -> Result<()> {
+    pub fn read_rivals(
+        &mut self,
+        election: &mut Election,
+        is_thorough: bool,
+        now: Instant,
+    ) -> Result<()> {
         for (&address, written) in &mut self.written {
-            let is_probing = election.seats().get(&address).is_some_and(|it| it.is_probing());
+            let is_probing = election
+                .seats()
+                .get(&address)
+                .is_some_and(|it| it.is_probing());
             if !(is_probing || is_thorough && written.has(Floating::ANNOUNCED)) {
                 continue;
             }

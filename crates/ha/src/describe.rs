@@ -37,11 +37,14 @@ pub fn addresses(
         if want.is_source && !seat.is_served() && !(is_needed && obstacle.is_some()) {
             continue;
         }
-        let claims = view.claims(address).chain(seat.stance.claim.map(|it| (own, it)));
+        let claims = view
+            .claims(address)
+            .chain(seat.stance.claim.map(|it| (own, it)));
         let mut owners: Vec<_> = claims.map(|(node, it)| owner(node, it)).collect();
         owners.sort_by(|a, b| a.node.cmp(&b.node));
         let is_fit = seat.stance.fitness == Fitness::Fit;
-        let fit = (view.candidates(address, Fitness::Fit)).chain(is_fit.then_some(&*own.member.name));
+        let fit =
+            (view.candidates(address, Fitness::Fit)).chain(is_fit.then_some(&*own.member.name));
         let standbys = fit.filter(|node| owners.iter().all(|it| it.node != *node));
         let described = Address {
             pool: want.pool.to_string(),
@@ -77,10 +80,15 @@ impl Journal {
     /// `held` is what the last agent left announced, which is no move.
     pub fn new(metrics: &Registry, held: BTreeSet<IpAddr>) -> Result<Self> {
         let help = "Floating addresses that this node began to announce.";
-        let moves = IntCounterVec::new(Opts::new("smartnat_address_moves_total", help), &["reason"])?;
+        let moves =
+            IntCounterVec::new(Opts::new("smartnat_address_moves_total", help), &["reason"])?;
         metrics.register(Box::new(moves.clone()))?;
         let obstacles = BTreeMap::new();
-        Ok(Self { moves, held, obstacles })
+        Ok(Self {
+            moves,
+            held,
+            obstacles,
+        })
     }
 
     pub fn record(&mut self, ownership: &Ownership) {
@@ -88,22 +96,33 @@ impl Journal {
         let mut taken: BTreeMap<String, Vec<IpAddr>> = BTreeMap::new();
         for (&address, state) in &ownership.addresses {
             obstacles.extend(state.obstacle.clone().map(|it| (address, it)));
-            if let Some(own) = state.owners.iter().find(|it| it.node == ownership.local.name) {
+            if let Some(own) = state
+                .owners
+                .iter()
+                .find(|it| it.node == ownership.local.name)
+            {
                 held.insert(address);
                 if !self.held.contains(&address) {
-                    taken.entry(format!("{:?}", own.reason)).or_default().push(address);
+                    taken
+                        .entry(format!("{:?}", own.reason))
+                        .or_default()
+                        .push(address);
                 }
             }
         }
         for (reason, addresses) in taken {
-            self.moves.with_label_values(&[&reason]).inc_by(addresses.len() as u64);
+            self.moves
+                .with_label_values(&[&reason])
+                .inc_by(addresses.len() as u64);
             info!(reason, "announcing {}", listed(&addresses));
         }
         let released: Vec<_> = self.held.difference(&held).copied().collect();
         if !released.is_empty() {
             info!("no longer announcing {}", listed(&released));
         }
-        let new = obstacles.iter().filter(|(address, it)| self.obstacles.get(address) != Some(it));
+        let new = obstacles
+            .iter()
+            .filter(|(address, it)| self.obstacles.get(address) != Some(it));
         for (address, obstacle) in new.take(LOGGED) {
             warn!(%address, "{}", obstacle.message());
         }
@@ -112,7 +131,11 @@ impl Journal {
 }
 
 fn listed(addresses: &[IpAddr]) -> String {
-    let shown: Vec<_> = addresses.iter().take(LOGGED).map(IpAddr::to_string).collect();
+    let shown: Vec<_> = addresses
+        .iter()
+        .take(LOGGED)
+        .map(IpAddr::to_string)
+        .collect();
     match addresses.len() - shown.len() {
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),

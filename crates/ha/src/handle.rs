@@ -63,7 +63,10 @@ impl Setup {
             key.is_some() || peers == 0,
             "--peers needs --peer-key-file; make a key with `head -c 32 /dev/urandom | base64`"
         );
-        ensure!(peers <= MAX_PEERS, "--peers has too many; use at most {MAX_PEERS}");
+        ensure!(
+            peers <= MAX_PEERS,
+            "--peers has too many; use at most {MAX_PEERS}"
+        );
         Ok(Self {
             options: options.clone(),
             key: key.map(Key::read).transpose()?,
@@ -123,7 +126,9 @@ impl Ha {
 impl Thread {
     /// Returns only on a failure. It has a runtime of its own, so that no other work delays a probe.
     pub fn run(self) -> Error {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
         let outcome = runtime.map(|it| LocalSet::new().block_on(&it, self.serve()));
         (outcome.unwrap_or_else(|error| Err(error.into())).err()).unwrap_or(anyhow!("it has ended"))
     }
@@ -135,12 +140,26 @@ impl Thread {
         }
         let (options, metrics) = (self.setup.options.clone(), self.ha.metrics.clone());
         let (pin_dir, listed) = (self.pin_dir.clone(), watch::Sender::new(None));
-        let list = follow_list(self.ha.clone(), &options, self.setup.is_cluster, listed.clone());
+        let list = follow_list(
+            self.ha.clone(),
+            &options,
+            self.setup.is_cluster,
+            listed.clone(),
+        );
         let (sessions, outcomes) = (watch::Sender::default(), watch::Sender::default());
         let runtime = self.assemble(announcer, &listed, &sessions, &outcomes)?;
 
-        let (desired, calls) = (runtime.routers.desired.subscribe(), runtime.outputs.calls.subscribe());
-        let speaker = bgp::run(pin_dir, options.bgp_secrets_dir.clone(), metrics.clone(), desired, sessions);
+        let (desired, calls) = (
+            runtime.routers.desired.subscribe(),
+            runtime.outputs.calls.subscribe(),
+        );
+        let speaker = bgp::run(
+            pin_dir,
+            options.bgp_secrets_dir.clone(),
+            metrics.clone(),
+            desired,
+            sessions,
+        );
         let hooks = hook::run(options.address_hook.clone(), metrics, calls, outcomes);
         let replication = runtime.replication.clone();
         tokio::select! {
@@ -162,7 +181,8 @@ impl Thread {
         };
         loop {
             let now = idle(&self.setup.name, *is_drained.borrow_and_update());
-            self.ownership.send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
+            self.ownership
+                .send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
             tokio::select! {
                 Ok(_) = state.wait_for(announces) => return,
                 _ = is_drained.changed() => {}
@@ -174,10 +194,14 @@ impl Thread {
         self,
         announcer: Announcer,
         listed: &watch::Sender<Option<BTreeSet<SocketAddr>>>,
-        sessions: &watch::Sender<std::collections::BTreeMap<String, smartnat_core::ownership::BgpSession>>,
+        sessions: &watch::Sender<
+            std::collections::BTreeMap<String, smartnat_core::ownership::BgpSession>,
+        >,
         outcomes: &watch::Sender<crate::describe::HookOutcomes>,
     ) -> Result<Runtime> {
-        let Setup { options, key, name, .. } = self.setup;
+        let Setup {
+            options, key, name, ..
+        } = self.setup;
         let (metrics, listen) = (&self.ha.metrics, options.peer_listen);
         let timers = Timers {
             heartbeat: options.heartbeat_interval,
@@ -193,7 +217,10 @@ impl Thread {
         }
         let mut election = Election::new(name.clone(), timers, Instant::now());
         election.adopt(&entries);
-        let held: BTreeSet<_> = entries.into_keys().filter(|it| election.holds(*it)).collect();
+        let held: BTreeSet<_> = entries
+            .into_keys()
+            .filter(|it| election.holds(*it))
+            .collect();
 
         let replication = Replication::new(&self.pin_dir, metrics)?;
         let (report, (sender, events)) = (watch::Sender::default(), mpsc::unbounded_channel());
@@ -217,7 +244,9 @@ impl Thread {
                 };
                 Some(Peers::new(context, reflectors, metrics)?)
             }
-            None => reflectors.set_peers(listen.port(), &BTreeSet::new()).map(|()| None)?,
+            None => reflectors
+                .set_peers(listen.port(), &BTreeSet::new())
+                .map(|()| None)?,
         };
         Ok(Runtime {
             routers: Routers {
@@ -260,7 +289,11 @@ async fn follow_list(
     is_cluster: bool,
     listed: watch::Sender<Option<BTreeSet<SocketAddr>>>,
 ) -> Result<()> {
-    let mut cached = if is_cluster { ha.saved.peers() } else { Some(BTreeSet::new()) };
+    let mut cached = if is_cluster {
+        ha.saved.peers()
+    } else {
+        Some(BTreeSet::new())
+    };
     let mut from_cluster = ha.cluster_peers.subscribe();
     loop {
         let fresh = from_cluster.borrow_and_update().clone();

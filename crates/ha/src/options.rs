@@ -121,7 +121,10 @@ mod tests {
             for text in [format!(" {ip} "), format!("[{ip}]")] {
                 assert_eq!(address(&text), Ok(PeerAddress { ip, port: None }));
             }
-            for text in [SocketAddr::new(ip, port).to_string(), format!("[{ip}]:{port}")] {
+            for text in [
+                SocketAddr::new(ip, port).to_string(),
+                format!("[{ip}]:{port}"),
+            ] {
                 assert_eq!(listen(&text), Ok(SocketAddr::new(ip, port)));
             }
         }
@@ -129,7 +132,13 @@ mod tests {
 
     #[test]
     fn what_is_no_node_is_refused() {
-        for text in ["nat-2", "10.0.0.2:0", "[fd00::2]:beef", "0.0.0.0", "fe80::1"] {
+        for text in [
+            "nat-2",
+            "10.0.0.2:0",
+            "[fd00::2]:beef",
+            "0.0.0.0",
+            "fe80::1",
+        ] {
             assert!(peer(text).is_err(), "{text}");
         }
         assert_eq!(peer(" "), Ok(None));

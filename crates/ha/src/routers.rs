@@ -24,7 +24,9 @@ pub struct Routers {
 impl Routers {
     pub fn note_sessions(&mut self) {
         let sessions = self.sessions.borrow_and_update();
-        let up = sessions.iter().filter(|(_, it)| it.session == BgpSession::ESTABLISHED);
+        let up = sessions
+            .iter()
+            .filter(|(_, it)| it.session == BgpSession::ESTABLISHED);
         self.established.extend(up.map(|(name, _)| name.clone()));
         self.established.retain(|name| sessions.contains_key(name));
     }
@@ -43,7 +45,9 @@ impl Routers {
     }
 
     pub fn publish(&self, floating: &Floating, wanted: &Wanted, election: &Election) {
-        let routed = wanted.iter().filter(|(it, want)| want.goes_by_bgp() && election.holds(**it));
+        let routed = wanted
+            .iter()
+            .filter(|(it, want)| want.goes_by_bgp() && election.holds(**it));
         let routes = routed.filter_map(|(address, want)| {
             Some((*address, floating.pools.get(&*want.pool)?.bgp.clone()))
         });
@@ -53,7 +57,8 @@ impl Routers {
             has_forwarded: self.has_forwarded,
         };
         self.desired.send_if_modified(|old| {
-            let is_same = |it: &Arc<Desired>| (&it.peers, &it.routes) == (&desired.peers, &desired.routes);
+            let is_same =
+                |it: &Arc<Desired>| (&it.peers, &it.routes) == (&desired.peers, &desired.routes);
             let differs = !old.as_ref().is_some_and(is_same);
             if differs {
                 *old = Some(Arc::new(desired));

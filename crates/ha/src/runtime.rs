@@ -92,7 +92,12 @@ impl Runtime {
         self.step()?;
         let mut last_turn = Instant::now();
         loop {
-            let Self { inputs, progress, routers, .. } = &mut self;
+            let Self {
+                inputs,
+                progress,
+                routers,
+                ..
+            } = &mut self;
             let flush = async {
                 match &mut progress.flush {
                     Some(flush) => flush.await,
@@ -119,7 +124,10 @@ impl Runtime {
             }
             if self.handle(wake, now)? {
                 let outcome = self.step().err().map(|it| format!("{it:#}"));
-                if let Some(failure) = outcome.as_ref().filter(|_| outcome != self.progress.failure) {
+                if let Some(failure) = outcome
+                    .as_ref()
+                    .filter(|_| outcome != self.progress.failure)
+                {
                     error!("{failure}");
                 }
                 self.progress.failure = outcome;
@@ -185,7 +193,9 @@ impl Runtime {
     fn follow_drain(&mut self, floating: Option<&Floating>) {
         let drain = match *self.inputs.is_drained.borrow_and_update() {
             true => Some(Drain::Command),
-            false => floating.is_some_and(|it| it.is_cordoned).then_some(Drain::Cordon),
+            false => floating
+                .is_some_and(|it| it.is_cordoned)
+                .then_some(Drain::Cordon),
         };
         if std::mem::replace(&mut self.progress.drain, drain).is_some() != drain.is_some() {
             let replication = self.replication.clone();
@@ -215,7 +225,8 @@ impl Runtime {
         let frames = self.election.step(&input);
         let report = self.election.report(&input);
         let entries = self.election.entries(&self.wanted);
-        let addresses = describe::addresses(&self.election, &input, &report, &self.inputs.hooks.borrow());
+        let addresses =
+            describe::addresses(&self.election, &input, &report, &self.inputs.hooks.borrow());
 
         let export = match (liveness.is_empty(), input.drain) {
             (true, _) => Failover::EXPORT_NONE,
@@ -225,7 +236,9 @@ impl Runtime {
         let before = self.outputs.ownership.borrow().clone();
         let owners = |it: &BTreeMap<_, smartnat_core::ownership::Address>| {
             let owners = it.values().flat_map(|it| &it.owners);
-            owners.map(|it| (it.node.clone(), it.since)).collect::<Vec<_>>()
+            owners
+                .map(|it| (it.node.clone(), it.since))
+                .collect::<Vec<_>>()
         };
         let has_moved = !report.member.synced || owners(&before.addresses) != owners(&addresses);
         // Without a floating source no replica is on its way, and a client is better told at once.
@@ -245,9 +258,14 @@ impl Runtime {
         let listens = self.peers.as_ref().is_some_and(|it| it.is_listening);
         let ownership = Ownership {
             listen: listens.then_some(self.listen),
-            error: (self.peers.as_ref().and_then(|it| it.error.clone())).or(self.progress.failure.clone()),
+            error: (self.peers.as_ref().and_then(|it| it.error.clone()))
+                .or(self.progress.failure.clone()),
             local: report.member.clone(),
-            peers: self.peers.as_ref().map(|it| it.describe(now)).unwrap_or_default(),
+            peers: self
+                .peers
+                .as_ref()
+                .map(|it| it.describe(now))
+                .unwrap_or_default(),
             addresses,
             bgp: self.routers.sessions.borrow().clone(),
         };
@@ -256,7 +274,9 @@ impl Runtime {
             self.outputs.ownership.send_replace(Arc::new(ownership));
         }
         if report != self.progress.report {
-            self.outputs.report.send_replace(serde_json::to_vec(&report)?.into());
+            self.outputs
+                .report
+                .send_replace(serde_json::to_vec(&report)?.into());
             self.progress.report = report;
         }
         self.peers.iter().for_each(Peers::allow_imports);
@@ -265,7 +285,10 @@ impl Runtime {
 
     /// The hook is not called for an address that a peer has taken, or may have taken unheard.
     fn calls(&self, now: Instant) -> BTreeMap<IpAddr, Call> {
-        let hooked = self.wanted.iter().filter(|(_, it)| it.method == Method::Hook);
+        let hooked = self
+            .wanted
+            .iter()
+            .filter(|(_, it)| it.method == Method::Hook);
         let call = |(address, want): (&IpAddr, &wanted::Want)| {
             let seat = self.election.seats().get(address)?;
             let call = Call {
@@ -274,7 +297,9 @@ impl Runtime {
                 term: seat.stance.claim?.term,
                 is_source: want.is_source,
             };
-            self.election.is_undisputed(*address, now).then_some((*address, call))
+            self.election
+                .is_undisputed(*address, now)
+                .then_some((*address, call))
         };
         hooked.filter_map(call).collect()
     }

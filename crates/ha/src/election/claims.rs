@@ -71,7 +71,9 @@ impl Contest<'_> {
                 self.take(seat)
             }
             Some(claim) => self.keep(seat, claim),
-            None if is_in_use => (seat.probe.advance(self.now) == Step::Send).then_some(Frame::Probe),
+            None if is_in_use => {
+                (seat.probe.advance(self.now) == Step::Send).then_some(Frame::Probe)
+            }
             None => self.contend(seat),
         }
     }
@@ -138,9 +140,12 @@ impl Contest<'_> {
     /// Under ECMP there is no contest: a node announces whenever it can.
     fn share(&self, seat: &mut Seat) {
         let mut claims = self.view.claims(self.address);
-        let is_covered = claims.any(|(it, claim)| !claim.is_leaving && self.view.is_up(&it.member.name));
+        let is_covered =
+            claims.any(|(it, claim)| !claim.is_leaving && self.view.is_up(&it.member.name));
         match &mut seat.stance.claim {
-            Some(_) if self.want.link == Link::Down || self.is_draining && is_covered => seat.release(),
+            Some(_) if self.want.link == Link::Down || self.is_draining && is_covered => {
+                seat.release()
+            }
             Some(claim) => claim.is_leaving = self.is_draining,
             None => {
                 let is_needed = match seat.stance.fitness {

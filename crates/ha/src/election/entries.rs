@@ -37,7 +37,10 @@ impl Election {
             seat.stance.claim = entry.has(Floating::ANNOUNCED).then(|| Claim {
                 term: seat.stance.term,
                 since: Timestamp::from_second(entry.since.cast_signed()).unwrap_or_default(),
-                cause: CAUSES.get(usize::from(entry.cause)).copied().unwrap_or_default(),
+                cause: CAUSES
+                    .get(usize::from(entry.cause))
+                    .copied()
+                    .unwrap_or_default(),
                 is_leaving: false,
             });
             self.seats.insert(address, seat);
@@ -55,7 +58,10 @@ impl Election {
     }
 
     fn entry(&self, address: IpAddr, want: &Want) -> Option<Floating> {
-        let seat = self.seats.get(&address).filter(|it| it.is_served() || it.is_probing())?;
+        let seat = self
+            .seats
+            .get(&address)
+            .filter(|it| it.is_served() || it.is_probing())?;
         let placement = seat.placement.as_ref()?;
         let claim = seat.stance.claim.unwrap_or_default();
         let flags = [
@@ -65,10 +71,16 @@ impl Election {
             (Floating::SOURCE, want.is_source),
             (Floating::HOME, self.homes.contains(&address)),
         ];
-        let source = self.home_for(want).filter(|it| !want.is_source && self.holds(*it));
+        let source = self
+            .home_for(want)
+            .filter(|it| !want.is_source && self.holds(*it));
         Some(Floating {
             ifindex: placement.ifindex,
-            flags: flags.iter().filter(|(_, set)| *set).map(|(flag, _)| flag).sum(),
+            flags: flags
+                .iter()
+                .filter(|(_, set)| *set)
+                .map(|(flag, _)| flag)
+                .sum(),
             source: source.map_or(Ip6::default(), Ip6::from),
             since: claim.since.as_second().cast_unsigned(),
             term: seat.stance.claim.map_or(seat.stance.term, |it| it.term),
@@ -89,7 +101,12 @@ pub fn wanted_by(entries: &Entries) -> Wanted {
             pool: Arc::default(),
             method: *METHODS.get(usize::from(entry.method))?,
             is_source: entry.has(Floating::SOURCE),
-            sources: Arc::new(source.into_iter().map(IpAddr::from).collect::<BTreeSet<_>>()),
+            sources: Arc::new(
+                source
+                    .into_iter()
+                    .map(IpAddr::from)
+                    .collect::<BTreeSet<_>>(),
+            ),
             placement: Ok(placement(entry)),
             link: Link::Up,
         };

@@ -28,11 +28,17 @@ impl Election {
         }
         let mut tried = BTreeSet::new();
         for want in wanted.values() {
-            if !tried.insert(std::sync::Arc::as_ptr(&want.sources)) || self.home_for(want).is_some() {
+            if !tried.insert(std::sync::Arc::as_ptr(&want.sources)) || self.home_for(want).is_some()
+            {
                 continue;
             }
-            let is_free = |it: IpAddr| want.method == Method::Hook || view.residents(it).count() == 0;
-            let free = want.sources.iter().copied().filter(|&it| self.is_usable(it) && is_free(it));
+            let is_free =
+                |it: IpAddr| want.method == Method::Hook || view.residents(it).count() == 0;
+            let free = want
+                .sources
+                .iter()
+                .copied()
+                .filter(|&it| self.is_usable(it) && is_free(it));
             // A dead peer's address is taken last, since the peer may come back for it.
             let best = free.max_by_key(|&it| (!view.was_home(it), weight(it, &self.name)));
             self.homes.extend(best);

@@ -91,7 +91,11 @@ impl Election {
 
     /// This node announces it, has listened to its peers, and knows of no stronger claim.
     pub fn is_undisputed(&self, address: IpAddr, now: Instant) -> bool {
-        let stance = self.seats.get(&address).map(|it| it.stance).unwrap_or_default();
+        let stance = self
+            .seats
+            .get(&address)
+            .map(|it| it.stance)
+            .unwrap_or_default();
         self.settled_at <= now && stance.claim.is_some_and(|it| it.term == stance.term)
     }
 
@@ -117,7 +121,8 @@ impl Election {
     /// Returns the frames to send once the new [`entries`](Self::entries) are written.
     pub fn step(&mut self, input: &Input) -> Vec<(IpAddr, Frame)> {
         let (now, view, settling) = (input.now, View::new(input.peers), self.timers.settling());
-        self.seats.retain(|address, _| input.wanted.contains_key(address));
+        self.seats
+            .retain(|address, _| input.wanted.contains_key(address));
         for (address, want) in input.wanted {
             let seat = self.seats.entry(*address).or_default();
             seat.follow_link(want, now, settling);
@@ -130,7 +135,8 @@ impl Election {
         self.note_homes_in_use(input.wanted, now);
 
         // Sources go first, so that a public address never draws flows whose replies go elsewhere.
-        let (sources, public): (Vec<_>, Vec<_>) = input.wanted.iter().partition(|it| it.1.is_source);
+        let (sources, public): (Vec<_>, Vec<_>) =
+            input.wanted.iter().partition(|it| it.1.is_source);
         let (mut frames, mut firsts) = (Vec::new(), BTreeMap::new());
         let sync = (view.is_synced(), view.has_all_on_offer());
         for (&address, want) in sources.into_iter().chain(public) {
@@ -175,7 +181,10 @@ impl Election {
             let peers = input.peers.iter().filter(|it| is_wanted(it));
             (peers.filter_map(|it| Some(it.report.as_ref()?.member.name.clone()))).collect()
         };
-        let stances = self.seats.iter().map(|(address, seat)| (*address, seat.stance));
+        let stances = self
+            .seats
+            .iter()
+            .map(|(address, seat)| (*address, seat.stance));
         Report {
             member: Member {
                 name: self.name.clone(),
@@ -190,7 +199,11 @@ impl Election {
     }
 
     fn follow_reach(&mut self, input: &Input, view: &View) {
-        let in_reach = input.peers.iter().filter(|it| it.state() != PeerState::Down).count();
+        let in_reach = input
+            .peers
+            .iter()
+            .filter(|it| it.state() != PeerState::Down)
+            .count();
         if in_reach < self.in_reach {
             self.defend(view);
         } else if in_reach > self.in_reach {
@@ -227,7 +240,9 @@ impl Election {
         let linked_since = self.seats.get(&address).and_then(|it| it.linked_since);
         let is_settled = self.settled_at <= now
             && linked_since.is_some_and(|it| it + self.timers.settling() <= now);
-        let home = self.home_for(want).filter(|_| !want.is_source && want.method != Method::Hook);
+        let home = self
+            .home_for(want)
+            .filter(|_| !want.is_source && want.method != Method::Hook);
         let awaits_home = home.and_then(|it| self.seats.get(&it)).is_some_and(|home| {
             let can_have = !home.is_contested || is_synced && !is_drained;
             !home.is_held() && home.stance.fitness != Fitness::Unfit && can_have
@@ -245,7 +260,8 @@ impl Election {
     fn note_homes_in_use(&mut self, wanted: &Wanted, now: Instant) {
         for (&address, want) in wanted {
             if !want.is_source && want.method != Method::Hook && self.holds(address) {
-                self.in_use.extend(self.home_for(want).map(|home| (home, now)));
+                self.in_use
+                    .extend(self.home_for(want).map(|home| (home, now)));
             }
         }
         self.in_use.retain(|_, at| now < *at + SOURCE_LINGER);
@@ -264,7 +280,9 @@ impl Election {
     /// The node with the strongest claim, unless it is leaving.
     fn owner(&self, address: IpAddr, view: &View) -> Option<String> {
         let own = self.seats.get(&address).and_then(|it| it.stance.claim);
-        let claims = view.claims(address).map(|(peer, claim)| (&peer.member.name, claim));
+        let claims = view
+            .claims(address)
+            .map(|(peer, claim)| (&peer.member.name, claim));
         let all = claims.chain(own.map(|claim| (&self.name, claim)));
         let (node, claim) = all.max_by_key(|(node, claim)| rank(address, node, *claim))?;
         (!claim.is_leaving).then(|| node.clone())

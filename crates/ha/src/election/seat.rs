@@ -77,10 +77,11 @@ impl Seat {
             Err(_) => None,
         };
         let ifindex = |it: Option<&Placement>| it.map(|it| it.ifindex);
-        if ifindex(placement) != ifindex(self.placement.as_ref()) {
+        let has_moved = ifindex(placement) != ifindex(self.placement.as_ref());
+        self.placement = placement.cloned();
+        if has_moved {
             self.announce_at(now);
         }
-        self.placement = placement.cloned();
         if self.placement.is_none() {
             (self.stance, self.probe) = (Stance::default(), Probe::default());
         }

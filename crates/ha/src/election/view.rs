@@ -23,16 +23,21 @@ pub type Rank<'a> = (u32, Reverse<Timestamp>, u64, &'a str);
 impl<'a> View<'a> {
     pub fn new(peers: &'a [&'a Liveness]) -> Self {
         let reports = |is_wanted: &dyn Fn(&Liveness, &Report) -> bool| {
-            let known = peers.iter().filter_map(|it| Some((*it, it.report.as_deref()?)));
+            let known = peers
+                .iter()
+                .filter_map(|it| Some((*it, it.report.as_deref()?)));
             let wanted = known.filter(|(peer, report)| is_wanted(peer, report));
             wanted.map(|(_, report)| report).collect::<Vec<_>>()
         };
         let up = reports(&|peer, _| peer.state() == PeerState::Up);
         let is_vouched_for = |name| up.iter().any(|it| it.sees.contains(&name));
-        let standing = reports(&|peer, report| {
-            peer.is_alive() || is_vouched_for(report.member.name.clone())
-        });
-        Self { peers, standing, up }
+        let standing =
+            reports(&|peer, report| peer.is_alive() || is_vouched_for(report.member.name.clone()));
+        Self {
+            peers,
+            standing,
+            up,
+        }
     }
 
     pub fn has_company(&self) -> bool {
@@ -92,9 +97,15 @@ impl<'a> View<'a> {
 
     /// Why an address is taken from this peer.
     pub fn cause(&self, name: &str) -> Cause {
-        let known = self.peers.iter().filter_map(|it| Some((it, it.report.as_ref()?)));
+        let known = self
+            .peers
+            .iter()
+            .filter_map(|it| Some((it, it.report.as_ref()?)));
         let mut named = known.filter(|(_, report)| report.member.name == name);
-        match named.next().map(|(peer, it)| (peer.state(), it.member.drain)) {
+        match named
+            .next()
+            .map(|(peer, it)| (peer.state(), it.member.drain))
+        {
             None | Some((PeerState::Down, _)) => Cause::PeerDown,
             Some((PeerState::NoAgent, _)) => Cause::AgentDown,
             Some((_, Some(_))) => Cause::Drained,
@@ -104,7 +115,12 @@ impl<'a> View<'a> {
 }
 
 pub fn rank(address: IpAddr, node: &str, claim: Claim) -> Rank<'_> {
-    (claim.term, Reverse(claim.since), weight(address, node), node)
+    (
+        claim.term,
+        Reverse(claim.since),
+        weight(address, node),
+        node,
+    )
 }
 
 /// The weight of a node for an address in rendezvous hashing. Every release must compute the same.

@@ -62,10 +62,16 @@ pub fn from_plan(
             let of_family = |it: &&IpAddr| it.is_ipv4() == is_ipv4;
             // A cloud lets only the node that has an address send from it. So one node has all of a
             // Hook pool, and one source address does for all nodes.
-            let most = if pool.method == Method::Hook { 1 } else { usize::MAX };
+            let most = if pool.method == Method::Hook {
+                1
+            } else {
+                usize::MAX
+            };
             let sources = pool.sources.iter().filter(of_family).take(most).copied();
             let sources = Arc::new(sources.collect::<BTreeSet<_>>());
-            let placed = sources.iter().filter_map(|it| placements.get(it)?.as_ref().ok());
+            let placed = sources
+                .iter()
+                .filter_map(|it| placements.get(it)?.as_ref().ok());
             let reaches_pods = placed.map(|it| it.has_carrier).max().unwrap_or(true);
             for address in (sources.iter()).chain(pool.addresses.iter().filter(of_family)) {
                 let Some(placement) = placements.get(address) else {
@@ -82,7 +88,11 @@ pub fn from_plan(
                 };
                 if want.goes_by_bgp() {
                     // The session may run over another interface than the one that has lost carrier.
-                    want.link = if reaches_pods && placement.is_ok() { session } else { Link::Down };
+                    want.link = if reaches_pods && placement.is_ok() {
+                        session
+                    } else {
+                        Link::Down
+                    };
                 }
                 wanted.entry(*address).or_insert(want);
             }

@@ -53,7 +53,11 @@ impl Context {
     }
 
     /// Both ends send before they read.
-    pub async fn greet(&self, channel: &mut Channel, topic: Topic) -> Result<Greeting, channel::Error> {
+    pub async fn greet(
+        &self,
+        channel: &mut Channel,
+        topic: Topic,
+    ) -> Result<Greeting, channel::Error> {
         let own = Greeting {
             topic,
             ..self.greeting.clone()

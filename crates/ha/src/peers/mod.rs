@@ -23,8 +23,8 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{debug, error};
 
-pub use self::context::{Context, Event};
 use self::context::Dialled;
+pub use self::context::{Context, Event};
 use self::dial::Dialler;
 use self::peer::{Peer, Task};
 use self::prober::Prober;
@@ -97,7 +97,10 @@ impl Peers {
 
     /// Lets each peer that has reported send its flows. Call it once the maps reflect those reports.
     pub fn allow_imports(&self) {
-        let up = self.peers.values().filter(|it| it.liveness.state() == PeerState::Up);
+        let up = self
+            .peers
+            .values()
+            .filter(|it| it.liveness.state() == PeerState::Up);
         for task in up.filter_map(|it| it.task.as_ref()) {
             (task.may_import).send_if_modified(|it| !std::mem::replace(it, true));
         }
@@ -116,9 +119,11 @@ impl Peers {
             self.listen();
         }
         self.peers.retain(|address, peer| {
-            let is_gone = !self.listed.contains(address) && peer.liveness.state() == PeerState::Down;
+            let is_gone =
+                !self.listed.contains(address) && peer.liveness.state() == PeerState::Down;
             peer.gone_since = is_gone.then(|| peer.gone_since.unwrap_or(now));
-            peer.gone_since.is_none_or(|since| now < since + FORGET_AFTER)
+            peer.gone_since
+                .is_none_or(|since| now < since + FORGET_AFTER)
         });
         let names: BTreeSet<_> = self.peers.values().map(Peer::label).collect();
         self.callers.retain(|name, _| names.contains(name));
@@ -136,7 +141,10 @@ impl Peers {
 
     /// Returns whether the election may have something new to read.
     pub fn handle(&mut self, event: Event, now: Instant) -> Result<bool> {
-        let is_news = !matches!(event, Event::Dialled(_, Dialled::Heard(None)) | Event::Refused(..));
+        let is_news = !matches!(
+            event,
+            Event::Dialled(_, Dialled::Heard(None)) | Event::Refused(..)
+        );
         match event {
             Event::Dialled(id, what) => self.follow(id, what, now),
             Event::Accepted(from, greeting) => self.welcome(from, &greeting)?,
@@ -149,7 +157,8 @@ impl Peers {
         let (address, context) = (self.context.listen, self.context.clone());
         let error = sockets::listen(address).map(|listener| {
             let known = self.known.subscribe();
-            self.tasks.spawn_local(Server { context, known }.run(listener));
+            self.tasks
+                .spawn_local(Server { context, known }.run(listener));
         });
         let error = (error.err())
             .map(|it| format!("cannot listen on {address}: {it}; choose another --peer-listen"));
@@ -185,7 +194,12 @@ impl Peers {
             dialler.run().await;
             anyhow!("a peer is no longer dialled")
         });
-        let task = Task { id, handle, nudge, may_import };
+        let task = Task {
+            id,
+            handle,
+            nudge,
+            may_import,
+        };
         if let Some(peer) = self.peers.get_mut(&address) {
             peer.task = Some(task);
         }
@@ -195,8 +209,11 @@ impl Peers {
     fn follow_transitions(&mut self) -> bool {
         let changed = self.peers.values_mut().filter_map(|peer| {
             let change = (peer.take_transition()?, peer.liveness.state());
-            let is_stale = matches!(change, (_, PeerState::Down) | (PeerState::Down, PeerState::NoAgent))
-                || change == (PeerState::Down, PeerState::Restarting) && peer.greeting.is_some();
+            let is_stale = matches!(
+                change,
+                (_, PeerState::Down) | (PeerState::Down, PeerState::NoAgent)
+            ) || change == (PeerState::Down, PeerState::Restarting)
+                && peer.greeting.is_some();
             Some((peer.address, is_stale))
         });
         let changed: Vec<_> = changed.collect();
@@ -208,7 +225,12 @@ impl Peers {
 
     fn follow(&mut self, id: u64, what: Dialled, now: Instant) {
         let is_sender = |it: &Peer| it.task.as_ref().is_some_and(|task| task.id == id);
-        let Some(address) = self.peers.values().find(|it| is_sender(it)).map(|it| it.address) else {
+        let Some(address) = self
+            .peers
+            .values()
+            .find(|it| is_sender(it))
+            .map(|it| it.address)
+        else {
             return;
         };
         if matches!(&what, Dialled::Greeted(it) if self.is_alias(address, it)) {
@@ -234,8 +256,10 @@ impl Peers {
             Dialled::Failed(topic, error) => {
                 if topic == Topic::Reports {
                     peer.liveness.disconnect();
-                    peer.liveness.is_refused =
-                        matches!(error, channel::Error::WrongKey | channel::Error::UnknownProtocol);
+                    peer.liveness.is_refused = matches!(
+                        error,
+                        channel::Error::WrongKey | channel::Error::UnknownProtocol
+                    );
                     if let Some(task) = &peer.task {
                         task.may_import.send_replace(false);
                     }
@@ -248,7 +272,9 @@ impl Peers {
 
     fn is_alias(&self, address: SocketAddr, greeting: &Greeting) -> bool {
         let others = self.peers.values().filter(|it| it.address != address);
-        let others = others.filter(|it| it.liveness.is_alive()).filter_map(|it| it.greeting.as_ref());
+        let others = others
+            .filter(|it| it.liveness.is_alive())
+            .filter_map(|it| it.greeting.as_ref());
         (others.chain([&self.context.greeting])).any(|it| it.instance == greeting.instance)
     }
 
@@ -299,7 +325,10 @@ impl Peers {
         if known == *self.known.borrow() {
             return;
         }
-        match self.reflectors.set_peers(self.context.listen.port(), &known) {
+        match self
+            .reflectors
+            .set_peers(self.context.listen.port(), &known)
+        {
             Ok(()) => drop(self.known.send_replace(known)),
             Err(error) => error!("cannot have the peers' probes answered: {error:#}"),
         }

@@ -74,7 +74,10 @@ impl Peer {
 
     pub fn note_failure(&mut self, error: &channel::Error, now: Instant) {
         let text = error.to_string();
-        let shown = self.failure.iter().chain(self.damage.iter().map(|it| &it.0));
+        let shown = self
+            .failure
+            .iter()
+            .chain(self.damage.iter().map(|it| &it.0));
         if error.reason().is_some() && shown.into_iter().all(|it| *it != text) {
             warn!("refusing the peer at {}: {text}", self.address);
         }

@@ -42,7 +42,11 @@ impl Prober {
     /// answered since the last call.
     pub fn tick(&mut self) -> Option<u32> {
         let age = self.newest_answer().map(|it| self.sent - it + 1);
-        self.unanswered = if age.is_some() { 0 } else { self.unanswered + 1 };
+        self.unanswered = if age.is_some() {
+            0
+        } else {
+            self.unanswered + 1
+        };
         if self.socket.is_none() || self.unanswered >= RENEW_AFTER {
             (self.socket, self.unanswered) = (self.open().ok(), 0);
         }
@@ -70,7 +74,9 @@ impl Prober {
     }
 
     fn number(&self, answer: &[u8]) -> Option<u64> {
-        let number = answer.strip_prefix(&PROBE_REPLY)?.strip_prefix(&self.nonce)?;
+        let number = answer
+            .strip_prefix(&PROBE_REPLY)?
+            .strip_prefix(&self.nonce)?;
         Some(u64::from_be_bytes(number.try_into().ok()?)).filter(|it| *it <= self.sent)
     }
 

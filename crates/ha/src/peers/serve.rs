@@ -74,7 +74,8 @@ impl Server {
             };
             // A peer that subscribes again has given up its earlier connection.
             let key = (greeting.name.clone(), greeting.topic);
-            let task = subscriptions.spawn_local(serve(self.context.clone(), from, channel, greeting));
+            let task =
+                subscriptions.spawn_local(serve(self.context.clone(), from, channel, greeting));
             if let Some(earlier) = latest.insert(key, task) {
                 earlier.abort();
             }

@@ -17,14 +17,21 @@ fn started(seed: u64, method: Method, nodes: usize) -> Network {
 }
 
 fn all_owners(network: &Network) -> Vec<Vec<usize>> {
-    network.wanted.keys().map(|it| network.owners(*it)).collect()
+    network
+        .wanted
+        .keys()
+        .map(|it| network.owners(*it))
+        .collect()
 }
 
 /// For a network in which every node runs and reaches the others.
 #[track_caller]
 fn assert_converged(network: &Network, when: &str) {
     let nodes = || network.nodes.iter().enumerate();
-    let serving: Vec<_> = nodes().filter(|(_, it)| !it.is_drained).map(|it| it.0).collect();
+    let serving: Vec<_> = nodes()
+        .filter(|(_, it)| !it.is_drained)
+        .map(|it| it.0)
+        .collect();
     let context = || {
         let reports = nodes().map(|(_, it)| format!("\n{:?}", it.agent.as_ref().unwrap().report));
         format!("{when}: {}", reports.collect::<String>())
@@ -41,18 +48,34 @@ fn assert_converged(network: &Network, when: &str) {
             assert!(is_right, "{address} has {owners:?} {}", context());
         } else {
             assert_eq!(owners.len(), 1, "{address} has {owners:?} {}", context());
-            assert_eq!(network.router.get(&address), owners.first(), "{address} {}", context());
-            assert!(serving.is_empty() || serving.contains(&owners[0]), "{address} {}", context());
+            assert_eq!(
+                network.router.get(&address),
+                owners.first(),
+                "{address} {}",
+                context()
+            );
+            assert!(
+                serving.is_empty() || serving.contains(&owners[0]),
+                "{address} {}",
+                context()
+            );
         }
         hook_owners.extend(owners.iter().copied().filter(|_| want.method == Hook));
         // Where sources suffice, a new flow's replies come back to the node that opened it.
         let has_enough = want.method == Hook || want.sources.len() >= network.nodes.len();
-        for &owner in owners.iter().filter(|_| !want.is_source && has_enough && !serving.is_empty()) {
+        for &owner in owners
+            .iter()
+            .filter(|_| !want.is_source && has_enough && !serving.is_empty())
+        {
             let source = IpAddr::from(network.nodes[owner].entries[&address].source);
             assert_eq!(network.owners(source), [owner], "{address} {}", context());
         }
     }
-    assert!(hook_owners.len() <= 1 || serving.is_empty(), "{}", context());
+    assert!(
+        hook_owners.len() <= 1 || serving.is_empty(),
+        "{}",
+        context()
+    );
 }
 
 #[test]
@@ -60,7 +83,10 @@ fn after_any_upheaval_each_address_has_one_owner_and_keeps_it() {
     let first = std::env::var("SMARTNAT_TEST_SEED").map_or(0, |it| it.parse().unwrap());
     for seed in first..first + 100 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (method, nodes) = ([Layer2, Layer2, Bgp, Hook][random.usize(..4)], random.usize(2..=4));
+        let (method, nodes) = (
+            [Layer2, Layer2, Bgp, Hook][random.usize(..4)],
+            random.usize(2..=4),
+        );
         let mut network = Network::new(seed, method, nodes, (2, random.u8(1..=4)));
         (network.loss, network.delay) = (random.f32() * 0.6, random.u32(0..5));
         network.copy = random.u32(0..30);
@@ -126,7 +152,9 @@ fn an_agent_that_is_away_keeps_its_addresses_until_the_takeover() {
     };
     // The others restart too, and so have never heard what it announces.
     network.stop(owner);
-    (0..3).filter(|it| *it != owner).for_each(|it| network.start(it));
+    (0..3)
+        .filter(|it| *it != owner)
+        .for_each(|it| network.start(it));
     stays(&mut network, 4);
     network.start(owner);
     stays(&mut network, 2);
@@ -174,7 +202,12 @@ fn a_drain_leaves_no_address_unannounced_for_a_moment_and_the_last_node_keeps_al
             network.nodes[node].is_drained = true;
             for _ in 0..4 * TICKS_PER_SECOND {
                 network.tick();
-                assert!(all_owners(&network).iter().map(Vec::is_empty).eq(announced.clone()));
+                assert!(
+                    all_owners(&network)
+                        .iter()
+                        .map(Vec::is_empty)
+                        .eq(announced.clone())
+                );
             }
             assert_converged(&network, "after a drain");
         }

@@ -114,9 +114,15 @@ impl Network {
         let mut election = Election::new(format!("nat-{node}"), TIMERS, self.now());
         election.adopt(&self.nodes[node].entries);
         let others = (0..self.nodes.len()).filter(|it| *it != node);
-        let peers = others.map(|it| (it, (Liveness::new(TIMERS), None))).collect();
+        let peers = others
+            .map(|it| (it, (Liveness::new(TIMERS), None)))
+            .collect();
         let report = Arc::default();
-        self.nodes[node].agent = Some(Agent { election, report, peers });
+        self.nodes[node].agent = Some(Agent {
+            election,
+            report,
+            peers,
+        });
         self.nodes[node].is_on = true;
         self.step(node);
     }
@@ -138,8 +144,14 @@ impl Network {
 
     /// The nodes whose programs announce the address.
     pub fn owners(&self, address: IpAddr) -> Vec<usize> {
-        let announces = |it: &Node| it.entries.get(&address).is_some_and(|it| it.has(Entry::ANNOUNCED));
-        (0..self.nodes.len()).filter(|it| announces(&self.nodes[*it])).collect()
+        let announces = |it: &Node| {
+            it.entries
+                .get(&address)
+                .is_some_and(|it| it.has(Entry::ANNOUNCED))
+        };
+        (0..self.nodes.len())
+            .filter(|it| announces(&self.nodes[*it]))
+            .collect()
     }
 
     pub fn run(&mut self, seconds: u32) {
@@ -169,7 +181,12 @@ impl Network {
         self.nodes[peer].is_on && self.nodes[peer].side == self.nodes[node].side
     }
 
-    fn exchange(&mut self, ends: (usize, usize), liveness: &mut Liveness, connection: &mut Option<Connection>) {
+    fn exchange(
+        &mut self,
+        ends: (usize, usize),
+        liveness: &mut Liveness,
+        connection: &mut Option<Connection>,
+    ) {
         let reaches = self.reaches(ends.0, ends.1);
         let was_down = liveness.state() == PeerState::Down;
         liveness.tick((reaches && self.random.f32() >= self.loss).then_some(1));
@@ -216,7 +233,9 @@ impl Network {
     fn send(&mut self, from: usize, address: IpAddr, frame: Frame) {
         let (now, mac) = (self.now(), |node: usize| [2, 0, 0, 0, 0, node as u8]);
         let owners = self.owners(address).into_iter();
-        let rivals: Vec<_> = owners.filter(|it| *it != from && self.reaches(from, *it)).collect();
+        let rivals: Vec<_> = owners
+            .filter(|it| *it != from && self.reaches(from, *it))
+            .collect();
         if frame == Frame::Probe {
             let foreign = self.foreign.contains(&address).then_some(STRANGER);
             if let Some(rival) = foreign.or(rivals.first().copied().map(mac)) {

@@ -225,3 +225,6 @@ impl From<snow::Error> for Error {
         Self::Damaged
     }
 }
+
+#[cfg(test)]
+mod tests;
