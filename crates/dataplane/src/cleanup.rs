@@ -1,4 +1,4 @@
-//! Detaches the programs and removes every pin.
+//! Detaches the programs, and removes every pin, route and neighbour entry of smartnat's.
 
 use std::fs;
 use std::path::Path;
@@ -8,6 +8,7 @@ use nix::net::if_::if_indextoname;
 use smartnat_common::LAYOUT;
 
 use super::hooks::Hooks;
+use super::host::presence;
 use super::pins::{self, Pins};
 
 /// Returns how many hooks it detached from, or `None` if nothing was pinned.
@@ -19,7 +20,7 @@ pub fn cleanup(pin_dir: &Path) -> Result<Option<usize>> {
         .try_exists()
         .with_context(|| format!("cannot look at {shown}; run as root"))?
     {
-        return Ok(None);
+        return presence::remove_all().map(|()| None);
     }
     let pins = Pins::lock(pin_dir)?;
     let layouts = pins.layouts()?;
@@ -27,6 +28,8 @@ pub fn cleanup(pin_dir: &Path) -> Result<Option<usize>> {
         layouts.iter().all(|&layout| layout <= LAYOUT),
         "{shown} is from a newer smartnat; run that one's `smartnat cleanup`"
     );
+    // Without the programs, the host's own sockets would get what is routed to loopback.
+    presence::remove_all()?;
     let mut detached = None;
     for folder in layouts.into_iter().map(|layout| pins.layout(layout)) {
         if !folder.join(pins::MAPS).is_dir() {

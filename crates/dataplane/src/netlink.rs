@@ -7,7 +7,9 @@ use std::io::{self, ErrorKind};
 use std::net::IpAddr;
 
 use nix::sys::socket::{setsockopt, sockopt};
-use rtnetlink::packet_core::{NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR};
+use rtnetlink::packet_core::{
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+};
 use rtnetlink::sys::{AsyncSocket, AsyncSocketExt, Socket, TokioSocket};
 
 const MESSAGE_HEADER: usize = 16;
@@ -61,6 +63,16 @@ impl Request {
         let answer = messages(&datagram).next().ok_or_else(malformed)??;
         answer.status()?;
         Ok(answer.payload.to_vec())
+    }
+
+    /// Makes a change, and returns once the kernel has acknowledged it.
+    pub fn change(&self, flags: u16) -> io::Result<()> {
+        let datagram = receive(&self.send(NLM_F_ACK | flags)?)?;
+        let answer = messages(&datagram).next().ok_or_else(malformed)??;
+        match (answer.kind, answer.payload.first_chunk()) {
+            (NLMSG_ERROR, Some([0, 0, 0, 0])) => Ok(()),
+            _ => answer.status().and(Err(malformed())),
+        }
     }
 
     /// Folds the payload of each entry into a `T`. Starts over if the list changes meanwhile.

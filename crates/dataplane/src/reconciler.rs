@@ -1,6 +1,7 @@
 //! Brings the hooks and maps in line with the newest plan and with the host's network state.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use smartnat_core::plan::Plan;
 use smartnat_core::report::Programmed;
 use tokio::time::Instant;
 
+use crate::floating::{Follower, Placements};
 use crate::host::{Changes, Host};
 use crate::install::install;
 use crate::interfaces::{self, Interfaces};
@@ -35,6 +37,8 @@ pub struct Reconciler {
     pub programs: Programs,
     pub interfaces: Interfaces,
     pub syncer: MapSyncer,
+    /// Of the floating addresses in `programmed`.
+    pub placements: Placements,
     /// The last plan that was written in full.
     pub programmed: Option<Programmed>,
     /// The host's changes that are still to be acted on.
@@ -42,6 +46,7 @@ pub struct Reconciler {
     /// The last sync of a plan failed partway, so the maps may differ from `programmed`.
     sync_failed: bool,
     plan: Option<Arc<Plan>>,
+    follower: Follower,
     snat: Snat,
     settings: SettingsMap,
     next_invalidation: Instant,
@@ -67,6 +72,8 @@ impl Reconciler {
         Ok(Self {
             interfaces: Interfaces::open(&pins, &options)?,
             syncer: MapSyncer::open(&pins, &options)?,
+            follower: Follower::open(&pins)?,
+            placements: Placements::default(),
             options,
             pins,
             host,
@@ -102,8 +109,16 @@ impl Reconciler {
     /// Runs every step even if an earlier one fails: an interface that cannot be attached must not
     /// delay the revocation of a source.
     pub fn reconcile(&mut self) -> Result<()> {
-        let interfaces = self.sync_interfaces();
+        let has_reloaded = self.pending.links;
+        let interfaces = self.sync_interfaces().and(self.place_floating());
         let mut plan = self.sync_plan();
+        if let Some(last) = self.programmed.as_ref().filter(|_| self.sync_failed) {
+            let floating = &last.plan.floating;
+            plan = plan.and(self.placements.update(&self.host, &self.options, floating));
+        }
+        if has_reloaded {
+            self.follower.sync_presence(&self.host);
+        }
         if self.pending.next_hops && self.next_invalidation <= Instant::now() {
             let mtus = self.programs.route_mtus.write(self.host.route_mtus());
             self.settings.invalidate_flows()?;
@@ -135,6 +150,23 @@ impl Reconciler {
 
         (self.interfaces.devices).write_addresses(&self.host, self.snat.given())?;
         self.attach(self.programmed.is_some())
+    }
+
+    /// It comes before the plan's sync, since a pod may be refused for where its clients come in.
+    fn place_floating(&mut self) -> Result<()> {
+        (self.follower).sync_feature(&mut self.settings, self.plan.as_deref())?;
+        let Some(floating) = self.plan.as_ref().map(|plan| &plan.floating) else {
+            return Ok(());
+        };
+        self.placements
+            .update(&self.host, &self.options, floating)?;
+        let before = std::mem::replace(&mut self.host.floating, self.placements.ifindexes());
+        self.pending.routes |= self.host.follow_floating(floating);
+        let interfaces = |of: &BTreeMap<IpAddr, u32>| BTreeSet::from_iter(of.values().copied());
+        if interfaces(&before) != interfaces(&self.host.floating) {
+            self.attach(self.programmed.is_some())?;
+        }
+        Ok(())
     }
 
     fn attach(&mut self, has_plan: bool) -> Result<()> {

@@ -2,11 +2,13 @@
 //! the gc in between, and publishes the node's state.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use smartnat_core::floating::{Obstacle, Placement};
 use smartnat_core::plan::{ObjectRef, Plan};
 use smartnat_core::report::{Counters, Fault, LocalAddress, NodeState, Programmed};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -149,7 +151,7 @@ impl Worker {
             addresses,
             ephemeral_ports: host.ephemeral_ports.clone(),
             interfaces: self.reconciler.interfaces.described.clone(),
-            placements: BTreeMap::new(),
+            placements: self.placements(),
             programmed: self.programmed(),
             error: self.failure.as_ref().map(|(message, _)| message.clone()),
         }
@@ -183,6 +185,20 @@ impl Worker {
             );
         }
         (outcomes.into_iter().try_for_each(|it| it.map(drop))).context(LOST)
+    }
+
+    /// An address must not come to a node that cannot answer for it.
+    fn placements(&self) -> BTreeMap<IpAddr, Result<Placement, Obstacle>> {
+        let reconciler = &self.reconciler;
+        let attached = |placement: Placement| match (reconciler.interfaces.failures)
+            .of_interface(placement.ifindex)
+        {
+            Some(why) => Err(Obstacle::NoInterface(why.clone())),
+            None => Ok(placement),
+        };
+        let placed = reconciler.placements.current.iter();
+        let placed = placed.filter(|_| reconciler.programmed.is_some());
+        (placed.map(|(address, it)| (*address, it.clone().and_then(attached)))).collect()
     }
 
     /// The plan in the maps, with the faults that lie outside the maps.

@@ -8,6 +8,7 @@ use smartnat_common::decision::backend::{self, AFFINITY_SEARCH};
 use smartnat_common::flow::phase;
 use smartnat_common::policy::{Backend, ClientKey, Frontend};
 use smartnat_common::{clock, maps};
+use smartnat_dataplane::Kind;
 
 use super::walk::{Target, Walk, tuple};
 use crate::text::{counted, show_ranges, show_some};
@@ -108,10 +109,14 @@ impl<A: Address> Walk<'_, A> {
         }))
     }
 
-    pub(super) fn source_nat(&mut self, of_route: IpAddr) -> Result<IpAddr> {
+    pub(super) fn source_nat(&mut self, of_route: IpAddr, pod_ifindex: u32) -> Result<IpAddr> {
         let given = self.maps.snat_addresses(A::V6)?;
         let paired = backend::by_address(&self.tuple.src, given.len() as u32);
-        let address = given.get(paired as usize).copied().unwrap_or(of_route);
+        let pod_link = self.host.links.get(&pod_ifindex);
+        let floating = (self.served().and_then(|entry| entry.source::<A>()))
+            .filter(|_| pod_link.is_none_or(|link| link.kind != Kind::Loopback))
+            .map(|source| source.widen().into());
+        let address = (floating.or(given.get(paired as usize).copied())).unwrap_or(of_route);
         let ports = show_ranges(&self.maps.snat_ports()?);
         self.say("Source NAT", format!("{address}, with a port from {ports}"));
         Ok(address)

@@ -58,7 +58,7 @@ impl<A: Address> Walk<'_, A> {
             self.say("Source NAT", text);
             client
         } else {
-            self.source_nat(chosen.source.into())?
+            self.source_nat(chosen.source.into(), ifindex)?
         };
         Ok(Ok(Target {
             destination: self.pod(frontend, &chosen),

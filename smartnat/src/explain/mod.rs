@@ -99,7 +99,15 @@ impl<A: Address> Walk<'_, A> {
             ..
         } = self.packet;
         let address = destination.ip();
+        let served = self.served();
         let verdict = match local_ifindex {
+            Some(_) if served.is_some_and(|entry| !entry.ends_here()) => {
+                self.say(
+                    "Address",
+                    format!("{address} is another node's source address"),
+                );
+                "PASS to the host, which may route it"
+            }
             Some(ifindex) => {
                 self.say_address(ifindex);
                 let port = destination.port();
@@ -108,7 +116,13 @@ impl<A: Address> Walk<'_, A> {
                      `smartnat status` says why it does not"
                 );
                 self.say("Object", text);
-                "PASS to the host's own firewall and sockets"
+                if served.is_some() {
+                    let reason = Some(Reason::UnmappedPort.name());
+                    (self.out.verdict, self.out.reason) = (Verdict::Drop, reason);
+                    "DROP as UnmappedPort; the sender gets no answer"
+                } else {
+                    "PASS to the host's own firewall and sockets"
+                }
             }
             None => {
                 self.say("Address", format!("{address} is not on this node"));

@@ -6,6 +6,7 @@ use anyhow::Result;
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::decision::lookup::Lookup;
+use smartnat_common::floating::Floating;
 use smartnat_common::flow::{Tuple, flag};
 use smartnat_core::plan::Protocol;
 use smartnat_dataplane::Host;
@@ -88,6 +89,11 @@ impl<'a, A: Address> Walk<'a, A> {
     }
 
     /// The interface that has this address, if it is local.
+    /// The entry of the packet's destination, if that is a served floating address.
+    pub fn served(&self) -> Option<Floating> {
+        self.reader.served(&self.tuple.dst.widen())
+    }
+
     pub fn local_ifindex(&self, address: &A) -> Option<u32> {
         self.reader.local_ifindex(&address.widen())
     }
@@ -100,6 +106,7 @@ impl<'a, A: Address> Walk<'a, A> {
     pub fn say_address(&mut self, ifindex: u32) {
         let (address, name) = (self.packet.destination.ip(), self.host.name_of(ifindex));
         let text = match ifindex {
+            _ if self.served().is_some() => format!("{address} is a floating address on {name}"),
             0 => format!("{address} is one of --snat-addresses"),
             _ => format!("{address} is on {name}"),
         };

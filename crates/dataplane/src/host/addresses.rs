@@ -32,8 +32,12 @@ pub struct Address {
 
 impl Address {
     /// Whether a neighbour with this address would be on the same link.
-    fn is_in_subnet(&self, other: IpAddr) -> bool {
+    pub fn is_in_subnet(&self, other: IpAddr) -> bool {
         self.prefix.contains(&other)
+    }
+
+    pub fn subnet(&self) -> IpNet {
+        self.prefix.trunc()
     }
 
     fn has(&self, flag: u32) -> bool {

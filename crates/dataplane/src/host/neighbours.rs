@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use crate::netlink::{Attributes, Request, word};
 
 /// The size of `ndmsg`.
-const HEADER: usize = 12;
+pub const HEADER: usize = 12;
 
 /// Each neighbour's MAC. The kernel's limit on its neighbour table bounds the size.
 #[derive(Default)]

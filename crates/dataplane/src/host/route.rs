@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use crate::netlink::{self, Attributes, Request, malformed, records};
 
 /// The sizes of `rtmsg` and `rtnexthop`.
-const HEADER: usize = 12;
+pub const HEADER: usize = 12;
 const HOP_HEADER: usize = 8;
 const RTA_VIA: u16 = 18;
 const RTA_ENCAP_TYPE: u16 = 21;
@@ -23,6 +23,9 @@ const RTAX_MTU: u16 = 2;
 const RTM_F_LOOKUP_TABLE: u32 = 0x1000;
 const RTM_F_FIB_MATCH: u32 = 0x2000;
 
+/// The `protocol` of the routes and neighbour entries that smartnat adds.
+pub const OWN_PROTOCOL: u8 = 83;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub prefix: IpNet,
@@ -33,6 +36,8 @@ pub struct Entry {
     pub kind: u8,
     /// The kernel made it for an address.
     pub is_automatic: bool,
+    /// smartnat has added it for a floating address.
+    pub is_own: bool,
     /// It is a cached exception, such as a path MTU.
     pub is_cloned: bool,
     pub source: Option<IpAddr>,
@@ -80,12 +85,14 @@ impl Entry {
         });
         let single = (attributes.u32(libc::RTA_OIF)).map(|ifindex| hop(ifindex, attributes));
         let mtu = attributes.nested(libc::RTA_METRICS).u32(RTAX_MTU);
+        let table = attributes.u32(libc::RTA_TABLE).unwrap_or(header[4].into());
         Ok(Some(Self {
             prefix: IpNet::new(start, header[1]).map_err(|_| malformed())?,
             has_source_prefix: header[2] != 0,
-            table: attributes.u32(libc::RTA_TABLE).unwrap_or(header[4].into()),
+            table,
             kind: header[7],
             is_automatic: header[5] == libc::RTPROT_KERNEL,
+            is_own: header[5] == OWN_PROTOCOL && table == u32::from(libc::RT_TABLE_LOCAL),
             is_cloned: netlink::word(header, 8) & libc::RTM_F_CLONED != 0,
             source: attributes.ip(libc::RTA_PREFSRC),
             metric: attributes.u32(libc::RTA_PRIORITY).unwrap_or(0),

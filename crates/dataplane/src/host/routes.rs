@@ -38,6 +38,17 @@ pub struct Traffic {
     pub preserves_client: bool,
     /// The interface that clients come in on, or zero if no rule looks at that.
     pub entrance: u32,
+    /// An index into [`FloatingTraffic::sources`].
+    pub floating_sources: Option<u16>,
+}
+
+/// It is empty on a node without rules and IPsec policies, where nothing looks at it.
+#[derive(Default, PartialEq, Eq)]
+pub struct FloatingTraffic {
+    /// [`Traffic::entrance`] and [`Traffic::floating_sources`] of each public address.
+    pub addresses: HashMap<IpAddr, (u32, Option<u16>)>,
+    /// The source addresses of each pool that has some.
+    pub sources: Vec<Vec<IpAddr>>,
 }
 
 /// Why a pod gets none of some traffic, although the node has a route to it.
@@ -56,6 +67,7 @@ pub struct BackendRoutes {
     pub(super) judged: FastSet<(SocketAddr, Traffic)>,
     /// The [`Traffic::entrance`] of each address of the node.
     pub(super) entrances: HashMap<IpAddr, u32>,
+    pub(super) floating: FloatingTraffic,
     pub ipsec: Policies,
 }
 
@@ -77,11 +89,16 @@ impl BackendRoutes {
     }
 
     pub fn traffic(&self, listener: &Listener, preserves_client: bool) -> Traffic {
+        let address = &listener.address;
+        let held = || (self.entrances.get(address).copied().unwrap_or(0), None);
+        let floating = self.floating.addresses.get(address).copied();
+        let (entrance, floating_sources) = floating.unwrap_or_else(held);
         Traffic {
             protocol: listener.protocol,
             more_ports: listener.last_port - listener.port,
             preserves_client,
-            entrance: self.entrances.get(&listener.address).copied().unwrap_or(0),
+            entrance,
+            floating_sources,
         }
     }
 

@@ -60,6 +60,8 @@ pub struct Host {
     pub links: BTreeMap<u32, Link>,
     /// All but loopback and link-local ones.
     pub addresses: Vec<Address>,
+    /// The interface of each floating address in the plan. Only an agent knows them.
+    pub floating: BTreeMap<IpAddr, u32>,
     pub routes: BackendRoutes,
     pub ephemeral_ports: RangeInclusive<u16>,
     /// Why the IPsec policies are unknown. Only a command can lack the right to read them.
@@ -112,6 +114,7 @@ impl Host {
         let mut host = Self {
             links: BTreeMap::new(),
             addresses: Vec::new(),
+            floating: BTreeMap::new(),
             routes: BackendRoutes::default(),
             ephemeral_ports: ephemeral_ports()
                 .with_context(|| format!("cannot read {PORT_RANGE}"))?,
@@ -337,6 +340,9 @@ impl Host {
                     true => self.tables.add(&route),
                     false => self.tables.remove(&route),
                 };
+                if route.is_own {
+                    return Ok(true);
+                }
                 self.stale.mtus |= self.mtus.depend_on(&route);
                 changes.links |= self.stale.mtus;
                 // A new route may have replaced another. The next resync reads the tables again.

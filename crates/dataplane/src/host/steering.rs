@@ -164,7 +164,8 @@ impl Host {
             addresses: ip.into(),
             ports: traffic.ports(pod),
         };
-        for &source in &sources {
+        let floating = self.floating_sources(traffic, ip);
+        for (position, &source) in sources.iter().chain(&floating).enumerate() {
             let addresses = match traffic.preserves_client {
                 true => End::anyone(ip).addresses,
                 false => source.into(),
@@ -182,11 +183,13 @@ impl Host {
                     }));
                 }
             }
-            if let Some(refusal) = self.judge_rules(pod, traffic, route, source, ports)? {
+            if position < sources.len()
+                && let Some(refusal) = self.judge_rules(pod, traffic, route, source, ports)?
+            {
                 return Ok(Some(refusal));
             }
         }
-        Ok(None)
+        self.judge_floating_rules(pod, route, &floating)
     }
 
     /// Asks the kernel about a packet for each rule that may tell some of this traffic apart.

@@ -19,6 +19,8 @@ pub struct Tables {
     pub sources: BTreeSet<IpAddr>,
     /// The prefixes that a `local` route gives to the node, each with its interface.
     pub local: BTreeSet<(IpNet, u32)>,
+    /// The floating addresses that smartnat has routed to loopback. The host does not hold them.
+    pub own: BTreeSet<IpAddr>,
     pub has_source_prefixes: bool,
     /// The destinations that a table other than main drops, each after its table.
     dropped: BTreeSet<(u32, IpNet)>,
@@ -44,6 +46,9 @@ impl Tables {
 
     /// Returns whether the route says anything new.
     pub fn add(&mut self, route: &Entry) -> bool {
+        if route.is_own {
+            return self.own.insert(route.prefix.addr());
+        }
         if let Some(local) = local_prefix(route) {
             return self.local.insert(local);
         }
@@ -71,9 +76,12 @@ impl Tables {
         is_first || is_new_source || is_new_exit
     }
 
-    /// Returns whether it was a local route. Whether another was the last of its kind, only a new
-    /// [`load`](Self::load) can tell.
+    /// Returns whether it was a local route or smartnat's own. Whether another was the last of its
+    /// kind, only a new [`load`](Self::load) can tell.
     pub fn remove(&mut self, route: &Entry) -> bool {
+        if route.is_own {
+            return self.own.remove(&route.prefix.addr());
+        }
         local_prefix(route).is_some_and(|local| self.local.remove(&local))
     }
 

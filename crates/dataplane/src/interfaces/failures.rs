@@ -29,6 +29,10 @@ impl Failures {
         }
     }
 
+    pub fn of_interface(&self, ifindex: u32) -> Option<&String> {
+        self.0.get(&ifindex)
+    }
+
     pub fn retain(&mut self, is_wanted: impl Fn(u32) -> bool) {
         self.0.retain(|&ifindex, _| is_wanted(ifindex));
     }
@@ -95,7 +99,9 @@ impl Failures {
             let uplink = uplink.filter(|_| is_virtual(&address.ifindex));
             Some((address.ip, self.0.get(&address.ifindex).or(uplink)?))
         });
-        failures.collect()
+        let floating = host.floating.iter();
+        let floating = floating.filter_map(|(ip, ifindex)| Some((*ip, self.0.get(ifindex)?)));
+        failures.chain(floating).collect()
     }
 
     /// A reply may arrive on any interface of a multipath group.
@@ -111,7 +117,7 @@ impl Failures {
     }
 }
 
-/// The interfaces that hold an address which the plan serves or guards.
+/// The interfaces with a floating address, or with one that the plan serves or guards.
 pub fn public_interfaces(host: &Host, plan: Option<&Plan>) -> BTreeSet<u32> {
     let mut public: HashSet<&IpAddr> = plan.iter().flat_map(|it| &it.dedicated).collect();
     for object in plan.iter().flat_map(|it| it.objects.values()) {
@@ -119,7 +125,8 @@ pub fn public_interfaces(host: &Host, plan: Option<&Plan>) -> BTreeSet<u32> {
         public.extend(object.egress.values());
     }
     let held = host.addresses.iter().filter(|it| public.contains(&it.ip));
-    held.map(|address| address.ifindex).collect()
+    let floating = host.floating.values().copied();
+    held.map(|it| it.ifindex).chain(floating).collect()
 }
 
 fn is_pod_side(host: &Host, ifindex: u32) -> bool {

@@ -154,6 +154,7 @@ impl Interfaces {
         inherited: Option<&BTreeSet<(Attachment, u32)>>,
     ) -> BTreeSet<(Attachment, u32)> {
         let inherited: BTreeSet<_> = inherited.into_iter().flatten().map(|it| it.1).collect();
+        let floating: BTreeSet<_> = host.floating.values().collect();
         let mut desired = BTreeSet::new();
         for (&ifindex, link) in &host.links {
             if self.newcomers.is_waiting(ifindex) {
@@ -169,7 +170,9 @@ impl Interfaces {
                 }
                 continue;
             }
-            let needed = link.kind == Kind::Loopback || self.toward_pods.contains(&ifindex);
+            let needed = link.kind == Kind::Loopback
+                || self.toward_pods.contains(&ifindex)
+                || floating.contains(&ifindex);
             if inherited || needed || options.serves(&link.name) {
                 desired.insert((Attachment::tc(), ifindex));
                 if xdp_obstacle(options.mode, link).is_none()

@@ -44,9 +44,6 @@ pub fn features(plan: &Plan, sources: &BTreeSet<IpAddr>) -> u32 {
     } else {
         Settings::RANGES
     };
-    if !plan.floating.pools.is_empty() {
-        features |= Settings::FLOATING;
-    }
     for object in plan.objects.values() {
         if !object.egress.is_empty() {
             features |= Settings::RANGES | Settings::EGRESS | Settings::TRANSIT;

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod changes;
+mod floating;
 mod hairpin;
 mod nics;
 mod pod_networks;

@@ -7,6 +7,7 @@ mod capacity;
 mod errors;
 mod eviction;
 mod features;
+mod floating;
 mod floods;
 mod lifecycle;
 mod malformed;
