@@ -14,6 +14,8 @@ pub enum Load {
     Steady,
     /// One request for each flow, into an empty table.
     Opening,
+    /// A request, its reply and a second request for each flow, into an empty table.
+    Confirming,
     /// Requests from sources that are not listed.
     Denied,
 }
@@ -62,7 +64,7 @@ const DEFAULTS: Contender = Contender::Smartnat {
     max_flows: None,
     baseline: None,
 };
-const MANY: Entry = Entry {
+pub const MANY: Entry = Entry {
     contender: Contender::Smartnat {
         mode: Mode::Xdp,
         max_flows: None,

@@ -1,5 +1,6 @@
 //! What runs on the node.
 
+use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -8,6 +9,7 @@ use smartnat_tests::{Agent, Config, Mode, Netns};
 
 use crate::nftables;
 use crate::site::{MAPPINGS, Site};
+use crate::standby::Pair;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Contender {
@@ -17,6 +19,10 @@ pub enum Contender {
         /// Another binary to run in place of this build.
         baseline: Option<&'static Path>,
     },
+    /// smartnat in XDP, with floating addresses and a standby.
+    Replicated {
+        max_flows: Option<u32>,
+    },
     Nftables,
     /// Redirects in XDP without looking at the packet.
     Bare,
@@ -25,6 +31,7 @@ pub enum Contender {
 /// Runs until it is dropped.
 pub enum Running {
     Smartnat { agent: Box<Agent>, _config: Config },
+    Replicated(Box<Pair>),
     Nftables(Netns),
     Bare,
 }
@@ -33,6 +40,7 @@ impl Contender {
     pub fn name(self) -> &'static str {
         match self {
             Self::Smartnat { baseline, .. } => build_name(baseline),
+            Self::Replicated { .. } => "replicated",
             Self::Nftables => "nftables",
             Self::Bare => "bare XDP",
         }
@@ -71,6 +79,11 @@ impl Contender {
                     _config: config,
                 }
             }
+            Self::Replicated { max_flows } => {
+                let pair = Pair::start(node, site, max_flows)?;
+                check_ready(&pair.agent, MAPPINGS)?;
+                Running::Replicated(Box::new(pair))
+            }
             Self::Nftables => {
                 nftables::install(node, site, inside);
                 Running::Nftables(node.clone())
@@ -83,13 +96,22 @@ impl Contender {
 impl Running {
     /// How many packets it says that it has dropped for their source.
     pub fn denied(&self) -> Result<u64> {
-        match self {
-            Self::Smartnat { agent, .. } => {
-                let counters = &agent.status_of(&Site::name(0))["counters"];
-                Ok(counters["dropped"]["SourceDenied"].as_u64().unwrap_or(0))
-            }
-            Self::Nftables(node) => nftables::denied(node),
+        let agent = match self {
+            Self::Smartnat { agent, .. } => agent,
+            Self::Replicated(pair) => &pair.agent,
+            Self::Nftables(node) => return nftables::denied(node),
             Self::Bare => bail!("a bare redirect denies nothing"),
+        };
+        let counters = &agent.status_of(&Site::name(0))["counters"];
+        Ok(counters["dropped"]["SourceDenied"].as_u64().unwrap_or(0))
+    }
+
+    /// The address that its source NAT must use, if it translates.
+    pub fn source(&self, site: Site) -> Option<IpAddr> {
+        match self {
+            Self::Smartnat { .. } | Self::Nftables(_) => Some(site.node_inside()),
+            Self::Replicated(pair) => Some(pair.source),
+            Self::Bare => None,
         }
     }
 }

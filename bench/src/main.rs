@@ -2,6 +2,7 @@
 
 mod cases;
 mod contender;
+mod failover;
 mod footprint;
 mod network;
 mod nftables;
@@ -10,6 +11,7 @@ mod report;
 mod rounds;
 mod site;
 mod sockets;
+mod standby;
 mod threads;
 mod updates;
 
@@ -70,7 +72,9 @@ fn main() -> Result<ExitCode> {
     // A file that cannot be written should fail before the wait, not after it.
     bench.args.write_json(&figures)?;
 
-    println!("{}", report::header());
+    if CASES.iter().any(|case| bench.args.has(case.name)) {
+        println!("{}", report::header());
+    }
     for case in CASES {
         if !bench.args.has(case.name) {
             continue;
@@ -98,6 +102,10 @@ fn main() -> Result<ExitCode> {
     }
     if !bench.notes.is_empty() {
         println!("\n{}", bench.notes.join("\n"));
+    }
+    let args = &bench.args;
+    for (name, error) in failover::run(&args.wire, args.quick, |name| args.has(name)) {
+        fail(name, error);
     }
     Ok(code)
 }
@@ -143,10 +151,15 @@ fn binary(text: &str) -> std::io::Result<&'static Path> {
 
 fn case_names() -> PossibleValuesParser {
     let cases = CASES.iter().map(|case| (case.name, case.about));
-    let all = cases.chain([(
-        footprint::NAME,
-        "map memory, idle CPU and the verifier's work",
-    )]);
+    let others = [
+        (
+            footprint::NAME,
+            "map memory, idle CPU and the verifier's work",
+        ),
+        (failover::NAME, "all of the following"),
+    ];
+    let parts = failover::PARTS.map(|(name, about, _)| (name, about));
+    let all = cases.chain(others).chain(parts);
     PossibleValuesParser::new(all.map(|(name, about)| PossibleValue::new(name).help(about)))
 }
 

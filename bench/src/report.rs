@@ -78,7 +78,7 @@ impl Spread {
         Self::over(series.samples.iter().map(|it| it.cost)).expect("a series has a round")
     }
 
-    fn over(costs: impl Iterator<Item = f64>) -> Option<Self> {
+    pub fn over(costs: impl Iterator<Item = f64>) -> Option<Self> {
         let mut costs: Vec<_> = costs.collect();
         costs.sort_by(f64::total_cmp);
         Some(Self {

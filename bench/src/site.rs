@@ -70,6 +70,19 @@ impl Site {
         self.address(LINK_INSIDE, 254)
     }
 
+    pub fn standby_outside(self) -> IpAddr {
+        self.address(LINK_OUTSIDE, 2)
+    }
+
+    pub fn standby_inside(self) -> IpAddr {
+        self.address(LINK_INSIDE, 2)
+    }
+
+    /// What source NAT uses when there is a standby.
+    pub fn floating_sources(self) -> [IpAddr; 2] {
+        [240, 241].map(|host| self.address(LINK_INSIDE, host))
+    }
+
     pub fn link_prefix_length(self) -> u8 {
         self.prefix_length(24)
     }

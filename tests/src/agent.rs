@@ -75,6 +75,13 @@ impl Agent {
         }
     }
 
+    /// Leaves a flag to its default, from the next start on.
+    pub fn unset_flag(&mut self, name: &str) {
+        if let Some(at) = self.args.iter().position(|arg| arg == name) {
+            self.args.drain(at..at + 2);
+        }
+    }
+
     pub fn arg(mut self, arg: impl AsRef<OsStr>) -> Self {
         self.args.push(arg.as_ref().to_owned());
         self

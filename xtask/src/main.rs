@@ -51,7 +51,7 @@ enum Task {
     Dist(dist::Args),
     /// Build the agent and run its demo
     Demo(Forwarded),
-    /// Measure the agent against nftables and kube-proxy; --help lists the cases
+    /// Measure the agent against nftables, kube-proxy and keepalived; --help lists the cases
     Bench(Forwarded),
     /// Run traffic under a flood, edits, pod churn and restarts; --help lists the options
     Soak(Forwarded),

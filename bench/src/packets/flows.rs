@@ -1,5 +1,7 @@
 //! Plays both the clients and the pods, and judges each frame that comes out of the node.
 
+use std::net::IpAddr;
+
 use super::frame::Frame;
 use super::layout::{CLIENT_SIDE, POD_SIDE};
 use super::rig::{NODE_MACS, WIRE_MACS};
@@ -9,8 +11,8 @@ const HOPS: u8 = 64;
 
 pub struct Flows {
     site: Site,
-    /// False for a bare redirect, whose frames must arrive as they were sent.
-    translated: bool,
+    /// The address of source NAT. A bare redirect has none, and its frames must arrive as they were sent.
+    source: Option<IpAddr>,
     seen: Vec<Option<Translation>>,
 }
 
@@ -22,10 +24,10 @@ struct Translation {
 }
 
 impl Flows {
-    pub fn new(site: Site, count: u32, translated: bool) -> Self {
+    pub fn new(site: Site, count: u32, source: Option<IpAddr>) -> Self {
         Self {
             site,
-            translated,
+            source,
             seen: vec![None; count as usize],
         }
     }
@@ -35,12 +37,12 @@ impl Flows {
         let (site, mapping) = (self.site, self.site.mapping_of(flow));
         let (source, destination) = if side == CLIENT_SIDE {
             (site.client(flow), site.frontend(mapping))
-        } else if self.translated {
+        } else if let Some(source) = self.source {
             let chosen = self.seen[flow as usize]?;
             let backend = site.backends(mapping)[usize::from(chosen.backend)];
             (
                 (backend, BACKEND_PORT).into(),
-                (site.node_inside(), chosen.source_port).into(),
+                (source, chosen.source_port).into(),
             )
         } else {
             (site.frontend(mapping), site.client(flow))
@@ -60,7 +62,7 @@ impl Flows {
         let Some(seen) = self.seen.get_mut(frame.flow as usize) else {
             return false;
         };
-        if !self.translated {
+        if self.source.is_none() {
             let origin = if side == POD_SIDE {
                 CLIENT_SIDE
             } else {
@@ -114,7 +116,8 @@ mod tests {
 
     #[test]
     fn only_a_whole_translation_counts() {
-        let accepts = |side, frame| Flows::new(SITE, 8, true).accept(side, &frame);
+        let accepts =
+            |side, frame| Flows::new(SITE, 8, Some(SITE.node_inside())).accept(side, &frame);
         let good = translated_request();
         assert!(accepts(POD_SIDE, good));
         assert!(!accepts(CLIENT_SIDE, good));
@@ -147,7 +150,10 @@ mod tests {
 
     #[test]
     fn a_flow_must_keep_its_source_port() {
-        let (mut flows, first) = (Flows::new(SITE, 8, true), translated_request());
+        let (mut flows, first) = (
+            Flows::new(SITE, 8, Some(SITE.node_inside())),
+            translated_request(),
+        );
         assert!(flows.accept(POD_SIDE, &first));
         let moved = Frame {
             source: (SITE.node_inside(), 5001).into(),

@@ -28,6 +28,8 @@ const BURST: u32 = 192;
 /// flow in another order.
 const STRIDE: u64 = 618_031;
 const STALL: Duration = Duration::from_secs(10);
+/// A flow is confirmed once its client sends again after a reply.
+const CONFIRMATION: [u8; 3] = [CLIENT_SIDE, POD_SIDE, CLIENT_SIDE];
 
 pub struct Packets<'a> {
     entry: Entry,
@@ -71,7 +73,8 @@ impl Runner for Packets<'_> {
         let kept = self.kept.take();
         let mut trial = kept.map_or_else(|| Trial::start(self.entry, self.object), Ok)?;
         let sample = trial.round(self.packets).context(self.name())?;
-        self.kept = Some(trial).filter(|_| self.entry.load != Load::Opening);
+        let fills_the_table = matches!(self.entry.load, Load::Opening | Load::Confirming);
+        self.kept = Some(trial).filter(|_| !fills_the_table);
         Ok(sample)
     }
 }
@@ -82,17 +85,18 @@ impl Trial {
         let [outside, inside] = &rig.node_devices;
         let hooks = [("to_pod", outside.as_str()), ("to_client", inside)];
         let redirect = || rig::attach(object, &rig.node, &rig.node_devices, &hooks);
+        let site = entry.site();
+        if !matches!(entry.contender, Contender::Replicated { .. }) {
+            (rig.node).add_address(outside, site.public(), site.link_prefix_length());
+        }
+        let running = entry.contender.start(&rig.node, site, inside)?;
         let mut trial = Self {
             entry,
-            running: entry.contender.start(&rig.node, entry.site(), inside)?,
             _redirect: (entry.contender == Contender::Bare)
                 .then(redirect)
                 .transpose()?,
-            flows: Flows::new(
-                entry.site(),
-                entry.flows,
-                entry.contender != Contender::Bare,
-            ),
+            flows: Flows::new(site, entry.flows, running.source(site)),
+            running,
             node: Receivers::start(&rig.node, &rig.node_devices)?,
             sink: Receivers::start(&rig.wire, &rig.wire_devices)?,
             rig,
@@ -106,7 +110,24 @@ impl Trial {
         Ok(trial)
     }
 
-    /// Sends about `packets`, or one for each flow under `Load::Opening`.
+    /// Opens and confirms every flow, at most so many in a second. Calls `note` after each burst.
+    pub fn confirm_at(&mut self, rate: u32, mut note: impl FnMut() + Send) -> Result<()> {
+        let (count, start) = (self.entry.flows, Instant::now());
+        on_rig_core(|| {
+            for first in (0..count).step_by(BURST as usize) {
+                let due = start + Duration::from_secs(first.into()) / rate;
+                thread::sleep(due.saturating_duration_since(Instant::now()));
+                for side in CONFIRMATION {
+                    self.burst(side, first..count.min(first + BURST))?;
+                }
+                note();
+            }
+            Ok(())
+        })?;
+        self.check_opened(u64::from(count) * CONFIRMATION.len() as u64)
+    }
+
+    /// Sends about `packets`, or opens each flow once.
     fn round(&mut self, packets: u32) -> Result<Sample> {
         let denying = self.entry.load == Load::Denied;
         let denied_before = if denying { self.running.denied()? } else { 0 };
@@ -117,6 +138,7 @@ impl Trial {
             Load::Steady => self.stride(&[CLIENT_SIDE, POD_SIDE], packets),
             Load::Denied => self.stride(&[CLIENT_SIDE], packets),
             Load::Opening => self.send_in_order(&[CLIENT_SIDE]),
+            Load::Confirming => self.send_in_order(&CONFIRMATION),
         })?;
 
         let (node, sink) = (self.node.cpu_time()? - node, self.sink.cpu_time()? - sink);
@@ -139,9 +161,12 @@ impl Trial {
         })
     }
 
-    /// A flow is confirmed once its client sends again after a reply.
     fn establish(&mut self) -> Result<()> {
-        let sent = on_rig_core(|| self.send_in_order(&[CLIENT_SIDE, POD_SIDE, CLIENT_SIDE]))?;
+        let sent = on_rig_core(|| self.send_in_order(&CONFIRMATION))?;
+        self.check_opened(sent)
+    }
+
+    fn check_opened(&self, sent: u64) -> Result<()> {
         ensure!(
             is_enough(self.right, sent),
             "{} did not open its flows: of {sent} packets, {} arrived and {} were right",

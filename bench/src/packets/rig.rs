@@ -67,7 +67,6 @@ impl Rig {
             node.ip(&format!("neighbour add {router} lladdr {mac} dev {device}"));
             node.ip(&format!("route add {network} via {router}"));
         }
-        node.add_address(&node_devices[0], site.public(), site.link_prefix_length());
 
         sender.veth("eth0", &wire, "feed");
         sender.sysctl("net.ipv6.conf.eth0.disable_ipv6", "1");

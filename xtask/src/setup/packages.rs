@@ -24,8 +24,12 @@ pub const NEIGHBOURS: &[Program] = &[
     ("wireguard-go", &["wireguard-go"]),
     ("wg", &["wireguard-tools"]),
 ];
-/// What the benchmark's kube-proxy runs.
-pub const PEERS: &[Program] = &[("iptables", &["iptables"])];
+/// What the benchmark's peers run.
+pub const PEERS: &[Program] = &[
+    ("iptables", &["iptables"]),
+    ("keepalived", &["keepalived"]),
+    ("conntrackd", &["conntrackd"]),
+];
 pub const LINT: &[Program] = &[("shellcheck", &["shellcheck"])];
 
 pub fn ensure(programs: &[Program]) -> Result<()> {
