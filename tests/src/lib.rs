@@ -63,7 +63,7 @@ pub use packet::{Ip, Packet, tcp};
 pub use process::{Process, Run};
 pub use rig::{Fate, Rig, Side};
 pub use router::{Daemon, Peering, RouteMonitor, Router};
-pub use soak::{Figures, Soak};
+pub use soak::{Announce, FailoverFigures, FailoverSoak, Figures, Soak};
 pub use sys::{pin_dropping_encap, without_tcx};
 pub use tap::Tap;
 pub use topology::{Lab, Mode};

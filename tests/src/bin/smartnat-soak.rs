@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Parser, value_parser};
-use smartnat_tests::{Mode, Soak};
+use smartnat_tests::{Announce, FailoverSoak, Mode, Soak};
 
 /// Runs traffic through the agent under a flood, edits, pod churn, kills and API server restarts.
 #[derive(Parser)]
@@ -22,27 +22,31 @@ struct Args {
     /// The agent's --mode
     #[arg(long, default_value = "xdp")]
     mode: Mode,
+    /// Kill, drain and partition three nodes instead, which announce their addresses in this way
+    #[arg(long, value_name = "METHOD")]
+    failover: Option<Announce>,
 }
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let soak = Soak {
-        duration: Duration::from_secs(60 * args.minutes),
-        streams: args.streams.into(),
-        seed: args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)),
-        mode: args.mode,
+    let (duration, streams) = (Duration::from_secs(60 * args.minutes), args.streams.into());
+    let (mode, seed) = (args.mode, args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)));
+    println!("--minutes {} --mode {} --seed {seed}", args.minutes, mode.name());
+    let (failures, absent) = if let Some(announce) = args.failover {
+        let soak = FailoverSoak { announce, duration, streams, seed, mode };
+        let figures = soak.run();
+        print!("{figures}");
+        let absent = "reset, stall, corrupt byte, changed source port, or denied packet at a pod";
+        (figures.failures(), absent)
+    } else {
+        let soak = Soak { duration, streams, seed, mode };
+        let figures = soak.run();
+        print!("{figures}");
+        let absent = "reset, corrupt byte, gap, denied packet at a pod, or growth";
+        (figures.failures(), absent)
     };
-    println!(
-        "--minutes {} --mode {} --seed {}",
-        args.minutes,
-        soak.mode.name(),
-        soak.seed
-    );
-    let figures = soak.run();
-    print!("{figures}");
-    let failures = figures.failures();
     if failures.is_empty() {
-        println!("passed: no reset, corrupt byte, gap, denied packet at a pod, or growth");
+        println!("passed: no {absent}");
         return ExitCode::SUCCESS;
     }
     eprintln!("failed: {}", failures.join("; "));

@@ -2,6 +2,7 @@
 
 mod bystanders;
 mod churn;
+mod failover;
 mod figures;
 mod flood;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use self::churn::Churn;
+pub use self::failover::{Announce, FailoverFigures, FailoverSoak};
 pub use self::figures::Figures;
 use self::figures::{Footprint, heap_kib};
 use self::flood::Flood;

@@ -8,3 +8,4 @@ mod layer2;
 mod neighbours;
 mod peers;
 mod relay;
+mod soak;
