@@ -24,7 +24,7 @@ use clap::Parser;
 
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubernetes, packages};
+use crate::setup::{kubernetes, packages, routers};
 use crate::shell::{Run, as_root, check_root, command};
 
 /// Builds, checks and measures smartnat. Each task installs what it needs.
@@ -96,6 +96,7 @@ fn demo(arguments: &[OsString]) -> Result<()> {
 
 fn bench(arguments: &[OsString]) -> Result<()> {
     packages::ensure(&[packages::LAB, packages::PEERS].concat())?;
+    routers::ensure_conntrackd()?;
     kubernetes::ensure()?;
     let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
     let built = Built::by("--release --bin smartnat --bin smartnat-bench")?;
@@ -108,6 +109,9 @@ fn bench(arguments: &[OsString]) -> Result<()> {
 
 fn soak(arguments: &[OsString]) -> Result<()> {
     packages::ensure(packages::LAB)?;
+    if (arguments.iter()).any(|it| it == "bgp" || it == "--failover=bgp") {
+        routers::ensure()?;
+    }
     kubernetes::ensure()?;
     let built = Built::by("--release --bin smartnat --bin smartnat-soak")?;
     let mut soak = command(built.program("smartnat-soak")?);

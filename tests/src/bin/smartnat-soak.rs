@@ -30,16 +30,34 @@ struct Args {
 fn main() -> ExitCode {
     let args = Args::parse();
     let (duration, streams) = (Duration::from_secs(60 * args.minutes), args.streams.into());
-    let (mode, seed) = (args.mode, args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)));
-    println!("--minutes {} --mode {} --seed {seed}", args.minutes, mode.name());
+    let (mode, seed) = (
+        args.mode,
+        args.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)),
+    );
+    println!(
+        "--minutes {} --mode {} --seed {seed}",
+        args.minutes,
+        mode.name()
+    );
     let (failures, absent) = if let Some(announce) = args.failover {
-        let soak = FailoverSoak { announce, duration, streams, seed, mode };
+        let soak = FailoverSoak {
+            announce,
+            duration,
+            streams,
+            seed,
+            mode,
+        };
         let figures = soak.run();
         print!("{figures}");
         let absent = "reset, stall, corrupt byte, changed source port, or denied packet at a pod";
         (figures.failures(), absent)
     } else {
-        let soak = Soak { duration, streams, seed, mode };
+        let soak = Soak {
+            duration,
+            streams,
+            seed,
+            mode,
+        };
         let figures = soak.run();
         print!("{figures}");
         let absent = "reset, corrupt byte, gap, denied packet at a pod, or growth";

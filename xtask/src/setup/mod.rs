@@ -26,6 +26,7 @@ pub fn everything() -> Result<()> {
         ("actionlint", actionlint::ensure),
         ("tshark and promtool", observers::ensure),
         ("BIRD and FRR", routers::ensure),
+        ("conntrackd", routers::ensure_conntrackd),
         ("Kubernetes and etcd", kubernetes::ensure),
         ("containerd and Helm", kubelet::ensure),
         ("QEMU and Linux 6.1", || kernel::ensure().map(drop)),

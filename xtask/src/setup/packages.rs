@@ -25,11 +25,7 @@ pub const NEIGHBOURS: &[Program] = &[
     ("wg", &["wireguard-tools"]),
 ];
 /// What the benchmark's peers run.
-pub const PEERS: &[Program] = &[
-    ("iptables", &["iptables"]),
-    ("keepalived", &["keepalived"]),
-    ("conntrackd", &["conntrackd"]),
-];
+pub const PEERS: &[Program] = &[("iptables", &["iptables"]), ("keepalived", &["keepalived"])];
 pub const LINT: &[Program] = &[("shellcheck", &["shellcheck"])];
 
 pub fn ensure(programs: &[Program]) -> Result<()> {

@@ -1,4 +1,5 @@
-//! BIRD and FRR, which the tests run as routers. Installing them would start their services.
+//! BIRD and FRR, which the tests run as routers, and the benchmark's conntrackd. Installing them
+//! would start their services.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -12,13 +13,18 @@ use crate::shell::{Run, cache, command, staging, which};
 const ROUTERS: [(&str, &[&str]); 2] = [("bird2", &["bird"]), ("frr", &["zebra", "bgpd", "bfdd"])];
 
 pub fn ensure() -> Result<()> {
-    for (package, programs) in ROUTERS {
-        if programs.iter().any(|program| which(program).is_none()) {
-            unpack(package, programs)
-                .with_context(|| format!("put {} on PATH", programs.join(", ")))?;
-        }
+    (ROUTERS.into_iter()).try_for_each(|(package, programs)| provide(package, programs))
+}
+
+pub fn ensure_conntrackd() -> Result<()> {
+    provide("conntrackd", &["conntrackd"])
+}
+
+fn provide(package: &str, programs: &[&str]) -> Result<()> {
+    if programs.iter().all(|program| which(program).is_some()) {
+        return Ok(());
     }
-    Ok(())
+    unpack(package, programs).with_context(|| format!("put {} on PATH", programs.join(", ")))
 }
 
 /// Keeps the whole package, since FRR has libraries of its own, and starts each program by a script.
