@@ -17,6 +17,7 @@ use crate::node::Node;
 use crate::plan::{ObjectRef, Plan};
 use crate::report::{Counters, NodeState};
 use crate::service_faults::ServiceFaults;
+use crate::status::floating::FloatingStatus;
 
 pub type CounterMap = BTreeMap<ObjectRef, Counters>;
 
@@ -29,6 +30,7 @@ pub struct Index {
     pub(crate) counters: CounterMap,
     /// By node, for the others that report any.
     pub(crate) faults: BTreeMap<String, ServiceFaults>,
+    pub(crate) floating: FloatingStatus,
     cache: Cache,
     /// A full compilation is needed.
     pub(crate) is_stale: bool,
@@ -50,6 +52,7 @@ impl Index {
             local: None,
             counters: CounterMap::new(),
             faults: BTreeMap::new(),
+            floating: FloatingStatus::default(),
             cache: Cache::default(),
             is_stale: true,
             stale_endpoints: HashSet::new(),
@@ -151,7 +154,7 @@ impl Index {
     }
 
     pub fn is_stale(&self) -> bool {
-        self.is_stale || !self.stale_endpoints.is_empty()
+        self.is_stale || !self.stale_endpoints.is_empty() || self.floating.is_stale
     }
 
     pub fn set_node(&mut self, name: &str, node: Option<Node>) {
@@ -195,6 +198,13 @@ impl Index {
             .local
             .as_ref()
             .is_some_and(|old| old.address_grace != state.address_grace);
+        if let Some(old) = &self.local {
+            let placed: BTreeSet<_> = differing(&old.placements, &state.placements)
+                .copied()
+                .collect();
+            self.floating.is_stale |= !placed.is_empty();
+            self.touch_users(&placed);
+        }
         self.local = Some(state);
     }
 
@@ -206,6 +216,12 @@ impl Index {
     /// Compiles if anything has changed, and calls `publish` if the plan differs. Returns the number
     /// of objects that were compiled.
     pub fn compile(&mut self, publish: impl FnOnce(Arc<Plan>)) -> usize {
+        let count = self.compile_objects(publish);
+        self.derive_floating();
+        count
+    }
+
+    fn compile_objects(&mut self, publish: impl FnOnce(Arc<Plan>)) -> usize {
         let services = mem::take(&mut self.stale_endpoints);
         if !self.is_stale && services.is_empty() {
             return 0;
@@ -236,6 +252,14 @@ impl Index {
             publish(new.plan.clone());
         }
         (self.changed).extend(differing(&self.compiled.outcomes, &new.outcomes).cloned());
+        if self
+            .compiled
+            .announcements
+            .differs_for_all(&new.announcements)
+        {
+            self.touch_all();
+        }
+        self.floating.is_stale = true;
         self.compiled = new;
         self.has_compiled = true;
         self.compiled.outcomes.len()

@@ -40,6 +40,22 @@ pub struct PortRange {
 }
 
 impl Node {
+    /// Where peers reach an agent that listens on `listen`. `internal` are its Node's InternalIPs.
+    pub fn reachable_at(
+        &self,
+        listen: SocketAddr,
+        internal: &[Option<IpAddr>],
+    ) -> Option<SocketAddr> {
+        if !listen.ip().is_unspecified() {
+            return Some(listen);
+        }
+        let mut own = internal.iter().flatten().chain(&self.primary_addresses);
+        // A socket on `[::]` takes both families.
+        let own =
+            own.find(|it| (listen.is_ipv6() || it.is_ipv4()) && values::unroutable(**it).is_none());
+        Some(SocketAddr::new(*own?, listen.port()))
+    }
+
     /// Why the host needs this port itself, and what to do about it.
     pub fn protection(&self, listener: Listener) -> Option<String> {
         let is_primary = self.primary_addresses.contains(&listener.address);

@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use smartnat_api::Details;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::object::Object;
+use smartnat_api::pool::AddressOwners;
 use smartnat_api::status::{Condition, Counters, NodeStatus, READY, Reason};
+use smartnat_core::status::condition;
 
 /// The Go SmartNat put this on every Mapping, and is no longer there to take it off.
 pub const OLD_FINALIZER: &str = "mapping.finalizers.aureacentral.com";
@@ -28,15 +30,42 @@ pub struct Stored {
     pub old_finalizer: Option<usize>,
     /// A hash of the kind-specific fields of the status.
     details: u64,
-    pub ready: Option<Condition>,
+    /// Those that smartnat writes, in the server's order.
+    pub conditions: Box<[Condition]>,
     pub counters: Counters,
     /// In the server's order.
     pub nodes: Box<[NodeStatus]>,
+    /// All the details of a pool or a BGPPeer, since those hold the nodes' entries.
+    pub announced: Option<Box<Details>>,
 }
 
 impl Stored {
     pub fn has_details(&self, details: &Details) -> bool {
         self.details == digest(details)
+    }
+
+    pub fn ready(&self) -> Option<&Condition> {
+        condition::ready(&self.conditions)
+    }
+
+    pub fn owners(&self) -> &[AddressOwners] {
+        match self.announced.as_deref() {
+            Some(Details::AddressPool(pool)) => &pool.owners,
+            _ => &[],
+        }
+    }
+}
+
+/// Takes the nodes' entries out of the details of a pool or a BGPPeer, each with its node's name.
+pub fn take_entries(details: &mut Details) -> Vec<(String, Value)> {
+    match details {
+        Details::AddressPool(pool) => {
+            Vec::from_iter(pool.nodes.drain(..).map(|it| (it.name.clone(), json!(it))))
+        }
+        Details::BgpPeer(peer) => {
+            Vec::from_iter(peer.nodes.drain(..).map(|it| (it.name.clone(), json!(it))))
+        }
+        _ => Vec::new(),
     }
 }
 
@@ -58,6 +87,14 @@ pub fn read_disowned(service: &Value) -> Option<Stored> {
 fn read_status(kind: Kind, object: &Value) -> Stored {
     let (metadata, status) = (&object["metadata"], &object["status"]);
     let text = |name| metadata[name].as_str().unwrap_or_default().into();
+    let mut details = Details::read(kind, status);
+    let is_announced = matches!(kind, Kind::AddressPool | Kind::BgpPeer);
+    let announced = is_announced.then(|| Box::new(details.clone()));
+    take_entries(&mut details);
+    let is_ours = |name: &Value| {
+        name.as_str()
+            .is_some_and(|it| condition::types(kind).contains(&it))
+    };
     Stored {
         uid: text("uid"),
         resource_version: text("resourceVersion"),
@@ -65,12 +102,17 @@ fn read_status(kind: Kind, object: &Value) -> Stored {
         is_disowned: false,
         old_finalizer: items(&metadata["finalizers"])
             .position(|name| kind == Kind::Mapping && name == OLD_FINALIZER),
-        details: digest(&Details::read(kind, status)),
-        ready: items(&status["conditions"])
-            .find(|condition| condition["type"] == READY)
-            .and_then(|condition| Condition::deserialize(condition).ok()),
+        details: digest(&details),
+        conditions: items(&status["conditions"])
+            .filter(|condition| is_ours(&condition["type"]))
+            .filter_map(|condition| Condition::deserialize(condition).ok())
+            .collect(),
         counters: Counters::deserialize(&status["counters"]).unwrap_or_default(),
-        nodes: items(&status["nodes"]).map(node).collect(),
+        nodes: items(&status["nodes"])
+            .filter(|_| !is_announced)
+            .map(node)
+            .collect(),
+        announced,
     }
 }
 

@@ -92,12 +92,16 @@ impl Agent<'_> {
     /// The main loop.
     async fn reconcile(&self, mut pipeline: Pipeline, mut stop: impl Future<Output = ()> + Unpin) {
         self.start_node_tasks(&mut pipeline);
-        let Watches { tasks, mut changes } = Watches::new(&self.writer.client, &self.namespace);
+        let Watches {
+            tasks,
+            mut changes,
+            relist_nodes,
+        } = Watches::new(&self.writer.client, &self.namespace);
         for (name, task) in tasks {
             self.supervisor.spawn(&name, task);
         }
         let mut batch = Vec::new();
-        let mut cluster = Cluster::default();
+        let mut cluster = Cluster::new(relist_nodes);
         let mut publisher = Publisher::new(self.writer.clone(), self.options.status_qps);
         let mut reserver = Reserver::new(self.writer.client.clone());
         let mut leadership = self.election.leadership();
@@ -105,6 +109,9 @@ impl Agent<'_> {
         let mut reply = None;
         loop {
             if cluster.has_listed_objects() {
+                if let Some(local) = &mut pipeline.local {
+                    local.follow_cluster(&mut pipeline.index, cluster.has_listed_nodes());
+                }
                 pipeline.compile_and_publish();
                 // A process that cannot read the objects must not take the Lease from one that can.
                 if has_yet_to_campaign && cluster.has_listed_nodes() {
@@ -113,7 +120,7 @@ impl Agent<'_> {
                 }
                 self.report_faults(&pipeline.index);
                 pipeline.export_readiness(|id| earlier(&cluster, id));
-                let is_leader = leadership.is_leader();
+                let is_leader = leadership.is_leader() && cluster.has_node_labels();
                 reserver.reconcile(&pipeline.index, &cluster.stored, is_leader);
                 publisher.reconcile(&mut pipeline.index, &mut cluster.stored, is_leader);
             }
@@ -206,10 +213,10 @@ fn answer(reply: Reply, index: &Index, cluster: &Cluster) {
     reply.send(index, Vec::new(), |id| earlier(cluster, id));
 }
 
-/// The nodes' entries and the Ready condition, as the API server has them.
-fn earlier<'a>(cluster: &'a Cluster, id: &Id) -> (&'a [NodeStatus], Option<&'a Condition>) {
+/// The nodes' entries and the conditions, as the API server has them.
+fn earlier<'a>(cluster: &'a Cluster, id: &Id) -> (&'a [NodeStatus], &'a [Condition]) {
     match cluster.stored.get(id) {
-        Some(stored) => (&stored.nodes, stored.ready.as_ref()),
-        None => (&[], None),
+        Some(stored) => (&stored.nodes, &stored.conditions),
+        None => (&[], &[]),
     }
 }

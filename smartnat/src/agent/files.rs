@@ -10,6 +10,7 @@ use smartnat_api::kind::Id;
 use smartnat_api::status::Condition;
 use smartnat_config::files::{Manifests, watch};
 use smartnat_config::state::{Record, StateDir};
+use smartnat_core::status::condition;
 use smartnat_dataplane::inspect::Maps;
 use smartnat_k8s::status::transition;
 use tokio::task::spawn_blocking;
@@ -32,7 +33,7 @@ const SAVE_RETRY: Duration = Duration::from_secs(1);
 struct Agent {
     pipeline: Pipeline,
     state_dir: StateDir,
-    conditions: HashMap<Id, Condition>,
+    conditions: HashMap<Id, Box<[Condition]>>,
     warnings: Vec<String>,
     /// The record has changed since it was last loaded or saved.
     is_record_unsaved: bool,
@@ -58,7 +59,8 @@ pub async fn run(
         opened = spawn_blocking(move || watch::open(&config, copies)) => opened??,
     };
     supervisor.spawn_thread("files", follow)?;
-    let pipeline = Pipeline::start(supervisor, options, pin_dir, Some(&state_dir)).await?;
+    let mut pipeline = Pipeline::start(supervisor, options, pin_dir, Some(&state_dir)).await?;
+    pipeline.index.speak_for_peers();
     let mut agent = Agent {
         pipeline,
         state_dir,
@@ -79,7 +81,7 @@ pub async fn run(
         if let Some(reply) = reply.take() {
             let warnings = agent.save_failure.iter().chain(&agent.warnings);
             reply.send(&agent.pipeline.index, warnings.cloned().collect(), |id| {
-                (&[], agent.conditions.get(id))
+                (&[], agent.conditions.get(id).map_or(&[], |it| it))
             });
         }
         let retry = agent.next_save;
@@ -157,9 +159,9 @@ impl Agent {
         if plan.is_some() {
             self.pipeline.plans.send_replace(plan);
         }
-        (self.pipeline).export_readiness(|id| (&[], self.conditions.get(id)));
+        (self.pipeline).export_readiness(|id| (&[], self.conditions.get(id).map_or(&[], |it| it)));
         for id in self.pipeline.index.take_changed() {
-            self.update_condition(id);
+            self.update_conditions(id);
         }
     }
 
@@ -184,25 +186,24 @@ impl Agent {
         self.save_failure = failure;
     }
 
-    fn update_condition(&mut self, id: Id) {
-        let old = self.conditions.remove(&id);
-        let Some(mut description) =
-            self.pipeline
-                .index
-                .describe(&id, &[], old.as_ref(), Timestamp::now())
+    fn update_conditions(&mut self, id: Id) {
+        let old = self.conditions.remove(&id).unwrap_or_default();
+        let Some(description) = (self.pipeline.index).describe(&id, &[], &old, Timestamp::now())
         else {
             return;
         };
         if description.is_pending {
             self.pipeline.index.await_dataplane(id.clone());
         }
-        if let Some(new) = description.status.conditions.pop() {
-            let is_new =
-                old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message));
-            if is_new && transition::is_reported(&id, &new) {
-                transition::log(&id, &new);
-            }
-            self.conditions.insert(id, new);
+        let new = description.status.conditions;
+        let ready = condition::ready(&new).filter(|new| {
+            let old = condition::ready(&old);
+            old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message))
+                && transition::is_reported(&id, new)
+        });
+        for news in ready.into_iter().chain(transition::others(&old, &new)) {
+            transition::log(&id, news);
         }
+        self.conditions.insert(id, new.into());
     }
 }

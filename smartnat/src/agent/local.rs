@@ -1,5 +1,7 @@
-//! Brings the state and the counters of this node's dataplane into the index.
+//! Brings the state and the counters of this node's dataplane, and its view of the election, into
+//! the index.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,6 +10,7 @@ use smartnat_api::selector::Labels;
 use smartnat_config::state::StateDir;
 use smartnat_core::index::{CounterMap, Index};
 use smartnat_core::node::{Node, PortRange};
+use smartnat_core::ownership::Ownership;
 use smartnat_core::plan::Protocol;
 use smartnat_core::report::NodeState;
 use smartnat_dataplane::Dataplane;
@@ -28,6 +31,9 @@ pub struct Local {
     state: watch::Receiver<Arc<NodeState>>,
     protected_ports: Vec<PortRange>,
     labels: Labels,
+    ownership: watch::Receiver<Arc<Ownership>>,
+    /// False until a cluster has listed its Nodes, so that peers are not sent to a wrong address first.
+    knows_node: bool,
     node: watch::Sender<Node>,
     counters: (mpsc::Sender<CounterMap>, mpsc::Receiver<CounterMap>),
     queries: mpsc::Receiver<Query>,
@@ -56,8 +62,12 @@ impl Local {
         }
         let state = dataplane.state();
         let labels = options.node_labels();
+        let mut ownership = ha.ownership();
+        ownership.mark_changed();
         let node = watch::Sender::new(describe(&state.borrow(), &protected_ports, &labels));
         Ok(Self {
+            ownership,
+            knows_node: options.config.is_some(),
             ha,
             dataplane,
             state,
@@ -91,6 +101,10 @@ impl Local {
     pub async fn next_report(&mut self, index: &mut Index) -> Option<Reply> {
         tokio::select! {
             Ok(()) = self.state.changed() => self.refresh(index),
+            Ok(()) = self.ownership.changed() => {
+                index.set_ownership(self.ownership.borrow_and_update().clone());
+                self.update_peer_address(index);
+            }
             Some(counters) = self.counters.1.recv() => index.set_counters(counters),
             Some(query) = self.queries.recv() => {
                 index.set_counters(query.counters);
@@ -102,11 +116,37 @@ impl Local {
 
     pub fn refresh(&mut self, index: &mut Index) {
         let state = NodeState::clone(&self.state.borrow_and_update());
-        let node = describe(&state, &self.protected_ports, &self.labels);
+        let mut node = describe(&state, &self.protected_ports, &self.labels);
+        node.peer_address = self.peer_address(&node, index);
         if *self.node.borrow() != node {
             self.node.send_replace(node.clone());
         }
         index.set_local(state, node);
+    }
+
+    /// Call on each change once a cluster has listed its Nodes. `has_leases` says the same of those.
+    pub fn follow_cluster(&mut self, index: &mut Index, has_leases: bool) {
+        self.knows_node = true;
+        self.update_peer_address(index);
+        if has_leases {
+            let others = index.snapshot().nodes.iter();
+            let others = others.filter(|(name, _)| !index.is_local(name));
+            (self.ha).set_cluster_peers(others.filter_map(|(_, it)| it.peer_address).collect());
+        }
+    }
+
+    fn update_peer_address(&mut self, index: &mut Index) {
+        let node = self.node.borrow().clone();
+        if self.peer_address(&node, index) != node.peer_address {
+            self.refresh(index);
+        }
+    }
+
+    fn peer_address(&self, node: &Node, index: &Index) -> Option<SocketAddr> {
+        let listen = self.ownership.borrow().listen;
+        let listen = listen.filter(|it| self.knows_node || !it.ip().is_unspecified())?;
+        let own = index.snapshot().cluster_nodes.get(&index.node_name);
+        node.reachable_at(listen, own.map_or(&[], |it| &it.internal))
     }
 }
 

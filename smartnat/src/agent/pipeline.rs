@@ -16,6 +16,7 @@ use smartnat_config::state::StateDir;
 use smartnat_core::compile::Snapshot;
 use smartnat_core::index::Index;
 use smartnat_core::plan::Plan;
+use smartnat_core::status::condition;
 use smartnat_dataplane::Dataplane;
 use smartnat_ha::Setup;
 use tokio::sync::watch;
@@ -76,13 +77,13 @@ impl Pipeline {
     }
 
     /// Updates the metric of each changed object, so call it before [`Index::take_changed`].
-    /// `earlier` gives the nodes' entries and the condition that an object had so far.
+    /// `earlier` gives the nodes' entries and the conditions that an object had so far.
     pub fn export_readiness<'a>(
         &mut self,
-        earlier: impl Fn(&Id) -> (&'a [NodeStatus], Option<&'a Condition>),
+        earlier: impl Fn(&Id) -> (&'a [NodeStatus], &'a [Condition]),
     ) {
         for id in self.index.changed().clone() {
-            let (entries, ready) = earlier(&id);
+            let (entries, conditions) = earlier(&id);
             let Some(outline) = self.index.outline(&id, entries) else {
                 self.health.objects.remove(&id);
                 continue;
@@ -90,6 +91,7 @@ impl Pipeline {
             if outline.is_pending {
                 self.index.await_dataplane(id.clone());
             }
+            let ready = condition::ready(conditions);
             let reason = outline.reason.or_else(|| Some(ready?.reason.clone()));
             self.health
                 .objects

@@ -148,19 +148,19 @@ async fn answer(
 }
 
 impl Reply {
-    /// `earlier` gives the nodes' entries and the condition that an object had so far.
+    /// `earlier` gives the nodes' entries and the conditions that an object had so far.
     pub fn send<'a>(
         self,
         index: &Index,
         mut warnings: Vec<String>,
-        earlier: impl Fn(&Id) -> (&'a [NodeStatus], Option<&'a Condition>),
+        earlier: impl Fn(&Id) -> (&'a [NodeStatus], &'a [Condition]),
     ) {
         warnings.extend(index.local().and_then(|local| local.error.clone()));
         let now = Timestamp::now();
         let objects = || {
             index.outcomes().keys().filter_map(|id| {
-                let (entries, ready) = earlier(id);
-                Some(index.to_json(id, &index.describe(id, entries, ready, now)?.status))
+                let (entries, conditions) = earlier(id);
+                Some(index.to_json(id, &index.describe(id, entries, conditions, now)?.status))
             })
         };
         let interfaces = index.local().into_iter().flat_map(|it| &it.interfaces);

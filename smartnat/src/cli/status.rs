@@ -7,7 +7,9 @@ use comfy_table::{CellAlignment, ColumnConstraint};
 use serde::Deserialize;
 use serde_json::Value;
 use smartnat_api::kind::Kind;
-use smartnat_api::status::{Reason, Status, Summary};
+use smartnat_api::status::{READY, Reason, Status, Summary};
+
+use smartnat_core::status::condition;
 
 use super::Global;
 use super::layout::{abbreviate, notes, plain_table};
@@ -78,7 +80,7 @@ fn overview(objects: &[&Item]) -> String {
     for object in objects {
         let summary = &object.status.details.summary;
         let counters = object.status.counters.clone().unwrap_or_default();
-        let ready = object.status.conditions.first();
+        let ready = condition::ready(&object.status.conditions);
         table.add_row([
             object.name(),
             summary.addresses.clone(),
@@ -127,26 +129,37 @@ impl Item {
 
     /// One line about an object that forwards nothing itself, if it is ready.
     fn in_brief(&self) -> Option<(String, String)> {
-        let ready = self.status.conditions.first()?;
+        let ready = condition::ready(&self.status.conditions)?;
         let is_repeated = self.kind == Kind::PortReservation && !self.spec["owner"].is_null();
+        let holding = self
+            .status
+            .conditions
+            .iter()
+            .filter(|it| it.status == "True");
+        let messages: Vec<_> = holding.map(|it| it.message.as_str()).collect();
         (Reason::is_ready(&ready.reason) && !is_repeated)
-            .then(|| (self.name(), ready.message.clone()))
+            .then(|| (self.name(), messages.join("; ")))
     }
 
     /// Its name, and below that its problem and its drops. Empty if it has neither.
     fn notes(&self) -> String {
-        let conditions = self
-            .status
-            .conditions
-            .iter()
-            .map(|it| (&it.reason, &it.message));
-        let nodes = self.status.nodes.iter().map(|it| (&it.reason, &it.message));
-        let problem = conditions
-            .chain(nodes)
+        let ready = condition::ready(&self.status.conditions);
+        let ready = ready.map(|it| (&it.reason, &it.message));
+        // The entries of a pool and of a BGPPeer are summed up in its other conditions.
+        let nodes = self.status.nodes.iter().filter(|_| self.kind.forwards());
+        let problem = (ready.into_iter())
+            .chain(nodes.map(|it| (&it.reason, &it.message)))
             .find(|(reason, _)| !Reason::is_ready(reason));
-        let problems = problem
-            .map(|(reason, message)| format!("{reason}: {message}"))
-            .into_iter();
+        let others = self.status.conditions.iter();
+        let others = others.filter(|it| it.r#type != READY && it.status != "True");
+        let others = others.map(|it| {
+            format!(
+                "{} is {}, {}: {}",
+                it.r#type, it.status, it.reason, it.message
+            )
+        });
+        let problems = problem.map(|(reason, message)| format!("{reason}: {message}"));
+        let problems = problems.into_iter().chain(others);
         let dropped = self.status.counters.iter().flat_map(|it| &it.dropped);
         let dropped: Vec<_> = dropped.map(|(why, n)| format!("{n} {why}")).collect();
         let dropped = (!dropped.is_empty()).then(|| format!("dropped {}", dropped.join(", ")));

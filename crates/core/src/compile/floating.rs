@@ -83,6 +83,17 @@ impl Announcements {
         pools.find(|(_, it)| it.addresses.contains(&address) || it.refused.contains_key(&address))
     }
 
+    /// Whether the status of objects may differ although their own addresses fare the same.
+    pub fn differs_for_all(&self, other: &Self) -> bool {
+        let nodes = |(name, pool): (&String, &AnnouncedPool)| (name.clone(), pool.nodes.clone());
+        self.external != other.external
+            || self
+                .pools
+                .iter()
+                .map(nodes)
+                .ne(other.pools.iter().map(nodes))
+    }
+
     /// The address that clients dial.
     pub fn public(&self, address: IpAddr) -> IpAddr {
         *self.external.get(&address).unwrap_or(&address)

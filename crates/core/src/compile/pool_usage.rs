@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use smartnat_api::object::Spec;
+use smartnat_api::kind::Kind;
 use smartnat_api::pool::PoolDetails;
 
 use super::Facts;
@@ -10,8 +10,8 @@ use super::intent::Intent;
 use super::port_allocator::PortAllocator;
 
 pub fn count<'a>(intents: &mut [Intent<'a>], allocator: &PortAllocator<'a>) {
-    for intent in intents {
-        let Some(Spec::AddressPool(spec)) = intent.spec else {
+    for intent in (intents.iter_mut()).filter(|it| it.id.kind == Kind::AddressPool) {
+        let Some(spec) = allocator.snapshot.granting_pool(intent.id) else {
             continue;
         };
         let namespaces: BTreeMap<_, _> = (allocator.usage_of(&intent.id.key.name))

@@ -160,7 +160,9 @@ impl<'a> Pools<'a> {
         };
         prefixes.sort_unstable_by_key(|it| it.network());
         let floating = (prefixes.into_iter()).flat_map(move |it| pool::usable(it, start));
-        (held.into_iter()).chain(floating.filter(|it| self.announcers.holder(*it).is_none()))
+        (held.into_iter()).chain(floating.filter(|it| {
+            self.announcers.holder(*it).is_none() && !self.snapshot.contested.contains(it)
+        }))
     }
 
     pub fn none_granted(&self, field: &str, namespace: &str, name: Option<&str>) -> Problem {

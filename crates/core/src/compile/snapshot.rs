@@ -27,6 +27,8 @@ pub struct Snapshot {
     pub nodes: BTreeMap<String, Node>,
     /// The one of `nodes` that the plan is for.
     pub local_node: Option<String>,
+    /// Floating addresses that another host answers for. No new port is allocated on them.
+    pub(crate) contested: BTreeSet<IpAddr>,
     /// The last valid spec of each announcing pool and BGPPeer that exists.
     pub(super) last_valid: BTreeMap<Id, Spec>,
     services: HashMap<Key, Service>,
@@ -76,6 +78,7 @@ impl Snapshot {
         Self {
             nodes: self.nodes.clone(),
             local_node: self.local_node.clone(),
+            contested: self.contested.clone(),
             last_valid: self.last_valid.clone(),
             ..Self::new(self.settings.clone())
         }

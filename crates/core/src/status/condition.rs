@@ -3,7 +3,14 @@
 use std::fmt::Display;
 
 use jiff::Timestamp;
-use smartnat_api::status::Condition;
+use smartnat_api::balancer::TRANSLATED;
+use smartnat_api::kind::Kind;
+use smartnat_api::status::{Condition, READY};
+
+pub const ANNOUNCED: &str = "Announced";
+pub const REDUNDANT: &str = "Redundant";
+pub const KEEPS_CONNECTIONS: &str = "KeepsConnections";
+pub const ESTABLISHED: &str = "Established";
 
 /// What a controller has found out about one condition.
 pub struct Observation<Reason> {
@@ -11,6 +18,44 @@ pub struct Observation<Reason> {
     pub is_true: Option<bool>,
     pub reason: Reason,
     pub message: String,
+}
+
+impl Observation<String> {
+    pub(super) fn yes(reason: impl Display, message: String) -> Self {
+        Self::of(Some(true), reason, message)
+    }
+
+    pub(super) fn no(reason: impl Display, message: String) -> Self {
+        Self::of(Some(false), reason, message)
+    }
+
+    pub(super) fn pending(message: &str) -> Self {
+        Self::of(None, "Pending", message.into())
+    }
+
+    fn of(is_true: Option<bool>, reason: impl Display, message: String) -> Self {
+        let reason = reason.to_string();
+        Self {
+            is_true,
+            reason,
+            message,
+        }
+    }
+}
+
+/// The types that smartnat may write on a kind. Others are left to whoever wrote them.
+pub fn types(kind: Kind) -> &'static [&'static str] {
+    match kind {
+        Kind::AddressPool => &[READY, ANNOUNCED, REDUNDANT, KEEPS_CONNECTIONS],
+        Kind::BgpPeer => &[READY, ESTABLISHED],
+        Kind::Service => &[READY, TRANSLATED],
+        _ => &[READY],
+    }
+}
+
+/// The Ready condition among an object's.
+pub fn ready(conditions: &[Condition]) -> Option<&Condition> {
+    conditions.iter().find(|it| it.r#type == READY)
 }
 
 /// `earlier` holds the object's stored conditions. The transition time is `now` only if the status

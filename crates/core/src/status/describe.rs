@@ -5,14 +5,16 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use smartnat_api::kind::Id;
+use smartnat_api::kind::{Id, Kind};
 use smartnat_api::object::Object;
 use smartnat_api::status::{
     Condition, Counters, InterfaceStatus, NodeStatus, READY, Reason, RecentDrop, Status,
 };
+use smartnat_api::{Details, balancer};
 
 use super::condition::{self, Observation};
 use super::details::details;
+use super::floating::Availability;
 use crate::compile::{Outcome, object_ref};
 use crate::index::Index;
 use crate::report::{self, Fault, NodeState};
@@ -37,12 +39,12 @@ enum OwnEntry {
 }
 
 impl Index {
-    /// `entries` and `ready` are from the object's earlier status. `None` if it does not exist.
+    /// `entries` and `earlier` are from the object's earlier status. `None` if it does not exist.
     pub fn describe(
         &self,
         id: &Id,
         entries: &[NodeStatus],
-        ready: Option<&Condition>,
+        earlier: &[Condition],
         now: Timestamp,
     ) -> Option<Description> {
         let object = self.snapshot.objects.get(id)?;
@@ -52,29 +54,33 @@ impl Index {
         let mut counters = Counters::default();
         nodes.iter().for_each(|node| counters.add(&node.counters));
         let readiness = self.readiness(id, object, outcome, &nodes, is_pending);
-        let condition = match readiness {
-            Some((reason, mut message)) => {
-                message.extend(outcome.warning.iter().map(|it| format!("; {it}")));
-                let observation = Observation {
-                    is_true: Some(Reason::is_ready(&reason)),
-                    reason,
-                    message,
-                };
-                Some(condition::new(
-                    READY,
-                    observation,
-                    object.generation,
-                    ready,
-                    now,
-                ))
+        let ready = readiness.map(|(reason, mut message)| {
+            message.extend(outcome.warning.iter().map(|it| format!("; {it}")));
+            Observation {
+                is_true: Some(Reason::is_ready(&reason)),
+                reason,
+                message,
             }
-            None => ready.cloned(),
-        };
+        });
+        let observations = [(READY, ready)]
+            .into_iter()
+            .chain(self.other_conditions(id, outcome));
+        let conditions = observations.filter_map(|(name, observation)| match observation {
+            Some(it) => Some(condition::new(name, it, object.generation, earlier, now)),
+            None => earlier.iter().find(|it| it.r#type == name).cloned(),
+        });
+        let announcements = &self.compiled.announcements;
+        let mut details = details(id.kind, object, outcome, announcements, |address| {
+            nodes.iter().any(|node| self.serves(node, address))
+        });
+        match &mut details {
+            Details::AddressPool(pool) => self.complete_pool(&id.key.name, pool),
+            Details::BgpPeer(peer) => peer.nodes = self.sessions(&id.key.name),
+            _ => {}
+        }
         let status = Status {
-            details: details(id.kind, object, outcome, |address| {
-                nodes.iter().any(|node| self.serves(node, address))
-            }),
-            conditions: condition.into_iter().collect(),
+            details,
+            conditions: conditions.collect(),
             counters: id.kind.forwards().then_some(counters),
             nodes,
         };
@@ -168,8 +174,11 @@ impl Index {
             }))
         };
         // The plan keeps an address for a while after it has left.
+        let floating = &self.compiled.plan.floating;
         let wanted = self.compiled.plan.objects.get(&name).filter(|wanted| {
-            (wanted.frontends.keys()).any(|it| local.addresses.contains_key(&it.address))
+            (wanted.frontends.keys()).any(|it| {
+                local.addresses.contains_key(&it.address) || floating.pool_of(it.address).is_some()
+            })
         });
         let Some(wanted) = wanted else {
             return match &outcome.problem {
@@ -201,7 +210,37 @@ impl Index {
         entry(reason, message)
     }
 
+    /// The conditions beside Ready, each with its type. One that is `None` stays as it is.
+    fn other_conditions(
+        &self,
+        id: &Id,
+        outcome: &Outcome,
+    ) -> Vec<(&'static str, Option<Observation<String>>)> {
+        let external = &self.compiled.announcements.external;
+        match id.kind {
+            Kind::AddressPool => self.pool_conditions(&id.key.name),
+            Kind::BgpPeer => vec![self.session_condition(&id.key.name)],
+            Kind::Service if !external.is_empty() => {
+                let addresses = outcome.record().into_iter().map(|it| it.address);
+                let pairs: BTreeSet<_> = addresses
+                    .filter_map(|it| Some((it, *external.get(&it)?)))
+                    .collect();
+                let record = (!pairs.is_empty()).then(|| {
+                    let observation =
+                        Observation::yes("ExternalAddresses", balancer::translation(pairs));
+                    (balancer::TRANSLATED, Some(observation))
+                });
+                Vec::from_iter(record)
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether the node has the address on an interface, or may announce it.
     pub(super) fn holds(&self, node: &str, address: IpAddr) -> bool {
+        if let Some((_, pool)) = self.compiled.announcements.pool_of(address) {
+            return pool.addresses.contains(&address) && pool.nodes.contains(node);
+        }
         let node = self.snapshot.nodes.get(node);
         node.is_some_and(|node| node.addresses.contains(&address))
     }
@@ -212,13 +251,22 @@ impl Index {
             Reason::Unservable,
             Reason::NotProgrammed,
         ];
-        self.holds(&entry.name, address) && unserved.iter().all(|it| it.to_string() != entry.reason)
+        let is_blocked = matches!(
+            self.floating.availability(address),
+            Some(Availability::Blocked(..))
+        );
+        !is_blocked
+            && self.holds(&entry.name, address)
+            && unserved.iter().all(|it| it.to_string() != entry.reason)
     }
 }
 
 fn interfaces(local: &NodeState, outcome: &Outcome) -> Vec<InterfaceStatus> {
     let names: BTreeSet<_> = (outcome.ports())
-        .filter_map(|port| Some(&local.addresses.get(&port.address)?.interface))
+        .filter_map(|port| match local.placements.get(&port.address) {
+            Some(placement) => Some(&placement.as_ref().ok()?.interface),
+            None => Some(&local.addresses.get(&port.address)?.interface),
+        })
         .collect();
     let used = local
         .interfaces

@@ -13,41 +13,51 @@ use smartnat_api::mapping::{ConfiguredAddress, MappingDetails};
 use smartnat_api::object::{Object, Spec};
 use smartnat_api::pool::PoolDetails;
 use smartnat_api::publication::Access;
-use smartnat_api::status::{NoDetails, Summary};
+use smartnat_api::status::{GrantedPort, NoDetails, Summary};
 use smartnat_api::tcp_endpoint::EndpointDetails;
 use smartnat_api::tunnel::TunnelDetails;
 
-use crate::compile::{Facts, Outcome};
+use crate::compile::{Announcements, Facts, Outcome};
 use crate::plan::Backends;
 
 /// The most pod addresses in one status, over all its public addresses, so that it fits in etcd.
 const MAX_POD_IPS: usize = 8192;
 const MAX_USERS: usize = 256;
 
+/// Lists of granted ports are records, and have the pool's own addresses. All else shows the public ones.
 pub fn details(
     kind: Kind,
     object: &Object,
     outcome: &Outcome,
+    announcements: &Announcements,
     is_served: impl Fn(IpAddr) -> bool,
 ) -> Details {
     let spec = object.spec.as_ref().ok();
-    let first = outcome.ports().next();
+    let shown = |port: GrantedPort| GrantedPort {
+        address: announcements.public(port.address),
+        ..port
+    };
+    let own = outcome.ports().next();
+    let first = own.map(shown);
+    let summary = || summary(spec, outcome, announcements);
     match kind {
-        Kind::Mapping => Details::Mapping(overview(spec, outcome, is_served)),
+        Kind::Mapping => Details::Mapping(overview(spec, outcome, summary(), is_served)),
         Kind::Tunnel => Details::Tunnel(TunnelDetails {
             url: first
                 .map(|port| port.listener().to_string())
                 .unwrap_or_default(),
             ports: outcome.record(),
-            summary: summary(spec, outcome),
+            summary: summary(),
         }),
         Kind::Service => Details::Service(BalancerDetails {
-            load_balancer: LoadBalancer::new(&outcome.record()),
-            summary: Some(summary(spec, outcome)),
+            load_balancer: LoadBalancer::new(&Vec::from_iter(
+                outcome.record().into_iter().map(shown),
+            )),
+            summary: Some(summary()),
         }),
         Kind::TcpEndpoint => Details::TcpEndpoint(EndpointDetails {
             host: first.map(|port| port.address),
-            address: None,
+            address: own.filter(|_| own != first).map(|port| port.address),
             port: first.map(|port| port.port),
             adopted: outcome.facts == Facts::Adopted,
         }),
@@ -74,6 +84,7 @@ pub fn list_briefly(items: impl ExactSizeIterator<Item = impl Display>, shown: u
 fn overview(
     spec: Option<&Spec>,
     outcome: &Outcome,
+    summary: Summary,
     is_served: impl Fn(IpAddr) -> bool,
 ) -> MappingDetails {
     let refusal = outcome.problem.as_ref();
@@ -93,7 +104,7 @@ fn overview(
         service_vip: (outcome.service_vip.map(|it| it.to_string())).unwrap_or_default(),
         configured_addresses: configured.collect(),
         ports: outcome.record(),
-        summary: summary(spec, outcome),
+        summary,
     }
 }
 
@@ -125,7 +136,7 @@ fn pods(outcome: &Outcome) -> BTreeMap<IpAddr, Vec<&Backends>> {
     pods
 }
 
-fn summary(spec: Option<&Spec>, outcome: &Outcome) -> Summary {
+fn summary(spec: Option<&Spec>, outcome: &Outcome, announcements: &Announcements) -> Summary {
     let Some(publication) = spec.and_then(Spec::publication) else {
         return Summary::default();
     };
@@ -160,7 +171,7 @@ fn summary(spec: Option<&Spec>, outcome: &Outcome) -> Summary {
         _ => Vec::new(),
     };
     Summary {
-        addresses: list_briefly(addresses.iter(), 1),
+        addresses: list_briefly(addresses.iter().map(|it| announcements.public(*it)), 1),
         ports: list_briefly(ports.iter(), 2),
         // A dual-stack pod has an address in each family, so a union would count it twice.
         backends: counts.max().unwrap_or_default(),

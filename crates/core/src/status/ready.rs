@@ -8,6 +8,7 @@ use smartnat_api::object::Object;
 use smartnat_api::status::{NodeStatus, Reason};
 
 use super::details::list_briefly;
+use super::floating::Availability;
 use crate::compile::{Facts, Outcome};
 use crate::index::Index;
 
@@ -29,7 +30,8 @@ impl Index {
         is_pending: bool,
     ) -> Option<(String, String)> {
         if let Some(problem) = &outcome.problem {
-            return Some((problem.reason.to_string(), problem.message.clone()));
+            let message = problem.message.clone() + self.held_over(id);
+            return Some((problem.reason.to_string(), message));
         }
         if outcome.is_waiting || (is_pending && !id.kind.stores_nodes()) {
             return None;
@@ -38,16 +40,29 @@ impl Index {
             Kind::Mapping | Kind::Tunnel | Kind::Service => {
                 return self.forwarding_readiness(id, object, outcome, entries);
             }
-            Kind::TcpEndpoint => (
-                Reason::Reserved,
-                format!("holds {}", outcome.ports().next()?.listener()),
-            ),
+            Kind::TcpEndpoint => {
+                let mut listener = outcome.ports().next()?.listener();
+                listener.address = self.compiled.announcements.public(listener.address);
+                (Reason::Reserved, format!("holds {listener}"))
+            }
             Kind::PortReservation => (
                 Reason::Reserved,
                 format!("held for namespace {}", object.reservation()?.namespace),
             ),
             Kind::IpPolicy => (Reason::Accepted, "the rules are valid".into()),
             Kind::BgpPeer => (Reason::Accepted, "the settings are valid".into()),
+            Kind::AddressPool
+                if self
+                    .compiled
+                    .announcements
+                    .pools
+                    .contains_key(&*id.key.name) =>
+            {
+                (
+                    Reason::Accepted,
+                    "the nodes announce the addresses in use".into(),
+                )
+            }
             Kind::AddressPool => (Reason::Accepted, pool_message(&outcome.facts)?),
         };
         Some((reason.to_string(), message))
@@ -56,8 +71,45 @@ impl Index {
     pub(super) fn on_no_node(&self, addresses: &BTreeSet<IpAddr>) -> Vec<IpAddr> {
         let nodes = &self.snapshot.nodes;
         let is_held = |address| nodes.values().any(|node| node.addresses.contains(address));
-        let unheld = addresses.iter().filter(|it| !is_held(*it));
+        let unheld = addresses
+            .iter()
+            .filter(|it| match self.floating.availability(**it) {
+                Some(availability) => matches!(availability, Availability::Blocked(..)),
+                None => !is_held(*it),
+            });
         unheld.copied().collect()
+    }
+
+    /// What to add to the errors of an object that is still in force.
+    fn held_over(&self, id: &Id) -> &'static str {
+        match id.kind {
+            _ if !self.snapshot.is_held_over(id) => "",
+            Kind::AddressPool if self.snapshot.granting_pool(id).is_none() => {
+                "; its ports are closed, and its addresses are announced as before"
+            }
+            _ => "; its last valid spec stays in force until the agents restart",
+        }
+    }
+
+    /// Whether the announcement of an address has yet to begin, or its owner to program the object.
+    fn awaits_announcement(
+        &self,
+        id: &Id,
+        object: &Object,
+        entries: &[NodeStatus],
+        address: IpAddr,
+    ) -> bool {
+        let has_reported = |node: &String| {
+            let mut entries = entries.iter().filter(|it| it.name == *node);
+            !self.snapshot.nodes.contains_key(node)
+                || entries.any(|it| it.observed_generation == object.generation)
+        };
+        match self.floating.availability(address) {
+            Some(Availability::Announced(owners)) => {
+                id.kind.stores_nodes() && !owners.iter().all(has_reported)
+            }
+            availability => availability == Some(&Availability::Pending),
+        }
     }
 
     fn forwarding_readiness(
@@ -68,8 +120,15 @@ impl Index {
         entries: &[NodeStatus],
     ) -> Option<(String, String)> {
         let addresses: BTreeSet<_> = outcome.ports().map(|port| port.address).collect();
-        let nodes = &self.snapshot.nodes;
+        let (nodes, announcements) = (&self.snapshot.nodes, &self.compiled.announcements);
         let unheld = self.on_no_node(&addresses);
+        let mut floating = unheld
+            .iter()
+            .filter_map(|it| self.floating.availability(*it));
+        if let Some(Availability::Blocked(reason, why)) = floating.next() {
+            let message = format!("{}: {why}", id.kind.address_field());
+            return Some((reason.to_string(), message));
+        }
         let unheld_text = list_briefly(unheld.iter(), 4);
         if unheld.len() == addresses.len() {
             let message = format!(
@@ -108,17 +167,31 @@ impl Index {
             let message = format!("on {}: {}", report.node, report.message);
             return Some((report.reason.into(), message));
         }
+        if (addresses.iter()).any(|it| self.awaits_announcement(id, object, entries, *it)) {
+            return None;
+        }
+        // The message names no node of a pool, or a node's coming and going would rewrite every status.
+        let pool = addresses.iter().find_map(|it| announcements.pool_of(*it));
         let (reason, mut message) = match id.kind.stores_nodes() {
+            true if let Some((name, _)) = pool => (
+                Reason::Programmed,
+                format!("served by the nodes of AddressPool {name}"),
+            ),
             true => {
                 let names = list_briefly(good.iter().map(|report| report.node), 4);
                 (Reason::Programmed, format!("served by {names}"))
             }
             false => {
-                let addresses = list_briefly(addresses.iter(), 4);
+                let addresses =
+                    list_briefly(addresses.iter().map(|it| announcements.public(*it)), 4);
                 (Reason::Assigned, format!("has {addresses}"))
             }
         };
-        if let Some(report) = bad.first() {
+        let lasting = [Reason::CapacityExceeded, Reason::Unservable].map(Some);
+        let mut bad = bad.iter();
+        if let Some(report) =
+            bad.find(|it| pool.is_none() || lasting.contains(&Reason::named(it.reason)))
+        {
             message += &format!("; {} reports {}", report.node, report.reason);
         }
         if !unheld.is_empty() {

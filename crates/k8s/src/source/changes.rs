@@ -1,6 +1,7 @@
 //! The watches of every kind that the compiler reads, merged into one queue.
 
 use std::pin::pin;
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
@@ -18,7 +19,7 @@ use smartnat_api::service::Service;
 use smartnat_api::{GROUP, balancer, field};
 use smartnat_core::node::Node;
 use smartnat_core::service_faults::ServiceFaults;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tracing::warn;
 
 use crate::client::Failure;
@@ -59,6 +60,8 @@ pub struct Watches {
     /// One for each kind, with its name. Each runs until `changes` is dropped.
     pub tasks: Vec<(String, BoxFuture<'static, ()>)>,
     pub changes: mpsc::Receiver<Change>,
+    /// For [`super::Cluster::new`].
+    pub relist_nodes: Arc<Notify>,
 }
 
 impl Watches {
@@ -71,6 +74,7 @@ impl Watches {
         let slices = slices.labels(endpoint_slice::SERVICE_LABEL);
         let namespaces = watch(ApiResource::erase::<core::v1::Namespace>(&()));
         let nodes = watch(ApiResource::erase::<core::v1::Node>(&()));
+        let relist_nodes = nodes.relist_trigger();
         let leases = watch(ApiResource::erase::<Lease>(&()));
         let leases = leases.namespace(namespace).labels(SELECTOR);
         let mut tasks = vec![
@@ -84,7 +88,11 @@ impl Watches {
             let watch = Watch::registered(client, kind.info());
             forward(watch, &queue, move |event| Change::Object(kind, event))
         }));
-        Self { tasks, changes }
+        Self {
+            tasks,
+            changes,
+            relist_nodes,
+        }
     }
 }
 

@@ -1,29 +1,47 @@
 //! Applies the watches' changes to the compiler's index.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 use smartnat_api::{endpoint_slice, node, selector};
 use smartnat_core::index::Index;
+use tokio::sync::Notify;
 
 use super::changes::{AnyService, Change, NodeLease, WithStatus};
 use super::endpoint_grace::EndpointGrace;
+use super::node_labels::NodeLabels;
 use crate::lease;
 use crate::stored::StoredObjects;
 use crate::watch::Event;
 
 /// What is known of the cluster beyond the [`Index`].
-#[derive(Default)]
 pub struct Cluster {
     pub stored: StoredObjects,
     pub endpoint_grace: EndpointGrace,
     /// The kinds whose first list is complete.
     listed: HashSet<&'static str>,
     has_listed_nodes: bool,
+    labels: NodeLabels,
 }
 
 impl Cluster {
+    pub fn new(relist_nodes: Arc<Notify>) -> Self {
+        Self {
+            stored: StoredObjects::default(),
+            endpoint_grace: EndpointGrace::default(),
+            listed: HashSet::new(),
+            has_listed_nodes: false,
+            labels: NodeLabels::new(relist_nodes),
+        }
+    }
+
+    /// While this is false, which other nodes a selector selects is in doubt.
+    pub fn has_node_labels(&self) -> bool {
+        !self.labels.is_incomplete
+    }
+
     /// Until this is true, an object that is missing from the index may still exist.
     pub fn has_listed_objects(&self) -> bool {
         let built_in = [endpoint_slice::KIND, selector::NAMESPACE_KIND, node::KIND];
@@ -36,6 +54,15 @@ impl Cluster {
     }
 
     pub fn apply(&mut self, change: Change, index: &mut Index) {
+        let selecting = [Kind::AddressPool, Kind::BgpPeer];
+        let has_selectors = matches!(&change, Change::Object(kind, _) if selecting.contains(kind));
+        self.apply_to_index(change, index);
+        if has_selectors && selecting.iter().all(|it| self.listed.contains(it.name())) {
+            self.labels.follow_selectors(index);
+        }
+    }
+
+    fn apply_to_index(&mut self, change: Change, index: &mut Index) {
         match change {
             Change::Object(kind, Event::Set(key, object)) => {
                 self.set_object(index, kind.id(key), object.flatten())
@@ -47,7 +74,10 @@ impl Cluster {
             Change::Namespace(Event::Set(key, labels)) => {
                 index.edit(|it| it.set_namespace(&key.name, labels))
             }
-            Change::Node(Event::Set(key, node)) => {
+            Change::Node(Event::Set(key, mut node)) => {
+                if let Some(node) = node.as_mut().filter(|_| *key.name != *index.node_name) {
+                    self.labels.trim(node);
+                }
                 index.edit(|it| it.set_cluster_node(&key.name, node))
             }
             Change::Lease(Event::Set(key, lease)) => set_node(index, &key.name, lease),
@@ -69,6 +99,7 @@ impl Cluster {
             }
             Change::Node(Event::Listed(keys)) => {
                 self.listed.insert(node::KIND);
+                self.labels.is_incomplete = false;
                 index.edit(|snapshot| retain_listed(&mut snapshot.cluster_nodes, &keys));
             }
             Change::Slice(Event::Listed(keys)) => {
@@ -100,6 +131,7 @@ impl Cluster {
 
     fn set_object(&mut self, index: &mut Index, id: Id, object: WithStatus) {
         let (object, stored) = object.map(|boxed| *boxed).unzip();
+        index.set_entries(&id, stored.as_ref().and_then(|it| it.announced.as_deref()));
         match stored {
             Some(stored) => self.stored.insert(id.clone(), Box::new(stored)),
             None => self.stored.remove(&id),

@@ -8,6 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use smartnat_api::kind::Id;
 use smartnat_core::index::Index;
+use smartnat_core::status::condition;
 use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 use tracing::warn;
@@ -192,12 +193,12 @@ impl Publisher {
             return self.is_leader.then(|| (&**stored, Update::disown()));
         }
         let description =
-            index.describe(id, &stored.nodes, stored.ready.as_ref(), Timestamp::now())?;
+            index.describe(id, &stored.nodes, &stored.conditions, Timestamp::now())?;
         if description.is_pending {
             index.await_dataplane(id.clone());
             return None;
         }
-        let ready = description.status.conditions.first();
+        let ready = condition::ready(&description.status.conditions);
         let warning = ready.filter(|it| it.status != "True" && self.unreported.contains(id));
         let warning = warning.cloned();
         let mut update = Update::new(index, id, stored, description.status, self.is_leader);
@@ -209,7 +210,7 @@ impl Publisher {
 
     fn send(&mut self, id: Id, stored: &Stored, mut update: Update) {
         if !self.unreported.remove(&id) {
-            let (is_first, now) = (stored.ready.is_none(), Instant::now());
+            let (is_first, now) = (stored.ready().is_none(), Instant::now());
             update
                 .event
                 .take_if(|ready| self.held.hold(&id, is_first, ready, now));

@@ -72,7 +72,7 @@ fn compiled() -> (Index, Arc<Plan>) {
 
 fn status(index: &Index) -> Status {
     index
-        .describe(&key(), &[], None, Timestamp::now())
+        .describe(&key(), &[], &[], Timestamp::now())
         .unwrap()
         .status
 }
@@ -111,12 +111,7 @@ fn only_changes_are_written_and_counters_are_not_urgent() {
     report(&mut index, programmed(&plan, None), None);
     let decide = |index: &Index, status: &Value, is_leader| {
         let (_, stored) = stored::read(Kind::Mapping, &json!({"status": status}));
-        let wanted = index.describe(
-            &key(),
-            &stored.nodes,
-            stored.ready.as_ref(),
-            Timestamp::now(),
-        );
+        let wanted = index.describe(&key(), &stored.nodes, &stored.conditions, Timestamp::now());
         let update = Update::new(index, &key(), &stored, wanted.unwrap().status, is_leader);
         (
             update.writes.len(),

@@ -170,6 +170,12 @@ async fn mark(writer: &Writer, subject: &Subject, found: &Found) -> Result<()> {
         if kind.is_some_and(Kind::stores_nodes) {
             (status["nodes"], status["counters"]) = (Value::Null, Value::Null);
         }
+        if matches!(kind, Some(Kind::AddressPool | Kind::BgpPeer)) {
+            status["nodes"] = Value::Null;
+        }
+        if kind == Some(Kind::AddressPool) {
+            status["owners"] = Value::Null;
+        }
         if kind == Some(Kind::Mapping) {
             status["configuredAddresses"] = Value::Null;
         }

@@ -11,12 +11,13 @@ use smartnat_api::Details;
 use smartnat_api::kind::Id;
 use smartnat_api::status::{Condition, NodeStatus, Status};
 use smartnat_core::index::Index;
+use smartnat_core::status::condition;
 
-use super::transition;
 use super::writer::{LEADER_MANAGER, Precondition, Subject, Writer};
+use super::{moves, transition};
 use crate::client::{Failure, request};
 use crate::lease;
-use crate::stored::Stored;
+use crate::stored::{self, Stored};
 use crate::trimmed::Trimmed;
 
 #[derive(Debug, Default)]
@@ -25,8 +26,12 @@ pub struct Update {
     pub writes: Vec<Write>,
     /// Something other than counters, recent drops and dead nodes' entries has changed.
     pub is_urgent: bool,
-    /// The new condition, if its reason is new.
+    /// The new Ready condition, if its reason is new.
     pub event: Option<Condition>,
+    /// The same for the other conditions.
+    pub other_events: Vec<Condition>,
+    /// Which addresses of a pool have moved.
+    pub moves: Option<String>,
 }
 
 #[derive(Debug)]
@@ -34,7 +39,8 @@ pub enum Write {
     RemoveFinalizer(usize),
     /// Positions in `status.nodes`, the highest first.
     RemoveEntries(Vec<usize>),
-    OwnEntry(Box<NodeStatus>),
+    /// The node's name, and its entry.
+    OwnEntry(String, Value),
     /// Everything but `status.nodes`.
     Shared(Box<Status>),
     /// Removes what a leader has written, and nothing that another controller has.
@@ -65,11 +71,10 @@ impl Update {
         let nodes = std::mem::take(&mut desired.nodes);
         let is_own = |entry: &&NodeStatus| index.is_local(&entry.name);
         let (old, new) = (stored.nodes.iter().find(is_own), nodes.iter().find(is_own));
-        let removed: Vec<_> = (stored.nodes.iter().enumerate().rev())
-            .filter(|(_, entry)| is_leader || is_own(entry))
-            .filter(|(_, entry)| nodes.iter().all(|kept| kept.name != entry.name))
-            .map(|(position, _)| position)
-            .collect();
+        let names = stored.nodes.iter().map(|entry| &*entry.name);
+        let removed = departed(names, |name| {
+            (is_leader || index.is_local(name)) && nodes.iter().all(|kept| kept.name != name)
+        });
         if !removed.is_empty() {
             let is_urgent = old.is_some() && new.is_none();
             update.push(Write::RemoveEntries(removed), is_urgent);
@@ -82,12 +87,24 @@ impl Update {
                     ..new.clone()
                 }
             });
-            update.push(Write::OwnEntry(Box::new(new.clone())), is_urgent);
+            update.push(Write::OwnEntry(new.name.clone(), json!(new)), is_urgent);
+        }
+        if let Some(announced) = &stored.announced {
+            let old = stored::take_entries(&mut announced.clone());
+            let new = stored::take_entries(&mut desired.details);
+            update.push_entries(index, &old, new, is_leader);
         }
 
         if is_leader {
-            let (old, new) = (stored.ready.as_ref(), desired.conditions.first());
-            let is_urgent = old != new || !stored.has_details(&desired.details);
+            let (old, new) = (&stored.conditions, &desired.conditions);
+            let is_urgent = old.len() != new.len()
+                || new.iter().any(|it| !old.contains(it))
+                || !stored.has_details(&desired.details);
+            update.other_events = transition::others(old, new).cloned().collect();
+            if let Details::AddressPool(pool) = &desired.details {
+                update.moves = moves::note(stored.owners(), &pool.owners);
+            }
+            let (old, new) = (stored.ready(), condition::ready(new));
             let event = transition::with_new_reason(old, new);
             update.event = event
                 .filter(|new| transition::is_reported(id, new))
@@ -122,10 +139,33 @@ impl Update {
             let written = write.send(writer, subject, &version).await?;
             version = written.resource_version().unwrap_or_default();
         }
-        if let Some(ready) = &self.event {
-            writer.report(subject, ready).await;
+        for condition in self.event.iter().chain(&self.other_events) {
+            writer.report(subject, condition).await;
+        }
+        if let Some(note) = &self.moves {
+            writer.report_move(subject, note).await;
         }
         Ok(version)
+    }
+
+    /// For a pool or a BGPPeer. Their entries have no counters, so every change is urgent.
+    fn push_entries(
+        &mut self,
+        index: &Index,
+        old: &[(String, Value)],
+        new: Vec<(String, Value)>,
+        is_leader: bool,
+    ) {
+        let removed = departed(old.iter().map(|it| &*it.0), |name| {
+            (is_leader || index.is_local(name)) && new.iter().all(|kept| kept.0 != name)
+        });
+        if !removed.is_empty() {
+            self.push(Write::RemoveEntries(removed), true);
+        }
+        let own = new.into_iter().find(|it| index.is_local(&it.0));
+        if let Some((name, entry)) = own.filter(|it| !old.contains(it)) {
+            self.push(Write::OwnEntry(name, entry), true);
+        }
     }
 
     fn push(&mut self, write: Write, is_urgent: bool) {
@@ -157,8 +197,8 @@ impl Write {
                 )
                 .await
             }
-            Self::OwnEntry(entry) => {
-                let manager = lease::node::lease_name(&entry.name);
+            Self::OwnEntry(node, entry) => {
+                let manager = lease::node::lease_name(node);
                 let status = json!({"nodes": [entry]});
                 writer.apply(subject, &manager, unchanged, &status).await
             }
@@ -173,6 +213,17 @@ impl Write {
             }
         }
     }
+}
+
+/// The positions of the entries to remove, the highest first.
+fn departed<'a>(
+    names: impl Iterator<Item = &'a str>,
+    is_gone: impl Fn(&str) -> bool,
+) -> Vec<usize> {
+    let gone = names.enumerate().filter(|(_, name)| is_gone(name));
+    let mut positions: Vec<_> = gone.map(|(position, _)| position).collect();
+    positions.reverse();
+    positions
 }
 
 /// A JSON patch, since an apply can remove only what no other manager has touched.

@@ -98,14 +98,25 @@ impl Writer {
         .await
     }
 
-    /// Logs a new Ready condition, and records it as an Event. kube's recorder is not used, since
-    /// it keeps every recent Event and scans them all for each new one.
-    pub async fn report(&self, subject: &Subject, ready: &Condition) {
-        transition::log(subject, ready);
+    /// Logs a new condition, and records it as an Event.
+    pub async fn report(&self, subject: &Subject, condition: &Condition) {
+        transition::log(subject, condition);
+        let is_normal = condition.status == "True";
+        self.record(subject, is_normal, &condition.reason, &condition.message)
+            .await;
+    }
+
+    /// The nodes that took the addresses have logged it.
+    pub(super) async fn report_move(&self, subject: &Subject, note: &str) {
+        self.record(subject, true, "AddressMoved", note).await;
+    }
+
+    /// kube's recorder is not used, since it keeps every recent Event and scans them all for each new
+    /// one.
+    async fn record(&self, subject: &Subject, is_normal: bool, reason: &str, note: &str) {
         let name = &*subject.key.name;
         let prefix = name[..name.floor_char_boundary(48)].trim_end_matches('.');
-        let note = &ready.message[..ready.message.floor_char_boundary(MAX_NOTE_BYTES)];
-        let is_ready = ready.status == "True";
+        let note = &note[..note.floor_char_boundary(MAX_NOTE_BYTES)];
         let regarding = subject.reference();
         // Kubernetes keeps the Events of cluster-scoped objects in `default`.
         let namespace = regarding.namespace.as_deref().unwrap_or("default");
@@ -116,9 +127,9 @@ impl Writer {
                 ..ObjectMeta::default()
             },
             regarding: Some(regarding),
-            type_: Some(if is_ready { "Normal" } else { "Warning" }.into()),
+            type_: Some(if is_normal { "Normal" } else { "Warning" }.into()),
             action: Some("Program".into()),
-            reason: Some(ready.reason.clone()),
+            reason: Some(reason.into()),
             note: Some(note.into()),
             event_time: Some(MicroTime(Timestamp::now())),
             reporting_controller: Some(format!("{GROUP}/controller")),

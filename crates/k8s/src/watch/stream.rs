@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
@@ -11,6 +12,7 @@ use kube::runtime::watcher::{self, Config, Error, watcher};
 use kube::{Api, Client, ResourceExt};
 use smartnat_api::meta::Key;
 use smartnat_api::registry::KindInfo;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use tracing::debug;
 
@@ -40,6 +42,7 @@ pub struct Watch {
     config: Config,
     is_optional: bool,
     relists_after_failure: bool,
+    relist: Arc<Notify>,
 }
 
 struct State<T> {
@@ -62,6 +65,7 @@ impl Watch {
             config: Config::default().timeout(WATCH_SECONDS),
             is_optional: false,
             relists_after_failure: false,
+            relist: Arc::default(),
         }
     }
 
@@ -92,6 +96,11 @@ impl Watch {
     pub(super) fn relist_after_failure(mut self) -> Self {
         self.relists_after_failure = true;
         self
+    }
+
+    /// A notification of it makes the watch list all objects again.
+    pub fn relist_trigger(&self) -> Arc<Notify> {
+        self.relist.clone()
     }
 
     pub fn resource(&self) -> &ApiResource {
@@ -125,7 +134,16 @@ impl<T: Trim> State<T> {
             if let Some(due) = self.retry_at.filter(|due| *due > Instant::now()) {
                 sleep_until(due).await;
             }
-            match self.watcher.next().await? {
+            let event = tokio::select! {
+                biased;
+                () = self.watch.relist.notified() => None,
+                event = self.watcher.next() => Some(event?),
+            };
+            let Some(event) = event else {
+                self.relist();
+                continue;
+            };
+            match event {
                 Ok(watcher::Event::Init) => self.listed.clear(),
                 Ok(watcher::Event::InitApply(it)) => {
                     let key = key(&it);

@@ -59,7 +59,10 @@ fn a_status_lists_its_share_of_the_pods_and_counts_them_all() {
         index.compile(drop);
         let (id, outcome) = index.outcomes().first_key_value().unwrap();
         let object = &index.snapshot().objects[id];
-        let details = crate::status::details::details(id.kind, object, outcome, |_| true);
+        let details =
+            crate::status::details::details(id.kind, object, outcome, &Default::default(), |_| {
+                true
+            });
         let Details::Mapping(details) = details else {
             panic!("{details:?}");
         };
