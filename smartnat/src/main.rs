@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod egress_pod;
 mod explain;
+mod failover;
 mod logging;
 mod metrics;
 mod supervisor;

@@ -88,8 +88,12 @@ impl Agent {
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
-        self.env.push((name.into(), value.as_ref().to_owned()));
+        self.set_env(name, value);
         self
+    }
+
+    pub fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.env.push((name.into(), value.as_ref().to_owned()));
     }
 
     /// Starts it and waits until it is ready.

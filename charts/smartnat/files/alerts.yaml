@@ -69,6 +69,57 @@ groups:
     annotations:
       summary: '{{ $labels.kind }} {{ $labels.namespace }}/{{ $labels.name }} is not ready.'
       description: Its Ready condition gives the cause.
+  - alert: SmartnatAddressNotAnnounced
+    # Every eligible node reports the pool. One that is cut off may not see the owner.
+    expr: min by (pool) (smartnat_addresses_unannounced{type="public"}) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: No node announces {{ $value }} of the addresses of the pool {{ $labels.pool }}.
+      description: Clients cannot reach them. `smartnat addresses` gives the cause.
+  - alert: SmartnatNoStandby
+    expr: min by (pool) (smartnat_addresses_without_standby{type="public"}) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: No second node could take {{ $value }} of the addresses of the pool {{ $labels.pool }}.
+      description: The owner's death would cut clients off. `smartnat doctor` says why.
+  - alert: SmartnatPeerDown
+    expr: smartnat_peer_up == 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $labels.instance }} does not hear its peer {{ $labels.peer }}.'
+      description: No flows are copied between them. `smartnat peers` has the last error.
+  - alert: SmartnatPeerRefused
+    # A port scan counts as `unknown`.
+    expr: sum by (instance, peer) (increase(smartnat_peer_messages_refused_total{peer!="unknown"}[2m])) > 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $labels.instance }} refuses the messages of {{ $labels.peer }}.'
+      description: Nodes with different keys cannot fail over. `smartnat peers` has the reason.
+  - alert: SmartnatBGPSessionDown
+    expr: smartnat_bgp_session_up == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $labels.instance }} has no BGP session with {{ $labels.peer }}.'
+      description: That router sends the node no traffic. `smartnat peers` has the last error.
+  - alert: SmartnatBFDSessionDown
+    expr: smartnat_bfd_session_up == 0 and smartnat_bgp_session_up == 1
+    for: 5m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $labels.instance }} has no BFD session with {{ $labels.peer }}.'
+      description: That router would notice the node's death only after the hold time. Turn BFD on there.
+  - alert: SmartnatAddressHookFailing
+    expr: smartnat_addresses_blocked{reason="HookFailed"} > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations:
+      summary: The address hook of {{ $labels.instance }} fails for the pool {{ $labels.pool }}.
+      description: The network may still send its addresses to another node. `smartnat addresses` has the hook's output.
   - alert: SmartnatAbsent
     expr: absent(smartnat_ready)
     for: 5m

@@ -1,6 +1,8 @@
 //! `announce: Hook`: a program or a sidecar tells the network which node has an address.
 
 mod program;
+#[cfg(test)]
+mod tests;
 mod url;
 
 use std::collections::BTreeMap;

@@ -48,8 +48,8 @@ impl Local {
         (dataplane, ha): (Dataplane, Ha),
         health: &Health,
     ) -> anyhow::Result<Self> {
-        let queries = socket::serve(supervisor, state_dir, dataplane.clone())?;
-        let metrics = NodeMetrics::new(Maps::open(pin_dir)?, &dataplane)?;
+        let queries = socket::serve(supervisor, state_dir, dataplane.clone(), ha.clone())?;
+        let metrics = NodeMetrics::new(Maps::open(pin_dir)?, &dataplane, ha.clone())?;
         health.set_metrics(metrics.clone());
         supervisor.spawn_thread::<()>("ports", move || metrics.follow_ports())?;
         let listening = health.address;

@@ -12,6 +12,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use k8s_openapi::jiff::Timestamp;
+use prometheus::Registry;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smartnat_api::kind::Id;
@@ -19,16 +21,26 @@ use smartnat_api::status::{Condition, NodeStatus};
 use smartnat_config::state::{self, StateDir};
 use smartnat_core::index::{CounterMap, Index};
 use smartnat_dataplane::Dataplane;
+use smartnat_ha::Ha;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, warn};
 
 use super::clients::{Client, Clients};
+use crate::failover::{Refused, View};
 use crate::supervisor::Supervisor;
 
-const STATUS: &str = "status\n";
 const TIMEOUT: Duration = Duration::from_secs(30);
+const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy)]
+pub enum Request {
+    Status,
+    Ownership,
+    Drain,
+    Undrain,
+}
 
 /// A request for the status, with the counters of that moment.
 pub struct Query {
@@ -63,7 +75,38 @@ struct Failure {
 /// Serializes as a sequence without holding all of it at once.
 struct LazySequence<F>(F);
 
+impl Request {
+    const ALL: [Self; 4] = [Self::Status, Self::Ownership, Self::Drain, Self::Undrain];
+
+    fn line(self) -> &'static str {
+        match self {
+            Self::Status => "status\n",
+            Self::Ownership => "ownership\n",
+            Self::Drain => "drain\n",
+            Self::Undrain => "undrain\n",
+        }
+    }
+}
+
 pub fn ask_status(state_dir: &Path) -> anyhow::Result<List> {
+    ask(state_dir, Request::Status, TIMEOUT)
+}
+
+/// Every request but [`Request::Status`] is answered with the ownership that follows it.
+pub fn ask_view(state_dir: &Path, request: Request) -> anyhow::Result<View> {
+    ask(state_dir, request, TIMEOUT)
+}
+
+/// For a command that can do without, and so must not wait for an agent that is stuck.
+pub fn ask_view_briefly(state_dir: &Path) -> anyhow::Result<View> {
+    ask(state_dir, Request::Ownership, BRIEF_TIMEOUT)
+}
+
+fn ask<T: DeserializeOwned>(
+    state_dir: &Path,
+    request: Request,
+    timeout: Duration,
+) -> anyhow::Result<T> {
     let path = state::socket_path(state_dir);
     let shown = path.display();
     let mut stream =
@@ -75,8 +118,8 @@ pub fn ask_status(state_dir: &Path) -> anyhow::Result<List> {
             _ => anyhow!("cannot open {shown}: {error}"),
         })?;
     let mut answer = Vec::new();
-    (stream.set_read_timeout(Some(TIMEOUT)))
-        .and_then(|()| stream.write_all(STATUS.as_bytes()))
+    (stream.set_read_timeout(Some(timeout)))
+        .and_then(|()| stream.write_all(request.line().as_bytes()))
         .and_then(|()| stream.read_to_end(&mut answer))
         .context("the agent did not answer")?;
     if let Ok(Failure { error }) = serde_json::from_slice(&answer) {
@@ -89,6 +132,7 @@ pub(super) fn serve(
     supervisor: &Supervisor,
     state_dir: &StateDir,
     dataplane: Dataplane,
+    ha: Ha,
 ) -> anyhow::Result<mpsc::Receiver<Query>> {
     let path = state_dir.free_socket_path()?;
     let context = || format!("cannot listen on {}", path.display());
@@ -101,7 +145,13 @@ pub(super) fn serve(
             let vacancy = clients.vacancy().await;
             match listener.accept().await {
                 Ok((stream, _)) => clients.spawn(vacancy, None, |client| {
-                    let answer = answer(stream, client, dataplane.clone(), sender.clone());
+                    let answer = answer(
+                        stream,
+                        client,
+                        dataplane.clone(),
+                        ha.clone(),
+                        sender.clone(),
+                    );
                     async move {
                         if let Ok(Err(error)) = tokio::time::timeout(TIMEOUT, answer).await {
                             debug!("a command went away: {error}");
@@ -122,29 +172,78 @@ async fn answer(
     mut stream: UnixStream,
     client: Client,
     dataplane: Dataplane,
+    ha: Ha,
     queries: mpsc::Sender<Query>,
 ) -> std::io::Result<()> {
     let mut request = String::new();
     let mut reader = BufReader::with_capacity(1024, (&mut stream).take(1024));
     reader.read_line(&mut request).await?;
     client.note_request();
-    let status = async {
-        if request != STATUS {
-            bail!("the agent does not know this request; use the same version of smartnat");
+    let answer = async {
+        let request = (Request::ALL.into_iter().find(|it| it.line() == request))
+            .context("the agent does not know this request; use the same version of smartnat")?;
+        match request {
+            Request::Status => return status(&dataplane, &queries).await,
+            Request::Ownership => {}
+            Request::Drain => ha.set_drained(true).await?,
+            Request::Undrain => ha.set_drained(false).await?,
         }
-        let counters = dataplane.counters().await?;
-        let (sender, receiver) = oneshot::channel();
-        let reply = Reply(sender);
-        let stopping = "the agent is stopping";
-        (queries.send(Query { counters, reply }).await.ok()).context(stopping)?;
-        receiver.await.ok().context(stopping)?
+        Ok(serde_json::to_vec(&view(&ha, &dataplane))?)
     };
-    let answer = status.await.or_else(|error| {
+    let answer = answer.await.or_else(|error| {
         let error = format!("{error:#}");
         serde_json::to_vec(&Failure { error })
     })?;
     client.note_answer(answer.len());
     stream.write_all(&answer).await
+}
+
+async fn status(dataplane: &Dataplane, queries: &mpsc::Sender<Query>) -> anyhow::Result<Vec<u8>> {
+    let counters = dataplane.counters().await?;
+    let (sender, receiver) = oneshot::channel();
+    let reply = Reply(sender);
+    let stopping = "the agent is stopping";
+    (queries.send(Query { counters, reply }).await.ok()).context(stopping)?;
+    receiver.await.ok().context(stopping)?
+}
+
+fn view(ha: &Ha, dataplane: &Dataplane) -> View {
+    let state = dataplane.state().borrow().clone();
+    let pools = (state.programmed.iter()).flat_map(|it| &it.plan.floating.pools);
+    let ownership = ha.ownership().borrow().clone();
+    View {
+        ownership: (*ownership).clone(),
+        refused: refusals(
+            ha.metrics(),
+            "smartnat_peer_messages_refused_total",
+            "reason",
+        ),
+        refused_bgp: refusals(
+            ha.metrics(),
+            "smartnat_bgp_messages_refused_total",
+            "protocol",
+        ),
+        sources: pools
+            .map(|(name, pool)| (name.clone(), pool.sources.clone()))
+            .collect(),
+    }
+}
+
+fn refusals(metrics: &Registry, name: &str, reason: &str) -> Vec<Refused> {
+    let families = metrics.gather();
+    let named = families.iter().filter(|family| family.name() == name);
+    let counts = named.flat_map(|family| family.get_metric()).map(|series| {
+        let label = |name: &str| {
+            let label = series.get_label().iter().find(|it| it.name() == name);
+            label.map(|it| it.value().to_owned()).unwrap_or_default()
+        };
+        Refused {
+            peer: label("peer"),
+            reason: label(reason),
+            count: series.get_counter().get_value() as u64,
+        }
+    });
+    counts.filter(|it| it.count > 0).collect()
 }
 
 impl Reply {

@@ -14,6 +14,10 @@ pub struct Args {
     #[arg(long, env = "SMARTNAT_MODE", default_value = "xdp", ignore_case = true)]
     mode: Mode,
 
+    /// Show two nodes, and connections that live through the death of one
+    #[arg(long, env = "SMARTNAT_DEMO_FAILOVER")]
+    failover: bool,
+
     #[command(flatten)]
     output: Output,
 }
@@ -21,7 +25,11 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let as_text = matches!(args.output.format, Format::Text);
     let (mut checks, mut passed) = (Vec::new(), true);
-    let status = demo::run(args.mode, &mut |event| {
+    let run = match args.failover {
+        true => demo::failover::run,
+        false => demo::run,
+    };
+    let status = run(args.mode, &mut |event| {
         let text = match event {
             Event::Text(text) => format!("{text}\n"),
             Event::Check { what, saw, ok } => {

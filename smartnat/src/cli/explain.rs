@@ -11,6 +11,7 @@ use smartnat_dataplane::inspect::Maps;
 use super::layout::notes;
 use super::output::{Format, Output, print, print_json};
 use super::{Global, block_on};
+use crate::agent::socket;
 use crate::explain::{Explanation, Packet, Verdict, explain};
 
 #[derive(clap::Args)]
@@ -41,7 +42,8 @@ pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
         destination,
     };
     let maps = Maps::open(&global.pin_dir)?;
-    let explanation = block_on(async { explain(&maps, &Host::watch()?, packet) })?;
+    let view = socket::ask_view_briefly(&global.state_dir).ok();
+    let explanation = block_on(async { explain(&maps, &Host::watch()?, view.as_ref(), packet) })?;
     match args.output.format {
         Format::Text => print(&text(&explanation))?,
         Format::Json => print_json(&explanation)?,

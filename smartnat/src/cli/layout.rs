@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
+use smartnat_api::field::escape;
 
 use crate::text::escape_lines;
 
@@ -51,6 +52,21 @@ pub fn columns<const N: usize>(rows: &[[String; N]], first_number: usize) -> Str
         text.push('\n');
     }
     text
+}
+
+/// Any text as one line of [`columns`], with a dash for none.
+pub fn cell(text: &str) -> String {
+    match text {
+        "" => "-".into(),
+        text => escape(text).into(),
+    }
+}
+
+/// The parts that are not empty, with a blank line between them.
+pub fn sections<const N: usize>(parts: [String; N]) -> String {
+    let parts = parts.iter().map(|part| part.trim_end());
+    let parts: Vec<_> = parts.filter(|part| !part.is_empty()).collect();
+    parts.join("\n\n") + "\n"
 }
 
 /// At most five characters.

@@ -1,5 +1,6 @@
 //! The command line. One file per command.
 
+mod addresses;
 mod cleanup;
 mod cleanup_nodes;
 mod cleanup_status;
@@ -8,6 +9,7 @@ mod convert;
 mod crds;
 mod demo;
 mod doctor;
+mod drain;
 mod egress;
 mod explain;
 mod filter;
@@ -18,6 +20,7 @@ mod layout;
 mod manifest;
 mod mount_bpffs;
 mod output;
+mod peers;
 mod run;
 mod status;
 mod top;
@@ -63,6 +66,14 @@ enum Command {
     Top(top::Args),
     /// Check this node, and name each fix
     Doctor(doctor::Args),
+    /// Show the other NAT nodes, and the BGP sessions
+    Peers(peers::Args),
+    /// Show which node announces each address
+    Addresses(addresses::Args),
+    /// Hand this node's addresses to others, and keep every connection
+    Drain(drain::Args),
+    /// Let this node announce addresses again
+    Undrain(drain::UndrainArgs),
     /// Print the CustomResourceDefinitions
     Crds(crds::Args),
     /// Print an install for kubectl or GitOps
@@ -119,6 +130,10 @@ impl Cli {
             Command::Trace(args) => trace::run(&args, &self.global),
             Command::Top(args) => top::run(&args, &self.global),
             Command::Doctor(args) => doctor::run(&args, &self.global),
+            Command::Peers(args) => peers::run(&args, &self.global),
+            Command::Addresses(args) => addresses::run(&args, &self.global),
+            Command::Drain(args) => drain::drain(&args, &self.global),
+            Command::Undrain(args) => drain::undrain(&args, &self.global),
             Command::Completions(args) => completions::run(&args, Self::command()),
             Command::Crds(args) => crds::run(&args),
             Command::Manifest(args) => manifest::run(&args),

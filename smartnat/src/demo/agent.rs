@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -13,18 +13,23 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use serde_json::Value;
 use smartnat_dataplane::Mode;
+use smartnat_dataplane::inspect::Maps;
 
 use super::sys;
+use crate::agent::socket::{self, Request};
+use crate::failover::View;
 
 /// A folder that every Linux has. A private mount hides what it holds.
 const SCRATCH: &str = "/run";
 const PINS: &str = "/run/bpf";
-const STATE: &str = "/run/state";
 const CONFIG: &str = "/run/demo.yaml";
 const LISTEN: &str = "127.0.0.1:8080";
 const TIMEOUT: Duration = Duration::from_secs(120);
 
-pub struct Agent(Child);
+pub struct Agent {
+    name: &'static str,
+    process: Child,
+}
 
 /// Gives this thread, and the agents that it starts, a scratch folder and a BPF file system.
 pub fn prepare(manifests: &str) -> Result<()> {
@@ -40,10 +45,10 @@ pub fn prepare(manifests: &str) -> Result<()> {
 }
 
 impl Agent {
-    /// Returns once it is ready.
-    pub fn start(mode: Mode) -> Result<Self> {
+    /// Starts it in this thread's network namespace, and returns once it is ready.
+    pub fn start(name: &'static str, mode: Mode, flags: &[&str]) -> Result<Self> {
         let mode = mode.to_possible_value().context("the mode has no name")?;
-        let mut command = smartnat("run");
+        let mut command = smartnat(name, "run");
         command.args([
             "--config",
             CONFIG,
@@ -52,16 +57,20 @@ impl Agent {
             "--mode",
             mode.get_name(),
         ]);
-        command.args(["--max-flows", "1024", "--node-name", "demo"]);
+        command.args(["--max-flows", "1024", "--node-name", name]);
+        command.args(flags);
+        // The death of a peer is the point of that demo, and no cause for a warning.
+        let level = "warn,smartnat_ha=error";
         command.env(
             "SMARTNAT_LOG",
-            env::var_os("SMARTNAT_LOG").unwrap_or("warn".into()),
+            env::var_os("SMARTNAT_LOG").unwrap_or(level.into()),
         );
         sys::tie_to_parent(&mut command);
-        let mut agent = Self(command.spawn().context("cannot start the agent")?);
+        let process = command.spawn().context("cannot start the agent")?;
+        let mut agent = Self { name, process };
         let deadline = Instant::now() + TIMEOUT;
         while !is_ready().unwrap_or(false) {
-            if let Some(status) = agent.0.try_wait()? {
+            if let Some(status) = agent.process.try_wait()? {
                 bail!("the agent stopped ({status})");
             }
             ensure!(Instant::now() < deadline, "the agent did not become ready");
@@ -72,35 +81,57 @@ impl Agent {
 
     /// The Mapping's status, from `smartnat status`.
     pub fn status(&self) -> Result<Value> {
-        let output = smartnat("status")
-            .args(["-o", "json"])
-            .stderr(Stdio::inherit())
-            .output()?;
-        let mut list: Value =
-            serde_json::from_slice(&output.stdout).context("`smartnat status` failed")?;
+        let mut list: Value = serde_json::from_str(&self.output("status", &["-o", "json"])?)?;
         let status = list
             .pointer_mut("/items/0/status")
             .context("the agent has no Mapping")?;
         Ok(status.take())
+    }
+
+    /// What a command prints on this node.
+    pub fn output(&self, subcommand: &str, flags: &[&str]) -> Result<String> {
+        let mut command = smartnat(self.name, subcommand);
+        let output = command.args(flags).stderr(Stdio::inherit()).output()?;
+        ensure!(output.status.success(), "`smartnat {subcommand}` failed");
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub fn view(&self) -> Result<View> {
+        socket::ask_view(&state_dir(self.name), Request::Ownership)
+    }
+
+    /// How many IPv4 flows its kernel has.
+    pub fn flows(&self) -> Result<u32> {
+        Ok(Maps::open(&pin_dir(self.name))?.fill()?[0])
     }
 }
 
 /// Sends SIGKILL.
 impl Drop for Agent {
     fn drop(&mut self) {
-        drop(self.0.kill());
-        drop(self.0.wait());
+        drop(self.process.kill());
+        drop(self.process.wait());
     }
 }
 
-fn smartnat(subcommand: &str) -> Command {
+fn pin_dir(node: &str) -> PathBuf {
+    Path::new(PINS).join(node)
+}
+
+fn state_dir(node: &str) -> PathBuf {
+    Path::new(SCRATCH).join(node)
+}
+
+fn smartnat(node: &str, subcommand: &str) -> Command {
     // The binary's own path may lie under the scratch folder.
     let mut command = Command::new("/proc/self/exe");
     command.env_clear().stdin(Stdio::null()).arg(subcommand);
-    command
-        .arg("--pin-dir")
-        .arg(Path::new(PINS).join("smartnat"));
-    command.args(["--state-dir", STATE]);
+    command.arg("--pin-dir").arg(pin_dir(node));
+    command.arg("--state-dir").arg(state_dir(node));
     command
 }
 

@@ -1,6 +1,7 @@
 //! Runs the real agent between a client and a pod, in namespaces that end with this process.
 
 mod agent;
+pub mod failover;
 mod network;
 mod sys;
 mod traffic;
@@ -42,12 +43,7 @@ type Report<'a> = dyn FnMut(Event<'_>) -> Result<()> + 'a;
 
 /// Returns the Mapping's status. The calling thread stays in the node's namespaces.
 pub fn run(mode: Mode, report: &mut Report<'_>) -> Result<Value> {
-    let this = std::env::current_exe()?;
-    ensure!(
-        Uid::effective().is_root(),
-        "the demo makes network namespaces, which needs root; run `sudo {} demo`",
-        this.display()
-    );
+    check_root("demo")?;
     report(Event::Text(PICTURE))?;
     let network = Network::build(mode)?;
     let pod = Pod::start(&network.pod)?;
@@ -55,7 +51,7 @@ pub fn run(mode: Mode, report: &mut Report<'_>) -> Result<Value> {
     let mapping = MANIFESTS.split("---").next().unwrap_or_default();
     report(Event::Text(&indented(mapping)))?;
     agent::prepare(MANIFESTS).context("cannot mount the demo's private folders")?;
-    let agent = Agent::start(mode)?;
+    let agent = Agent::start("demo", mode, &[])?;
 
     report(Event::Text("Real sockets:\n"))?;
     let connect =
@@ -98,11 +94,21 @@ pub fn run(mode: Mode, report: &mut Report<'_>) -> Result<Value> {
         &outcome,
         "the open connection goes on",
     )?;
-    let agent = Agent::start(mode)?;
+    let agent = Agent::start("demo", mode, &[])?;
 
     let status = agent.status()?;
     show_counters(report, mode, &status["counters"])?;
     Ok(status)
+}
+
+fn check_root(command: &str) -> Result<()> {
+    let this = std::env::current_exe()?;
+    ensure!(
+        Uid::effective().is_root(),
+        "the demo makes network namespaces, which needs root; run `sudo {} {command}`",
+        this.display()
+    );
+    Ok(())
 }
 
 fn served(

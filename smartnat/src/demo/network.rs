@@ -1,4 +1,4 @@
-//! The demo's three namespaces. They have no name and no route out.
+//! The demos' namespaces. They have no name and no route out.
 
 use std::fs::{self, File};
 use std::io;
@@ -9,7 +9,7 @@ use std::thread;
 use anyhow::{Context, Result};
 use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, setns, unshare};
-use rtnetlink::{Handle, LinkUnspec, LinkVeth, RouteMessageBuilder};
+use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use smartnat_dataplane::Mode;
 
 use super::sys;
@@ -21,6 +21,10 @@ pub const POD: Ipv4Addr = Ipv4Addr::new(10, 244, 1, 5);
 const ROUTER: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 254);
 const POD_GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 244, 1, 1);
 
+/// The failover demo's nodes. Each has the same last byte in the client's subnet and in the pod's.
+pub const NODES: [(&str, u8); 2] = [("nat-1", 1), ("nat-2", 2)];
+
+const SWITCH: &str = "switch";
 const PEER: &str = "peer";
 const PREFIX: u8 = 24;
 
@@ -32,6 +36,13 @@ pub struct Network {
     pub pod: Namespace,
 }
 
+/// Two nodes, each with a port on the client's switch and on the pod's.
+pub struct Pair {
+    pub client: Namespace,
+    pub pod: Namespace,
+    pub nodes: [Namespace; 2],
+}
+
 impl Namespace {
     fn new() -> Result<Self> {
         on_a_thread(|| {
@@ -41,10 +52,19 @@ impl Namespace {
         .context("cannot make a network namespace; the demo needs the capability SYS_ADMIN")
     }
 
+    /// Moves this thread into it.
+    pub fn join(&self) -> io::Result<()> {
+        Ok(setns(&self.0, CloneFlags::CLONE_NEWNET)?)
+    }
+
+    fn netlink(&self, work: impl AsyncFnOnce(&Handle) -> Result<()> + Send) -> io::Result<()> {
+        self.enter(|| with_netlink(work).map_err(io::Error::other))
+    }
+
     /// Sockets that `work` opens stay in the namespace.
     pub fn enter<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
         on_a_thread(|| {
-            setns(&self.0, CloneFlags::CLONE_NEWNET)?;
+            self.join()?;
             work()
         })
     }
@@ -54,40 +74,110 @@ impl Network {
     pub fn build(mode: Mode) -> Result<Self> {
         let (client, pod) = (Namespace::new()?, Namespace::new()?);
         unshare(CloneFlags::CLONE_NEWNET)?;
-        fs::write("/proc/sys/net/ipv4/ip_forward", "1")
-            .context("cannot turn forwarding on in the node's namespace")?;
+        forward()?;
         with_netlink(async |netlink| {
             configure(netlink, "lo", &[]).await?;
             for (name, far, address) in [("public", &client, PUBLIC), ("pods", &pod, POD_GATEWAY)] {
-                netlink
-                    .link()
-                    .add(LinkVeth::new(name, PEER).build())
-                    .execute()
-                    .await?;
-                let away = LinkUnspec::new_with_name(PEER).setns_by_fd(far.0.as_raw_fd());
-                netlink.link().set(away.build()).execute().await?;
-                configure(netlink, name, &[address]).await?;
+                plug(netlink, name, address, (far, PEER)).await?;
             }
-            let default = RouteMessageBuilder::<Ipv4Addr>::new().gateway(ROUTER);
-            Ok(netlink.route().add(default.build()).execute().await?)
+            add_default_route(netlink).await
         })
         .context("cannot set up the node's links")?;
 
         for (far, addresses) in [(&client, &[ROUTER, ALLOWED, DENIED][..]), (&pod, &[POD])] {
-            far.enter(|| {
-                if mode == Mode::Xdp {
-                    // A veth accepts XDP redirects only with GRO on. And XDP cannot complete a
-                    // checksum that the sender has offloaded.
-                    sys::set_offload(PEER, sys::SET_GRO, true)?;
-                    sys::set_offload(PEER, sys::SET_TX_CHECKSUM, false)?;
-                }
-                with_netlink(async |netlink| configure(netlink, PEER, addresses).await)
-                    .map_err(io::Error::other)
+            far.netlink(async |netlink| {
+                face(mode, PEER)?;
+                configure(netlink, PEER, addresses).await
             })
             .context("cannot set up the client and the pod")?;
         }
         Ok(Self { client, pod })
     }
+}
+
+impl Pair {
+    pub fn build(mode: Mode) -> Result<Self> {
+        let (client, pod) = (Namespace::new()?, Namespace::new()?);
+        let nodes = [Namespace::new()?, Namespace::new()?];
+        for (node, (port, host)) in nodes.iter().zip(NODES) {
+            node.netlink(async |netlink| {
+                forward()?;
+                configure(netlink, "lo", &[]).await?;
+                for (name, far, subnet) in [("public", &client, PUBLIC), ("pods", &pod, POD)] {
+                    plug(netlink, name, beside(subnet, host), (far, port)).await?;
+                }
+                add_default_route(netlink).await
+            })
+            .context("cannot set up the nodes' links")?;
+        }
+        for (far, addresses) in [(&client, &[ROUTER, ALLOWED][..]), (&pod, &[POD])] {
+            far.netlink(async |netlink| {
+                let links = || netlink.link();
+                links()
+                    .add(LinkBridge::new(SWITCH).build())
+                    .execute()
+                    .await?;
+                for (port, _) in NODES {
+                    face(mode, port)?;
+                    let port = LinkUnspec::new_with_name(port).controller(if_nametoindex(SWITCH)?);
+                    links().set(port.up().build()).execute().await?;
+                }
+                configure(netlink, SWITCH, addresses).await
+            })
+            .context("cannot set up the switches; the kernel needs the module `bridge`")?;
+        }
+        Ok(Self { client, pod, nodes })
+    }
+
+    /// Pulls both cables of the node of this name.
+    pub fn cut(&self, node: &str) -> io::Result<()> {
+        [&self.client, &self.pod].into_iter().try_for_each(|far| {
+            far.netlink(async |netlink| {
+                let port = LinkUnspec::new_with_name(node).down().build();
+                Ok(netlink.link().set(port).execute().await?)
+            })
+        })
+    }
+}
+
+/// The address with this last byte in the subnet of another.
+pub fn beside(other: Ipv4Addr, host: u8) -> Ipv4Addr {
+    let [a, b, c, _] = other.octets();
+    Ipv4Addr::new(a, b, c, host)
+}
+
+fn forward() -> Result<()> {
+    fs::write("/proc/sys/net/ipv4/ip_forward", "1")
+        .context("cannot turn forwarding on in the node's namespace")
+}
+
+/// Prepares the far end of a node's link.
+fn face(mode: Mode, device: &str) -> io::Result<()> {
+    if mode == Mode::Xdp {
+        // A veth accepts XDP redirects only with GRO on. And XDP cannot complete a checksum that
+        // the sender has offloaded.
+        sys::set_offload(device, sys::SET_GRO, true)?;
+        sys::set_offload(device, sys::SET_TX_CHECKSUM, false)?;
+    }
+    Ok(())
+}
+
+async fn plug(
+    netlink: &Handle,
+    device: &str,
+    address: Ipv4Addr,
+    (far, far_end): (&Namespace, &str),
+) -> Result<()> {
+    let pair = LinkVeth::new(device, far_end).build();
+    netlink.link().add(pair).execute().await?;
+    let away = LinkUnspec::new_with_name(far_end).setns_by_fd(far.0.as_raw_fd());
+    netlink.link().set(away.build()).execute().await?;
+    configure(netlink, device, &[address]).await
+}
+
+async fn add_default_route(netlink: &Handle) -> Result<()> {
+    let default = RouteMessageBuilder::<Ipv4Addr>::new().gateway(ROUTER);
+    Ok(netlink.route().add(default.build()).execute().await?)
 }
 
 async fn configure(netlink: &Handle, device: &str, addresses: &[Ipv4Addr]) -> Result<()> {

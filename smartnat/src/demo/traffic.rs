@@ -1,11 +1,12 @@
 //! The demo's echo server and its client.
 
+use std::collections::BTreeSet;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use smartnat_core::plan::Protocol;
 use socket2::{Domain, Socket, Type};
@@ -17,12 +18,17 @@ const PUBLIC_PORT: u16 = 8080;
 const ROUNDS: u8 = 100;
 const MESSAGE: usize = 1000;
 
+const STREAM_PAUSE: Duration = Duration::from_millis(2);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a denied client waits, to see that no answer comes.
 const DENIED_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Its threads end with the process.
-pub struct Pod(Arc<AtomicUsize>);
+#[derive(Clone, Default)]
+pub struct Pod {
+    requests: Arc<AtomicUsize>,
+    senders: Arc<Mutex<BTreeSet<SocketAddr>>>,
+}
 
 pub struct Connection(Socket);
 
@@ -31,8 +37,8 @@ impl Pod {
         let address = (POD, POD_PORT);
         let (tcp, udp) =
             namespace.enter(|| Ok((TcpListener::bind(address)?, UdpSocket::bind(address)?)))?;
-        let requests = Arc::new(AtomicUsize::new(0));
-        let (connections, datagrams) = (requests.clone(), requests.clone());
+        let pod = Self::default();
+        let (connections, datagrams) = (pod.requests.clone(), pod.clone());
         thread::spawn(move || {
             for stream in tcp.incoming().flatten() {
                 connections.fetch_add(1, Ordering::SeqCst);
@@ -43,16 +49,22 @@ impl Pod {
             let mut buffer = [0; MESSAGE];
             loop {
                 let (length, peer) = udp.recv_from(&mut buffer)?;
-                datagrams.fetch_add(1, Ordering::SeqCst);
+                datagrams.requests.fetch_add(1, Ordering::SeqCst);
+                datagrams.senders().insert(peer);
                 udp.send_to(&buffer[..length], peer)?;
             }
         });
-        Ok(Self(requests))
+        Ok(pod)
     }
 
     /// The connections and datagrams that have reached it.
     pub fn requests(&self) -> usize {
-        self.0.load(Ordering::SeqCst)
+        self.requests.load(Ordering::SeqCst)
+    }
+
+    /// Where its datagrams came from.
+    pub fn senders(&self) -> MutexGuard<'_, BTreeSet<SocketAddr>> {
+        self.senders.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -85,6 +97,38 @@ impl Connection {
             }
         }
         Ok(self)
+    }
+
+    /// Exchanges numbered messages until `goes_on` says no, which is asked after each echo. Returns
+    /// the longest time between two echoes.
+    pub fn stream(mut self, mut goes_on: impl FnMut() -> bool) -> io::Result<Duration> {
+        let is_udp = self.0.r#type()? == Type::DGRAM;
+        if is_udp {
+            self.0.set_read_timeout(Some(STREAM_PAUSE))?;
+        }
+        let (mut last, mut longest) = (Instant::now(), Duration::ZERO);
+        for number in 0_u64.. {
+            let mut reply = [0; 8];
+            self.0.write_all(&number.to_be_bytes())?;
+            match self.0.read_exact(&mut reply) {
+                Err(error) if is_udp && is_silence(&error) && last.elapsed() < ANSWER_TIMEOUT => {
+                    continue;
+                }
+                outcome => outcome?,
+            }
+            // A datagram's echo may be that of an earlier one.
+            let echoed = u64::from_be_bytes(reply);
+            if echoed > number || (echoed < number && !is_udp) {
+                return Err(io::Error::other("the reply differs from the request"));
+            }
+            longest = longest.max(last.elapsed());
+            last = Instant::now();
+            if !goes_on() {
+                break;
+            }
+            thread::sleep(STREAM_PAUSE);
+        }
+        Ok(longest)
     }
 }
 

@@ -1,6 +1,8 @@
 //! Checks a node, with or without an agent, and changes nothing.
 
 mod check;
+mod conntrack;
+mod failover;
 mod hooks;
 mod masquerade;
 mod network;
@@ -60,5 +62,20 @@ pub fn examine(pin_dir: &Path, state_dir: &Path) -> Result<Vec<Finding>> {
     check!("snat ports", |check| node.shared_ports(check));
     check!("masquerade", |check| node.masquerade(check));
     check!("capacity", |check| node.capacity(check));
+
+    // A node that announces nothing has none of these checks.
+    match socket::ask_view_briefly(state_dir) {
+        Ok(view) if view.ownership.addresses.is_empty() && view.ownership.error.is_none() => {}
+        Ok(view) => {
+            check!("owners", |check| failover::owners(check, &view));
+            check!("standbys", |check| failover::standbys(check, &view));
+            check!("sources", |check| failover::sources(check, &view));
+            check!("peers", |check| failover::peers(check, &view));
+            check!("bgp", |check| failover::routers(check, &view));
+            check!("address hook", |check| failover::hook(check, &view));
+        }
+        Err(_) => check!("owners", |check| node.owners_without_agent(check)),
+    }
+    check!("conntrack", |check| node.strict_conntrack(check));
     Ok(findings)
 }

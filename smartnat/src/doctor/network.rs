@@ -173,7 +173,10 @@ impl Node {
                     "{percent:.0}% of the source ports toward {}://{} are in use",
                     pool.protocol, pool.toward
                 ),
-                "add pods, --snat-addresses or --snat-ports",
+                match pool.from {
+                    Some(_) => "add pods or --snat-ports",
+                    None => "add pods, --snat-addresses or --snat-ports",
+                },
             );
         }
         check.otherwise_ok(format!(

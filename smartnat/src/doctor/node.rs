@@ -1,8 +1,10 @@
 //! What the network checks look at.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use anyhow::{Context, Result};
+use smartnat_common::floating::Floating;
 use smartnat_common::maps;
 use smartnat_common::policy::{Frontend, FrontendKey};
 use smartnat_dataplane::inspect::Maps;
@@ -26,6 +28,11 @@ impl Node {
 
     pub fn hooks(&self) -> Option<Hooks> {
         Some(Hooks(self.maps.as_ref()?.pins.folder(LINKS)))
+    }
+
+    /// The floating addresses that are served.
+    pub fn floating(&self) -> BTreeMap<IpAddr, Floating> {
+        self.maps.as_ref().map(Maps::floating).unwrap_or_default()
     }
 
     /// The ids of the backend sets that serve clients. Other sets belong to egress, or are garbage.

@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use smartnat_common::address::Ip6;
 use smartnat_common::maps;
 use smartnat_dataplane::{NODE_PORTS, default_ports};
 
@@ -77,9 +78,17 @@ impl Node {
         };
         let (sets, mut backends) = (self.backend_sets()?, maps.entries(maps::BACKENDS)?);
         backends.retain(|(key, _)| sets.contains(&key.set));
+        let (floating, mut frontends) = (self.floating(), self.frontends()?);
+        frontends.retain(|(key, _)| {
+            let entry = floating.get(&key.address.into());
+            entry.is_none_or(|it| it.source == Ip6::default())
+        });
+        let without_floating_source: BTreeSet<_> =
+            frontends.iter().map(|it| it.1.backends).collect();
         let given = [maps.snat_addresses(false)?, maps.snat_addresses(true)?];
         let of_routes = backends
             .iter()
+            .filter(|(key, _)| without_floating_source.contains(&key.set))
             .map(|(_, backend)| IpAddr::from(backend.source));
         let shared = of_routes.filter(|source| {
             let given = &given[usize::from(source.is_ipv6())];

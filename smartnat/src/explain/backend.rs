@@ -109,16 +109,22 @@ impl<A: Address> Walk<'_, A> {
         }))
     }
 
-    pub(super) fn source_nat(&mut self, of_route: IpAddr, pod_ifindex: u32) -> Result<IpAddr> {
+    pub(super) fn source_nat(&mut self, pod: &Backend, ifindex: u32) -> Result<IpAddr> {
         let given = self.maps.snat_addresses(A::V6)?;
         let paired = backend::by_address(&self.tuple.src, given.len() as u32);
-        let pod_link = self.host.links.get(&pod_ifindex);
-        let floating = (self.served().and_then(|entry| entry.source::<A>()))
-            .filter(|_| pod_link.is_none_or(|link| link.kind != Kind::Loopback))
-            .map(|source| source.widen().into());
-        let address = (floating.or(given.get(paired as usize).copied())).unwrap_or(of_route);
+        let is_on_host =
+            (self.host.links.get(&ifindex)).is_some_and(|it| it.kind == Kind::Loopback);
+        let entry = self.served(self.packet.destination.ip());
+        let floating = (entry.and_then(|it| it.source::<A>())).filter(|_| !is_on_host);
+        let address = (floating.map(|it| it.widen().into()))
+            .or(given.get(paired as usize).copied())
+            .unwrap_or(pod.source.into());
+        let floats = floating.map_or("", |_| " (floating)");
         let ports = show_ranges(&self.maps.snat_ports()?);
-        self.say("Source NAT", format!("{address}, with a port from {ports}"));
+        self.say(
+            "Source NAT",
+            format!("{address}{floats}, with a port from {ports}"),
+        );
         Ok(address)
     }
 

@@ -62,8 +62,18 @@ impl<A: Address> Walk<'_, A> {
                     true => "no packet has ever arrived for this object".to_owned(),
                     false => format!("nothing has arrived from {source} lately"),
                 };
-                let advice = "If it was sent, look before this node: routes, firewalls, and a NAT \
-                              that changes the source";
+                let advice = match self
+                    .out
+                    .floating
+                    .as_ref()
+                    .is_some_and(|it| !it.announced_here)
+                {
+                    true => "Ask the node that announces the address",
+                    false => {
+                        "If it was sent, look before this node: routes, firewalls, and a NAT \
+                              that changes the source"
+                    }
+                };
                 (Conclusion::NeverArrived, format!("{when}. {advice}"))
             }
         };

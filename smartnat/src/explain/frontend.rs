@@ -28,7 +28,7 @@ impl<A: Address> Walk<'_, A> {
         let client = self.packet.source;
         let reason = frontend::drop_reason(self.reader, frontend, &self.tuple.src);
         if reason == Some(Reason::UnmappedPort) {
-            let text = "none has this port, and the address's pool is dedicated";
+            let text = "none has this port, and the address's pool is dedicated or announces it";
             self.say("Object", text);
         } else {
             self.say("Object", self.names.label(frontend.object));
@@ -58,7 +58,7 @@ impl<A: Address> Walk<'_, A> {
             self.say("Source NAT", text);
             client
         } else {
-            self.source_nat(chosen.source.into(), ifindex)?
+            self.source_nat(&chosen, ifindex)?
         };
         Ok(Ok(Target {
             destination: self.pod(frontend, &chosen),
@@ -71,18 +71,33 @@ impl<A: Address> Walk<'_, A> {
 
     /// `None` if no object's `egress` takes the packet.
     pub(super) fn egress(&self) -> Option<Egress<A>> {
-        if !self.reader.uses(Settings::EGRESS) {
-            return None;
-        }
-        let object = frontend::by_source(self.reader, &self.tuple, self.tcp)?.object;
-        let mut to = self.tuple;
-        egress::translate(self.reader, &self.tuple, &mut to, self.tcp, object)?;
+        let (object, to) = self.egress_translation()?;
         let ifindex = egress::public_ifindex(self.reader, &to.src)?;
         Some(Egress {
             object,
             to,
             ifindex,
         })
+    }
+
+    /// Explains why a pod with `egress` is left to the host, if another node has its address.
+    pub(super) fn say_foreign_egress(&mut self) {
+        let public = (self.egress_translation()).map(|(_, to)| IpAddr::from(to.src.widen()));
+        if let Some(public) = public.filter(|it| self.served(*it).is_some()) {
+            let text = format!("the pod's leaves from {public} only on the node that announces it");
+            self.say("Egress", text);
+            self.say_owner(public);
+        }
+    }
+
+    fn egress_translation(&self) -> Option<(u16, Tuple<A>)> {
+        if !self.reader.uses(Settings::EGRESS) {
+            return None;
+        }
+        let object = frontend::by_source(self.reader, &self.tuple, self.tcp)?.object;
+        let mut to = self.tuple;
+        egress::translate(self.reader, &self.tuple, &mut to, self.tcp, object)?;
+        Some((object, to))
     }
 
     /// A pod's packet that `egress` takes.
@@ -98,6 +113,7 @@ impl<A: Address> Walk<'_, A> {
         self.say("Object", format!("{name}, whose pods have egress"));
         let reason = egress::drop_reason(self.reader, &to, self.tcp, object);
         let address = IpAddr::from(to.src.widen());
+        self.say_owner(address);
         if to.src_port == 0 {
             let ports = show_ranges(&self.maps.snat_ports()?);
             self.say("Source NAT", format!("{address}, with a port from {ports}"));

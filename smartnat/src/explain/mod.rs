@@ -5,6 +5,7 @@
 
 mod backend;
 mod evidence;
+mod floating;
 mod frontend;
 mod reader;
 mod report;
@@ -26,13 +27,19 @@ use self::reader::Reader;
 pub use self::report::{Explanation, Verdict};
 pub use self::walk::Packet;
 use self::walk::{Outcome, Target, Walk};
+use crate::failover::View;
 
-pub fn explain(maps: &Maps, host: &Host, packet: Packet) -> Result<Explanation> {
+pub fn explain(
+    maps: &Maps,
+    host: &Host,
+    view: Option<&View>,
+    packet: Packet,
+) -> Result<Explanation> {
     let reader = Reader::new(maps)?;
     let explanation = if packet.source.is_ipv4() {
-        Walk::<Ip4>::new(maps, &reader, host, packet)?.run()?
+        Walk::<Ip4>::new(maps, &reader, host, view, packet)?.run()?
     } else {
-        Walk::<Ip6>::new(maps, &reader, host, packet)?.run()?
+        Walk::<Ip6>::new(maps, &reader, host, view, packet)?.run()?
     };
     reader.finish()?;
     Ok(explanation)
@@ -86,8 +93,13 @@ impl<A: Address> Walk<'_, A> {
             return Ok(Err(reason));
         }
         let routed = self.route(target, is_egress)?;
-        if routed.is_ok() && !is_egress {
-            self.reply_route()?;
+        match routed {
+            Ok(()) if is_egress => self.say_failover(target.source, target),
+            Ok(()) => {
+                self.reply_route()?;
+                self.say_failover(self.packet.destination.ip(), target);
+            }
+            Err(_) => {}
         }
         Ok(routed)
     }
@@ -99,14 +111,11 @@ impl<A: Address> Walk<'_, A> {
             ..
         } = self.packet;
         let address = destination.ip();
-        let served = self.served();
+        let entry = self.served(address);
         let verdict = match local_ifindex {
-            Some(_) if served.is_some_and(|entry| !entry.ends_here()) => {
-                self.say(
-                    "Address",
-                    format!("{address} is another node's source address"),
-                );
-                "PASS to the host, which may route it"
+            Some(ifindex) if entry.is_some_and(|it| !it.ends_here()) => {
+                self.say_address(ifindex);
+                "PASS to the host, which routes it to the node that announces it"
             }
             Some(ifindex) => {
                 self.say_address(ifindex);
@@ -116,16 +125,18 @@ impl<A: Address> Walk<'_, A> {
                      `smartnat status` says why it does not"
                 );
                 self.say("Object", text);
-                if served.is_some() {
-                    let reason = Some(Reason::UnmappedPort.name());
-                    (self.out.verdict, self.out.reason) = (Verdict::Drop, reason);
-                    "DROP as UnmappedPort; the sender gets no answer"
-                } else {
-                    "PASS to the host's own firewall and sockets"
+                if entry.is_some() {
+                    let reason = Reason::UnmappedPort.name();
+                    (self.out.verdict, self.out.reason) = (Verdict::Drop, Some(reason));
+                    let text = format!("DROP as {reason}; the sender gets no answer");
+                    return self.say("Verdict", text);
                 }
+                "PASS to the host's own firewall and sockets"
             }
             None => {
                 self.say("Address", format!("{address} is not on this node"));
+                self.say_owner(address);
+                self.say_foreign_egress();
                 "PASS to the host, which may route it"
             }
         };

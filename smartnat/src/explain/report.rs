@@ -1,5 +1,6 @@
 //! What `explain` prints. The field names are the keys of its JSON.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
@@ -19,6 +20,8 @@ pub struct Explanation {
     pub source_nat: Option<IpAddr>,
     pub route: Option<Route>,
     pub neighbour: Option<Neighbour>,
+    /// `None` unless smartnat announces the public address.
+    pub floating: Option<Floating>,
     pub steps: Vec<Step>,
     pub seen: Option<Seen>,
 }
@@ -43,6 +46,17 @@ pub struct Rule {
 pub struct Route {
     pub interface: String,
     pub gateway: Option<IpAddr>,
+}
+
+/// What only an agent knows is `None` without one.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Floating {
+    pub announced_here: bool,
+    pub owners: Option<Vec<String>>,
+    pub standbys: Option<BTreeSet<String>>,
+    /// Whether such a flow would live through its node's death now.
+    pub keeps_connections: Option<bool>,
 }
 
 #[derive(Serialize)]

@@ -76,10 +76,11 @@ impl<A: Address> Walk<'_, A> {
     }
 
     fn fits_ports(&mut self, id: u16, target: &Target, is_egress: bool) -> Result<bool> {
+        let sources = self.maps.floating_sources();
         let pool = SnatPool {
             protocol: self.packet.protocol,
             toward: target.destination,
-            from: is_egress.then_some(target.source),
+            from: (is_egress || sources.contains(&target.source)).then_some(target.source),
         };
         let settings = &self.reader.settings;
         let usable = ports::usable(settings, self.reader.object(id)?.1.flows);
@@ -92,7 +93,7 @@ impl<A: Address> Walk<'_, A> {
             let port = flow.to.src.port();
             (usable..settings.snat_ports).any(|index| settings.snat_port(index) == port)
         };
-        let in_pool = |flow: &Flow| SnatPool::of(flow) == Some(pool);
+        let in_pool = |flow: &Flow| SnatPool::of(flow, &sources) == Some(pool);
         let (flows, _) = self.maps.flows(in_pool, usize::MAX)?;
         let held = flows
             .iter()
@@ -100,7 +101,10 @@ impl<A: Address> Walk<'_, A> {
         if (held.count() as u64) < size {
             return Ok(true);
         }
-        let text = format!("all {size} are in use; add --snat-addresses or pods");
+        let text = match sources.contains(&target.source) {
+            true => format!("all {size} are in use; add pods or --snat-ports"),
+            false => format!("all {size} are in use; add --snat-addresses or pods"),
+        };
         self.say("Ports", text);
         Ok(false)
     }

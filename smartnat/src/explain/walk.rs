@@ -6,7 +6,6 @@ use anyhow::Result;
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::decision::lookup::Lookup;
-use smartnat_common::floating::Floating;
 use smartnat_common::flow::{Tuple, flag};
 use smartnat_core::plan::Protocol;
 use smartnat_dataplane::Host;
@@ -16,6 +15,7 @@ use smartnat_dataplane::inspect::{Maps, Names};
 
 use super::reader::Reader;
 use super::report::{Explanation, Step};
+use crate::failover::View;
 
 /// The first packet of a flow, or the next one of a flow that is open.
 #[derive(Clone, Copy)]
@@ -30,6 +30,8 @@ pub struct Walk<'a, A> {
     pub maps: &'a Maps,
     pub reader: &'a Reader<'a>,
     pub host: &'a Host,
+    /// `None` while no agent answers.
+    pub view: Option<&'a View>,
     pub names: Names,
     pub now: Now,
     pub packet: Packet,
@@ -62,6 +64,7 @@ impl<'a, A: Address> Walk<'a, A> {
         maps: &'a Maps,
         reader: &'a Reader<'a>,
         host: &'a Host,
+        view: Option<&'a View>,
         packet: Packet,
     ) -> Result<Self> {
         let now = Now::read()?;
@@ -74,6 +77,7 @@ impl<'a, A: Address> Walk<'a, A> {
             maps,
             reader,
             host,
+            view,
             names: maps.names()?,
             now,
             packet,
@@ -89,11 +93,6 @@ impl<'a, A: Address> Walk<'a, A> {
     }
 
     /// The interface that has this address, if it is local.
-    /// The entry of the packet's destination, if that is a served floating address.
-    pub fn served(&self) -> Option<Floating> {
-        self.reader.served(&self.tuple.dst.widen())
-    }
-
     pub fn local_ifindex(&self, address: &A) -> Option<u32> {
         self.reader.local_ifindex(&address.widen())
     }
@@ -105,12 +104,18 @@ impl<'a, A: Address> Walk<'a, A> {
 
     pub fn say_address(&mut self, ifindex: u32) {
         let (address, name) = (self.packet.destination.ip(), self.host.name_of(ifindex));
-        let text = match ifindex {
-            _ if self.served().is_some() => format!("{address} is a floating address on {name}"),
-            0 => format!("{address} is one of --snat-addresses"),
-            _ => format!("{address} is on {name}"),
+        let entry = self.reader.served(&address.into());
+        let text = match (entry.map(|it| it.is_announced()), ifindex) {
+            (Some(true), _) => format!("{address} floats, and this node announces it on {name}"),
+            (Some(false), _) => format!(
+                "{address} floats, and this node does not announce it. It still handles what \
+                 arrives on {name}"
+            ),
+            (None, 0) => format!("{address} is one of --snat-addresses"),
+            (None, _) => format!("{address} is on {name}"),
         };
         self.say("Address", text);
+        self.say_owner(address);
     }
 }
 

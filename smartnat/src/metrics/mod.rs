@@ -1,6 +1,7 @@
 //! The Prometheus metrics. They come from the pinned maps, so they stay current while a sync is stuck.
 
 mod objects;
+mod ownership;
 mod readiness;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use smartnat_core::index::CounterMap;
 use smartnat_core::report::NodeState;
 use smartnat_dataplane::inspect::Maps;
 use smartnat_dataplane::{Dataplane, Timing};
+use smartnat_ha::Ha;
 use tokio::sync::watch;
 use tracing::warn;
 
@@ -32,6 +34,7 @@ pub struct NodeMetrics {
     state: watch::Receiver<Arc<NodeState>>,
     timing: Arc<Timing>,
     port_usage: Gauge,
+    ha: Ha,
 }
 
 /// The metrics of one scrape.
@@ -61,19 +64,23 @@ pub fn render(is_ready: bool, node: Option<&NodeMetrics>, readiness: &Readiness)
             counters => counters?,
         };
         objects::write(&mut text, counters, state.programmed.as_ref())?;
+        let owned = node.ha.ownership().borrow().clone();
+        ownership::add(&page, &owned)?;
+        TextEncoder::new().encode_utf8(&node.ha.metrics().gather(), &mut text)?;
     }
     TextEncoder::new().encode_utf8(&page.0.gather(), &mut text)?;
     Ok(text)
 }
 
 impl NodeMetrics {
-    pub fn new(maps: Maps, dataplane: &Dataplane) -> Result<Arc<Self>> {
+    pub fn new(maps: Maps, dataplane: &Dataplane, ha: Ha) -> Result<Arc<Self>> {
         let help = "The share of the source ports in use toward the busiest pod port.";
         Ok(Arc::new(Self {
             maps,
             state: dataplane.state(),
             timing: dataplane.timing(),
             port_usage: Gauge::new("snat_port_usage_ratio", help)?,
+            ha,
         }))
     }
 

@@ -12,7 +12,8 @@ impl FailoverLab {
     pub fn view(&self, viewer: usize) -> Value {
         let mut command = self.nodes[viewer].agent.command("addresses");
         let output = command.args(["-o", "json"]).outcome();
-        serde_json::from_slice(&output.stdout).unwrap_or_default()
+        let view = serde_json::from_slice(&output.stdout).ok();
+        view.filter(|_| output.status.success()).unwrap_or_default()
     }
 
     /// The viewer's entry for a peer, or null.

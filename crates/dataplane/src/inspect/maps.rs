@@ -1,6 +1,6 @@
 //! Typed reads of the pinned maps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 use aya::Pod;
 use aya::maps::{Array, HashMap, MapData, MapError};
+use smartnat_common::floating::Floating;
 use smartnat_common::maps::{self, Map};
 use smartnat_common::node::{MAX_SNAT_ADDRESSES, Settings};
 use smartnat_common::policy::{Frontend, FrontendKey};
@@ -78,6 +79,18 @@ impl Maps {
         let indexes = first..first + self.settings()?.snat_addresses[usize::from(v6)];
         let address = |index| Ok(self.element(maps::SNAT, index)?.into());
         indexes.map(address).collect()
+    }
+
+    /// The floating addresses that are served. The pins of an earlier release have no such map.
+    pub fn floating(&self) -> BTreeMap<IpAddr, Floating> {
+        let entries = self.entries(maps::FLOATING).into_iter().flatten();
+        let served = entries.filter(|(_, entry)| entry.has(Floating::SERVED));
+        served.map(|(ip, entry)| (ip.into(), entry)).collect()
+    }
+
+    pub fn floating_sources(&self) -> BTreeSet<IpAddr> {
+        let all = self.floating().into_iter();
+        (all.filter_map(|(ip, entry)| entry.has(Floating::SOURCE).then_some(ip))).collect()
     }
 
     pub fn snat_ports(&self) -> Result<Vec<RangeInclusive<u16>>> {

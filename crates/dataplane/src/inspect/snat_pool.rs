@@ -1,6 +1,6 @@
 //! How close the node is to running out of source ports.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
@@ -21,16 +21,17 @@ const SMALL_TABLE: u32 = 32_768;
 pub struct SnatPool {
     pub protocol: Protocol,
     pub toward: SocketAddr,
-    /// The public address of egress flows. Others may take any source NAT address.
+    /// The public address of egress flows, or a floating source. Others may take any source NAT address.
     pub from: Option<IpAddr>,
 }
 
 impl SnatPool {
-    pub fn of(flow: &Flow) -> Option<Self> {
+    /// `floating` has the floating sources. Each node has its own, and so its own pool.
+    pub fn of(flow: &Flow, floating: &BTreeSet<IpAddr>) -> Option<Self> {
         flow.source_nat().map(|source| Self {
             protocol: flow.to.protocol,
             toward: flow.to.dst,
-            from: flow.is_egress().then_some(source.ip()),
+            from: (flow.is_egress() || floating.contains(&source.ip())).then_some(source.ip()),
         })
     }
 
@@ -52,9 +53,12 @@ impl Maps {
         let settings = self.settings()?;
         let largest = settings.max_flows.into_iter().max().unwrap_or(0);
         let share = sampled_share(largest, settings.snat_ports);
+        let floating = self.floating_sources();
         let mut used = HashMap::<SnatPool, u32>::new();
         self.each_flow(share, |flow| {
-            if let Some(pool) = SnatPool::of(&flow).filter(|_| flow.state.phase != phase::CLOSED) {
+            if let Some(pool) =
+                SnatPool::of(&flow, &floating).filter(|_| flow.state.phase != phase::CLOSED)
+            {
                 *used.entry(pool).or_default() += 1;
             }
         })?;

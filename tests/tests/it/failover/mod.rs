@@ -3,9 +3,11 @@
 mod agents;
 mod checks;
 mod drain;
+mod hook;
 mod lab;
 mod layer2;
 mod neighbours;
+mod operate;
 mod peers;
 mod relay;
 mod soak;

@@ -56,6 +56,42 @@ tests:
     - {labels: '{alertname="SmartnatAddressNotOnAnyNode", name="lost"}', value: 1}
     - {labels: '{alertname="SmartnatAddressNotOnAnyNode", name="half"}', value: 1}
     - {labels: '{alertname="SmartnatObjectNotReady", name="bad"}', value: 1}
+# A pool alerts once, and only when all nodes agree. A move or a restart alerts nobody.
+- interval: 1m
+  input_series:
+  - {series: 'smartnat_ready{instance="a"}', values: 1x20}
+  - {series: 'smartnat_addresses_unannounced{instance="a", pool="bad", type="public"}', values: 2x20}
+  - {series: 'smartnat_addresses_unannounced{instance="b", pool="bad", type="public"}', values: 2x20}
+  - {series: 'smartnat_addresses_unannounced{instance="a", pool="cut", type="public"}', values: 1x20}
+  - {series: 'smartnat_addresses_unannounced{instance="b", pool="cut", type="public"}', values: 0x20}
+  - {series: 'smartnat_addresses_unannounced{instance="a", pool="good", type="public"}', values: 0x17 1 0 0}
+  - {series: 'smartnat_addresses_unannounced{instance="a", pool="good", type="source"}', values: 1x20}
+  - {series: 'smartnat_addresses_without_standby{instance="a", pool="alone", type="public"}', values: 1x20}
+  - {series: 'smartnat_addresses_without_standby{instance="a", pool="good", type="public"}', values: 0x9 1x10}
+  - {series: 'smartnat_addresses_blocked{instance="a", pool="bad", reason="HookFailed"}', values: 1x20}
+  - {series: 'smartnat_addresses_blocked{instance="a", pool="good", reason="NoInterface"}', values: 1x20}
+  - {series: 'smartnat_peer_up{instance="a", peer="bad"}', values: 0x20}
+  - {series: 'smartnat_peer_up{instance="a", peer="good"}', values: 1x14 0x5}
+  - {series: 'smartnat_peer_messages_refused_total{instance="a", peer="bad", reason="A"}', values: 0+5x20}
+  - {series: 'smartnat_peer_messages_refused_total{instance="a", peer="good", reason="A"}', values: 0x16 1x3}
+  - {series: 'smartnat_peer_messages_refused_total{instance="a", peer="unknown", reason="A"}', values: 0+5x20}
+  - {series: 'smartnat_bgp_session_up{instance="a", peer="bad"}', values: 0x20}
+  - {series: 'smartnat_bfd_session_up{instance="a", peer="bad"}', values: 0x20}
+  - {series: 'smartnat_bgp_session_up{instance="a", peer="slow"}', values: 1x20}
+  - {series: 'smartnat_bfd_session_up{instance="a", peer="slow"}', values: 0x20}
+  - {series: 'smartnat_bgp_session_up{instance="a", peer="good"}', values: 1x20}
+  - {series: 'smartnat_bfd_session_up{instance="a", peer="good"}', values: 1x20}
+  promql_expr_test:
+  - expr: count by (alertname, pool, peer) (ALERTS{alertstate="firing"})
+    eval_time: 18m
+    exp_samples:
+    - {labels: '{alertname="SmartnatAddressNotAnnounced", pool="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatNoStandby", pool="alone"}', value: 1}
+    - {labels: '{alertname="SmartnatAddressHookFailing", pool="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatPeerDown", peer="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatPeerRefused", peer="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatBGPSessionDown", peer="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatBFDSessionDown", peer="slow"}', value: 1}
 # The only process has died.
 - interval: 1m
   input_series:

@@ -22,7 +22,7 @@ fn complaints(agent: &Agent) -> (i32, String) {
 }
 
 #[track_caller]
-fn expect(agent: &Agent, code: i32, listed: &str, words: &str) {
+pub fn expect(agent: &Agent, code: i32, listed: &str, words: &str) {
     eventually_eq("the complaints", (code, listed.to_owned()), || {
         complaints(agent)
     });

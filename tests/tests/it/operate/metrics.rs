@@ -21,7 +21,7 @@ const MANUAL: &str = include_str!("../../../../docs/metrics.md");
 
 /// The one series of this metric that has all of these labels.
 #[track_caller]
-fn read(agent: &Agent, metric: &str, labels: &str) -> Option<f64> {
+pub fn read(agent: &Agent, metric: &str, labels: &str) -> Option<f64> {
     let (_, page) = agent.get("/metrics").unwrap();
     let has = |line: &str, label: &str| {
         let (name, value) = label.split_once('=').unwrap();
@@ -36,7 +36,7 @@ fn read(agent: &Agent, metric: &str, labels: &str) -> Option<f64> {
     Some(value)
 }
 
-fn names(text: &str) -> BTreeSet<&str> {
+pub fn names(text: &str) -> BTreeSet<&str> {
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
     let names = words.filter(|word| word.starts_with("smartnat_"));
     let whole = names.map(|name| {
@@ -47,9 +47,14 @@ fn names(text: &str) -> BTreeSet<&str> {
     whole.collect()
 }
 
-/// The metrics that have a row in the manual's tables.
-fn documented() -> BTreeSet<&'static str> {
-    let rows = MANUAL.lines().filter_map(|line| line.strip_prefix('|'));
+/// The metrics that have a row in the manual's tables about failover.
+pub fn documented_for_failover() -> BTreeSet<&'static str> {
+    let mut sections = MANUAL.split("\n## ");
+    documented(sections.find(|it| it.starts_with("Failover")).unwrap())
+}
+
+fn documented(text: &str) -> BTreeSet<&str> {
+    let rows = text.lines().filter_map(|line| line.strip_prefix('|'));
     rows.flat_map(|row| names(row.split('|').next().unwrap()))
         .collect()
 }
@@ -131,10 +136,17 @@ fn metrics_count_real_traffic_and_promtool_accepts_them() {
             .iter()
             .all(|it| !page.contains(&it.to_string()))
     );
-    assert_eq!(documented(), names(&page));
+    let (manual, failover) = (documented(MANUAL), documented_for_failover());
+    assert_eq!(&manual - &failover, &names(&page) - &failover);
+    // No alert about failover can fire on a node that announces nothing.
+    assert!(
+        names(ALERTS)
+            .intersection(&failover)
+            .all(|it| !names(&page).contains(it))
+    );
     for (file, text) in [("alerts", ALERTS), ("dashboard", DASHBOARD)] {
         assert!(
-            !names(text).is_empty() && names(text).is_subset(&names(&page)),
+            !names(text).is_empty() && names(text).is_subset(&manual),
             "{file}"
         );
     }

@@ -1,10 +1,10 @@
 //! The commands and metrics that show what the dataplane does.
 
 mod counters;
-mod doctor;
+pub mod doctor;
 mod explain;
 mod flows;
-mod metrics;
+pub mod metrics;
 mod trace;
 
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use smartnat_tests::{Agent, Run, V4, V6, object, to_yaml};
 
 /// The exit code and the text of a command line. The text must fit a terminal.
 #[track_caller]
-fn text(agent: &Agent, line: &str) -> (i32, String) {
+pub fn text(agent: &Agent, line: &str) -> (i32, String) {
     let (code, text) = outcome(agent, line);
     println!("$ smartnat {line}\n{text}");
     assert!(
@@ -23,7 +23,7 @@ fn text(agent: &Agent, line: &str) -> (i32, String) {
 }
 
 #[track_caller]
-fn parsed(agent: &Agent, line: &str) -> (i32, Value) {
+pub fn parsed(agent: &Agent, line: &str) -> (i32, Value) {
     let (code, text) = outcome(agent, &format!("{line} -o json"));
     let value = serde_json::from_str(&text).unwrap_or_else(|error| panic!("{error} in: {text}"));
     (code, value)
@@ -46,7 +46,7 @@ fn outcome(agent: &Agent, line: &str) -> (i32, String) {
 }
 
 /// As one line, however it was wrapped.
-fn unwrapped(text: &str) -> String {
+pub fn unwrapped(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
