@@ -224,6 +224,10 @@ impl Network {
         agent.report = Arc::new(agent.election.report(&input));
         node.entries = agent.election.entries(&self.wanted);
         for (address, frame) in frames {
+            // A router that misses an announcement asks again by itself, so that is not simulated.
+            if frame == Frame::Announcement && self.nodes[index].side == 0 {
+                self.router.insert(address, index);
+            }
             if self.random.f32() >= self.loss {
                 self.send(index, address, frame);
             }
@@ -243,9 +247,6 @@ impl Network {
                 agent.election.note_rival(address, rival, now);
             }
             return;
-        }
-        if self.nodes[from].side == 0 {
-            self.router.insert(address, from);
         }
         for rival in rivals {
             let node = &mut self.nodes[rival];
