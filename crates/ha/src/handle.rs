@@ -58,7 +58,7 @@ pub struct Thread {
 
 impl Setup {
     pub fn new(options: &Options, name: String, is_cluster: bool) -> Result<Self> {
-        let (key, peers) = (options.peer_key_file.as_deref(), options.peers().count());
+        let (key, peers) = (options.peer_key_file(), options.peers().count());
         ensure!(
             key.is_some() || peers == 0,
             "--peers needs --peer-key-file; make a key with `head -c 32 /dev/urandom | base64`"

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::SignedDuration;
@@ -10,6 +10,8 @@ use jiff::SignedDuration;
 use crate::hook::Hook;
 
 const DEFAULT_PORT: u16 = 7950;
+/// The chart mounts a Secret here that only those who use failover must make.
+const DEFAULT_KEY_FILE: &str = "/etc/smartnat/peer/key";
 
 #[derive(clap::Args, Clone, Debug)]
 #[group(id = "failover")]
@@ -24,9 +26,10 @@ pub struct Options {
     #[arg(default_value = "[::]:7950", value_parser = listen)]
     pub peer_listen: SocketAddr,
 
-    /// The key that all NAT nodes share, of 32 bytes or more [default: none, and so no peers]
+    /// The key that all NAT nodes share, of 32 bytes or more; without one there are no peers
+    /// [default: /etc/smartnat/peer/key, if it exists]
     #[arg(long, env = "SMARTNAT_PEER_KEY_FILE", value_name = "FILE")]
-    pub peer_key_file: Option<PathBuf>,
+    peer_key_file: Option<PathBuf>,
 
     /// A node that answers nothing for three of these loses its addresses
     #[arg(long, env = "SMARTNAT_HEARTBEAT_INTERVAL", value_name = "DURATION")]
@@ -55,6 +58,13 @@ struct PeerAddress {
 }
 
 impl Options {
+    /// Only the default may be absent. One that cannot be examined is read, which gives the cause.
+    pub fn peer_key_file(&self) -> Option<&Path> {
+        let default = Path::new(DEFAULT_KEY_FILE);
+        (self.peer_key_file.as_deref())
+            .or_else(|| default.try_exists().unwrap_or(true).then_some(default))
+    }
+
     /// A peer without a port has this node's.
     pub fn peers(&self) -> impl Iterator<Item = SocketAddr> {
         let peers = self.peers.iter().flatten();
