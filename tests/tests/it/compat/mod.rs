@@ -10,4 +10,5 @@ mod compare;
 mod examples;
 mod install;
 mod outputs;
+mod rollout;
 mod takeover;

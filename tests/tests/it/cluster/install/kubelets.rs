@@ -14,7 +14,7 @@ use smartnat_tests::{
     eventually_eq, smartnat, to_yaml,
 };
 
-use super::CHART;
+use super::{CHART, failover};
 use crate::cluster::wait_for_reason;
 
 const EXAMPLE: &str = include_str!("../../../../../examples/mapping.yaml");
@@ -57,6 +57,8 @@ fn install_upgrade_and_uninstall_on_two_nodes() {
     traffic.wait_for_progress("before the upgrade");
     operate(cluster);
     let (before, links) = (Loaded::on(&site), lasting_links(&site));
+    let key = || cluster.get("secret smartnat-peer-key -n edge")["data"]["key"].take();
+    let first_key = key();
     helm(
         "upgrade smartnat CHART --wait --set-string image.tag=2 \
          --set-string agent.env[0].name=SMARTNAT_MAX_FLOWS,agent.env[0].value=8192",
@@ -70,12 +72,19 @@ fn install_upgrade_and_uninstall_on_two_nodes() {
     let after = Loaded::on(&site);
     assert!(before.programs.is_disjoint(&after.programs), "{after:?}");
     assert_eq!(lasting_links(&site), links);
+    assert!(first_key.is_string() && key() == first_key);
+
+    let routes = || site.nodes[1].netns.ip("route show table all dev lo");
+    let own_routes = routes();
+    let _lan = failover::keep_a_stream(&site);
 
     helm("uninstall smartnat");
+    assert_eq!(routes(), own_routes);
     before.assert_gone(&site);
     after.assert_gone(&site);
     assert_nothing_is_left(cluster);
-    cluster.kubectl("delete mapping streams short");
+    cluster.kubectl("delete mapping streams short kept");
+    cluster.kubectl("delete addresspool lan");
 
     // The same without Helm, and cleaning only one node at first.
     let manifest = |flags: &[&str]| {
@@ -226,7 +235,8 @@ fn link_id(pin: &Path) -> u32 {
 
 /// Only the CRDs and their objects stay, and none of those is ready.
 fn assert_nothing_is_left(cluster: &Cluster) {
-    let kinds = "all,podtemplate,serviceaccount,role,rolebinding,clusterrole,clusterrolebinding";
+    let kinds =
+        "all,secret,podtemplate,serviceaccount,role,rolebinding,clusterrole,clusterrolebinding";
     eventually_eq("what is left in the cluster", "", || {
         cluster.kubectl(&format!(
             "-n edge get {kinds} -l app.kubernetes.io/name=smartnat -o name"

@@ -2,6 +2,7 @@
 
 mod chart;
 mod definitions;
+mod failover;
 mod kubelets;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/smartnat");

@@ -1,6 +1,6 @@
 //! The current agent takes over from a released one, under traffic.
 
-mod api;
+pub mod api;
 mod cluster;
 mod files;
 mod objects;
