@@ -11,6 +11,7 @@ pub mod address;
 pub mod backlog;
 pub mod bfd;
 pub mod budget;
+pub mod bypass;
 pub mod cache;
 pub mod checksum;
 pub mod clock;

@@ -55,6 +55,8 @@ impl Settings {
     pub const MAPPED_SOURCES: u32 = 1 << 3;
     /// A pool announces, so `sn_floating` may have entries.
     pub const FLOATING: u32 = 1 << 4;
+    /// `sn_bypasses` has entries.
+    pub const BYPASSES: u32 = 1 << 7;
 
     /// The source port at `index`, which is below `snat_ports`.
     #[inline(always)]

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::address::{Address, Ip4, Ip6};
 use crate::bfd::{BfdKey, BfdSession};
+use crate::bypass::Bypass;
 use crate::counters::{Counters, Usage};
 use crate::floating::{Failover, Floating};
 use crate::flow::{Flow, Hop, State, Tuple, WideFlow};
@@ -56,6 +57,7 @@ map_bytes! {
     BackendKey = 8,
     Backend = 36,
     MemberKey = 24,
+    Bypass = 24,
     ClientKey = 20,
     Affinity = 24,
     ObjectConfig = 32,

@@ -6,6 +6,7 @@
 use core::hint::black_box;
 
 use crate::address::Address;
+use crate::bypass::Gateway;
 use crate::counters::Usage;
 use crate::decision::backlog_search::BacklogSearch;
 use crate::decision::ports::Pressure;
@@ -83,6 +84,8 @@ pub struct Packet<A> {
     pub cursor: u32,
     /// The flow table that the new flow goes to.
     pub table: u32,
+    /// Valid once the route is chosen.
+    pub gateway: Gateway<A>,
 }
 
 /// Where a new flow's source port comes from. Not an enum, since map memory may hold any bytes.

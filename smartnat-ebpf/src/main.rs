@@ -14,6 +14,7 @@ mod flows;
 mod header;
 mod kernel;
 mod neighbour;
+mod overlay;
 mod packet;
 mod parse;
 mod route;

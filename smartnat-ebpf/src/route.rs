@@ -2,16 +2,16 @@
 
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
-use smartnat_common::flow::flag;
+use smartnat_common::flow::{Tuple, flag};
 use smartnat_common::node::{self, Device};
 use smartnat_common::scratch::Packet;
 
-use crate::kernel::fib::{self, Context, Route};
+use crate::kernel::fib::{self, Context, Outcome};
 use crate::kernel::function::global_fn;
 use crate::kernel::maps;
 use crate::kernel::slot::Slot;
 use crate::verdict::Verdict;
-use crate::{neighbour, parse};
+use crate::{neighbour, overlay, parse};
 
 /// Whether a frame's destination is this interface's MAC, or its bridge's.
 #[inline(always)]
@@ -92,9 +92,14 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
         store_hop(packet, false);
         return Some(());
     }
-    let mut route = fib::lookup(context, &packet.to, packet.protocol, device.ifindex, true);
+    let way = overlay::way(packet, device.ifindex);
+    let toward = Tuple {
+        dst: packet.gateway.address,
+        ..packet.to
+    };
+    let mut route = fib::lookup(context, &toward, packet.protocol, way, true);
     let is_elsewhere =
-        route.ifindex() != Some(device.ifindex) && !matches!(route, Route::Forbidden);
+        route.ifindex() != Some(device.ifindex) && route.outcome != Outcome::Forbidden;
     if is_elsewhere && packet.is_from_pod() {
         // No route to the client through that interface: reply to the MAC that its packets came
         // from. Do so only on the interface that has the public address, or a pod could pose as an
@@ -110,27 +115,23 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
         let ingress = maps::device_of(packet.ingress)?.ifindex;
         route = fib::lookup(context, &packet.to, packet.protocol, ingress, false);
     }
-    match route {
-        Route::Absent | Route::Forbidden => return None,
-        Route::Resolved { ifindex, mac, mtu } => {
-            use_device(packet, ifindex)?;
-            packet.hop.mac = mac;
-            packet.mtu = mtu.min(packet.mtu);
-            apply_route_mtu(packet, ifindex);
-            packet.via_kernel = neighbour::takes_confirmation(packet, in_xdp);
-            if !(packet.via_kernel && in_xdp) {
-                store_hop(packet, true);
-            }
+    let ifindex = route.ifindex()?;
+    let device = use_device(packet, ifindex)?;
+    if route.outcome == Outcome::Resolved {
+        packet.hop.mac = route.mac;
+        packet.mtu = route.mtu.min(packet.mtu);
+        apply_route_mtu(packet, ifindex);
+        packet.via_kernel = neighbour::takes_confirmation(packet, in_xdp);
+        if !(packet.via_kernel && in_xdp) {
+            store_hop(packet, true);
         }
-        Route::Unresolved { ifindex } => {
-            let device = use_device(packet, ifindex)?;
-            apply_route_mtu(packet, ifindex);
-            if device.flags & Device::L3_DEVICE == 0 {
-                packet.via_kernel = true;
-                store_first_mtu(packet);
-            } else {
-                store_hop(packet, true);
-            }
+    } else {
+        apply_route_mtu(packet, ifindex);
+        if device.flags & Device::L3_DEVICE == 0 {
+            packet.via_kernel = true;
+            store_first_mtu(packet);
+        } else {
+            store_hop(packet, true);
         }
     }
     Some(())
@@ -156,9 +157,12 @@ fn store_first_mtu<A: Address>(packet: &Packet<A>) {
 }
 
 global_fn!(
-    /// Lowers `packet.mtu` to that of the route over this interface.
+    /// Lowers `packet.mtu` to that of the route over this interface, and of a bypassed tunnel.
     #[symbols(sn_route_mtu4, sn_route_mtu6)]
     fn apply_route_mtu<A: Address>(packet: &mut Packet<A>, ifindex: u32) {
+        if packet.gateway.family != 0 {
+            packet.mtu = packet.mtu.min(packet.gateway.mtu);
+        }
         if let Some(mtu) = maps::route_mtu(ifindex, &packet.to.dst) {
             packet.mtu = packet.mtu.min(node::mtu_for::<A>(mtu));
         }

@@ -202,7 +202,7 @@ impl Index {
             let placed: BTreeSet<_> = differing(&old.placements, &state.placements)
                 .copied()
                 .collect();
-            self.floating.is_stale |= !placed.is_empty();
+            self.floating.is_stale |= !placed.is_empty() || old.unkept != state.unkept;
             self.touch_users(&placed);
         }
         self.local = Some(state);

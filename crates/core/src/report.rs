@@ -23,6 +23,8 @@ pub struct NodeState {
     pub interfaces: Vec<Interface>,
     /// For each public and source address in the floating pools of the programmed plan.
     pub placements: BTreeMap<IpAddr, Result<Placement, Obstacle>>,
+    /// By pool: why flows to one of its pods get no floating source address, with the remedy.
+    pub unkept: BTreeMap<String, String>,
     /// `None` until the first plan is in the maps.
     pub programmed: Option<Programmed>,
     /// Why the node is not ready: the newest plan is not in the maps, a hook cannot be attached, or

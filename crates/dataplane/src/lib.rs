@@ -6,6 +6,7 @@
 
 mod address_grace;
 mod bfd;
+mod bypasses;
 mod cleanup;
 pub mod clock;
 mod counters;

@@ -12,6 +12,7 @@ use smartnat_core::plan::Plan;
 use smartnat_core::report::Programmed;
 use tokio::time::Instant;
 
+use crate::bypasses::Bypasses;
 use crate::floating::{Follower, Placements};
 use crate::host::{Changes, Host};
 use crate::install::install;
@@ -39,6 +40,7 @@ pub struct Reconciler {
     pub syncer: MapSyncer,
     /// Of the floating addresses in `programmed`.
     pub placements: Placements,
+    pub bypasses: Bypasses,
     /// The last plan that was written in full.
     pub programmed: Option<Programmed>,
     /// The host's changes that are still to be acted on.
@@ -74,6 +76,7 @@ impl Reconciler {
             syncer: MapSyncer::open(&pins, &options)?,
             follower: Follower::open(&pins)?,
             placements: Placements::default(),
+            bypasses: Bypasses::open(&pins)?,
             options,
             pins,
             host,
@@ -193,12 +196,17 @@ impl Reconciler {
         let traffic = backend_traffic(&plan, &self.host.routes);
         let pods = backend_addresses(&plan, &traffic);
         self.host.resolve(pods, traffic, &self.snat.sources)?;
+        // Neither failure may hold back the plan, which may revoke a source.
+        let resolved = self.bypasses.resolve(&plan, &mut self.host);
+        self.pending.next_hops |= self.bypasses.moves_flows();
         // Attach toward the pods before any packet is sent there, or its reply would miss us.
         let attached = self.attach_toward_pods();
+        let bypassed = resolved.and(self.bypasses.write());
 
         let routes = &self.host.routes;
         let sources = routes.known.values().flatten().map(|route| route.source);
         let features = features(&plan, &sources.chain(self.snat.given()).collect());
+        let features = features | self.bypasses.feature();
         // Features are turned on before the frontends that need them, and off afterwards.
         (self.settings).update(|settings| settings.features |= features)?;
         let faults = self.syncer.apply(&plan, previous.as_ref(), routes)?;
@@ -208,6 +216,7 @@ impl Reconciler {
             settings.features = features | settings.features & Settings::FLOATING;
         })?;
         self.programmed = Some(Programmed { plan, faults });
+        self.bypasses.prune().and(bypassed)?;
         self.sync_failed = false;
         attached
     }
@@ -215,7 +224,8 @@ impl Reconciler {
     /// Attaches to each interface that routes to a backend, and to the rest of its multipath group.
     fn attach_toward_pods(&mut self) -> Result<()> {
         let host = &self.host;
-        let groups: BTreeSet<_> = host.routes.interfaces().map(|it| host.group(it)).collect();
+        let ways = host.routes.interfaces().chain(self.bypasses.links());
+        let groups: BTreeSet<_> = ways.map(|it| host.group(it)).collect();
         let links = self.host.links.keys().copied();
         let toward_pods = links.filter(|&ifindex| groups.contains(&host.group(ifindex)));
         if self.interfaces.add_toward_pods(&self.host, toward_pods) || self.programmed.is_none() {

@@ -152,6 +152,7 @@ impl Worker {
             ephemeral_ports: host.ephemeral_ports.clone(),
             interfaces: self.reconciler.interfaces.described.clone(),
             placements: self.placements(),
+            unkept: self.reconciler.bypasses.unkept.clone(),
             programmed: self.programmed(),
             error: self.failure.as_ref().map(|(message, _)| message.clone()),
         }

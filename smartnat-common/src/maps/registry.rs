@@ -18,6 +18,7 @@ macro_rules! for_each_map {
             BACKENDS = "sn_backends": Hash<BackendKey, Backend>, loader, Always;
             /// The value is the ifindex of the route to the pod, or zero.
             MEMBERS = "sn_members": Hash<MemberKey, u32>, loader, Always;
+            BYPASSES = "sn_bypasses": Hash<Ip6, Bypass>, MAX_BYPASSES, Always;
             OBJECTS = "sn_objects": Array<ObjectConfig>, OBJECT_IDS, Always;
             /// For the agent and for people. No program reads it.
             NAMES = "sn_names": Hash<u32, Name>, OBJECT_IDS, Always;

@@ -4,6 +4,7 @@ pub use crate::address::{Ip4, Ip6};
 pub use crate::backlog::{BACKLOG_PAGE, BACKLOGS, BacklogEnds};
 pub use crate::bfd::{BfdKey, BfdSession, MAX_BFD_SESSIONS};
 pub use crate::budget::{PURPOSES, SOURCE_BUDGETS};
+pub use crate::bypass::{Bypass, MAX_BYPASSES};
 pub use crate::cache::{CachedBackend, CachedFrontend, LINES};
 pub use crate::counters::{Counters, Usage};
 pub use crate::floating::{Failover, Floating, MAX_FLOATING, MAX_PEERS};

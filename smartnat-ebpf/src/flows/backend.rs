@@ -12,6 +12,7 @@ use smartnat_common::scratch::{Packet, SourcePort};
 use super::cache;
 use crate::kernel::function::global_fn;
 use crate::kernel::maps::{self, Maps};
+use crate::overlay;
 
 /// Kubernetes' default for `sessionAffinity: ClientIP`.
 const AFFINITY_TIMEOUT: u32 = clock::ticks(Duration::from_secs(3 * 3600));
@@ -37,7 +38,9 @@ pub fn choose<A: Address>(packet: &mut Packet<A>) -> Option<()> {
         packet.source_port = SourcePort::FIXED;
     } else {
         // The host would send its replies to a floating address out on the link, past every hook.
-        packet.has_floating_source = packet.has_floating_source && !is_on_host(pod.ifindex);
+        packet.has_floating_source = packet.has_floating_source
+            && !is_on_host(pod.ifindex)
+            && !overlay::needs_own_source(packet);
         packet.to.src = if packet.has_floating_source {
             packet.floating_source
         } else {

@@ -204,6 +204,16 @@ pub fn route_mtu<A: Address>(ifindex: u32, address: &A) -> Option<u16> {
     ROUTE_MTUS.get(&Key::new(RouteKey::ALL_BITS, key)).copied()
 }
 
+/// The entry of a pod that is behind a tunnel.
+#[inline(always)]
+pub fn bypass<A: Address>(pod: &A) -> Option<&'static Bypass> {
+    if !Maps.uses(Settings::BYPASSES) {
+        return None;
+    }
+    // SAFETY: as in `copy`.
+    (BYPASSES.get_ptr(pod.widen())).map(|entry| unsafe { &*entry })
+}
+
 #[inline(always)]
 pub fn recent_drops(object: u16) -> Option<&'static mut RecentDrops> {
     // SAFETY: other CPUs write it too, but any bytes are valid, no index is taken from them

@@ -11,7 +11,7 @@ use crate::header::{self, ETHER_TYPE_AT, ETHERNET_LEN, IPV4_ID_AT};
 use crate::kernel::function::global_fn;
 use crate::kernel::skb::Skb;
 use crate::kernel::wire::Wire;
-use crate::kernel::{helpers, maps};
+use crate::kernel::{fib, helpers, maps};
 use crate::parse;
 use crate::verdict::{self, Verdict};
 
@@ -111,6 +111,9 @@ pub fn emit<A: Address>(skb: Skb, packet: &Packet<A>, device: &Device) -> Option
     if packet.via_kernel || device.flags & routed != 0 {
         // The kernel refuses to route a frame with a multicast MAC, so clear that bit.
         skb.store(0, &0_u16)?;
+        if packet.via_kernel && packet.gateway.family != 0 {
+            return Some(fib::redirect_to(device.ifindex, &packet.gateway).cast_unsigned());
+        }
         return Some(helpers::redirect_via_kernel(device.ifindex).cast_unsigned());
     }
     skb.store(0, &parse::macs(packet.hop.mac, device.mac))?;

@@ -115,7 +115,9 @@ impl<A: Address> Walk<'_, A> {
         let is_on_host =
             (self.host.links.get(&ifindex)).is_some_and(|it| it.kind == Kind::Loopback);
         let entry = self.served(self.packet.destination.ip());
-        let floating = (entry.and_then(|it| it.source::<A>())).filter(|_| !is_on_host);
+        let needs_own = (self.bypass(pod.address.into())?).is_some_and(|it| it.ifindex == 0);
+        let floating =
+            (entry.and_then(|it| it.source::<A>())).filter(|_| !is_on_host && !needs_own);
         let address = (floating.map(|it| it.widen().into()))
             .or(given.get(paired as usize).copied())
             .unwrap_or(pod.source.into());

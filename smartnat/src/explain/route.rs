@@ -16,6 +16,9 @@ impl<A: Address> Walk<'_, A> {
         if hop.is_none() && is_egress {
             hop = self.host.next_hop(address, None)?;
         }
+        if !is_egress {
+            hop = self.hop_past_tunnel(target)?.or(hop);
+        }
         let Some(hop) = hop.filter(|_| target.ifindex != 0) else {
             let text = match self.host.next_hop(address, None)? {
                 Some(_) if self.is_refused => format!("to {address} is not used"),

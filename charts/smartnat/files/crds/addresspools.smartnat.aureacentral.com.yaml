@@ -358,6 +358,9 @@ spec:
                             type: string
                         type: object
                       type: array
+                    ownSourceCause:
+                      description: Why its flows to some pod leave from its own address, and so end with it.
+                      type: string
                     peersDown:
                       description: The peers that do not answer it.
                       items:

@@ -90,6 +90,9 @@ pub struct PoolNode {
     /// What keeps it from announcing addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub obstacles: Vec<NodeObstacle>,
+    /// Why its flows to some pod leave from its own address, and so end with it.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub own_source_cause: String,
     /// The peers that do not answer it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub peers_down: Vec<String>,

@@ -170,6 +170,11 @@ impl Policies {
         IpNet::aggregate(&covered.collect())
     }
 
+    /// Whether a policy covers any traffic with this address, whatever its ports and its mark.
+    pub(super) fn may_cover(&self, far: IpAddr) -> bool {
+        (self.list.iter()).any(|it| !it.is_bypass && it.far.addresses.contains(&far))
+    }
+
     /// The mark of a policy that covers marked packets to this address.
     pub(super) fn mark_toward(&self, far: IpAddr) -> Option<u32> {
         let outbound = self

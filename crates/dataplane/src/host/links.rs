@@ -8,6 +8,7 @@ use crate::netlink::{Attributes, Request, malformed, word};
 /// The size of `ifinfomsg`.
 pub const HEADER: usize = 16;
 const IFLA_BR_VLAN_FILTERING: u16 = 7;
+const IFLA_VXLAN_LINK: u16 = 3;
 const IFLA_XDP_PROG_ID: u16 = 4;
 const RTEXT_FILTER_SKIP_STATS: u32 = 1 << 3;
 
@@ -58,6 +59,20 @@ pub fn xdp_program(ifindex: u32) -> io::Result<Option<u32>> {
     let answer = request(ifindex).get()?;
     let (_, attributes) = Attributes::after::<HEADER>(&answer)?;
     Ok(attributes.nested(libc::IFLA_XDP).u32(IFLA_XDP_PROG_ID))
+}
+
+/// The device that a tunnel is bound to.
+pub fn underlay(ifindex: u32) -> io::Result<Option<u32>> {
+    let answer = request(ifindex).get()?;
+    let (_, attributes) = Attributes::after::<HEADER>(&answer)?;
+    let info = attributes.nested(libc::IFLA_LINKINFO);
+    let device = match info.text(libc::IFLA_INFO_KIND).as_deref() {
+        Some("vxlan") => info.nested(libc::IFLA_INFO_DATA).u32(IFLA_VXLAN_LINK),
+        // Here it would be the other end of the pair.
+        Some("veth" | "netkit") => None,
+        _ => attributes.u32(libc::IFLA_LINK),
+    };
+    Ok(device.filter(|&it| it != 0 && attributes.get(libc::IFLA_LINK_NETNSID).is_none()))
 }
 
 struct Entry {

@@ -8,6 +8,7 @@ mod lookup;
 mod mtus;
 mod neighbours;
 mod nexthops;
+mod overlay;
 mod placements;
 pub mod presence;
 mod route;
@@ -20,6 +21,7 @@ mod unheeded;
 
 pub use self::links::{Kind, Link};
 pub use self::lookup::{CLSACT_INGRESS, Neighbour, NextHop, TC_HEADER};
+pub use self::overlay::FloatingPod;
 pub use self::placements::Placer;
 #[cfg(test)]
 pub use self::routes::Route;

@@ -68,6 +68,10 @@ pub struct BackendRoutes {
     /// The [`Traffic::entrance`] of each address of the node.
     pub(super) entrances: HashMap<IpAddr, u32>,
     pub(super) floating: FloatingTraffic,
+    /// For the node of a pod behind a tunnel: the link on which it is a neighbour.
+    pub(super) node_links: HashMap<IpAddr, Option<u32>>,
+    /// For such a tunnel: the device that it is bound to.
+    pub(super) underlays: HashMap<u32, Option<u32>>,
     pub ipsec: Policies,
 }
 
@@ -110,13 +114,16 @@ impl BackendRoutes {
     pub fn forget_all(&mut self) {
         self.known.clear();
         self.judged.clear();
+        self.node_links.clear();
+        self.underlays.clear();
     }
 
-    /// Forgets the backends in this prefix, and returns whether there were any.
+    /// Forgets the backends and nodes in this prefix, and returns whether there were any.
     pub fn forget_within(&mut self, prefix: IpNet) -> bool {
-        let before = self.known.len();
+        let before = self.known.len() + self.node_links.len();
+        self.node_links.retain(|node, _| !prefix.contains(node));
         self.known.retain(|address, _| !prefix.contains(address));
-        let has_forgotten = self.known.len() < before;
+        let has_forgotten = self.known.len() + self.node_links.len() < before;
         if has_forgotten {
             self.judged.retain(|(pod, _)| !prefix.contains(&pod.ip()));
         }

@@ -32,6 +32,7 @@ fn report(index: &mut Index, programmed: Option<Programmed>, error: Option<&str>
     };
     let state = NodeState {
         placements: Default::default(),
+        unkept: Default::default(),
         address_grace: Default::default(),
         addresses: [(address, local)].into(),
         ephemeral_ports: 32768..=60999,

@@ -8,6 +8,7 @@ mod lab;
 mod layer2;
 mod neighbours;
 mod operate;
+mod overlay;
 mod peers;
 mod relay;
 mod soak;

@@ -166,6 +166,10 @@ fn keeps_connections(pool: &AnnouncedPool, view: &PoolView, redundant: &Verdict)
     if let Some(entry) = view.trusted().find(|it| it.message == NO_PEER_KEY) {
         return Verdict::no("NoPeerKey", format!("on {}, {NO_PEER_KEY}", entry.name));
     }
+    if let Some(entry) = view.trusted().find(|it| !it.own_source_cause.is_empty()) {
+        let message = format!("on {}, {}", entry.name, entry.own_source_cause);
+        return Verdict::no("PodBehindTunnel", message);
+    }
     let mut is_waiting = false;
     for entry in view.trusted().filter(|it| it.drain.is_empty()) {
         let own = [entry.source_address, entry.second_source_address];

@@ -90,7 +90,9 @@ impl Index {
             });
         let keyless = ownership.listen.is_none().then(|| NO_PEER_KEY.into());
         let message = ownership.error.clone().or(keyless).or(failure);
+        let unkept = self.local.as_ref().and_then(|it| it.unkept.get(name));
         PoolNode {
+            own_source_cause: unkept.cloned().unwrap_or_default(),
             reachable: AddressRanges::new(&reachable, &all),
             obstacles: group(blocked, &all),
             peers_down: down.collect(),
