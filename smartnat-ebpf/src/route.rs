@@ -2,6 +2,7 @@
 
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
+use smartnat_common::floating::Floating;
 use smartnat_common::flow::{Tuple, flag};
 use smartnat_common::node::{self, Device};
 use smartnat_common::scratch::Packet;
@@ -137,11 +138,18 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
     Some(())
 }
 
-/// A replica learns it from the first request that this node forwards.
+/// A replica learns it from the first request that this node forwards. The one that it came with,
+/// if any, holds only on a link that both nodes share, and until a route replaces it.
 #[inline(always)]
 fn knows_client_mac<A: Address>(packet: &Packet<A>, device: &Device) -> bool {
-    let mac = bytemuck::cast::<_, u64>(packet.pair.reply.flow.hop) << u16::BITS;
-    packet.pair.has_carried_requests() && (mac != 0 || device.flags & Device::L3_DEVICE != 0)
+    let reply = &packet.pair.reply.flow;
+    let has_mac = bytemuck::cast::<_, u64>(reply.hop) << u16::BITS != 0;
+    if packet.pair.has_carried_requests() {
+        return has_mac || device.flags & Device::L3_DEVICE != 0;
+    }
+    has_mac
+        && !reply.state.has(flag::ROUTED)
+        && maps::floating(&packet.to.src).is_some_and(|entry| entry.has(Floating::ON_LINK))
 }
 
 /// Shows that the entry has been used here, although it has no next hop to store.

@@ -116,7 +116,9 @@ fn manifests(pods: [IpAddr; 2], address: fn(Addresses) -> IpAddr) -> String {
         .addresses(FAMILIES.map(address))
         .pods(pods)
         .allow(EVERYONE);
-    to_yaml(&[object("AddressPool", "floating", spec)]) + &app.yaml()
+    let held = json!({"addresses": [V4.other_public]});
+    let pools = [("floating", spec), ("held", held)];
+    to_yaml(&pools.map(|(name, spec)| object("AddressPool", name, spec))) + &app.yaml()
 }
 
 /// The routes and proxy neighbours that are smartnat's.

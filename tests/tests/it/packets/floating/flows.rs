@@ -11,7 +11,7 @@ use smartnat_common::flow::{self, Hop, flag};
 use smartnat_common::maps;
 use smartnat_tests::Protocol::{Tcp, Udp};
 use smartnat_tests::tcp::ACK;
-use smartnat_tests::{Addresses, Fate, Ip, Lab, Packet, Rig, Side, is_slow};
+use smartnat_tests::{Addresses, Fate, Ip, Lab, Mac, Packet, Rig, Side, is_slow};
 
 use super::{LONG, Node, OWNER, STANDBY, source};
 use crate::packets::{Flow, first};
@@ -106,7 +106,7 @@ pub fn a_replica_takes_only_its_own_replies(node: &mut Node, family: Addresses) 
     node.set_public(family, STANDBY);
     let flow = Flow::open(rig, &first(family, Tcp, 40_030));
     let reply = flow.inside.reversed().ip();
-    turn_into_replicas(rig);
+    turn_into_replicas(rig, [0; 6]);
     node.set_source(family, STANDBY);
     assert_eq!(rig.run(POD, &reply), Fate::Passed);
     node.set_source(family, OWNER);
@@ -115,10 +115,10 @@ pub fn a_replica_takes_only_its_own_replies(node: &mut Node, family: Addresses) 
     assert_eq!(rig.run(POD, &reply), Fate::Passed);
     flow.assert_alive(rig);
 
-    // Without a route through the client's link, only a request shows which MAC to answer to.
+    // Without a route through the client's link, replies need the MAC of the client's neighbour.
     let (router, detour) = (family.router, family.pods[1]);
     node.set_source(family, OWNER);
-    turn_into_replicas(rig);
+    turn_into_replicas(rig, [0; 6]);
     rig.lab.node.ip(&format!("route del default via {router}"));
     let lost = rig.run_counted("web", POD, &reply);
     assert_eq!(lost, (Fate::Dropped, vec![NoRoute]));
@@ -126,6 +126,11 @@ pub fn a_replica_takes_only_its_own_replies(node: &mut Node, family: Addresses) 
     let routed = rig.run(POD, &reply);
     assert!(matches!(routed, Fate::Sent(Side::Pod(1), _)), "{routed:?}");
     flow.assert_alive(rig);
+    turn_into_replicas(rig, rig.lab.client.mac(Lab::PEER));
+    flow.reply(rig, ACK, 5001, 1001);
+    node.set_public(family, Floating::SERVED);
+    turn_into_replicas(rig, rig.lab.client.mac(Lab::PEER));
+    assert_eq!(rig.run(POD, &reply), routed);
     let outside = Lab::OUTSIDE;
     (rig.lab.node).ip(&format!("route replace default via {router} dev {outside}"));
 }
@@ -174,13 +179,16 @@ fn ping(from: IpAddr, to: IpAddr) -> Ip {
 }
 
 /// Takes from every flow what an import does not bring.
-fn turn_into_replicas(rig: &Rig) {
-    forget(rig.maps().get(maps::FLOWS4), |flow| flow);
-    forget(rig.maps().get(maps::FLOWS6), |wide| &mut wide.flow);
+fn turn_into_replicas(rig: &Rig, neighbour: Mac) {
+    forget(rig.maps().get(maps::FLOWS4), neighbour, |flow| flow);
+    forget(rig.maps().get(maps::FLOWS6), neighbour, |wide| {
+        &mut wide.flow
+    });
 }
 
 fn forget<T: Pod, A: Address>(
     mut table: Array<MapData, T>,
+    neighbour: Mac,
     flow_of: impl Fn(&mut T) -> &mut flow::Flow<A>,
 ) {
     for index in 0..table.len() {
@@ -190,6 +198,7 @@ fn forget<T: Pod, A: Address>(
             (flow.cookie, flow.hop, flow.mtu) = (0, Hop::default(), 0);
             if flow.state.has(flag::REPLY) {
                 flow.state.flags &= !flag::ROUTED;
+                flow.hop.mac = neighbour;
             }
             table.set(index, slot, 0).unwrap();
         }

@@ -144,6 +144,7 @@ pub fn a_linux_neighbour_is_probed_and_told(node: &mut Node, family: Addresses) 
     (lab.client).ip(&format!(
         "neighbour replace {entry} lladdr 02:00:00:00:00:66 nud reachable"
     ));
+    link.heard_so_far(public);
     node.maps.announce(public, ifindex).unwrap();
     assert_eq!(link.heard_so_far(public), [claim(link.node, public)]);
     let shown = lab.client.ip(&format!("neighbour show {entry}"));
