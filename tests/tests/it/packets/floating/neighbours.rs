@@ -39,7 +39,7 @@ pub fn only_the_owner_answers(node: &mut Node, family: Addresses) {
     lab.node
         .ip(&format!("neighbour add proxy {public} dev ext0"));
     node.set_public(family, Floating::ON_LINK);
-    assert_eq!(link.ask(&to_node, public).len(), 1, "the host's answer");
+    assert_eq!(link.ask(&to_all, public).len(), 1, "the host's answer");
     node.set_public(family, OWNER);
     for (frame, from) in [
         (&to_all, family.router),
