@@ -187,11 +187,9 @@ impl Caller {
     fn publish(&self, address: IpAddr, outcome: Result<(), String>) {
         let differs =
             |all: &mut Outcomes| all.insert(address, outcome.clone()).as_ref() != Some(&outcome);
-        if self.outcomes.send_if_modified(differs) {
-            match outcome {
-                Ok(()) => info!(%address, "the address hook succeeded"),
-                Err(why) => warn!(%address, "{why}"),
-            }
+        // The election logs a failure, as the address's obstacle.
+        if self.outcomes.send_if_modified(differs) && outcome.is_ok() {
+            info!(%address, "the address hook succeeded");
         }
     }
 }

@@ -65,8 +65,10 @@ fn text(ownership: &Ownership, now: Timestamp) -> String {
     let mut obstacles = BTreeMap::<_, Vec<_>>::new();
     for (ip, address) in &ownership.addresses {
         if address.is_source {
-            let home = members(ownership).find(|it| it.source_addresses.contains(ip));
-            sources.push(row(*ip, home.map_or("", |it| &it.name), address, now));
+            let homes = members(ownership).filter(|it| it.source_addresses.contains(ip));
+            let mut homes: Vec<_> = homes.map(|it| it.name.as_str()).collect();
+            homes.sort_unstable();
+            sources.push(row(*ip, &homes.join(","), address, now));
         } else {
             public.push(row(*ip, &address.pool, address, now));
         }

@@ -62,6 +62,8 @@ struct Row {
     source_nat: Option<SocketAddr>,
     pod: SocketAddr,
     egress: bool,
+    /// It is a copy of a flow that another node forwards.
+    replica: bool,
     state: &'static str,
     expires_in_seconds: i64,
 }
@@ -93,9 +95,17 @@ pub fn run(args: &Args, global: &Global) -> Result<ExitCode> {
         args.limit
     };
     let ((flows, total), now) = (maps.flows(wanted, limit)?, Now::read()?);
+    let floating = maps.floating();
     let mut flows: Vec<_> = flows
         .iter()
-        .map(|flow| Row::of(flow, &names, now))
+        .map(|flow| {
+            Row::of(
+                flow,
+                &names,
+                now,
+                floating.contains_key(&flow.public().ip()),
+            )
+        })
         .collect();
     flows.sort_by(|a, b| a.group().cmp(&b.group()));
     let listing = Listing { flows, total };
@@ -148,7 +158,7 @@ fn section(flows: &[Row]) -> String {
             from.to_string(),
             flow.source_nat.map_or("-".to_owned(), |it| it.to_string()),
             to.to_string(),
-            flow.state.to_owned(),
+            flow.state.to_owned() + if flow.replica { " (copy)" } else { "" },
             show_seconds(flow.expires_in_seconds),
         ]
     });
@@ -157,7 +167,7 @@ fn section(flows: &[Row]) -> String {
 }
 
 impl Row {
-    fn of(flow: &Flow, names: &Names, now: Now) -> Self {
+    fn of(flow: &Flow, names: &Names, now: Now, floats: bool) -> Self {
         let has_expired = flow.has_expired(now.tick());
         Self {
             object: names.label(flow.object),
@@ -167,6 +177,7 @@ impl Row {
             source_nat: flow.source_nat(),
             pod: flow.pod(),
             egress: flow.is_egress(),
+            replica: floats && !flow.is_carried,
             state: if has_expired { "expired" } else { flow.phase() },
             expires_in_seconds: now.seconds_until(flow.expires).max(0),
         }

@@ -116,7 +116,8 @@ fn check(view: &Value, all: &[Value]) -> Result<(), String> {
         let is_agreed = *owners == all[0]["addresses"][address]["owners"];
         let is_settled = is_owned && is_agreed && items(owners).all(is_present);
         require(is_settled, &format!("the owners of {address}"))?;
-        has_sources |= entry["isSource"] == true;
+        // Under a hook all nodes share one source address, which moves with the public ones.
+        has_sources |= entry["isSource"] == true && entry["method"] != "Hook";
     }
     if local["drain"].is_null() && has_sources {
         let is_home = |source: &Value| {

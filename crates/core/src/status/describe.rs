@@ -53,6 +53,12 @@ impl Index {
         let (nodes, is_pending) = self.entries(id, object, outcome, entries);
         let mut counters = Counters::default();
         nodes.iter().for_each(|node| counters.add(&node.counters));
+        let announcements = &self.compiled.announcements;
+        if (outcome.ports()).any(|it| announcements.pool_of(it.address).is_some()) {
+            // Each node counts its copies of the others' flows too.
+            let open = nodes.iter().map(|node| node.counters.flows_active);
+            counters.flows_active = open.max().unwrap_or(0);
+        }
         let readiness = self.readiness(id, object, outcome, &nodes, is_pending);
         let ready = readiness.map(|(reason, mut message)| {
             message.extend(outcome.warning.iter().map(|it| format!("; {it}")));

@@ -21,6 +21,9 @@ pub struct Flow {
     pub expires: u32,
     /// For UDP: the deadline that its first packet gave it.
     pub first_deadline: u32,
+    /// This node forwards its packets. It is false for a copy of another node's flow, and may be for
+    /// a flow without a route.
+    pub is_carried: bool,
     /// The tuple before NAT.
     pub key: FiveTuple,
     /// The tuple after NAT.
@@ -53,10 +56,11 @@ impl Maps {
         })?;
         if !flows.is_empty() {
             self.each_entry(1.0, Direction::Reply, |reply| {
-                if let Some(flow) = flows.get_mut(&reply.key)
-                    && clock::remaining(reply.expires, flow.expires) > 0
-                {
-                    flow.expires = reply.expires;
+                if let Some(flow) = flows.get_mut(&reply.key) {
+                    flow.is_carried |= reply.is_carried;
+                    if clock::remaining(reply.expires, flow.expires) > 0 {
+                        flow.expires = reply.expires;
+                    }
                 }
             })?;
         }
@@ -129,6 +133,7 @@ impl Flow {
             state: entry.state,
             expires: entry.expires,
             first_deadline: entry.ack,
+            is_carried: entry.cookie != 0,
             key: five_tuple(key),
             to: five_tuple(to),
         }

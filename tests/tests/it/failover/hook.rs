@@ -74,6 +74,12 @@ fn the_aws_example_shows_a_failure_is_retried_and_moves_a_connection() {
     assert_eq!(says(owner, "doctor", "no call is failing"), 0);
     says(owner, "doctor", "0 warnings");
     says(owner, "status", "203.0.113.10");
+    eventually_eq("KeepsConnections", json!("True"), || {
+        let status = owner.status_of("cloud");
+        let mut conditions = status["conditions"].as_array().unwrap().iter();
+        let found = conditions.find(|it| it["type"] == "KeepsConnections");
+        found.map_or(Value::Null, |it| it["status"].clone())
+    });
     let client = lab.ends.from(V4.allowed);
     let stream = client.tcp((PRIVATE, Gateway::PUBLIC)).unwrap();
     stream.echo(b"before").unwrap();

@@ -18,6 +18,7 @@ const EXAMPLE: &str = include_str!("../../../../examples/failover/layer2.yaml");
 pub const BACKENDS: &str = include_str!("../../../../examples/backends.yaml");
 /// The port of the pods in [`BACKENDS`].
 pub const POD_PORT: u16 = 8080;
+const ANOTHER_KEY: &str = "a key that the lab does not start with";
 const EXPLAIN: &str = "explain --from 198.51.100.7 tcp://203.0.113.10:8000";
 
 /// Waits until a command prints these words, with any spaces between them. Returns its exit code.
@@ -69,6 +70,11 @@ fn the_example_is_drained_and_fails_over_and_each_command_follows() {
         expect(agent, 0, "", "a synced node could take each");
         says(agent, EXPLAIN, &format!("{b} would take over"));
     }
+    for (agent, is_copy) in [(owner, false), (standby, true)] {
+        let (_, listed) = parsed(agent, "flows --to 203.0.113.10");
+        assert_eq!(listed["flows"][0]["replica"], is_copy, "{listed}");
+    }
+    assert!(read(standby, "replicas_received_total", "outcome=Added") >= Some(1.0));
     let (code, explained) = parsed(owner, EXPLAIN);
     assert_eq!((code, &explained["sourceNat"]), (0, &json!(home)));
     let expected =
@@ -130,7 +136,22 @@ fn the_example_is_drained_and_fails_over_and_each_command_follows() {
     lab.settle();
     lab.wait_for_flows("web", 2);
 
-    let dead = lab.owner(V4.public);
+    // A new key, as the manual says.
+    let (dead, folder) = (lab.owner(V4.public), Folder::scratch());
+    let owners = |view: Value| view["addresses"][V4.public.to_string()]["owners"].clone();
+    let before = owners(lab.view(dead));
+    fs::write(folder.join("key"), ANOTHER_KEY).unwrap();
+    for node in &mut lab.nodes {
+        node.agent.terminate();
+        node.agent.set_flag("--peer-key-file", folder.join("key"));
+    }
+    echo();
+    lab.start_agents();
+    let after = owners(lab.settle());
+    for field in ["node", "since"] {
+        assert_eq!(after[0][field], before[0][field]);
+    }
+
     let (last, name) = (1 - dead, lab.nodes[dead].name.clone());
     let home = lab.sources(last)[0];
     lab.power_off(dead);
@@ -211,9 +232,11 @@ fn each_mistake_in_the_setup_is_named_and_has_its_metric() {
 
     // And a peer with another key.
     let folder = Folder::scratch();
-    fs::write(folder.join("key"), "a key that no other node has got!").unwrap();
-    let stranger = lab.peer_address(1).ip().to_string();
-    let [agent, other] = lab.nodes.get_disjoint_mut([0, 1]).unwrap();
+    fs::write(folder.join("key"), ANOTHER_KEY).unwrap();
+    let hooked = lab.owner([203, 0, 113, 77].into());
+    let stranger = lab.peer_address(1 - hooked).ip().to_string();
+    let [agent, other] = lab.nodes.get_disjoint_mut([hooked, 1 - hooked]).unwrap();
+    let name = other.name.clone();
     let (agent, other) = (&agent.agent, &mut other.agent);
     other.set_flag("--peer-key-file", folder.join("key"));
     other.restart();
@@ -224,8 +247,8 @@ fn each_mistake_in_the_setup_is_named_and_has_its_metric() {
         &format!("{taken} AddressInUse: the host"),
     );
     says(agent, "peers", "BGP PEER SESSION BFD PREFIXES tor");
-    says(agent, "peers", "refused");
-    assert_eq!(parsed(agent, "peers").1["refused"][0]["peer"], stranger);
+    says(agent, "peers", "(WrongKey)");
+    assert_eq!(parsed(agent, "peers").1["refused"][0]["peer"], name);
     for words in [
         &format!("no node announces {taken}"),
         "FAIL bgp the session with tor is",
@@ -252,6 +275,7 @@ fn each_mistake_in_the_setup_is_named_and_has_its_metric() {
     let untouched = [
         "smartnat_address_hook_calls_total",
         "smartnat_bgp_messages_refused_total",
+        "smartnat_replicas_received_total",
     ];
     assert!(missing.is_subset(&BTreeSet::from(untouched)), "{missing:?}");
     let manual = include_str!("../../../../docs/metrics.md");

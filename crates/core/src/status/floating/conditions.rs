@@ -150,7 +150,11 @@ fn keeps_connections(pool: &AnnouncedPool, view: &PoolView, redundant: &Verdict)
         );
         return Verdict::no("NoSourceAddresses", message);
     }
-    let nodes = pool.nodes.len().max(view.entries.len());
+    let nodes = match pool.method {
+        // One node has the whole pool, and the source address moves with it.
+        Method::Hook => 1,
+        Method::Layer2 | Method::Bgp => pool.nodes.len().max(view.entries.len()),
+    };
     for family in &offered {
         let count = pool.sources.iter().filter(|it| Family::of(**it) == *family);
         let count = count.count();
