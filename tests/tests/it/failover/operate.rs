@@ -162,10 +162,12 @@ fn the_example_is_drained_and_fails_over_and_each_command_follows() {
     expect(survivor, 0, "warn standbys, warn peers", "UDP port 7950");
     await_metrics(survivor, &[("peer_up", "", 0.0)]);
 
+    let (_, view) = parsed(survivor, "addresses");
+    let all = view["addresses"].as_object().unwrap().len();
     survivor.kill();
     assert_eq!(says(survivor, "addresses", ".10 public ext0 yes"), 1);
     assert_eq!(says(survivor, "drain", "no agent is listening"), 1);
-    says(survivor, "doctor", "the kernel announces 6 of 6");
+    says(survivor, "doctor", &format!("announces {all} of {all}"));
     let (code, explained) = parsed(survivor, EXPLAIN);
     assert_eq!((code, &explained["sourceNat"]), (0, &json!(home)));
     let expected =
