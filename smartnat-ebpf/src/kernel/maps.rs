@@ -372,6 +372,13 @@ pub fn peer_port<A: Address>(peer: &A) -> Option<u32> {
 }
 
 #[inline(always)]
+pub fn bfd(key: &BfdKey) -> Option<&'static mut BfdSession> {
+    // SAFETY: any bytes are valid, and each field stands alone. One router's packets reach one CPU.
+    // If the agent replaces the element meanwhile, the next packet rewrites what this one wrote.
+    BFD.get_ptr_mut(key).map(|session| unsafe { &mut *session })
+}
+
+#[inline(always)]
 pub fn failover() -> Option<&'static Failover> {
     FAILOVER.get(0)
 }

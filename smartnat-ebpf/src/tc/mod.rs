@@ -1,6 +1,7 @@
 //! The complete path: every packet that XDP leaves, and all of them where XDP does not run.
 
 mod action;
+mod bfd;
 mod budget;
 mod finish;
 mod forward;

@@ -8,7 +8,7 @@ use smartnat_common::scratch::Packet;
 
 use super::action::NEXT;
 use super::headers::kind;
-use super::{finish, reflect, responder};
+use super::{bfd, finish, reflect, responder};
 use crate::flows::unmapped;
 use crate::kernel::function::global_fn;
 use crate::kernel::maps::{self, Maps};
@@ -20,6 +20,7 @@ use crate::verdict::Verdict;
 pub fn handle<A: Address>(skb: Skb, packet: &mut Packet<A>, kind: u32, network: u32) -> u32 {
     let uses_floating = || Maps.uses(Settings::FLOATING);
     let action = match kind {
+        kind::WHOLE if bfd::is_control(packet) => bfd::answer(skb, packet),
         kind::WHOLE => reflect::reflect(skb, packet),
         kind::ICMP if network != 0 && uses_floating() => responder::icmp(skb, packet),
         _ => NEXT,

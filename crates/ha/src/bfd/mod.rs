@@ -5,5 +5,7 @@ mod packet;
 mod service;
 mod session;
 mod socket;
+#[cfg(test)]
+mod tests;
 
 pub use self::service::{Service, Status};

@@ -11,6 +11,8 @@ mod peer;
 mod rib;
 mod session;
 mod speaker;
+#[cfg(test)]
+mod tests;
 mod update;
 
 pub use self::speaker::{Desired, run};
