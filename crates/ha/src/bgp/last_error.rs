@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 /// After it refuses a session, a router may close new connections for minutes without a word.
 const CAUSE_OUTLASTS: Duration = Duration::from_secs(330);
-/// A peer that connects well and then sends nonsense stays named between its attempts.
+/// A peer that has sent nonsense stays named for this long, however the next attempts go.
 const REFUSAL_OUTLASTS: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,15 +22,15 @@ pub struct LastError(Option<(Kind, String, Instant)>);
 impl LastError {
     /// Returns whether the text is new.
     pub fn record(&mut self, kind: Kind, text: &str, now: Instant) -> bool {
-        let (is_new, is_better_known) = self.0.as_ref().map_or((true, false), |(was, old, at)| {
-            (
-                old != text,
-                *was != Kind::Vague && now < *at + CAUSE_OUTLASTS,
-            )
+        let is_better_known = self.0.as_ref().is_some_and(|&(was, _, at)| match kind {
+            Kind::Vague => was != Kind::Vague && now < at + CAUSE_OUTLASTS,
+            Kind::Specific => was == Kind::Refusal && now < at + REFUSAL_OUTLASTS,
+            Kind::Refusal => false,
         });
-        if kind == Kind::Vague && is_better_known {
+        if is_better_known {
             return false;
         }
+        let is_new = self.0.as_ref().is_none_or(|(_, old, _)| old != text);
         self.0 = Some((kind, text.to_owned(), now));
         is_new
     }

@@ -1,6 +1,7 @@
 //! Addresses that smartnat announces itself, on several nodes.
 
 mod agents;
+mod bgp;
 mod checks;
 mod drain;
 mod hook;
