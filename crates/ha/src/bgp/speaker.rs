@@ -59,7 +59,12 @@ pub async fn run(
             Ok(()) = desired.changed() => {
                 let desired = desired.borrow_and_update().clone().unwrap_or_default();
                 bfd.configure(&desired.peers);
-                handles.retain(|name, _| desired.peers.contains_key(name));
+                for (name, _) in handles.extract_if(.., |it, _| !desired.peers.contains_key(it)) {
+                    for protocol in ["bgp", "bfd"] {
+                        // It fails only for a peer that never had BFD.
+                        let _ = refused.remove_label_values(&[&name, protocol]);
+                    }
+                }
                 for (name, peer) in &desired.peers {
                     let mut input = Input {
                         peer: peer.clone(),
