@@ -30,6 +30,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(1);
 /// How often the next hops are looked up. A session that has lasted this long resets the backoff.
 const REVIEW: Duration = Duration::from_secs(5);
+const RESUME_TIMEOUT: Duration = Duration::from_secs(5);
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 
 const NO_HELPER: &str = "the router does not offer graceful restart, so it drops this node's routes \
@@ -58,6 +59,8 @@ struct History {
     error: LastError,
     was_established: bool,
     retry: Duration,
+    /// Until then an edit's graceful restart is not shown, or the election would withdraw.
+    resuming_until: Option<Instant>,
 }
 
 /// A failure, or `None` for an edit or a removal.
@@ -151,6 +154,7 @@ impl Peer<'_> {
             }
             if needs_new_session(peer, &input.peer) {
                 if session.is_graceful() && keeps_routes(peer, &input.peer) {
+                    history.resuming_until = Some(Instant::now() + RESUME_TIMEOUT);
                     return Ok((None, Vec::new()));
                 }
                 session.cease(code::RECONFIGURED);
@@ -169,7 +173,7 @@ impl Peer<'_> {
                 if !std::mem::replace(&mut is_established, true) {
                     info!(peer = self.name, "BGP session established");
                 }
-                history.was_established = true;
+                (history.was_established, history.resuming_until) = (true, None);
                 history.error.recover(now);
                 let lacks_helper = peer.has_graceful_restart && !session.is_graceful();
                 (self.report)(BgpSession {
@@ -221,6 +225,9 @@ impl Peer<'_> {
 
     /// The states of each attempt are not shown, since every change is a write to the API server.
     fn report_down(&self, history: &History) {
+        if history.resuming_until.is_some_and(|it| Instant::now() < it) {
+            return;
+        }
         let last_error = history.error.text();
         let state = last_error.as_ref().map_or("Connect", |_| "Active");
         (self.report)(BgpSession {

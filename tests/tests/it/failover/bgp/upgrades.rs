@@ -119,7 +119,7 @@ fn upgrade(lab: &mut FailoverLab, router: &Router, peering: &Peering, traffic: &
         [Agent::kill, Agent::spawn],
         [|agent| assert!(agent.terminate().success()), Agent::spawn],
     ];
-    let mut monitor = router.monitor();
+    let (mut monitor, failures) = (router.monitor(), bfd_failures(lab));
     for [stop, resume] in steps {
         traffic.loses_nothing("the agents' absence", || {
             lab.nodes.iter_mut().for_each(|it| stop(&mut it.agent));
@@ -129,11 +129,7 @@ fn upgrade(lab: &mut FailoverLab, router: &Router, peering: &Peering, traffic: &
             lab.settle();
         });
     }
-    assert!(
-        !lab.nodes
-            .iter()
-            .any(|it| it.agent.log().contains("BFD session failed"))
-    );
+    assert_eq!(bfd_failures(lab), failures);
 
     // A later route shows that the router has read all that came before it.
     let extra: IpAddr = EXTRA.parse().unwrap();
@@ -150,4 +146,10 @@ fn upgrade(lab: &mut FailoverLab, router: &Router, peering: &Peering, traffic: &
 
 fn everyone(lab: &FailoverLab) -> Vec<usize> {
     (0..lab.nodes.len()).collect()
+}
+
+fn bfd_failures(lab: &FailoverLab) -> usize {
+    let logs = lab.nodes.iter().map(|it| it.agent.log());
+    logs.map(|it| it.matches("BFD session failed").count())
+        .sum()
 }
