@@ -88,10 +88,19 @@ fn wait_for_refusal(
 
 fn refusals(lab: &FailoverLab, viewer: usize, peer: usize, reason: &str) -> u64 {
     let (_, page) = lab.nodes[viewer].agent.get("/metrics").unwrap();
-    let peer = format!("peer=\"{}", lab.peer_address(peer).ip());
+    // A peer that has never given its name goes by its address.
+    let labels = [
+        lab.nodes[peer].name.clone(),
+        lab.peer_address(peer).ip().to_string(),
+    ];
+    let is_peer = |line: &str| {
+        labels
+            .iter()
+            .any(|it| line.contains(&format!("peer=\"{it}\"")))
+    };
     page.lines()
         .filter(|line| line.starts_with("smartnat_peer_messages_refused_total{"))
-        .filter(|line| line.contains(&peer) && line.contains(&format!("reason=\"{reason}\"")))
+        .filter(|line| is_peer(line) && line.contains(&format!("reason=\"{reason}\"")))
         .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
         .sum()
 }
