@@ -60,14 +60,23 @@ impl Contest<'_> {
             self.share(seat);
             return None;
         }
-        if seat.is_contested && strongest.is_none() {
+        let is_beaten = |own: Claim| strongest.is_some_and(|(_, it)| it.term < own.term);
+        // A beaten peer with no agent gives way only when its programs hear an announcement.
+        let is_contested = strongest.is_some_and(|(peer, _)| {
+            view.is_up(&peer.member.name) || !seat.stance.claim.is_some_and(is_beaten)
+        });
+        if seat.is_contested && !is_contested {
             seat.announce_at(self.now);
         }
-        let was_contested = std::mem::replace(&mut seat.is_contested, strongest.is_some());
-        let is_beaten = |own: Claim| strongest.is_some_and(|(_, it)| it.term < own.term);
+        let was_contested = std::mem::replace(&mut seat.is_contested, is_contested);
         match seat.stance.claim {
             // The loser of a partition has called its hook since. A new term calls this node's again.
-            Some(own) if self.want.method == Method::Hook && !was_contested && is_beaten(own) => {
+            Some(own)
+                if self.want.method == Method::Hook
+                    && is_contested
+                    && !was_contested
+                    && is_beaten(own) =>
+            {
                 self.take(seat)
             }
             Some(claim) => self.keep(seat, claim),
@@ -79,6 +88,11 @@ impl Contest<'_> {
     }
 
     fn keep(&self, seat: &mut Seat, mut claim: Claim) -> Option<Frame> {
+        // The peers may be on the lost link too, so no word of a successor can be awaited.
+        if self.want.is_dead_end() {
+            seat.release();
+            return None;
+        }
         let own = rank(self.address, self.name, claim);
         let mut stronger = (self.view.claims(self.address))
             .filter(|(peer, claim)| rank(self.address, &peer.member.name, *claim) > own)

@@ -39,6 +39,12 @@ impl Want {
         !self.is_shared() && self.placement.as_ref().is_ok_and(|it| it.is_on_link)
     }
 
+    /// Its neighbours can hear this node, which has lost its link to the pods.
+    pub fn is_dead_end(&self) -> bool {
+        let has_carrier = self.placement.as_ref().is_ok_and(|it| it.has_carrier);
+        self.link == Link::Down && has_carrier && !self.is_source && self.is_on_link()
+    }
+
     pub fn goes_by_bgp(&self) -> bool {
         self.method == Method::Bgp && !self.is_on_link()
     }
@@ -73,11 +79,18 @@ pub fn from_plan(
                 .iter()
                 .filter_map(|it| placements.get(it)?.as_ref().ok());
             let reaches_pods = placed.map(|it| it.has_carrier).max().unwrap_or(true);
+            let public = pool.addresses.iter().filter(of_family);
+            let placed = public.filter_map(|it| placements.get(it)?.as_ref().ok());
+            let reaches_clients = placed.map(|it| it.has_carrier).max().unwrap_or(true)
+                || pool.method == Method::Bgp && session != Link::Down;
             for address in (sources.iter()).chain(pool.addresses.iter().filter(of_family)) {
                 let Some(placement) = placements.get(address) else {
                     continue;
                 };
-                let is_up = reaches_pods && placement.as_ref().is_ok_and(|it| it.has_carrier);
+                // The replies that a source address draws must go on to the clients.
+                let is_up = reaches_pods
+                    && reaches_clients
+                    && placement.as_ref().is_ok_and(|it| it.has_carrier);
                 let mut want = Want {
                     pool: name.clone(),
                     method: pool.method,
