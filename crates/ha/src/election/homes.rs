@@ -20,7 +20,7 @@ impl Election {
     pub(super) fn choose_homes(&mut self, wanted: &Wanted, view: &View, is_settled: bool) {
         let kept = self.homes.iter().copied().filter(|&home| {
             let want = wanted.get(&home).filter(|it| it.is_source);
-            want.is_some_and(|it| self.is_usable(home) && !self.must_move_out(home, it, view))
+            want.is_some_and(|it| self.is_usable(home, view) && !self.must_move_out(home, it, view))
         });
         self.homes = kept.collect();
         if !is_settled {
@@ -38,16 +38,19 @@ impl Election {
                 .sources
                 .iter()
                 .copied()
-                .filter(|&it| self.is_usable(it) && is_free(it));
+                .filter(|&it| self.is_usable(it, view) && is_free(it));
             // A dead peer's address is taken last, since the peer may come back for it.
             let best = free.max_by_key(|&it| (!view.was_home(it), weight(it, &self.name)));
             self.homes.extend(best);
         }
     }
 
-    fn is_usable(&self, source: IpAddr) -> bool {
-        let seat = self.seats.get(&source);
-        seat.is_some_and(|it| it.placement.is_some() && (it.is_held() || it.probe.rival.is_none()))
+    fn is_usable(&self, source: IpAddr, view: &View) -> bool {
+        // After a reboot, the host that answers for the old home is the peer that has adopted it.
+        let may_be_a_peers = view.has_stranger() || view.highest_term(source) != 0;
+        self.seats.get(&source).is_some_and(|it| {
+            it.placement.is_some() && (it.is_held() || it.probe.rival.is_none() || may_be_a_peers)
+        })
     }
 
     /// Of two nodes with one home, the one that announces it stays.

@@ -170,13 +170,28 @@ impl Peers {
 
     fn add(&mut self, address: SocketAddr) -> Result<()> {
         let is_known = self.peers.contains_key(&address) || self.aliases.contains(&address);
-        if !is_known && self.peers.len() < MAX_PEERS {
+        if !is_known && self.peers.len() < MAX_PEERS && !self.is_own(address) {
             let prober = Prober::new(self.context.listen, address)?;
             let peer = Peer::new(address, Liveness::new(self.context.timers), prober);
             self.peers.insert(address, peer);
             self.dial(address);
         }
         Ok(())
+    }
+
+    /// A list may name the node itself. Its greeting would show that, but only after it had counted
+    /// as a peer that came and went.
+    fn is_own(&self, address: SocketAddr) -> bool {
+        let (listen, ip) = (self.context.listen, address.ip());
+        let is_local = || {
+            let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+            interfaces.filter_map(|it| it.address).any(|it| {
+                it.as_sockaddr_in().is_some_and(|it| it.ip() == ip)
+                    || it.as_sockaddr_in6().is_some_and(|it| it.ip() == ip)
+            })
+        };
+        address == listen
+            || address.port() == listen.port() && listen.ip().is_unspecified() && is_local()
     }
 
     /// Drops the peer's connections, if it has any.
