@@ -113,7 +113,7 @@ fn check(view: &Value, all: &[Value]) -> Result<(), String> {
         let count = items(owners).count();
         let is_shared = entry["method"] == "BGP" && entry["isSource"] == false;
         let is_owned = count == 1 || (is_shared && count > 1) || !entry["obstacle"].is_null();
-        let is_agreed = *owners == all[0]["addresses"][address]["owners"];
+        let is_agreed = items(owners).eq(items(&all[0]["addresses"][address]["owners"]));
         let is_settled = is_owned && is_agreed && items(owners).all(is_present);
         require(is_settled, &format!("the owners of {address}"))?;
         // Under a hook all nodes share one source address, which moves with the public ones.

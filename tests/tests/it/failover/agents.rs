@@ -69,6 +69,17 @@ fn a_killed_or_frozen_agent_keeps_its_addresses_until_the_takeover() {
     let former = lab.layout.mac(Segment::Outside, owner);
     let heard = listener.announcements();
     assert!(heard.iter().all(|it| it.1 != former), "{heard:?}");
+
+    // A node that returns from a cut with no agent knows nothing of the takeover.
+    let (owner, standby) = (standby, owner);
+    let held = addresses_of(&lab, owner);
+    lab.nodes[owner].agent.kill();
+    lab.cut(owner);
+    lab.settle();
+    lab.heal(owner);
+    for address in held {
+        eventually_eq("who answers", [standby], || lab.answering(address));
+    }
     finish(traffic);
 }
 

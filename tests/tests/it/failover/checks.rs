@@ -18,13 +18,18 @@ pub fn start(layout: Layout) -> FailoverLab {
     lab
 }
 
-/// The owners of each address, with their terms and reasons.
+/// The owners of each address, with their times and reasons. Terms also rise without a move.
 pub fn claims(lab: &FailoverLab, viewer: usize) -> BTreeMap<IpAddr, Value> {
     let view = lab.view(viewer);
     let addresses = view["addresses"].as_object().expect("the agent answers");
-    (addresses.iter())
-        .map(|(address, entry)| (address.parse().unwrap(), entry["owners"].clone()))
-        .collect()
+    let claim = |(address, entry): (&String, &Value)| {
+        let mut owners = entry["owners"].clone();
+        for owner in owners.as_array_mut().unwrap() {
+            owner["term"].take();
+        }
+        (address.parse().unwrap(), owners)
+    };
+    addresses.iter().map(claim).collect()
 }
 
 /// Waits until the nodes have settled, and each address is answered once, by its owner.

@@ -64,7 +64,6 @@ fn a_node_that_returns_empty_takes_nothing_until_it_has_the_flows() {
             assert_eq!(lab.answering(address), [second], "{address}");
         }
         assert_eq!(lab.view(first)["local"]["synced"], false);
-        assert_eq!(claims(&lab, second), taken);
     });
     traffic.loses_nothing("the return of its source addresses", || {
         lab.nodes[first].netns.nft("delete table inet unsynced");

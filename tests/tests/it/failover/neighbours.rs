@@ -10,7 +10,7 @@ use super::checks::*;
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
-fn one_nic_answers_and_the_address_leaves_a_node_that_loses_its_outer_links() {
+fn one_nic_answers_and_the_address_leaves_a_node_that_loses_either_side() {
     let mut lab = FailoverLab::new(Layout::nodes(2));
     for (index, node) in lab.nodes.iter().enumerate() {
         for (device, host) in [("dead0", 100 + index), ("spare0", 110 + index)] {
@@ -45,6 +45,16 @@ fn one_nic_answers_and_the_address_leaves_a_node_that_loses_its_outer_links() {
     wait_for_move(&lab, V4.public, owner, "Released");
     eventually_eq("the owner", 1 - owner, || lab.owner(V6.public));
     assert_one_answer();
+    traffic.wait_for_progress("without the owner's outer links");
+    lab.heal(owner);
+    lab.settle();
+
+    // The peers are on the inner link too, so this node hears of no successor.
+    let port = lab.layout.port(Segment::Inside, 1 - owner);
+    lab.switch.ip(&format!("link set {port} down"));
+    for address in PUBLIC {
+        eventually_eq("who answers", [owner], || lab.answering(address));
+    }
     finish(traffic);
 }
 
@@ -149,7 +159,8 @@ fn an_address_of_another_host_or_of_a_node_is_in_use_and_left_alone() {
     ];
     for (addresses, host, name, port) in hosts {
         for (address, family) in addresses.into_iter().zip(FAMILIES) {
-            for node in 0..2 {
+            // A node refuses the whole object that names one of its own addresses.
+            for node in (0..2).filter(|&node| node == 1 || addresses == foreign) {
                 let entry = || lab.view(node)["addresses"][address.to_string()].take();
                 eventually_eq("the obstacle", "AddressInUse", || {
                     entry()["obstacle"]["reason"].take()
@@ -161,6 +172,11 @@ fn an_address_of_another_host_or_of_a_node_is_in_use_and_left_alone() {
             let answer = lab.ends.ask(Protocol::Tcp, family.allowed, (address, port));
             assert_eq!(answer.unwrap(), name, "{address}");
         }
+    }
+    for (node, object) in [(0, "own"), (0, "foreign"), (1, "own"), (1, "foreign")] {
+        eventually_eq("the object's reason", "AddressInUse", || {
+            lab.nodes[node].agent.status_of(object)["conditions"][0]["reason"].take()
+        });
     }
     let heard = listener.announcements();
     assert!(heard.iter().all(|it| PUBLIC.contains(&it.0)), "{heard:?}");
