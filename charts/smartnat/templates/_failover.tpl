@@ -8,12 +8,18 @@
 {{- if lookup "v1" "Namespace" "" "kube-system" }}true{{ end }}
 {{- end }}
 
-{{/* Not empty if the peers' key is in a Secret of this release. */}}
+{{/*
+Not empty if the peers' key is in a Secret of this release. Helm refuses to adopt a Secret, and deletes
+one that leaves the release, even if a user has replaced it. So the DaemonSet records that it is ours.
+*/}}
 {{- define "smartnat.makesKey" -}}
-{{- if and (not (include "smartnat.failover" . | fromYaml).existingSecret) (include "smartnat.seesCluster" .) }}
+{{- $existing := (include "smartnat.failover" . | fromYaml).existingSecret }}
+{{- if and (or (not $existing) (eq $existing "smartnat-peer-key")) (include "smartnat.seesCluster" .) }}
 {{- $found := lookup "v1" "Secret" .Release.Namespace "smartnat-peer-key" }}
+{{- $agent := lookup "apps/v1" "DaemonSet" .Release.Namespace "smartnat-agent" }}
 {{- $owner := dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found }}
-{{- if or (not $found) (eq $owner .Release.Name) }}true{{ end }}
+{{- $wasOurs := dig "metadata" "annotations" "smartnat.aureacentral.com/chart-key" "" $agent }}
+{{- if or (not (or $found $existing)) (and $found (or $wasOurs (eq $owner .Release.Name))) }}true{{ end }}
 {{- end }}
 {{- end }}
 

@@ -2,6 +2,9 @@
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "smartnat.metadata" (list . "agent") | nindent 2 }}
+  {{- if include "smartnat.makesKey" . }}
+  annotations: {smartnat.aureacentral.com/chart-key: "true"}
+  {{- end }}
 spec:
   selector:
     matchLabels: {{- include "smartnat.labels" "agent" | nindent 6 }}

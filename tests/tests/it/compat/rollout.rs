@@ -23,22 +23,33 @@ fn an_upgrade_with_the_released_values_makes_one_key_and_leaves_a_users_alone() 
             helm.args(flags.split(' ')).run()
         };
         let key = || cluster.get("secret smartnat-peer-key -n edge")["data"]["key"].take();
+        let delete = || cluster.kubectl("-n edge delete secret smartnat-peer-key");
+        let create = || {
+            let secret = "secret generic smartnat-peer-key --from-literal=key=mine";
+            cluster.kubectl(&format!("-n edge create {secret}"))
+        };
         helm(release, "--create-namespace --set agent.port=9000");
+        create();
         let notes = helm(current, "--reuse-values");
-        assert!(notes.contains("`helm upgrade` keeps it"), "{notes}");
-        let made = key();
-        assert_eq!(made.as_str().map(str::len), Some(64));
+        assert!(!notes.contains("smartnat-peer-key"), "{notes}");
+        assert_eq!(key(), "bWluZQ==");
         let agent = cluster.get("daemonset smartnat-agent -n edge").to_string();
         for expected in ["]:9000", "]:7950", "smartnat-peer-key"] {
             assert!(agent.contains(expected), "{expected} is not in {agent}");
         }
-        helm(current, "--reset-values");
+
+        delete();
+        let notes = helm(current, "--reuse-values");
+        assert!(notes.contains("`helm upgrade` keeps it"), "{notes}");
+        let made = key();
+        assert_eq!(made.as_str().map(str::len), Some(64));
+        helm(current, "--set failover.existingSecret=smartnat-peer-key");
         assert_eq!(key(), made);
 
-        cluster.kubectl("-n edge delete secret smartnat-peer-key");
-        cluster.kubectl("-n edge create secret generic smartnat-peer-key --from-literal=key=mine");
-        let notes = helm(current, "--reuse-values");
-        assert!(!notes.contains("smartnat-peer-key"), "{notes}");
+        // A change of key, after which the Secret has lost Helm's marks.
+        delete();
+        create();
+        helm(current, "--reset-values");
         assert_eq!(key(), "bWluZQ==");
     });
 }
