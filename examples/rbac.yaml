@@ -70,7 +70,7 @@ rules:
   resources: [services/status]
   verbs: [patch]
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [ippolicies/status, portreservations/status, tcpendpoints/status]
+  resources: [addresspools/status, ippolicies/status, portreservations/status, tcpendpoints/status]
   verbs: [patch]
 - apiGroups: [smartnat.aureacentral.com]
   resources: [portreservations]
