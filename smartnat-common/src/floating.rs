@@ -33,7 +33,8 @@ pub struct Floating {
     pub term: u32,
     pub cause: u16,
     pub method: u16,
-    pub reserved: [u32; 4],
+    pub pool: u32,
+    pub reserved: [u32; 3],
 }
 
 impl Floating {

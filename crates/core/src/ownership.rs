@@ -126,6 +126,9 @@ pub struct BgpSession {
     pub bfd: Option<String>,
     /// How many prefixes the router has been sent.
     pub prefixes: u32,
+    /// The session has ended in a way that makes the router drop this node's routes at once.
+    #[serde(skip)]
+    pub is_withdrawn: bool,
     pub last_error: Option<String>,
 }
 

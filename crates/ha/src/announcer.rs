@@ -1,16 +1,15 @@
 //! Writes the election's outcome to the pinned maps, and sends its ARP and NDP frames.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use smartnat_common::clock;
 use smartnat_common::floating::{Failover, Floating};
-use smartnat_common::{clock, maps};
 use smartnat_dataplane::clock::Now;
 use smartnat_dataplane::floating::FloatingMaps;
-use smartnat_dataplane::inspect::Maps;
 use tracing::debug;
 
 use crate::election::{Election, Entries, Frame};
@@ -35,7 +34,7 @@ impl Announcer {
             written: entries
                 .map(|(address, it)| (address, without_rival(it)))
                 .collect(),
-            failover: Maps::open(pin_dir)?.element(maps::FAILOVER, 0)?,
+            failover: maps.failover()?,
             maps,
         })
     }
@@ -50,8 +49,9 @@ impl Announcer {
         Ok(Duration::from_secs(seconds.min(0).unsigned_abs()))
     }
 
-    /// Returns whether a served address has come or gone. An entry that fails is tried again next time.
-    pub fn write(&mut self, entries: &Entries) -> Result<bool> {
+    /// Writes each entry, and then sends its frame. Returns whether a served address has come or gone.
+    /// An entry that fails is tried again next time.
+    pub fn write(&mut self, entries: &Entries, frames: &BTreeMap<IpAddr, Frame>) -> Result<bool> {
         let before = served(&self.written);
         let mut outcome = Ok(());
         // Sources go first, so that no flow is opened from one that is not served yet.
@@ -64,6 +64,9 @@ impl Announcer {
                     .extend(set.is_ok().then_some((address, *entry)));
                 outcome = outcome.and(set);
             }
+            if let Some(frame) = frames.get(&address) {
+                self.send(address, entry.ifindex, *frame);
+            }
         }
         let stale = self.written.keys().filter(|it| !entries.contains_key(it));
         for address in stale.copied().collect::<Vec<_>>() {
@@ -74,18 +77,13 @@ impl Announcer {
     }
 
     /// A frame fails while its link is down, and the election sends another when the link is back.
-    pub fn send(&self, frames: &[(IpAddr, Frame)]) {
-        for &(address, frame) in frames {
-            let Some(entry) = self.written.get(&address) else {
-                continue;
-            };
-            let sent = match frame {
-                Frame::Announcement => self.maps.announce(address, entry.ifindex),
-                Frame::Probe => self.maps.probe(address, entry.ifindex),
-            };
-            if let Err(error) = sent {
-                debug!(%address, ?frame, "cannot send a frame: {error:#}");
-            }
+    fn send(&self, address: IpAddr, ifindex: u32, frame: Frame) {
+        let sent = match frame {
+            Frame::Announcement => self.maps.announce(address, ifindex),
+            Frame::Probe => self.maps.probe(address, ifindex),
+        };
+        if let Err(error) = sent {
+            debug!(%address, ?frame, "cannot send a frame: {error:#}");
         }
     }
 
@@ -99,7 +97,7 @@ impl Announcer {
     ) -> Result<()> {
         for (&address, written) in &mut self.written {
             let is_probing = election
-                .seats()
+                .candidacies()
                 .get(&address)
                 .is_some_and(|it| it.is_probing());
             if !(is_probing || is_thorough && written.has(Floating::ANNOUNCED)) {

@@ -15,42 +15,37 @@ use crate::report::{Claim, Fitness, Report};
 /// When many addresses move at once, the log names so many.
 const LOGGED: usize = 8;
 
-pub type HookOutcomes = BTreeMap<IpAddr, Result<(), String>>;
-
-pub fn addresses(
-    election: &Election,
-    input: &Input,
-    own: &Report,
-    hooks: &HookOutcomes,
-) -> BTreeMap<IpAddr, Address> {
-    let view = View::new(input.peers);
+pub fn addresses(election: &Election, input: &Input, own: &Report) -> BTreeMap<IpAddr, Address> {
+    let view = View::new(&own.member.name, input.peers);
     let mut addresses = BTreeMap::new();
-    for (&address, want) in input.wanted {
-        let Some(seat) = election.seats().get(&address) else {
+    for (&address, target) in input.targets {
+        let Some(candidacy) = election.candidacies().get(&address) else {
             continue;
         };
-        let failure = hooks.get(&address).filter(|_| seat.is_held());
+        let failure = input.hooks.get(&address).filter(|_| candidacy.is_held());
         let failure = failure.and_then(|it| it.clone().err());
-        let obstacle = seat.obstacle(want).or(failure.map(Obstacle::HookFailed));
+        let obstacle = candidacy
+            .obstacle(target)
+            .or(failure.map(Obstacle::HookFailed));
         // An unused source address matters only as the reason why this node has none.
-        let is_needed = election.home_for(want).is_none_or(|home| home == address);
-        if want.is_source && !seat.is_served() && !(is_needed && obstacle.is_some()) {
+        let is_needed = election.home_for(target).is_none_or(|home| home == address);
+        if target.is_source && !candidacy.is_served() && !(is_needed && obstacle.is_some()) {
             continue;
         }
         let claims = view
             .claims(address)
-            .chain(seat.stance.claim.map(|it| (own, it)));
+            .chain(candidacy.advert.claim.map(|it| (own, it)));
         let mut owners: Vec<_> = claims.map(|(node, it)| owner(node, it)).collect();
         owners.sort_by(|a, b| a.node.cmp(&b.node));
-        let is_fit = seat.stance.fitness == Fitness::Fit;
+        let is_fit = candidacy.advert.fitness == Fitness::Fit;
         let fit =
             (view.candidates(address, Fitness::Fit)).chain(is_fit.then_some(&*own.member.name));
         let standbys = fit.filter(|node| owners.iter().all(|it| it.node != *node));
         let described = Address {
-            pool: want.pool.to_string(),
-            method: want.method,
-            is_source: want.is_source,
-            interface: seat.placement.as_ref().map(|it| it.interface.clone()),
+            pool: target.pool.to_string(),
+            method: target.method,
+            is_source: target.is_source,
+            interface: candidacy.placement.as_ref().map(|it| it.interface.clone()),
             standbys: standbys.map(str::to_owned).collect(),
             owners,
             obstacle,

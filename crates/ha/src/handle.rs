@@ -1,33 +1,25 @@
 //! Starts the failover thread, and is the rest of the agent's way to it.
 
 use std::collections::BTreeSet;
+use std::future::pending;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{Context as _, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use prometheus::Registry;
-use smartnat_common::floating::Floating;
 use smartnat_core::ownership::{Drain, Member, Ownership};
+use smartnat_core::report::NodeState;
 use smartnat_dataplane::Dataplane;
-use smartnat_dataplane::floating::Reflectors;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_blocking};
 
 use crate::announcer::Announcer;
-use crate::describe::Journal;
-use crate::election::{Election, wanted_by};
 use crate::key::Key;
-use crate::liveness::Timers;
 use crate::options::Options;
-use crate::peers::{Context, MAX_PEERS, Peers};
-use crate::replication::Replication;
-use crate::report::{Greeting, Topic};
-use crate::routers::Routers;
-use crate::runtime::{Inputs, Outputs, Progress, Runtime};
+use crate::peers::MAX_PEERS;
+use crate::runtime::{self, Parts};
 use crate::saved::Saved;
-use crate::{bgp, hook};
 
 #[derive(Clone)]
 pub struct Ha {
@@ -48,13 +40,7 @@ pub struct Setup {
 }
 
 /// The work of the failover thread.
-pub struct Thread {
-    setup: Setup,
-    ha: Ha,
-    pin_dir: PathBuf,
-    dataplane: Dataplane,
-    ownership: watch::Sender<Arc<Ownership>>,
-}
+pub struct Thread(Parts);
 
 impl Setup {
     pub fn new(options: &Options, name: String, is_cluster: bool) -> Result<Self> {
@@ -86,13 +72,19 @@ impl Setup {
             saved,
             metrics: Registry::new(),
         };
-        let thread = Thread {
-            setup: self,
-            ha: ha.clone(),
+        let thread = Thread(Parts {
+            options: self.options,
+            key: self.key,
+            name: self.name,
+            is_cluster: self.is_cluster,
             pin_dir: pin_dir.to_owned(),
+            saved: ha.saved.clone(),
             dataplane,
+            metrics: ha.metrics.clone(),
+            cluster_peers: ha.cluster_peers.subscribe(),
+            is_drained: ha.is_drained.subscribe(),
             ownership,
-        };
+        });
         (ha, thread)
     }
 }
@@ -133,178 +125,30 @@ impl Thread {
         (outcome.unwrap_or_else(|error| Err(error.into())).err()).unwrap_or(anyhow!("it has ended"))
     }
 
-    async fn serve(self) -> Result<()> {
-        let announcer = Announcer::open(&self.pin_dir)?;
+    async fn serve(mut self) -> Result<()> {
+        let announcer = Announcer::open(&self.0.pin_dir)?;
         if announcer.entries().is_empty() {
             self.wait_for_a_pool().await;
         }
-        let (options, metrics) = (self.setup.options.clone(), self.ha.metrics.clone());
-        let (pin_dir, listed) = (self.pin_dir.clone(), watch::Sender::new(None));
-        let list = follow_list(
-            self.ha.clone(),
-            &options,
-            self.setup.is_cluster,
-            listed.clone(),
-        );
-        let (sessions, outcomes) = (watch::Sender::default(), watch::Sender::default());
-        let runtime = self.assemble(announcer, &listed, &sessions, &outcomes)?;
-
-        let (desired, calls) = (
-            runtime.routers.desired.subscribe(),
-            runtime.outputs.calls.subscribe(),
-        );
-        let speaker = bgp::run(
-            pin_dir,
-            options.bgp_secrets_dir.clone(),
-            metrics.clone(),
-            desired,
-            sessions,
-        );
-        let hooks = hook::run(options.address_hook.clone(), metrics, calls, outcomes);
-        let replication = runtime.replication.clone();
-        tokio::select! {
-            biased;
-            ended = list => ended,
-            ended = runtime.run() => ended,
-            error = replication.run() => Err(error.context("replication has failed")),
-            error = speaker => Err(error.context("BGP has failed")),
-            () = hooks => Ok(()),
-        }
+        runtime::serve(self.0, announcer).await
     }
 
     /// Until then nothing listens, and nothing is sent.
-    async fn wait_for_a_pool(&self) {
-        let (mut state, mut is_drained) = (self.dataplane.state(), self.ha.is_drained.subscribe());
-        let announces = |it: &Arc<smartnat_core::report::NodeState>| {
+    async fn wait_for_a_pool(&mut self) {
+        let (mut state, parts) = (self.0.dataplane.state(), &mut self.0);
+        let announces = |it: &Arc<NodeState>| {
             let plan = it.programmed.as_ref().map(|it| &it.plan.floating);
             plan.is_some_and(|it| !it.pools.is_empty() || !it.bgp_peers.is_empty())
         };
         loop {
-            let now = idle(&self.setup.name, *is_drained.borrow_and_update());
-            self.ownership
-                .send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
+            let now = idle(&parts.name, *parts.is_drained.borrow_and_update());
+            (parts.ownership).send_if_modified(|old| std::mem::replace(old, now.clone()) != now);
             tokio::select! {
                 Ok(_) = state.wait_for(announces) => return,
-                _ = is_drained.changed() => {}
+                Ok(()) = parts.is_drained.changed() => {}
+                else => pending().await,
             }
         }
-    }
-
-    fn assemble(
-        self,
-        announcer: Announcer,
-        listed: &watch::Sender<Option<BTreeSet<SocketAddr>>>,
-        sessions: &watch::Sender<
-            std::collections::BTreeMap<String, smartnat_core::ownership::BgpSession>,
-        >,
-        outcomes: &watch::Sender<crate::describe::HookOutcomes>,
-    ) -> Result<Runtime> {
-        let Setup {
-            options, key, name, ..
-        } = self.setup;
-        let (metrics, listen) = (&self.ha.metrics, options.peer_listen);
-        let timers = Timers {
-            heartbeat: options.heartbeat_interval,
-            takeover_after: options.takeover_after,
-        };
-        let mut entries = announcer.entries().clone();
-        let wanted = wanted_by(&entries);
-        let is_routed = |address: &_| wanted.get(address).is_some_and(|it| it.goes_by_bgp());
-        if announcer.absence()? >= timers.takeover_after {
-            // The routers have dropped these routes, and the flows that they would draw are missing.
-            let routed = entries.iter_mut().filter(|(address, _)| is_routed(address));
-            routed.for_each(|(_, it)| it.flags &= !Floating::ANNOUNCED);
-        }
-        let mut election = Election::new(name.clone(), timers, Instant::now());
-        election.adopt(&entries);
-        let held: BTreeSet<_> = entries
-            .into_keys()
-            .filter(|it| election.holds(*it))
-            .collect();
-
-        let replication = Replication::new(&self.pin_dir, metrics)?;
-        let (report, (sender, events)) = (watch::Sender::default(), mpsc::unbounded_channel());
-        let mut reflectors = Reflectors::open(&self.pin_dir)?;
-        let peers = match key {
-            Some(key) => {
-                let context = Context {
-                    key,
-                    listen,
-                    timers,
-                    greeting: Greeting {
-                        name: name.clone(),
-                        version: env!("CARGO_PKG_VERSION").into(),
-                        instance: getrandom::u64()?,
-                        port: listen.port(),
-                        topic: Topic::Unknown,
-                    },
-                    report: report.subscribe(),
-                    replication: replication.clone(),
-                    events: sender,
-                };
-                Some(Peers::new(context, reflectors, metrics)?)
-            }
-            None => reflectors
-                .set_peers(listen.port(), &BTreeSet::new())
-                .map(|()| None)?,
-        };
-        Ok(Runtime {
-            routers: Routers {
-                desired: watch::Sender::new(None),
-                sessions: sessions.subscribe(),
-                has_forwarded: held.iter().any(is_routed),
-                established: BTreeSet::new(),
-            },
-            journal: Journal::new(metrics, held)?,
-            inputs: Inputs {
-                state: self.dataplane.state(),
-                listed: listed.subscribe(),
-                is_drained: self.ha.is_drained.subscribe(),
-                events,
-                hooks: outcomes.subscribe(),
-            },
-            outputs: Outputs {
-                report,
-                calls: watch::Sender::default(),
-                ownership: self.ownership,
-            },
-            progress: Progress::default(),
-            dataplane: self.dataplane,
-            name,
-            listen,
-            timers,
-            election,
-            announcer,
-            peers,
-            replication,
-            wanted,
-        })
-    }
-}
-
-/// Keeps `listed` at `--peers` and the cluster's peers, for which the cache stands in at first.
-async fn follow_list(
-    ha: Ha,
-    options: &Options,
-    is_cluster: bool,
-    listed: watch::Sender<Option<BTreeSet<SocketAddr>>>,
-) -> Result<()> {
-    let mut cached = if is_cluster {
-        ha.saved.peers()
-    } else {
-        Some(BTreeSet::new())
-    };
-    let mut from_cluster = ha.cluster_peers.subscribe();
-    loop {
-        let fresh = from_cluster.borrow_and_update().clone();
-        let peers = fresh.clone().or(cached.clone());
-        listed.send_replace(peers.map(|it| it.into_iter().chain(options.peers()).collect()));
-        if let Some(peers) = fresh.filter(|it| cached.as_ref() != Some(it)) {
-            cached = Some(peers.clone());
-            let saved = ha.saved.clone();
-            spawn_blocking(move || saved.set_peers(&peers)).await?;
-        }
-        from_cluster.changed().await?;
     }
 }
 

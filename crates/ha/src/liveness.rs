@@ -105,6 +105,17 @@ impl Liveness {
         self.judge();
     }
 
+    /// Its agent has answered, and cannot be talked to. It runs, so it keeps its addresses.
+    pub fn refuse(&mut self) {
+        (self.is_refused, self.silent) = (true, 0);
+        self.disconnect();
+    }
+
+    /// For a peer that had no agent already when this node's last agent ended.
+    pub fn presume_no_agent(&mut self) {
+        self.silent = self.takeover_ticks;
+    }
+
     pub fn disconnect(&mut self) {
         self.is_connected = false;
         self.judge();

@@ -19,6 +19,8 @@ pub struct Greeting {
     pub instance: u64,
     /// The port that the sender listens on.
     pub port: u16,
+    /// The sender's `--heartbeat-interval`.
+    pub heartbeat_millis: u32,
     /// What the dialling end subscribes to.
     pub topic: Topic,
 }
@@ -38,7 +40,7 @@ pub enum Topic {
 #[serde(default)]
 pub struct Report {
     pub member: Member,
-    pub addresses: BTreeMap<IpAddr, Stance>,
+    pub addresses: BTreeMap<IpAddr, Advert>,
     /// The peers that it finds alive.
     pub sees: BTreeSet<String>,
     /// The peers whose flows it has.
@@ -48,7 +50,7 @@ pub struct Report {
 /// A node's part in the election for one address.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Stance {
+pub struct Advert {
     /// The highest term that it knows of. Zero until some node has claimed the address.
     pub term: u32,
     pub fitness: Fitness,
@@ -76,10 +78,14 @@ pub struct Claim {
     pub cause: Cause,
     /// It asks another node to take over, and announces until one has.
     pub is_leaving: bool,
+    /// Its link is down, so its announcement reaches nobody.
+    pub has_no_link: bool,
+    /// Its hook has not succeeded yet, so the traffic still goes to the last owner.
+    pub is_pending: bool,
 }
 
 impl Report {
-    pub fn stance(&self, address: IpAddr) -> Stance {
+    pub fn advert(&self, address: IpAddr) -> Advert {
         self.addresses.get(&address).copied().unwrap_or_default()
     }
 
@@ -97,8 +103,8 @@ mod tests {
         let later = r#"{"member": {"name": "b", "zone": "x"}, "load": 3, "addresses": {"192.0.2.1":
             {"term": 4, "fitness": "Eager", "claim": {"term": 4, "cause": "Rebalanced"}}}}"#;
         let report: Report = serde_json::from_str(later).unwrap();
-        let stance = report.stance([192, 0, 2, 1].into());
-        assert_eq!((stance.term, stance.fitness), (4, Fitness::Unfit));
-        assert_eq!(stance.claim.unwrap().cause, Cause::Elected);
+        let advert = report.advert([192, 0, 2, 1].into());
+        assert_eq!((advert.term, advert.fitness), (4, Fitness::Unfit));
+        assert_eq!(advert.claim.unwrap().cause, Cause::Elected);
     }
 }

@@ -1,12 +1,17 @@
-//! What must outlast a reboot: a drain, and the peers that the cluster last listed.
+//! What must outlast a reboot: a drain, and the peers that this node last had.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use smartnat_core::ownership::{Ownership, Peer, PeerState};
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 use tracing::warn;
 
 /// The node is drained while this file exists.
@@ -15,6 +20,15 @@ const PEERS: &str = "peers.json";
 const PEERS_DRAFT: &str = "peers.json.new";
 /// What this crate keeps in the state folder.
 pub const STATE_FILES: [&str; 3] = [DRAINED, PEERS, PEERS_DRAFT];
+
+pub type SavedPeers = BTreeMap<SocketAddr, SavedPeer>;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SavedPeer {
+    /// Its agent had been away for `--takeover-after`, so a new agent need not wait for it again.
+    pub has_no_agent: bool,
+}
 
 #[derive(Clone)]
 pub struct Saved(pub PathBuf);
@@ -36,12 +50,32 @@ impl Saved {
         })
     }
 
+    /// Keeps the file at the peers that `ownership` has. Returns only a failure.
+    pub async fn follow(self, mut ownership: watch::Receiver<Arc<Ownership>>) -> Result<()> {
+        let mut saved = self.peers().unwrap_or_default();
+        loop {
+            ownership.changed().await?;
+            let describe = |peer: &Peer| {
+                let was = saved.get(&peer.address).is_some_and(|it| it.has_no_agent);
+                let has_no_agent =
+                    peer.state == PeerState::NoAgent || was && peer.state == PeerState::Down;
+                (peer.address, SavedPeer { has_no_agent })
+            };
+            let peers: SavedPeers = ownership.borrow().peers.iter().map(describe).collect();
+            if peers != saved {
+                saved = peers.clone();
+                let folder = self.clone();
+                spawn_blocking(move || folder.set_peers(&peers)).await?;
+            }
+        }
+    }
+
     /// It is only a cache, so one that cannot be read counts as missing.
-    pub fn peers(&self) -> Option<BTreeSet<SocketAddr>> {
+    pub fn peers(&self) -> Option<SavedPeers> {
         serde_json::from_slice(&fs::read(self.0.join(PEERS)).ok()?).ok()
     }
 
-    pub fn set_peers(&self, peers: &BTreeSet<SocketAddr>) {
+    fn set_peers(&self, peers: &SavedPeers) {
         let (draft, path) = (self.0.join(PEERS_DRAFT), self.0.join(PEERS));
         let save = || -> io::Result<()> {
             let mut file = File::create(&draft)?;
@@ -51,7 +85,7 @@ impl Saved {
         };
         if let Err(error) = save() {
             let shown = path.display();
-            warn!("cannot write {shown}, so a restart needs the API server to find peers: {error}");
+            warn!("cannot write {shown}, so a restart may forget peers: {error}");
         }
     }
 }

@@ -24,13 +24,10 @@ use super::rib::{NextHops, Routes};
 use super::session::{End, Session};
 use super::{dial, next_hop};
 
-/// As long as the default of `--takeover-after`.
-const RESTART_SECONDS: u16 = 120;
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LAST_RETRY: Duration = Duration::from_secs(1);
 /// How often the next hops are looked up. A session that has lasted this long resets the backoff.
 const REVIEW: Duration = Duration::from_secs(5);
-const RESUME_TIMEOUT: Duration = Duration::from_secs(5);
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 
 const NO_HELPER: &str = "the router does not offer graceful restart, so it drops this node's routes \
@@ -48,6 +45,8 @@ pub struct Input {
 pub struct Peer<'a> {
     pub name: String,
     pub secrets_dir: &'a Path,
+    /// For how long the router is asked to keep the routes.
+    pub restart_seconds: u16,
     /// Closes when the peer is removed.
     pub input: watch::Receiver<Input>,
     pub report: Box<dyn Fn(BgpSession) + Send + Sync + 'a>,
@@ -58,9 +57,8 @@ pub struct Peer<'a> {
 struct History {
     error: LastError,
     was_established: bool,
+    is_withdrawn: bool,
     retry: Duration,
-    /// Until then an edit's graceful restart is not shown, or the election would withdraw.
-    resuming_until: Option<Instant>,
 }
 
 /// A failure, or `None` for an edit or a removal.
@@ -139,7 +137,7 @@ impl Peer<'_> {
         let mut next_hops: NextHops = find_next_hops().await?;
         let start = self.input.borrow().clone();
         let restart = peer.has_graceful_restart.then_some(Restart {
-            seconds: RESTART_SECONDS,
+            seconds: self.restart_seconds,
             is_restarting: start.has_forwarded && !history.was_established,
             has_forwarded: start.has_forwarded || history.was_established,
         });
@@ -154,7 +152,6 @@ impl Peer<'_> {
             }
             if needs_new_session(peer, &input.peer) {
                 if session.is_graceful() && keeps_routes(peer, &input.peer) {
-                    history.resuming_until = Some(Instant::now() + RESUME_TIMEOUT);
                     return Ok((None, Vec::new()));
                 }
                 session.cease(code::RECONFIGURED);
@@ -173,13 +170,15 @@ impl Peer<'_> {
                 if !std::mem::replace(&mut is_established, true) {
                     info!(peer = self.name, "BGP session established");
                 }
-                (history.was_established, history.resuming_until) = (true, None);
+                history.was_established = true;
+                history.is_withdrawn = !session.is_graceful();
                 history.error.recover(now);
                 let lacks_helper = peer.has_graceful_restart && !session.is_graceful();
                 (self.report)(BgpSession {
                     session: BgpSession::ESTABLISHED.into(),
                     bfd: None,
                     prefixes: rib.prefixes(),
+                    is_withdrawn: false,
                     last_error: (history.error.text().or_else(|| rib.problem.clone()))
                         .or_else(|| lacks_helper.then(|| NO_HELPER.into())),
                 });
@@ -205,6 +204,7 @@ impl Peer<'_> {
                 () = sleep_until(deadline.into()) => {}
             }
         };
+        history.is_withdrawn |= is_established;
         Ok((outcome, session.output().to_vec()))
     }
 
@@ -225,14 +225,12 @@ impl Peer<'_> {
 
     /// The states of each attempt are not shown, since every change is a write to the API server.
     fn report_down(&self, history: &History) {
-        if history.resuming_until.is_some_and(|it| Instant::now() < it) {
-            return;
-        }
         let last_error = history.error.text();
         let state = last_error.as_ref().map_or("Connect", |_| "Active");
         (self.report)(BgpSession {
             session: state.into(),
             last_error,
+            is_withdrawn: history.is_withdrawn,
             ..BgpSession::default()
         });
     }

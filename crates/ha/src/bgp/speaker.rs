@@ -37,7 +37,7 @@ struct Handle {
 /// error. Dropping it tells the routers nothing, so they keep the routes.
 pub async fn run(
     pin_dir: PathBuf,
-    secrets_dir: PathBuf,
+    (secrets_dir, restart_seconds): (PathBuf, u16),
     metrics: Registry,
     mut desired: watch::Receiver<Option<Arc<Desired>>>,
     sessions: watch::Sender<BTreeMap<String, BgpSession>>,
@@ -83,6 +83,7 @@ pub async fn run(
                     let peer = Peer {
                         name: name.clone(),
                         secrets_dir: &secrets_dir,
+                        restart_seconds,
                         input: receiver,
                         report: Box::new(move |status| {
                             if publish(&report, status) {

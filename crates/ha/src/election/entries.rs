@@ -11,8 +11,8 @@ use smartnat_core::floating::{Method, Placement};
 use smartnat_core::ownership::Cause;
 
 use super::Election;
-use super::seat::Seat;
-use super::wanted::{Link, Want, Wanted};
+use super::candidacy::Candidacy;
+use super::targets::{Link, Target, Targets};
 use crate::report::Claim;
 
 pub type Entries = BTreeMap<IpAddr, Floating>;
@@ -31,49 +31,52 @@ impl Election {
     /// Takes up where the last agent left off.
     pub fn adopt(&mut self, entries: &Entries) {
         for (&address, entry) in entries.iter().filter(|(_, it)| it.has(Floating::SERVED)) {
-            let mut seat = Seat::default();
-            seat.placement = Some(placement(entry));
-            seat.stance.term = entry.term.max(1);
-            seat.stance.claim = entry.has(Floating::ANNOUNCED).then(|| Claim {
-                term: seat.stance.term,
+            let mut candidacy = Candidacy::default();
+            candidacy.placement = Some(placement(entry));
+            (candidacy.advert.term, candidacy.taken_in) = (entry.term.max(1), entry.term.max(1));
+            candidacy.advert.claim = entry.has(Floating::ANNOUNCED).then(|| Claim {
+                term: candidacy.advert.term,
                 since: Timestamp::from_second(entry.since.cast_signed()).unwrap_or_default(),
                 cause: CAUSES
                     .get(usize::from(entry.cause))
                     .copied()
                     .unwrap_or_default(),
-                is_leaving: false,
+                ..Claim::default()
             });
-            self.seats.insert(address, seat);
+            self.candidacies.insert(address, candidacy);
             if entry.has(Floating::HOME) {
                 self.homes.insert(address);
             }
         }
     }
 
-    pub fn entries(&self, wanted: &Wanted) -> Entries {
-        let entry = |(address, want)| Some((address, self.entry(address, want)?));
-        (wanted.iter().map(|(address, want)| (*address, want)))
+    pub fn entries(&self, targets: &Targets) -> Entries {
+        let entry = |(address, target)| Some((address, self.entry(address, target)?));
+        (targets.iter().map(|(address, target)| (*address, target)))
             .filter_map(entry)
             .collect()
     }
 
-    fn entry(&self, address: IpAddr, want: &Want) -> Option<Floating> {
-        let seat = self
-            .seats
+    fn entry(&self, address: IpAddr, target: &Target) -> Option<Floating> {
+        let candidacy = self
+            .candidacies
             .get(&address)
             .filter(|it| it.is_served() || it.is_probing())?;
-        let placement = seat.placement.as_ref()?;
-        let claim = seat.stance.claim.unwrap_or_default();
+        let placement = candidacy.placement.as_ref()?;
+        let claim = candidacy.advert.claim.unwrap_or_default();
         let flags = [
-            (Floating::SERVED, seat.is_served()),
-            (Floating::ANNOUNCED, seat.is_held()),
-            (Floating::ON_LINK, placement.is_on_link && !want.is_shared()),
-            (Floating::SOURCE, want.is_source),
+            (Floating::SERVED, candidacy.is_served()),
+            (Floating::ANNOUNCED, candidacy.is_held()),
+            (
+                Floating::ON_LINK,
+                placement.is_on_link && !target.is_shared(),
+            ),
+            (Floating::SOURCE, target.is_source),
             (Floating::HOME, self.homes.contains(&address)),
         ];
         let source = self
-            .home_for(want)
-            .filter(|it| !want.is_source && self.holds(*it));
+            .home_for(target)
+            .filter(|it| !target.is_source && self.holds(*it));
         Some(Floating {
             ifindex: placement.ifindex,
             flags: flags
@@ -83,39 +86,55 @@ impl Election {
                 .sum(),
             source: source.map_or(Ip6::default(), Ip6::from),
             since: claim.since.as_second().cast_unsigned(),
-            term: seat.stance.claim.map_or(seat.stance.term, |it| it.term),
+            term: candidacy
+                .advert
+                .claim
+                .map_or(candidacy.advert.term, |it| it.term),
             cause: position(&CAUSES, claim.cause),
-            method: position(&METHODS, want.method),
+            method: position(&METHODS, target.method),
+            pool: target.pool_id,
             ..Floating::default()
         })
     }
 }
 
-/// What the last agent wanted. It stands in for a plan while the objects cannot be listed, so that a
+/// The last agent's targets. They stand in for a plan while the objects cannot be listed, so that a
 /// failover needs no API server even after a restart.
-pub fn wanted_by(entries: &Entries) -> Wanted {
-    let served = entries.iter().filter(|(_, it)| it.has(Floating::SERVED));
-    let want = |(&address, entry): (&IpAddr, &Floating)| {
+/// `session` stands for the BGP sessions, which only a plan can open.
+pub fn targets_of(entries: &Entries, session: Link) -> Targets {
+    let served = || entries.iter().filter(|(_, it)| it.has(Floating::SERVED));
+    let mut homes = BTreeMap::<_, BTreeSet<IpAddr>>::new();
+    for (&address, entry) in served() {
         let source = Some(entry.source).filter(|it| *it != Ip6::default());
-        let mut want = Want {
+        let home = entry
+            .has(Floating::HOME)
+            .then_some(address)
+            .or(source.map(IpAddr::from));
+        homes
+            .entry((entry.pool, address.is_ipv4()))
+            .or_default()
+            .extend(home);
+    }
+    let homes: BTreeMap<_, _> = homes
+        .into_iter()
+        .map(|(key, it)| (key, Arc::new(it)))
+        .collect();
+    let target = |(&address, entry): (&IpAddr, &Floating)| {
+        let mut target = Target {
             pool: Arc::default(),
+            pool_id: entry.pool,
             method: *METHODS.get(usize::from(entry.method))?,
             is_source: entry.has(Floating::SOURCE),
-            sources: Arc::new(
-                source
-                    .into_iter()
-                    .map(IpAddr::from)
-                    .collect::<BTreeSet<_>>(),
-            ),
+            sources: homes.get(&(entry.pool, address.is_ipv4()))?.clone(),
             placement: Ok(placement(entry)),
             link: Link::Up,
         };
-        if want.goes_by_bgp() {
-            want.link = Link::Unknown;
+        if target.goes_by_bgp() {
+            target.link = session;
         }
-        Some((address, want))
+        Some((address, target))
     };
-    served.filter_map(want).collect()
+    served().filter_map(target).collect()
 }
 
 fn placement(entry: &Floating) -> Placement {

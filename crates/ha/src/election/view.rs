@@ -15,47 +15,53 @@ pub struct View<'a> {
     standing: Vec<&'a Report>,
     /// The reports of the peers whose agents can act now.
     up: Vec<&'a Report>,
+    /// A node is alive, here or to a peer, and has not said what it announces.
+    pub has_unknown_peer: bool,
+    /// A node is alive and cannot be talked to, so what it announces is unknown for good.
+    pub has_refused_peer: bool,
 }
 
 /// Of two claims on one address, the greater stays.
 pub type Rank<'a> = (u32, Reverse<Timestamp>, u64, &'a str);
 
 impl<'a> View<'a> {
-    pub fn new(peers: &'a [&'a Liveness]) -> Self {
+    /// `name` is this node's.
+    pub fn new(name: &str, peers: &'a [&'a Liveness]) -> Self {
         let reports = |is_wanted: &dyn Fn(&Liveness, &Report) -> bool| {
             let known = peers
                 .iter()
                 .filter_map(|it| Some((*it, it.report.as_deref()?)));
-            let wanted = known.filter(|(peer, report)| is_wanted(peer, report));
-            wanted.map(|(_, report)| report).collect::<Vec<_>>()
+            let chosen = known.filter(|(peer, report)| is_wanted(peer, report));
+            chosen.map(|(_, report)| report).collect::<Vec<_>>()
         };
         let up = reports(&|peer, _| peer.state() == PeerState::Up);
         let is_vouched_for = |name| up.iter().any(|it| it.sees.contains(&name));
         let standing =
             reports(&|peer, report| peer.is_alive() || is_vouched_for(report.member.name.clone()));
+        let is_known =
+            |seen: &String| seen == name || standing.iter().any(|it| it.member.name == *seen);
+        let alive = || peers.iter().filter(|it| it.is_alive());
         Self {
+            has_unknown_peer: alive().any(|it| it.report.is_none() && !it.is_refused)
+                || !up.iter().flat_map(|it| &it.sees).all(is_known),
+            has_refused_peer: alive().any(|it| it.is_refused),
             peers,
             standing,
             up,
         }
     }
 
-    pub fn has_company(&self) -> bool {
+    pub fn has_peer_up(&self) -> bool {
         !self.up.is_empty()
     }
 
-    /// A peer forwards, and has not said what it announces.
-    pub fn has_stranger(&self) -> bool {
-        (self.peers.iter()).any(|it| it.is_alive() && it.report.is_none() && !it.is_refused)
-    }
-
-    /// This node has the flows of every peer that may announce anything.
+    /// This node has the flows of every peer that may announce anything, and is not refused.
     pub fn is_synced(&self) -> bool {
         !self.lacking().any(|it| it.is_alive() && !it.is_refused)
     }
 
     /// It has those of every such peer that can send them now.
-    pub fn has_all_on_offer(&self) -> bool {
+    pub fn is_synced_with_up_peers(&self) -> bool {
         !self.lacking().any(|it| it.state() == PeerState::Up)
     }
 
@@ -65,22 +71,22 @@ impl<'a> View<'a> {
     }
 
     pub fn highest_term(&self, address: IpAddr) -> u32 {
-        let terms = self.standing.iter().map(|it| it.stance(address).term);
+        let terms = self.standing.iter().map(|it| it.advert(address).term);
         terms.max().unwrap_or(0)
     }
 
     pub fn claims(&self, address: IpAddr) -> impl Iterator<Item = (&'a Report, Claim)> {
-        (self.standing.iter()).filter_map(move |it| Some((*it, it.stance(address).claim?)))
+        (self.standing.iter()).filter_map(move |it| Some((*it, it.advert(address).claim?)))
     }
 
     /// The peers that could announce the address now.
     pub fn candidates(&self, address: IpAddr, fitness: Fitness) -> impl Iterator<Item = &'a str> {
-        let fit = (self.up.iter()).filter(move |it| it.stance(address).fitness == fitness);
+        let fit = (self.up.iter()).filter(move |it| it.advert(address).fitness == fitness);
         fit.map(|it| &*it.member.name)
     }
 
     /// The peers that open their flows from this source address.
-    pub fn residents(&self, source: IpAddr) -> impl Iterator<Item = &'a Report> {
+    pub fn homed_at(&self, source: IpAddr) -> impl Iterator<Item = &'a Report> {
         let standing = self.standing.iter().copied();
         standing.filter(move |it| it.member.source_addresses.contains(&source))
     }

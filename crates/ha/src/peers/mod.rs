@@ -32,6 +32,7 @@ use self::serve::Server;
 use crate::channel;
 use crate::liveness::Liveness;
 use crate::report::{Greeting, Topic};
+use crate::saved::SavedPeers;
 
 /// Far above any real cluster's NAT nodes, since every node holds every flow.
 pub const MAX_PEERS: usize = 128;
@@ -42,8 +43,9 @@ pub struct Peers {
     context: Rc<Context>,
     peers: BTreeMap<SocketAddr, Peer>,
     listed: BTreeSet<SocketAddr>,
-    /// The addresses that lead to this agent, or to a peer that has another entry.
-    aliases: BTreeSet<SocketAddr>,
+    /// The addresses that lead to this agent, or to a peer that has another entry, each with that
+    /// agent's instance.
+    aliases: BTreeMap<SocketAddr, u64>,
     /// By name, where each peer's connections come from. Its probes come from there too.
     callers: BTreeMap<String, IpAddr>,
     /// Whose probes are reflected.
@@ -54,7 +56,8 @@ pub struct Peers {
     refusals: IntCounterVec,
     pub is_listening: bool,
     /// Why it is not.
-    pub error: Option<String>,
+    listen_error: Option<String>,
+    has_too_many: bool,
 }
 
 impl Peers {
@@ -67,7 +70,7 @@ impl Peers {
             context: Rc::new(context),
             peers: BTreeMap::new(),
             listed: BTreeSet::new(),
-            aliases: BTreeSet::new(),
+            aliases: BTreeMap::new(),
             callers: BTreeMap::new(),
             known: watch::Sender::default(),
             reflectors,
@@ -75,8 +78,19 @@ impl Peers {
             last_id: 0,
             refusals,
             is_listening: false,
-            error: None,
+            listen_error: None,
+            has_too_many: false,
         })
+    }
+
+    /// What keeps this node from talking to all its peers, with the remedy.
+    pub fn error(&self) -> Option<String> {
+        let too_many = || {
+            format!(
+                "over {MAX_PEERS} nodes announce, and some are ignored; narrow the pools' nodeSelector"
+            )
+        };
+        (self.listen_error.clone()).or_else(|| self.has_too_many.then(too_many))
     }
 
     pub fn liveness(&self) -> Vec<&Liveness> {
@@ -88,10 +102,22 @@ impl Peers {
     }
 
     pub fn set_listed(&mut self, listed: BTreeSet<SocketAddr>) -> Result<()> {
+        self.has_too_many = false;
         for &address in &listed {
             self.add(address)?;
         }
         self.listed = listed;
+        Ok(())
+    }
+
+    /// Adds the last agent's peers. Those that are not listed stay while they are in reach.
+    pub fn recall(&mut self, saved: &SavedPeers) -> Result<()> {
+        for (address, saved) in saved {
+            self.add(*address)?;
+            if let Some(peer) = self.peers.get_mut(address).filter(|_| saved.has_no_agent) {
+                peer.liveness.presume_no_agent();
+            }
+        }
         Ok(())
     }
 
@@ -106,7 +132,7 @@ impl Peers {
         }
     }
 
-    /// Call it about once a second.
+    /// Starts to listen, and forgets the peers that have left. Call it now and then.
     pub fn maintain(&mut self, now: Instant) -> Result<()> {
         while let Some(ended) = self.tasks.try_join_next() {
             match ended {
@@ -125,6 +151,16 @@ impl Peers {
             peer.gone_since
                 .is_none_or(|since| now < since + FORGET_AFTER)
         });
+        // A peer that is down at one address may be in reach at its other one.
+        let down = self
+            .peers
+            .values()
+            .filter(|it| it.liveness.state() == PeerState::Down);
+        let down: BTreeSet<_> = down
+            .filter_map(|it| Some(it.greeting.as_ref()?.instance))
+            .collect();
+        self.aliases.retain(|_, instance| !down.contains(instance));
+        self.set_listed(self.listed.clone())?;
         let names: BTreeSet<_> = self.peers.values().map(Peer::label).collect();
         self.callers.retain(|name, _| names.contains(name));
         self.reflect();
@@ -162,36 +198,27 @@ impl Peers {
         });
         let error = (error.err())
             .map(|it| format!("cannot listen on {address}: {it}; choose another --peer-listen"));
-        if let Some(error) = error.as_ref().filter(|_| error != self.error) {
+        if let Some(error) = error.as_ref().filter(|_| error != self.listen_error) {
             error!("{error}");
         }
-        (self.is_listening, self.error) = (error.is_none(), error);
+        (self.is_listening, self.listen_error) = (error.is_none(), error);
     }
 
     fn add(&mut self, address: SocketAddr) -> Result<()> {
-        let is_known = self.peers.contains_key(&address) || self.aliases.contains(&address);
-        if !is_known && self.peers.len() < MAX_PEERS && !self.is_own(address) {
+        if self.peers.contains_key(&address) || self.aliases.contains_key(&address) {
+            return Ok(());
+        }
+        if sockets::leads_here(address, self.context.listen) {
+            self.aliases.insert(address, self.context.greeting.instance);
+        } else if self.peers.len() >= MAX_PEERS {
+            self.has_too_many = true;
+        } else {
             let prober = Prober::new(self.context.listen, address)?;
             let peer = Peer::new(address, Liveness::new(self.context.timers), prober);
             self.peers.insert(address, peer);
             self.dial(address);
         }
         Ok(())
-    }
-
-    /// A list may name the node itself. Its greeting would show that, but only after it had counted
-    /// as a peer that came and went.
-    fn is_own(&self, address: SocketAddr) -> bool {
-        let (listen, ip) = (self.context.listen, address.ip());
-        let is_local = || {
-            let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
-            interfaces.filter_map(|it| it.address).any(|it| {
-                it.as_sockaddr_in().is_some_and(|it| it.ip() == ip)
-                    || it.as_sockaddr_in6().is_some_and(|it| it.ip() == ip)
-            })
-        };
-        address == listen
-            || address.port() == listen.port() && listen.ip().is_unspecified() && is_local()
     }
 
     /// Drops the peer's connections, if it has any.
@@ -248,8 +275,10 @@ impl Peers {
         else {
             return;
         };
-        if matches!(&what, Dialled::Greeted(it) if self.is_alias(address, it)) {
-            self.aliases.insert(address);
+        if let Dialled::Greeted(greeting) = &what
+            && self.is_alias(address, greeting)
+        {
+            self.aliases.insert(address, greeting.instance);
             self.peers.remove(&address);
         }
         let Some(peer) = self.peers.get_mut(&address) else {
@@ -258,11 +287,11 @@ impl Peers {
         match what {
             Dialled::Greeted(greeting) => {
                 peer.is_namesake = greeting.name == self.context.greeting.name;
-                peer.liveness.is_refused = peer.is_namesake;
+
                 peer.greeting = Some(greeting);
                 peer.note_success();
             }
-            Dialled::Heard(_) if peer.is_namesake => {}
+            Dialled::Heard(_) if peer.is_namesake => peer.liveness.refuse(),
             Dialled::Heard(report) => peer.liveness.hear(report),
             Dialled::Copied => {
                 peer.liveness.is_copied = true;
@@ -271,10 +300,12 @@ impl Peers {
             Dialled::Failed(topic, error) => {
                 if topic == Topic::Reports {
                     peer.liveness.disconnect();
-                    peer.liveness.is_refused = matches!(
+                    if matches!(
                         error,
                         channel::Error::WrongKey | channel::Error::UnknownProtocol
-                    );
+                    ) {
+                        peer.liveness.refuse();
+                    }
                     if let Some(task) = &peer.task {
                         task.may_import.send_replace(false);
                     }

@@ -73,7 +73,13 @@ impl Peer {
     }
 
     pub fn note_failure(&mut self, error: &channel::Error, now: Instant) {
-        let text = error.to_string();
+        let text = match error {
+            channel::Error::Io(_) => format!(
+                "{error}; check that its agent runs and has a pool that announces, and that TCP port {} is open",
+                self.address.port()
+            ),
+            _ => error.to_string(),
+        };
         let shown = self
             .failure
             .iter()

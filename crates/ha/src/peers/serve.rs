@@ -1,6 +1,6 @@
 //! Accepts the peers' subscriptions, and serves them this node's reports and flows.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -18,8 +18,9 @@ use super::sockets;
 use crate::channel::{Channel, Error};
 use crate::report::{Greeting, Topic};
 
-/// Peers and strangers each have so many handshakes at a time, so strangers cannot crowd peers out.
-const HANDSHAKES: usize = 128;
+/// So many handshakes may be under way from each peer's address, and so many from all others together.
+/// A further one ends the oldest, so connections that send nothing keep no peer out.
+const HANDSHAKES: usize = 32;
 
 type Opened = (IpAddr, Result<(Channel, Greeting), Error>);
 
@@ -32,7 +33,8 @@ pub struct Server {
 impl Server {
     /// Returns only if a task panics.
     pub async fn run(self, listener: TcpListener) -> anyhow::Error {
-        let (mut of_peers, mut of_strangers) = (JoinSet::new(), JoinSet::new());
+        let mut handshakes = JoinSet::new();
+        let mut under_way: HashMap<Option<IpAddr>, VecDeque<AbortHandle>> = HashMap::new();
         let mut subscriptions = JoinSet::new();
         let mut latest: HashMap<(String, Topic), AbortHandle> = HashMap::new();
         loop {
@@ -41,11 +43,14 @@ impl Server {
                     match accepted {
                         Ok((stream, from)) => {
                             let from = from.ip().to_canonical();
-                            let is_known = self.known.borrow().contains(&from);
-                            let set = if is_known { &mut of_peers } else { &mut of_strangers };
-                            if set.len() < HANDSHAKES {
-                                set.spawn_local(open(self.context.clone(), stream, from));
+                            let peer = self.known.borrow().get(&from).copied();
+                            let queue = under_way.entry(peer).or_default();
+                            queue.retain(|task| !task.is_finished());
+                            if queue.len() >= HANDSHAKES {
+                                queue.pop_front().iter().for_each(AbortHandle::abort);
                             }
+                            let handshake = open(self.context.clone(), stream, from);
+                            queue.push_back(handshakes.spawn_local(handshake));
                         }
                         Err(error) => {
                             warn!("cannot accept a peer: {error}");
@@ -54,8 +59,7 @@ impl Server {
                     }
                     continue;
                 }
-                Some(opened) = of_peers.join_next() => opened,
-                Some(opened) = of_strangers.join_next() => opened,
+                Some(opened) = handshakes.join_next() => opened,
                 Some(ended) = subscriptions.join_next() => match ended {
                     Err(error) if error.is_panic() => Err(error),
                     _ => {
@@ -70,6 +74,7 @@ impl Server {
                     self.context.tell(Event::Refused(from, error));
                     continue;
                 }
+                Err(error) if error.is_cancelled() => continue,
                 Err(panic) => return anyhow!(panic),
             };
             // A peer that subscribes again has given up its earlier connection.
@@ -96,8 +101,9 @@ async fn open(context: Rc<Context>, stream: TcpStream, from: IpAddr) -> Opened {
 async fn serve(context: Rc<Context>, from: IpAddr, channel: Channel, greeting: Greeting) {
     let error = match greeting.topic {
         Topic::Reports => {
+            let theirs = Duration::from_millis(greeting.heartbeat_millis.max(10).into());
             context.tell(Event::Accepted(from, greeting));
-            let Err(error) = send_reports(&context, channel).await;
+            let Err(error) = send_reports(&context, channel, theirs).await;
             error
         }
         Topic::Flows => context.replication.serve(&greeting.name, channel).await,
@@ -106,14 +112,19 @@ async fn serve(context: Rc<Context>, from: IpAddr, channel: Channel, greeting: G
     context.tell(Event::Refused(from, error));
 }
 
-async fn send_reports(context: &Context, mut channel: Channel) -> Result<Infallible, Error> {
+/// Heartbeats go as often as the subscriber expects them.
+async fn send_reports(
+    context: &Context,
+    mut channel: Channel,
+    heartbeat: Duration,
+) -> Result<Infallible, Error> {
     let mut reports = context.report.clone();
     reports.mark_changed();
     loop {
         let message = tokio::select! {
             biased;
             Ok(()) = reports.changed() => reports.borrow_and_update().clone(),
-            () = sleep(context.timers.heartbeat) => Default::default(),
+            () = sleep(heartbeat) => Default::default(),
             // A subscriber sends nothing that this release reads. This sees it leave.
             received = channel.receiver.receive() => {
                 received?;

@@ -58,3 +58,18 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(1024)?;
     TcpListener::from_std(socket.into())
 }
+
+/// A list may name the node itself. Its greeting would show that, but only after it had counted
+/// as a peer that came and went.
+pub fn leads_here(address: SocketAddr, listen: SocketAddr) -> bool {
+    let ip = address.ip();
+    let is_local = || {
+        let interfaces = nix::ifaddrs::getifaddrs().into_iter().flatten();
+        interfaces.filter_map(|it| it.address).any(|it| {
+            it.as_sockaddr_in().is_some_and(|it| it.ip() == ip)
+                || it.as_sockaddr_in6().is_some_and(|it| it.ip() == ip)
+        })
+    };
+    address == listen
+        || address.port() == listen.port() && listen.ip().is_unspecified() && is_local()
+}

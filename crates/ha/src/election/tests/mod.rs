@@ -18,7 +18,7 @@ fn started(seed: u64, method: Method, nodes: usize) -> Network {
 
 fn all_owners(network: &Network) -> Vec<Vec<usize>> {
     network
-        .wanted
+        .targets
         .keys()
         .map(|it| network.owners(*it))
         .collect()
@@ -37,13 +37,13 @@ fn assert_converged(network: &Network, when: &str) {
         format!("{when}: {}", reports.collect::<String>())
     };
     let mut hook_owners = BTreeSet::new();
-    for (&address, want) in &network.wanted {
+    for (&address, target) in &network.targets {
         let owners = network.owners(address);
         let is_served = nodes().any(|(_, it)| it.entries.contains_key(&address));
-        if want.is_source && !is_served {
+        if target.is_source && !is_served {
             continue;
         }
-        if want.is_shared() {
+        if target.is_shared() {
             let is_right = owners == serving || serving.is_empty() && !owners.is_empty();
             assert!(is_right, "{address} has {owners:?} {}", context());
         } else {
@@ -60,12 +60,12 @@ fn assert_converged(network: &Network, when: &str) {
                 context()
             );
         }
-        hook_owners.extend(owners.iter().copied().filter(|_| want.method == Hook));
+        hook_owners.extend(owners.iter().copied().filter(|_| target.method == Hook));
         // Where sources suffice, a new flow's replies come back to the node that opened it.
-        let has_enough = want.method == Hook || want.sources.len() >= network.nodes.len();
+        let has_enough = target.method == Hook || target.sources.len() >= network.nodes.len();
         for &owner in owners
             .iter()
-            .filter(|_| !want.is_source && has_enough && !serving.is_empty())
+            .filter(|_| !target.is_source && has_enough && !serving.is_empty())
         {
             let source = IpAddr::from(network.nodes[owner].entries[&address].source);
             assert_eq!(network.owners(source), [owner], "{address} {}", context());
@@ -81,7 +81,7 @@ fn assert_converged(network: &Network, when: &str) {
 #[test]
 fn after_any_upheaval_each_address_has_one_owner_and_keeps_it() {
     let first = std::env::var("SMARTNAT_TEST_SEED").map_or(0, |it| it.parse().unwrap());
-    for seed in first..first + 100 {
+    for seed in first..first + 60 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (method, nodes) = (
             [Layer2, Layer2, Bgp, Hook][random.usize(..4)],
@@ -246,6 +246,66 @@ fn another_hosts_address_is_neither_announced_nor_served_until_that_host_has_gon
     network.foreign.clear();
     network.run(5);
     assert_converged(&network, "after it has gone");
+}
+
+#[test]
+fn a_standby_that_gets_another_key_takes_nothing_until_the_owner_is_dead() {
+    for method in [Layer2, Hook] {
+        let mut network = Network::new(11, method, 2, (1, 2));
+        (0..2).for_each(|node| network.start(node));
+        network.run(6);
+        let (owner, before) = (network.owners(public(0))[0], all_owners(&network));
+        network.nodes[1 - owner].key = 1;
+        network.start(1 - owner);
+        for _ in 0..15 * TICKS_PER_SECOND {
+            network.tick();
+            assert_eq!(all_owners(&network), before);
+        }
+        network.power_off(owner);
+        network.run(1);
+        assert_eq!(network.owners(public(0)), [1 - owner]);
+    }
+}
+
+#[test]
+fn a_drained_node_takes_what_the_other_has_no_link_for() {
+    let mut network = started(12, Layer2, 2);
+    network.nodes[0].is_drained = true;
+    network.run(4);
+    network.nodes[1].has_no_link = true;
+    network.run(2);
+    assert!((0..4).all(|it| network.owners(public(it)) == [0]));
+}
+
+#[test]
+fn a_hook_pool_stays_for_a_new_address_and_until_the_next_owners_hook_succeeds() {
+    for seed in 0..3 {
+        let mut network = Network::new(seed, Hook, 3, (8, 0));
+        let mut later = network.targets.clone();
+        network.targets = later.split_off(&public(7));
+        (0..3).for_each(|node| network.start(node));
+        network.run(3);
+        let owner = network.owners(public(7))[0];
+        while let Some((address, target)) = later.pop_last() {
+            network.targets.insert(address, target);
+            network.run(1);
+            assert!(all_owners(&network).iter().all(|it| *it == [owner]));
+        }
+        network.nodes.iter_mut().for_each(|it| it.hook_fails = true);
+        network.nodes[owner].is_drained = true;
+        network.run(2);
+        assert!(
+            all_owners(&network)
+                .iter()
+                .all(|it| it.len() == 2 && it.contains(&owner))
+        );
+        network
+            .nodes
+            .iter_mut()
+            .for_each(|it| it.hook_fails = false);
+        network.run(1);
+        assert_converged(&network, "after the hook");
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ use smartnat_common::floating::Floating as Entry;
 use smartnat_core::floating::{Floating, FloatingPool, Method, Placement};
 use smartnat_core::ownership::{Drain, PeerState};
 
-use crate::election::wanted::{self, Link, Wanted};
+use crate::election::targets::{self, Link, Targets};
 use crate::election::{Election, Entries, Frame, Input};
 use crate::liveness::{Liveness, Timers};
 use crate::report::Report;
@@ -20,7 +20,7 @@ pub const TIMERS: Timers = Timers {
     takeover_after: Duration::from_secs(6),
 };
 pub const TICKS_PER_SECOND: u32 = 20;
-const STRANGER: [u8; 6] = [2, 0, 0, 0, 0, 0xee];
+const OTHER_HOST: [u8; 6] = [2, 0, 0, 0, 0, 0xee];
 
 pub struct Network {
     pub nodes: Vec<Node>,
@@ -35,7 +35,7 @@ pub struct Network {
     pub router: BTreeMap<IpAddr, usize>,
     /// Another host answers for these.
     pub foreign: Vec<IpAddr>,
-    pub wanted: Wanted,
+    pub targets: Targets,
     start: Instant,
     ticks: u32,
 }
@@ -46,6 +46,10 @@ pub struct Node {
     /// Its programs are pinned.
     pub is_on: bool,
     pub is_drained: bool,
+    pub has_no_link: bool,
+    pub hook_fails: bool,
+    /// Nodes talk to each other only if this is the same.
+    pub key: u8,
     /// Nodes reach each other on the same side of a partition. The router is on side zero.
     pub side: u8,
     pub entries: Entries,
@@ -102,7 +106,7 @@ impl Network {
             copy: 2,
             router: BTreeMap::new(),
             foreign: Vec::new(),
-            wanted: wanted::from_plan(&floating, &placements, |_| Link::Up),
+            targets: targets::from_plan(&floating, &placements, |_| Link::Up),
             start: Instant::now(),
             ticks: 0,
         }
@@ -196,6 +200,9 @@ impl Network {
         let Some(agent) = self.nodes[ends.1].agent.as_ref().filter(|_| reaches) else {
             return;
         };
+        if self.nodes[ends.0].key != self.nodes[ends.1].key {
+            return liveness.refuse();
+        }
         let connection = connection.get_or_insert_default();
         let is_new = connection.sent.replace(agent.report.clone()).as_ref() != Some(&agent.report);
         let arrival = self.ticks + self.random.u32(0..=self.delay);
@@ -212,17 +219,27 @@ impl Network {
         let Some(agent) = &mut node.agent else {
             return;
         };
+        let mut targets = self.targets.clone();
+        for target in targets.values_mut().filter(|_| node.has_no_link) {
+            target.link = Link::Down;
+        }
+        let held = self.targets.keys().filter(|it| agent.election.holds(**it));
+        let hooks = held
+            .filter(|_| !node.hook_fails)
+            .map(|it| (*it, Ok(())))
+            .collect();
         let input = Input {
             now,
             wall: Timestamp::from_second((self.ticks / TICKS_PER_SECOND).into()).unwrap(),
-            wanted: &self.wanted,
+            targets: &targets,
             peers: &agent.peers.values().map(|it| &it.0).collect::<Vec<_>>(),
             drain: node.is_drained.then_some(Drain::Command),
             is_flushed: true,
+            hooks: &hooks,
         };
         let frames = agent.election.step(&input);
         agent.report = Arc::new(agent.election.report(&input));
-        node.entries = agent.election.entries(&self.wanted);
+        node.entries = agent.election.entries(&self.targets);
         for (address, frame) in frames {
             // A router that misses an announcement asks again by itself, so that is not simulated.
             if frame == Frame::Announcement && self.nodes[index].side == 0 {
@@ -241,7 +258,7 @@ impl Network {
             .filter(|it| *it != from && self.reaches(from, *it))
             .collect();
         if frame == Frame::Probe {
-            let foreign = self.foreign.contains(&address).then_some(STRANGER);
+            let foreign = self.foreign.contains(&address).then_some(OTHER_HOST);
             if let Some(rival) = foreign.or(rivals.first().copied().map(mac)) {
                 let agent = self.nodes[from].agent.as_mut().unwrap();
                 agent.election.note_rival(address, rival, now);

@@ -1,16 +1,21 @@
 //! The addresses that this node takes part in the election for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::sync::Arc;
 
 use smartnat_core::floating::{Floating, FloatingPool, Method, Obstacle, Placement};
 
-pub type Wanted = BTreeMap<IpAddr, Want>;
+use super::view::weight;
+
+pub type Targets = BTreeMap<IpAddr, Target>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Want {
+pub struct Target {
+    /// Empty while there is no plan.
     pub pool: Arc<str>,
+    /// A hash of the pool's name, which the pinned map keeps.
+    pub pool_id: u32,
     pub method: Method,
     pub is_source: bool,
     /// The pool's source addresses of this address's family.
@@ -28,7 +33,7 @@ pub enum Link {
     Up,
 }
 
-impl Want {
+impl Target {
     /// Every node announces it at once.
     pub fn is_shared(&self) -> bool {
         self.method == Method::Bgp && !self.is_source
@@ -60,8 +65,8 @@ pub fn from_plan(
     floating: &Floating,
     placements: &BTreeMap<IpAddr, Result<Placement, Obstacle>>,
     session: impl Fn(&FloatingPool) -> Link,
-) -> Wanted {
-    let mut wanted = Wanted::new();
+) -> Targets {
+    let mut targets = Targets::new();
     for (name, pool) in &floating.pools {
         let (name, session) = (Arc::<str>::from(&**name), session(pool));
         for is_ipv4 in [true, false] {
@@ -91,25 +96,26 @@ pub fn from_plan(
                 let is_up = reaches_pods
                     && reaches_clients
                     && placement.as_ref().is_ok_and(|it| it.has_carrier);
-                let mut want = Want {
+                let mut target = Target {
                     pool: name.clone(),
+                    pool_id: weight(Ipv6Addr::UNSPECIFIED.into(), &name) as u32,
                     method: pool.method,
                     is_source: sources.contains(address),
                     sources: sources.clone(),
                     placement: placement.clone(),
                     link: if is_up { Link::Up } else { Link::Down },
                 };
-                if want.goes_by_bgp() {
+                if target.goes_by_bgp() {
                     // The session may run over another interface than the one that has lost carrier.
-                    want.link = if reaches_pods && placement.is_ok() {
+                    target.link = if reaches_pods && placement.is_ok() {
                         session
                     } else {
                         Link::Down
                     };
                 }
-                wanted.entry(*address).or_insert(want);
+                targets.entry(*address).or_insert(target);
             }
         }
     }
-    wanted
+    targets
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use smartnat_core::floating::{Obstacle, Placement};
 
 use super::probe::{Mac, Probe, Step};
-use super::wanted::{Link, Want};
-use crate::report::{Claim, Fitness, Stance};
+use super::targets::{Link, Target};
+use crate::report::{Advert, Claim, Fitness};
 
 /// The pauses between the announcements of one move. A lost one costs no more than the next pause.
 const REPEATS: [Duration; 3] = [
@@ -16,10 +16,12 @@ const REPEATS: [Duration; 3] = [
 ];
 
 #[derive(Clone, Debug, Default)]
-pub struct Seat {
-    pub stance: Stance,
+pub struct Candidacy {
+    pub advert: Advert,
     /// The last good one. It outlasts a network manager's reload, which removes subnets for a moment.
     pub placement: Option<Placement>,
+    /// The term with which this node took the address. Later ones only defend it.
+    pub taken_in: u32,
     pub(super) linked_since: Option<Instant>,
     /// The peer that was last known to announce the address.
     pub(super) last_owner: Option<String>,
@@ -39,14 +41,14 @@ pub enum Frame {
     Probe,
 }
 
-impl Seat {
+impl Candidacy {
     /// Some node has claimed the address, so it is no other host's.
     pub fn is_served(&self) -> bool {
-        self.stance.term != 0
+        self.advert.term != 0
     }
 
     pub fn is_held(&self) -> bool {
-        self.stance.claim.is_some()
+        self.advert.claim.is_some()
     }
 
     /// Whether answers from other hosts must be read now.
@@ -54,7 +56,7 @@ impl Seat {
         self.probe.is_listening()
     }
 
-    pub fn obstacle(&self, want: &Want) -> Option<Obstacle> {
+    pub fn obstacle(&self, target: &Target) -> Option<Obstacle> {
         let in_use = self.probe.rival.map(|mac| {
             let mac = mac.map(|byte| format!("{byte:02x}")).join(":");
             Obstacle::AddressInUse(format!(
@@ -62,7 +64,7 @@ impl Seat {
                  pool, or if that host is a NAT node, make it a peer with the same key"
             ))
         });
-        want.placement.clone().err().or(in_use)
+        target.placement.clone().err().or(in_use)
     }
 
     /// Whether a timer runs that needs a step at the next tick.
@@ -70,8 +72,8 @@ impl Seat {
         self.is_probing() || self.is_doubted || self.announcement.is_some()
     }
 
-    pub(super) fn follow_link(&mut self, want: &Want, now: Instant, settling: Duration) {
-        let placement = match &want.placement {
+    pub(super) fn follow_link(&mut self, target: &Target, now: Instant, settling: Duration) {
+        let placement = match &target.placement {
             Ok(placement) => Some(placement),
             Err(Obstacle::NoInterface(_)) => self.placement.as_ref(),
             Err(_) => None,
@@ -83,9 +85,9 @@ impl Seat {
             self.announce_at(now);
         }
         if self.placement.is_none() {
-            (self.stance, self.probe) = (Stance::default(), Probe::default());
+            (self.advert, self.probe) = (Advert::default(), Probe::default());
         }
-        if want.link != Link::Up {
+        if target.link != Link::Up {
             self.linked_since = None;
         } else if self.linked_since.is_none() {
             self.linked_since = Some(now);
@@ -94,13 +96,14 @@ impl Seat {
     }
 
     pub(super) fn take(&mut self, claim: Claim, now: Instant) {
-        (self.stance.term, self.stance.claim) = (claim.term, Some(claim));
+        (self.advert.term, self.advert.claim) = (claim.term, Some(claim));
+        self.taken_in = claim.term;
         (self.probe, self.last_owner) = (Probe::default(), None);
         self.announcement = Some((now + REPEATS[0], 1));
     }
 
     pub(super) fn release(&mut self) {
-        (self.stance.claim, self.announcement) = (None, None);
+        (self.advert.claim, self.announcement) = (None, None);
         (self.probe, self.is_doubted) = (Probe::default(), false);
     }
 
@@ -116,7 +119,7 @@ impl Seat {
             self.probe.answered(mac, now);
             self.is_doubted = false;
             if !self.is_held() {
-                self.stance.fitness = Fitness::Unfit;
+                self.advert.fitness = Fitness::Unfit;
             }
         } else if self.is_held() && self.probe.rival.is_none() && !self.is_doubted {
             // A former owner without an agent stops at an announcement. The probes show any other.
