@@ -12,4 +12,5 @@ mod operate;
 mod overlay;
 mod peers;
 mod relay;
+mod replicas;
 mod soak;

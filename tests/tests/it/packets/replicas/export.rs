@@ -1,13 +1,13 @@
 //! What the programs write to the ring, and what they do not.
 
-use smartnat_common::floating::{Failover, Floating};
+use smartnat_common::floating::Failover;
 use smartnat_common::flow::{flag, phase};
 use smartnat_common::maps;
 use smartnat_common::replica::{direction, kind};
 use smartnat_tests::tcp::{ACK, FIN, RST, SYN};
 use smartnat_tests::{Addresses, FAMILIES, Protocol, Rig, Run, Side, V4};
 
-use super::Node;
+use super::{ANNOUNCED, Node};
 use crate::packets::{Flow, first, web};
 
 #[test]
@@ -98,7 +98,7 @@ fn flows_that_cannot_move_are_not_exported(node: &mut Node, family: Addresses) {
         node.set_floating(address, None);
         Flow::open(node.rig, &first(family, Protocol::Tcp, port));
         assert_eq!(summary(node), [], "{address} is the node's own");
-        node.set_floating(address, Some(Floating::SERVED));
+        node.set_floating(address, Some(ANNOUNCED));
     }
 }
 

@@ -10,9 +10,9 @@ use smartnat_common::lifecycle::DEFAULT_TCP;
 use smartnat_common::replica::Outcome::*;
 use smartnat_common::replica::{Replica, direction, kind};
 use smartnat_tests::tcp::{ACK, FIN, RST, SYN};
-use smartnat_tests::{Addresses, App, FAMILIES, Fate, Packet, Protocol, Rig, Side};
+use smartnat_tests::{Addresses, App, FAMILIES, Fate, Lab, Packet, Protocol, Rig, Side};
 
-use super::Node;
+use super::{ANNOUNCED, Node};
 use crate::packets::{EVERYONE, Flow, POD, first, web};
 
 const MINUTE: u32 = ticks(Duration::from_secs(60));
@@ -36,6 +36,7 @@ fn a_replica_is_checked_merged_and_counted_like_a_flow_of_this_node() {
         for family in FAMILIES {
             for check in [
                 either_direction_may_come_first,
+                replies_find_the_client_without_a_route,
                 an_egress_flow_goes_on,
                 the_local_policy_decides,
                 ends_are_merged,
@@ -89,6 +90,17 @@ fn either_direction_may_come_first(node: &mut Node, family: Addresses) {
     }
 }
 
+fn replies_find_the_client_without_a_route(node: &mut Node, family: Addresses) {
+    let (flow, replica) = elsewhere(node, &first(family, Protocol::Tcp, 1));
+    node.set_floating(family.public, Some(ANNOUNCED | Floating::ON_LINK));
+    let route = format!("default via {} dev {}", family.router, Lab::OUTSIDE);
+    node.rig.lab.node.ip(&format!("route del {route}"));
+    assert_eq!(node.import(replica), Added);
+    flow.reply(node.rig, ACK, 5001, 1001);
+    node.rig.lab.node.ip(&format!("route add {route}"));
+    kill(node, replica);
+}
+
 fn an_egress_flow_goes_on(node: &mut Node, family: Addresses) {
     let rig = node.rig;
     let syn = Packet::first(Protocol::Tcp, (family.pods[0], 4000), (family.denied, 443));
@@ -137,7 +149,7 @@ fn the_local_policy_decides(node: &mut Node, family: Addresses) {
     for address in [family.public, family.gateways[0]] {
         node.set_floating(address, Some(0));
         assert_eq!(node.import(replica), NotServed, "{address} is only probed");
-        node.set_floating(address, Some(Floating::SERVED));
+        node.set_floating(address, Some(ANNOUNCED));
     }
     let mut preserved = replica;
     (preserved.to.src, preserved.to.src_port) = (replica.key.src, replica.key.src_port);

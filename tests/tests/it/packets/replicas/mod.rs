@@ -16,6 +16,7 @@ use smartnat_tests::{FAMILIES, Lab, Packet, Rig};
 use super::Flow;
 
 const ETHERNET: usize = 14;
+const ANNOUNCED: u32 = Floating::SERVED | Floating::ANNOUNCED;
 
 /// The programs of a node whose public addresses and source addresses count as floating.
 struct Node<'a> {
@@ -37,8 +38,8 @@ impl<'a> Node<'a> {
             rig,
         };
         for family in FAMILIES {
-            node.set_floating(family.public, Some(Floating::SERVED));
-            node.set_floating(family.gateways[0], Some(Floating::SERVED));
+            node.set_floating(family.public, Some(ANNOUNCED));
+            node.set_floating(family.gateways[0], Some(ANNOUNCED));
         }
         node.set_export(Failover::EXPORT_CONFIRMED);
         node
