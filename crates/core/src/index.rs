@@ -13,11 +13,11 @@ use smartnat_api::object::Object;
 use crate::compile::{
     Cache, Change, Compiled, Outcome, Snapshot, compile_cached, differing, object_id,
 };
+use crate::entries::Entries;
 use crate::node::Node;
 use crate::plan::{ObjectRef, Plan};
 use crate::report::{Counters, NodeState};
 use crate::service_faults::ServiceFaults;
-use crate::status::floating::FloatingStatus;
 
 pub type CounterMap = BTreeMap<ObjectRef, Counters>;
 
@@ -30,7 +30,7 @@ pub struct Index {
     pub(crate) counters: CounterMap,
     /// By node, for the others that report any.
     pub(crate) faults: BTreeMap<String, ServiceFaults>,
-    pub(crate) floating: FloatingStatus,
+    pub(crate) floating: Entries,
     cache: Cache,
     /// A full compilation is needed.
     pub(crate) is_stale: bool,
@@ -52,7 +52,7 @@ impl Index {
             local: None,
             counters: CounterMap::new(),
             faults: BTreeMap::new(),
-            floating: FloatingStatus::default(),
+            floating: Entries::default(),
             cache: Cache::default(),
             is_stale: true,
             stale_endpoints: HashSet::new(),

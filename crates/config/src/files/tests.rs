@@ -157,6 +157,20 @@ fn what_is_not_clearly_an_object_is_refused() {
 }
 
 #[test]
+fn another_products_kind_of_the_same_name_is_ignored() {
+    let peer = "kind: BGPPeer\nmetadata: {name: tor}\nspec: {myASN: 1, peerASN: 2, peerAddress: 10.0.0.1}\n";
+    for (version, count) in [
+        ("metallb.io/v1beta2", 0),
+        ("projectcalico.org/v3", 0),
+        (smartnat_api::API_VERSION, 1),
+    ] {
+        let text = format!("apiVersion: {version}\n{peer}");
+        let (snapshot, findings) = load(Snapshot::default(), text.as_bytes());
+        assert_eq!((snapshot.objects.len(), findings), (count, vec![]));
+    }
+}
+
+#[test]
 fn a_service_may_have_new_fields_but_no_misspelt_ones() {
     let text = "\
 apiVersion: v1

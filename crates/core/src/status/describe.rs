@@ -14,8 +14,8 @@ use smartnat_api::{Details, balancer};
 
 use super::condition::{self, Observation};
 use super::details::details;
-use super::floating::Availability;
 use crate::compile::{Outcome, object_ref};
+use crate::entries::Availability;
 use crate::index::Index;
 use crate::report::{self, Fault, NodeState};
 

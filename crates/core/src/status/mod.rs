@@ -4,5 +4,5 @@ pub mod condition;
 pub mod describe;
 pub(crate) mod details;
 mod faults;
-pub(crate) mod floating;
+mod floating;
 mod ready;

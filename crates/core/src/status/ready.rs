@@ -8,8 +8,8 @@ use smartnat_api::object::Object;
 use smartnat_api::status::{NodeStatus, Reason};
 
 use super::details::list_briefly;
-use super::floating::Availability;
 use crate::compile::{Facts, Outcome};
+use crate::entries::Availability;
 use crate::index::Index;
 
 /// What one node that holds an address of an object says about it.

@@ -56,3 +56,43 @@ impl NodeLabels {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use serde_json::json;
+    use smartnat_api::field;
+    use smartnat_api::kind::Kind;
+    use smartnat_api::meta::Key;
+    use smartnat_api::object::Object;
+
+    use super::*;
+
+    #[test]
+    fn labels_are_dropped_until_a_selector_reads_them() {
+        let relist = Arc::new(Notify::new());
+        let mut labels = NodeLabels::new(relist.clone());
+        let mut index = Index::new("own".into(), Default::default());
+        let node = json!({"metadata": {"labels": {"rack": "a", "zone": "b"}}});
+        let node = field::read(&node, ClusterNode::read).0;
+        for name in ["own", "other"] {
+            index.edit(|it| it.set_cluster_node(name, Some(node.clone())));
+        }
+        labels.follow_selectors(&mut index);
+        let kept = ["own", "other"].map(|it| index.snapshot().cluster_nodes[it].labels.len());
+        assert_eq!((kept, labels.is_incomplete), ([2, 0], false));
+
+        let selector = json!({"matchLabels": {"rack": "a"}});
+        let spec =
+            json!({"addresses": ["192.0.2.1"], "announce": "Hook", "nodeSelector": selector});
+        let pool = Object::read(Kind::AddressPool, &json!({"spec": spec}));
+        index.set_object(Kind::AddressPool.id(Key::new("", "a")), Some(pool));
+        for is_news in [true, false] {
+            labels.follow_selectors(&mut index);
+            assert_eq!(relist.notified().now_or_never().is_some(), is_news);
+        }
+        let mut relisted = node;
+        labels.trim(&mut relisted);
+        assert!(labels.is_incomplete && relisted.labels.keys().eq(["rack"]));
+    }
+}

@@ -4,6 +4,7 @@ mod api;
 mod backends;
 mod balancers;
 mod conflicts;
+mod floating;
 mod install;
 mod kube_proxy;
 mod liveness;

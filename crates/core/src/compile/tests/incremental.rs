@@ -4,7 +4,7 @@ use fastrand::Rng;
 use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::field;
 
-use super::*;
+use super::{floating, *};
 
 const SERVICES: [&str; 3] = ["web", "api", "unused"];
 
@@ -23,6 +23,18 @@ fn random_objects(rng: &mut Rng) -> Vec<Value> {
     if rng.u8(..4) == 0 {
         objects.push(object("AddressPool", "broken", json!({"adresses": [V4]})));
     }
+    if rng.bool() {
+        let spec = json!({"addresses": [V4], "sourceAddresses": ["10.0.0.240/29"]});
+        let rest = json!({"addresses": [V6, "192.0.2.1"], "allowEgress": true});
+        objects.extend([
+            floating::pool("floating", spec),
+            object("AddressPool", "rest", rest),
+        ]);
+    }
+    objects.extend(
+        [("nat-1", "10.0.0.1"), ("a", "10.0.0.2"), ("b", "10.0.0.3")]
+            .map(|(name, address)| floating::member(name, json!({}), &[address])),
+    );
     let reservation = json!({"address": V4, "port": 20_000, "namespace": "default", "alias": "db"});
     let tunnel =
         json!({"protocol": "tcp", "portOrAlias": "db", "upstream": {"url": "tcp://web:80"}});
@@ -55,6 +67,9 @@ fn random_slice(rng: &mut Rng, service: &str) -> EndpointSlice {
     endpoints.retain(|_| rng.bool());
     let mut slice = slice("any", [8080, 65_000][rng.usize(..2)], &endpoints);
     slice["metadata"]["labels"]["kubernetes.io/service-name"] = service.into();
+    for endpoint in slice["endpoints"].as_array_mut().unwrap() {
+        endpoint["nodeName"] = ["nat-1", "a", "b", "unknown"][rng.usize(..4)].into();
+    }
     field::read(&slice, EndpointSlice::read).0
 }
 
@@ -62,10 +77,10 @@ fn random_slice(rng: &mut Rng, service: &str) -> EndpointSlice {
 fn an_incremental_update_gives_what_a_full_compilation_gives() {
     let local = [V4, V6].map(|it| it.parse().unwrap()).into();
     let (mut updated, mut declined) = (0, 0);
-    let [mut suspended, mut ranges, mut beside_egress] = [0; 3];
+    let [mut suspended, mut ranges, mut beside_egress, mut placed] = [0; 4];
     for seed in 0..400 {
         let mut rng = Rng::with_seed(seed);
-        let mut snapshot = snapshot(&random_objects(&mut rng));
+        let mut snapshot = floating::site(&random_objects(&mut rng));
         for port in 80..84 {
             record(&mut snapshot, "a", port);
         }
@@ -94,10 +109,14 @@ fn an_incremental_update_gives_what_a_full_compilation_gives() {
             let grants = || users.iter().flat_map(|id| &expected.outcomes[id].grants);
             suspended += usize::from(grants().any(|it| it.is_suspended));
             ranges += usize::from(grants().any(|it| it.port.end_port.is_some()));
+            let pod_nodes = |it: &Compiled| {
+                Vec::from_iter(it.plan.objects.values().map(|it| it.pod_nodes.clone()))
+            };
+            placed += usize::from(pod_nodes(&before) != pod_nodes(&expected));
             beside_egress += usize::from(before.plan.internal != expected.plan.internal);
         }
     }
-    let reached = [declined, suspended, ranges, beside_egress];
+    let reached = [declined, suspended, ranges, beside_egress, placed];
     assert!(
         updated > 300 && reached.iter().all(|it| *it > 30),
         "{updated}, {reached:?}"

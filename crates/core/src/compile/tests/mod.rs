@@ -1,6 +1,8 @@
+mod floating;
 mod incremental;
 mod load;
 mod node_ports;
+mod owners;
 mod policies;
 mod ports;
 mod sharing;

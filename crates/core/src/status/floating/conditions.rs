@@ -7,9 +7,9 @@ use smartnat_api::balancer::Family;
 use smartnat_api::pool::PoolNode;
 use smartnat_api::status::Reason;
 
-use super::entry::{NO_PEER_KEY, State};
-use super::view::{Availability, PoolView, reason_of};
+use super::entry::NO_PEER_KEY;
 use crate::compile::AnnouncedPool;
+use crate::entries::{Availability, PoolView, State, reason_of};
 use crate::floating::Method;
 use crate::index::Index;
 use crate::ownership::Drain;

@@ -1,7 +1,6 @@
 //! A node's entry in the status of a pool.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::IpAddr;
 
 use smartnat_api::pool::{Claim, NodeObstacle, PoolNode};
@@ -9,6 +8,7 @@ use smartnat_api::status::{AddressRanges, Reason};
 
 use super::{LISTED, shorten};
 use crate::compile::AnnouncedPool;
+use crate::entries::State;
 use crate::floating::{Method, Obstacle};
 use crate::index::Index;
 use crate::ownership::{Address, BgpSession, Member, Ownership, Peer, PeerState};
@@ -17,29 +17,6 @@ pub const NO_PEER_KEY: &str =
     "it has no peer key, so it announces alone; give every agent the same --peer-key-file";
 /// Obstacles beyond these share one message for each reason.
 const MAX_MESSAGES: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Active,
-    Standby,
-    Syncing,
-    Drained,
-    /// It can announce none of the addresses.
-    Unavailable,
-    Down,
-}
-
-impl State {
-    pub fn is_of(self, entry: &PoolNode) -> bool {
-        entry.state == self.to_string()
-    }
-}
-
-impl fmt::Display for State {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
-    }
-}
 
 impl Index {
     pub(super) fn own_pool_entry(

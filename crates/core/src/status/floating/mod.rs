@@ -6,50 +6,23 @@
 mod conditions;
 mod entry;
 mod sessions;
-#[cfg(test)]
-mod tests;
-mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use smartnat_api::Details;
-use smartnat_api::bgp_peer::PeerNode;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::pool::{PoolDetails, PoolNode};
 use smartnat_api::status::Reason;
 
-pub use self::view::Availability;
-use self::view::PoolView;
 use crate::compile::{AnnouncedPool, differing};
+use crate::entries::{Availability, PoolView};
 use crate::index::Index;
 use crate::ownership::Ownership;
 
 /// How many addresses of a pool its status lists with their owners.
 const LISTED: usize = 128;
-
-#[derive(Default)]
-pub struct FloatingStatus {
-    ownership: Option<Arc<Ownership>>,
-    /// Without an API server no other node writes an entry, so this one speaks for its peers.
-    speaks_for_peers: bool,
-    /// The nodes' entries as the API server has them, by the object's name.
-    stored_pools: BTreeMap<Arc<str>, Vec<PoolNode>>,
-    stored_peers: BTreeMap<Arc<str>, Vec<PeerNode>>,
-    /// What follows is out of date.
-    pub is_stale: bool,
-    pools: BTreeMap<String, PoolView>,
-    /// For each floating address in use.
-    addresses: BTreeMap<IpAddr, Availability>,
-}
-
-impl FloatingStatus {
-    /// `None` for an address that no pool announces.
-    pub fn availability(&self, address: IpAddr) -> Option<&Availability> {
-        self.addresses.get(&address)
-    }
-}
 
 impl Index {
     pub fn set_ownership(&mut self, ownership: Arc<Ownership>) {

@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use smartnat_api::pool::{AddressOwners, Claim, NodeObstacle, PoolNode};
 use smartnat_api::status::Reason;
 
-use super::entry::State;
+use super::state::State;
 use crate::compile::AnnouncedPool;
 use crate::floating::Method;
 
