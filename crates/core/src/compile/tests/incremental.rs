@@ -24,7 +24,8 @@ fn random_objects(rng: &mut Rng) -> Vec<Value> {
         objects.push(object("AddressPool", "broken", json!({"adresses": [V4]})));
     }
     if rng.bool() {
-        let spec = json!({"addresses": [V4], "sourceAddresses": ["10.0.0.240/29"]});
+        let spec =
+            json!({"addresses": [V4], "allowEgress": true, "sourceAddresses": ["10.0.0.240/29"]});
         let rest = json!({"addresses": [V6, "192.0.2.1"], "allowEgress": true});
         objects.extend([
             floating::pool("floating", spec),
