@@ -101,6 +101,8 @@ impl Update {
                 || new.iter().any(|it| !old.contains(it))
                 || !stored.has_details(&desired.details);
             update.other_events = transition::others(old, new).cloned().collect();
+            // One cause may turn several conditions.
+            (update.other_events).dedup_by(|a, b| a.message == b.message);
             if let Details::AddressPool(pool) = &desired.details {
                 update.moves = moves::note(stored.owners(), &pool.owners);
             }

@@ -137,7 +137,8 @@ fn an_owner_that_is_cut_off_loses_its_addresses_while_its_lease_lives() {
         notes.iter().any(names_it).then_some(()).ok_or(notes)
     });
     let text = lab.nodes[second].agent.command("status").run();
-    assert!(text.contains("addresses are announced by"), "{text}");
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(text.contains("2 addresses are announced by"), "{text}");
     finish(traffic);
 }
 
@@ -219,6 +220,9 @@ fn a_cordon_drains_a_node_unless_it_is_the_only_one() {
     });
     wait_for_condition(&cluster, "Redundant", "NoStandby");
 
+    // One is from before the agents started.
+    let earlier = events(&cluster, "NoEligibleNode");
+    assert!(earlier.len() <= 1, "{earlier:?}");
     // The controller has dropped this label, since no selector read it.
     pool["spec"]["nodeSelector"] = json!({"matchLabels": {"rack": last}});
     cluster.apply(&to_yaml(&[pool]));
@@ -239,7 +243,7 @@ fn a_cordon_drains_a_node_unless_it_is_the_only_one() {
         cluster.kubectl(&end);
         wait_for_condition(&cluster, "Redundant", "SingleNode");
     }
-    assert_eq!(events(&cluster, "NoEligibleNode"), [""; 0]);
+    assert_eq!(events(&cluster, "NoEligibleNode"), earlier);
     finish(traffic);
 
     cluster.kubectl(&format!("label node {last} rack-"));
@@ -368,8 +372,11 @@ fn behind_a_nat_statuses_show_the_public_address_and_keep_the_pools_own() {
             lab.ends.from(V4.allowed).tcp((V4.public, port))
         })
     });
-    eventually_eq("the session", "Idle", || {
-        cluster.get("bgppeer tor")["status"]["nodes"][0]["session"].take()
+    // The lab's router speaks no BGP.
+    eventually_eq("the session", json!(["nat-1", "SessionDown"]), || {
+        let status = cluster.get("bgppeer tor")["status"].take();
+        let established = find(&status["conditions"], "type", "Established");
+        json!([status["nodes"][0]["name"], established["reason"]])
     });
 
     // No process sees the edit happen, and a Service that had lost its record would get a lower address.
