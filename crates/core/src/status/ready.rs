@@ -58,10 +58,7 @@ impl Index {
                     .pools
                     .contains_key(&*id.key.name) =>
             {
-                (
-                    Reason::Accepted,
-                    "the nodes announce the addresses in use".into(),
-                )
+                (Reason::Accepted, "the settings are valid".into())
             }
             Kind::AddressPool => (Reason::Accepted, pool_message(&outcome.facts)?),
         };

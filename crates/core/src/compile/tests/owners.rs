@@ -91,6 +91,7 @@ impl Lab {
                     ephemeral_ports: 32_768..=60_999,
                     interfaces: Vec::new(),
                     placements: BTreeMap::new(),
+                    unkept: BTreeMap::new(),
                     programmed: Some(Programmed { plan, faults }),
                     error: None,
                 };
