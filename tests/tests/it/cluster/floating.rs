@@ -328,7 +328,10 @@ fn behind_a_nat_statuses_show_the_public_address_and_keep_the_pools_own() {
     let _servers = lab.ends.serve(80);
     let set_pool = |addresses: Value, external: Value| {
         let mut pool = FailoverLab::pool("Layer2");
-        (pool["spec"]["addresses"], pool["spec"]["externalAddresses"]) = (addresses, external);
+        pool["spec"]["addresses"] = addresses;
+        if !external.is_null() {
+            pool["spec"]["externalAddresses"] = external;
+        }
         cluster.apply(&to_yaml(&[pool]));
     };
     let own = V4.public.to_string();
@@ -380,7 +383,10 @@ fn behind_a_nat_statuses_show_the_public_address_and_keep_the_pools_own() {
     });
 
     // No process sees the edit happen, and a Service that had lost its record would get a lower address.
-    for (external, shown) in [(json!({&own: "192.0.2.2"}), "192.0.2.2"), (json!({}), &own)] {
+    for (external, shown) in [
+        (json!({&own: "192.0.2.2"}), "192.0.2.2"),
+        (Value::Null, &own),
+    ] {
         controller.terminate();
         lab.nodes[0].agent.terminate();
         set_pool(json!(["203.0.113.8/29"]), external);
