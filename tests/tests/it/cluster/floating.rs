@@ -305,11 +305,12 @@ fn a_move_under_a_thousand_services_writes_only_the_pool() {
     };
     let before = written();
     assert_eq!(before.1.len(), 3);
-    let first = owner(&status, V4.public).unwrap();
+    let listed = IpAddr::from([198, 19, 0, 1]);
+    let first = owner(&status, listed).unwrap();
     lab.unplug(first);
     wait_for_pool(&cluster, "one node has every address", |status| {
         let entry = find(&status["nodes"], "name", &lab.nodes[1 - first].name);
-        entry["announced"] == status["usedAddresses"] && owner(status, V4.public) == Some(1 - first)
+        entry["announced"] == status["usedAddresses"] && owner(status, listed) == Some(1 - first)
     });
     lab.heal(first);
     settle(&cluster, 2);
