@@ -137,6 +137,7 @@ pub fn check_ready(agent: &Agent, mappings: u32) -> Result<()> {
         .as_array()
         .into_iter()
         .flatten()
+        .filter(|item| item["kind"] == "Mapping")
         .map(conditions)
         .collect();
     let ready = all
