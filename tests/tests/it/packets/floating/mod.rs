@@ -19,7 +19,7 @@ use super::web;
 
 const STANDBY: u32 = Floating::SERVED | Floating::ON_LINK;
 const OWNER: u32 = STANDBY | Floating::ANNOUNCED;
-/// Ticks: longer than any test.
+/// Ticks: more than twice as long as any test.
 const LONG: u32 = 1 << 20;
 
 #[test]
@@ -95,13 +95,13 @@ impl<'a> Node<'a> {
         self.maps.set(source(family), &entry).unwrap();
     }
 
-    /// Each is the number of ticks from now.
+    /// Each is zero for a deadline that has passed, or [`LONG`] for one that will not.
     fn set_deadlines(&mut self, agent: u32, quiet: u32) {
-        // The programs' clock is coarse, and may be a tick behind.
-        let now = Now::read().unwrap().tick().wrapping_sub(2);
+        // The programs' coarse clock lags far behind on a machine that stalls.
+        let past = Now::read().unwrap().tick().wrapping_sub(LONG / 2);
         let failover = Failover {
-            agent_until: now.wrapping_add(agent),
-            quiet_until: now.wrapping_add(quiet),
+            agent_until: past.wrapping_add(agent),
+            quiet_until: past.wrapping_add(quiet),
             ..Failover::default()
         };
         self.maps.set_failover(&failover).unwrap();
