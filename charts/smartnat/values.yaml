@@ -54,6 +54,7 @@ failover:
   # Empty: 100ms. A node that misses three is down.
   heartbeatInterval: ""
   # Empty: 120s. How long a node that still forwards keeps its addresses without an agent.
+  # It is also BGP's graceful restart time, up to 4095s.
   takeoverAfter: ""
   # For `announce: Hook`: a sidecar's http:// URL, or the path of a mounted program.
   addressHook: ""

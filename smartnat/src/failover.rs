@@ -19,6 +19,8 @@ pub struct View {
     pub refused_bgp: Vec<Refused>,
     /// Each pool's `sourceAddresses`.
     pub sources: BTreeMap<String, BTreeSet<IpAddr>>,
+    /// By pool: why flows to one of its pods get no floating source address, with the remedy.
+    pub unkept: BTreeMap<String, String>,
 }
 
 /// How many of one sender's messages the agent has refused for one reason, since it started.

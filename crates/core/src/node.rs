@@ -58,14 +58,13 @@ impl Node {
 
     /// Why the host needs this port itself, and what to do about it.
     pub fn protection(&self, listener: Listener) -> Option<String> {
-        let is_primary = self.primary_addresses.contains(&listener.address);
         if let Some(peer) = self.peer_address
-            && (is_primary || peer.ip() == listener.address)
+            && peer.ip() == listener.address
             && (listener.port..=listener.last_port).contains(&peer.port())
         {
             return Some("is the port of the agent's --peer-listen; choose another port".into());
         }
-        if !is_primary {
+        if !self.primary_addresses.contains(&listener.address) {
             return None;
         }
         let overlaps = |ports: &RangeInclusive<u16>| {

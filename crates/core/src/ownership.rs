@@ -98,6 +98,24 @@ pub struct Owner {
     /// In whole seconds.
     pub since: Timestamp,
     pub reason: Cause,
+    /// Its hook has not succeeded since it took the address.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_pending: bool,
+    /// Its link is down, so its announcement reaches nobody.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_no_link: bool,
+}
+
+impl Address {
+    /// Whether some owner has a link to announce it on.
+    pub fn is_announced(&self) -> bool {
+        self.owners.iter().any(|it| !it.has_no_link)
+    }
+
+    /// Whether its traffic arrives at some owner.
+    pub fn is_reachable(&self) -> bool {
+        (self.owners.iter()).any(|it| !it.has_no_link && !it.is_pending)
+    }
 }
 
 /// Why a node began to announce an address.

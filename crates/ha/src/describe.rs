@@ -61,6 +61,8 @@ fn owner(node: &Report, claim: Claim) -> Owner {
         term: claim.term,
         since: claim.since,
         reason: claim.cause,
+        is_pending: claim.is_pending,
+        has_no_link: claim.has_no_link,
     }
 }
 

@@ -223,6 +223,7 @@ fn view(ha: &Ha, dataplane: &Dataplane) -> View {
             "smartnat_bgp_messages_refused_total",
             "protocol",
         ),
+        unkept: state.unkept.clone(),
         sources: pools
             .map(|(name, pool)| (name.clone(), pool.sources.clone()))
             .collect(),

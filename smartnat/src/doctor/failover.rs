@@ -12,7 +12,8 @@ use smartnat_core::ownership::{Address, BgpSession, Drain, PeerState};
 use super::check::Check;
 use super::node::Node;
 use crate::failover::{
-    View, candidates, has_standby, is_owner, obstacle_name, peer_name, show_nodes, why_no_standby,
+    View, candidates, has_standby, is_owner, obstacle_name, peer_name, show_nodes, show_owners,
+    why_no_standby,
 };
 use crate::text::{counted, show_some};
 
@@ -22,8 +23,12 @@ const MAX_CAUSES: usize = 8;
 pub fn owners(check: &mut Check, view: &View) -> Result<()> {
     let ownership = &view.ownership;
     let unannounced = by_cause(view, |_, address| match &address.obstacle {
-        _ if !address.owners.is_empty() => None,
+        _ if address.is_announced() => None,
         Some(obstacle) => Some(escape(obstacle.message()).into_owned()),
+        None if !address.owners.is_empty() => Some(format!(
+            "the link is down on {}; check it",
+            show_owners(address)
+        )),
         None => Some(format!(
             "see `smartnat peers`; {}",
             why_no_standby(ownership, address)
@@ -34,7 +39,9 @@ pub fn owners(check: &mut Check, view: &View) -> Result<()> {
     }
     let blocked = by_cause(view, |_, address| match &address.obstacle {
         None | Some(Obstacle::HookFailed(_)) => None,
-        Some(it) => (!address.owners.is_empty()).then(|| (obstacle_name(it), it.message())),
+        Some(it) => address
+            .is_announced()
+            .then(|| (obstacle_name(it), it.message())),
     });
     for ((reason, fix), addresses) in blocked {
         check.warn(format!("{reason} for {addresses} here"), escape(fix));
@@ -101,6 +108,11 @@ pub fn sources(check: &mut Check, view: &View) -> Result<()> {
              end those connections"
         );
         check.warn(message, fix);
+    }
+    for (pool, why) in view.unkept.iter().take(MAX_CAUSES) {
+        let message =
+            format!("a failover would end some connections of the pool {pool} (PodBehindTunnel)");
+        check.warn(message, escape(why));
     }
     check.otherwise_ok("each node opens flows from a floating address");
     Ok(())

@@ -98,9 +98,13 @@ impl<'a, A: Address> Walk<'a, A> {
             return None;
         }
         let is_here = self.served(ip).is_some_and(|it| it.is_announced());
-        if (is_here || !target.is_new) && self.served(source).is_none() {
+        let unkept = view.unkept.get(&address.pool);
+        if (is_here || !target.is_new || unkept.is_some()) && self.served(source).is_none() {
+            let cause = unkept.map_or(String::new(), |why| {
+                format!(". PodBehindTunnel: {}", escape(why))
+            });
             return Some(format!(
-                "{source} stays on this node, unlike a pool's sourceAddresses"
+                "{source} stays on this node, unlike a pool's sourceAddresses{cause}"
             ));
         }
         let owners = address.owners.iter().map(|it| &it.node);

@@ -20,7 +20,7 @@ const COUNTS: [Count; 4] = [
     (
         "addresses_unannounced",
         "Floating addresses that no node announces.",
-        |address, _| address.owners.is_empty(),
+        |address, _| !address.is_announced(),
     ),
     (
         "addresses_without_standby",

@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use smartnat_api::pool::{self, Announce};
 
 use super::Snapshot;
@@ -16,6 +17,8 @@ pub struct Announcers<'a> {
     snapshot: &'a Snapshot,
     /// The oldest first.
     pub pools: Vec<Announcer<'a>>,
+    /// The pools without `announce`, the oldest first.
+    plain: Vec<(&'a str, &'a pool::Spec)>,
     holders: HashMap<IpAddr, Holder<'a>>,
 }
 
@@ -27,6 +30,8 @@ pub struct Announcer<'a> {
     pub sources: BTreeSet<IpAddr>,
     /// The first of its `sourceAddresses` that is left out.
     pub refused_source: Option<(IpAddr, Holder<'a>)>,
+    /// The older pools without `announce` that overlap it. They keep what they list.
+    pub yields_to: Vec<(&'a str, &'a pool::Spec)>,
 }
 
 /// What has an address already. Displays as the end of a sentence that starts with the address.
@@ -45,10 +50,11 @@ impl<'a> Announcers<'a> {
         let mut all = Self {
             snapshot,
             pools: Vec::new(),
+            plain: Vec::new(),
             holders: HashMap::new(),
         };
-        for (name, spec) in snapshot.announcing_pools() {
-            if all.pools.is_empty() {
+        for (name, spec) in snapshot.pools_by_age() {
+            if all.pools.is_empty() && spec.announces() {
                 all.note_nodes();
             }
             all.add(name, spec);
@@ -57,7 +63,30 @@ impl<'a> Announcers<'a> {
     }
 
     pub fn of(&self, address: IpAddr) -> Option<&Announcer<'a>> {
-        self.pools.iter().find(|pool| pool.spec.contains(address))
+        let pool = self.pools.iter().find(|pool| pool.spec.contains(address))?;
+        pool.end_of_yielded(address).is_none().then_some(pool)
+    }
+
+    /// Whether an announcing pool has the address and leaves it alone.
+    pub fn refuses(&self, address: IpAddr) -> bool {
+        self.holder(address).is_some()
+    }
+
+    /// Like [`pool::usable`], without what older plain pools list. Their prefixes are skipped whole,
+    /// since one may be too long to walk.
+    pub fn usable(&self, prefix: IpNet, start: Option<IpAddr>) -> impl Iterator<Item = IpAddr> {
+        let mut rest = pool::usable(prefix, start);
+        std::iter::from_fn(move || {
+            loop {
+                let address = rest.next()?;
+                let pool = self.pools.iter().find(|it| it.spec.contains(address));
+                match pool.and_then(|it| it.end_of_yielded(address)) {
+                    None => return Some(address),
+                    Some(end) if end > address => rest = pool::usable(prefix, Some(end)),
+                    Some(_) => {}
+                }
+            }
+        })
     }
 
     pub fn has_nodes(&self, pool: &str) -> bool {
@@ -97,7 +126,7 @@ impl<'a> Announcers<'a> {
 
     fn add(&mut self, name: &'a str, spec: &'a pool::Spec) {
         let method = match spec.announcement.method {
-            Announce::None => return,
+            Announce::None => return self.plain.push((name, spec)),
             Announce::Layer2 => Method::Layer2,
             Announce::Bgp => Method::Bgp,
             Announce::Hook => Method::Hook,
@@ -118,7 +147,11 @@ impl<'a> Announcers<'a> {
                 }
             }
         }
+        let is_shared = |net: &IpNet| spec.addresses.iter().any(|it| pool::overlaps(it, net));
+        let older = self.plain.iter().copied();
+        let older = older.filter(|(_, it)| it.addresses.iter().any(is_shared));
         self.pools.push(Announcer {
+            yields_to: older.collect(),
             name,
             spec,
             method,
@@ -126,6 +159,14 @@ impl<'a> Announcers<'a> {
             sources,
             refused_source,
         });
+    }
+}
+
+impl Announcer<'_> {
+    /// The last address of an older plain pool's prefix that has this one.
+    fn end_of_yielded(&self, address: IpAddr) -> Option<IpAddr> {
+        let mut prefixes = self.yields_to.iter().flat_map(|it| it.1.addresses.iter());
+        Some(prefixes.find(|it| it.contains(&address))?.broadcast())
     }
 }
 

@@ -17,7 +17,7 @@ use super::outcome::Grant;
 use super::pod_nodes::PodNodes;
 use super::{Outcome, Snapshot};
 use crate::floating::Floating;
-use crate::plan::{Frontend, ObjectPlan, Sources};
+use crate::plan::{Frontend, Listener, ObjectPlan, Sources};
 
 pub type Plans<'a> = BTreeMap<&'a Id, ObjectPlan>;
 
@@ -26,6 +26,8 @@ pub type Plans<'a> = BTreeMap<&'a Id, ObjectPlan>;
 pub struct Site {
     /// Those that it holds, and the floating ones that it may announce.
     pub addresses: BTreeSet<IpAddr>,
+    /// Those that it holds and an announcing pool refuses. They reach the host, so they keep their guards.
+    refused: BTreeSet<IpAddr>,
     pod_nodes: PodNodes,
 }
 
@@ -37,10 +39,12 @@ impl Site {
         announcers: &Announcers,
         floating: &Floating,
     ) -> Self {
+        let refused = held.iter().filter(|it| announcers.refuses(**it));
         let held = held.iter().filter(|it| announcers.of(**it).is_none());
         let announced = floating.pools.values().flat_map(|pool| &pool.addresses);
         Self {
             addresses: held.chain(announced).copied().collect(),
+            refused: refused.copied().collect(),
             pod_nodes: PodNodes::new(snapshot, floating),
         }
     }
@@ -74,10 +78,13 @@ pub fn plan_object(
     site: &Site,
 ) -> ObjectPlan {
     let (mut plan, local) = (ObjectPlan::default(), &site.addresses);
+    let is_guarded =
+        |it: &Listener| local.contains(&it.address) || site.refused.contains(&it.address);
     let Some(publication) = spec.and_then(Spec::publication) else {
         let guards = outcome.guards.iter().map(|guard| guard.listener);
-        let listeners = outcome.ports().map(|port| port.listener()).chain(guards);
+        let listeners = outcome.ports().map(|port| port.listener());
         let listeners = listeners.filter(|it| local.contains(&it.address));
+        let listeners = listeners.chain(guards.filter(is_guarded));
         plan.frontends = listeners.map(|it| (it, Frontend::Withdrawn)).collect();
         return plan;
     };
@@ -91,7 +98,8 @@ pub fn plan_object(
     let granted = (outcome.grants.iter()).map(|it| (it.port.listener(), Some(it)));
     let guarded = outcome.guards.iter();
     let guarded = guarded.map(|it| (it.listener, it.grant.map(|index| &outcome.grants[index])));
-    let listeners = (granted.chain(guarded)).filter(|(it, _)| local.contains(&it.address));
+    let granted = granted.filter(|(it, _)| local.contains(&it.address));
+    let listeners = granted.chain(guarded.filter(|(it, _)| is_guarded(it)));
     let count = listeners.clone().count();
     if count == 0 {
         return plan;

@@ -39,9 +39,14 @@ impl Snapshot {
 
     /// The oldest first.
     pub(super) fn announcing_pools(&self) -> impl Iterator<Item = (&str, &pool::Spec)> {
+        self.pools_by_age().filter(|(_, spec)| spec.announces())
+    }
+
+    /// The oldest first.
+    pub(super) fn pools_by_age(&self) -> impl Iterator<Item = (&str, &pool::Spec)> {
         self.by_age(Kind::AddressPool)
             .filter_map(|(name, spec)| match spec {
-                Spec::AddressPool(spec) if spec.announces() => Some((name, spec)),
+                Spec::AddressPool(spec) => Some((name, spec)),
                 _ => None,
             })
     }

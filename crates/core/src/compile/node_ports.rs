@@ -72,7 +72,8 @@ fn addresses(
     let all: BTreeSet<_> = granted.chain(allocator.pools.pooled()).collect();
     let mut dedicated = allocator.pools.dedicated(&all);
     let announcers = &allocator.pools.announcers;
-    dedicated.extend(all.iter().filter(|it| announcers.of(**it).is_some()));
+    let is_announced = |it: IpAddr| announcers.of(it).is_some() && !announcers.refuses(it);
+    dedicated.extend(all.iter().filter(|it| is_announced(**it)));
     (&all - &dedicated, dedicated)
 }
 

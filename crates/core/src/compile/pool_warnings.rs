@@ -65,10 +65,16 @@ fn shared(name: &str, announcers: &Announcers) -> Vec<String> {
             older.name
         ))
     });
+    let yielded = pool.yields_to.first().map(|(older, _)| {
+        format!(
+            "spec.addresses: overlaps AddressPool {older}, which is older and has no announce, so \
+             what they share is not announced; list each address in one pool"
+        )
+    });
     let source = pool.refused_source.map(|(address, holder)| {
         format!("spec.sourceAddresses: {address} {holder}, so it is not used; list only free ones")
     });
-    overlap.into_iter().chain(source).collect()
+    overlap.into_iter().chain(yielded).chain(source).collect()
 }
 
 fn unrouted(snapshot: &Snapshot, spec: &pool::Spec) -> Option<String> {

@@ -121,7 +121,8 @@ impl<'a> Pools<'a> {
             let held = self.held.iter().filter(move |it| it.0 == wants_primary);
             let held = held.filter(|it| self.announcers.of(it.1).is_none());
             held.filter_map(|&(_, address)| {
-                let pool = pools.iter().find(|pool| pool.spec.contains(address))?;
+                let mut plain = pools.iter().filter(|pool| !pool.spec.announces());
+                let pool = plain.find(|pool| pool.spec.contains(address))?;
                 Some(Candidate::Held(address, *pool))
             })
         };
@@ -159,10 +160,12 @@ impl<'a> Pools<'a> {
             Candidate::Announced(pool) => (None, pool.spec.addresses.to_vec()),
         };
         prefixes.sort_unstable_by_key(|it| it.network());
-        let floating = (prefixes.into_iter()).flat_map(move |it| pool::usable(it, start));
-        (held.into_iter()).chain(floating.filter(|it| {
-            self.announcers.holder(*it).is_none() && !self.snapshot.contested.contains(it)
-        }))
+        let floating = (prefixes.into_iter()).flat_map(move |it| self.announcers.usable(it, start));
+        (held.into_iter()).chain(
+            floating.filter(|it| {
+                !self.announcers.refuses(*it) && !self.snapshot.contested.contains(it)
+            }),
+        )
     }
 
     pub fn none_granted(&self, field: &str, namespace: &str, name: Option<&str>) -> Problem {

@@ -39,7 +39,7 @@ pub struct Snapshot {
     endpoints: HashMap<Key, Arc<Slices>>,
     /// From a slice to its Service.
     owners: HashMap<Key, Arc<str>>,
-    pub(super) settings: Settings,
+    pub(crate) settings: Settings,
 }
 
 /// The flags that take part in decisions, and so must be the same in all processes.

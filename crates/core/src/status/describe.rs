@@ -53,8 +53,7 @@ impl Index {
         let (nodes, is_pending) = self.entries(id, object, outcome, entries);
         let mut counters = Counters::default();
         nodes.iter().for_each(|node| counters.add(&node.counters));
-        let announcements = &self.compiled.announcements;
-        if (outcome.ports()).any(|it| announcements.pool_of(it.address).is_some()) {
+        if self.has_replicas(object, outcome) {
             // Each node counts its copies of the others' flows too.
             let open = nodes.iter().map(|node| node.counters.flows_active);
             counters.flows_active = open.max().unwrap_or(0);
@@ -126,6 +125,16 @@ impl Index {
             }
         }
         json
+    }
+
+    /// Whether the nodes copy the object's flows. One that leaves from a node's own address stays there.
+    fn has_replicas(&self, object: &Object, outcome: &Outcome) -> bool {
+        let publication = object.spec.as_ref().ok().and_then(|it| it.publication());
+        let preserves = (publication.and_then(|it| it.preserve_client_ip))
+            .unwrap_or(self.snapshot.settings.preserve_client_ip);
+        let announcements = &self.compiled.announcements;
+        let mut pools = (outcome.ports()).filter_map(|it| announcements.pool_of(it.address));
+        pools.any(|(_, pool)| preserves || !pool.sources.is_empty())
     }
 
     /// The entries of the live nodes, and whether this node's is still the earlier one.

@@ -109,6 +109,26 @@ impl Index {
         }
     }
 
+    /// An owner's report, if each address has known owners and all have a fault. A standby gets no traffic.
+    fn fault_of_owners<'a, 'b>(
+        &self,
+        addresses: &BTreeSet<IpAddr>,
+        faults: &'a [Report<'b>],
+    ) -> Option<&'a Report<'b>> {
+        let mut first = None;
+        for address in addresses {
+            let owners = match self.floating.availability(*address)? {
+                Availability::Announced(owners) if !owners.is_empty() => owners,
+                _ => return None,
+            };
+            for owner in owners {
+                let fault = faults.iter().find(|it| it.node == owner.as_str())?;
+                first = first.or(Some(fault));
+            }
+        }
+        first
+    }
+
     fn forwarding_readiness(
         &self,
         id: &Id,
@@ -159,8 +179,9 @@ impl Index {
             })
         });
         let (good, bad): (Vec<_>, Vec<_>) = reports.partition(|it| it.reason == programmed);
-        if good.is_empty() {
-            let report = bad.first()?;
+        let at_owner = self.fault_of_owners(&addresses, &bad);
+        if good.is_empty() || at_owner.is_some() {
+            let report = at_owner.or(bad.first())?;
             let message = format!("on {}: {}", report.node, report.message);
             return Some((report.reason.into(), message));
         }

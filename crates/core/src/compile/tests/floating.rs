@@ -355,6 +355,57 @@ fn the_peers_port_is_protected_and_is_on_the_best_known_address() {
         assert_eq!(node.peer_address, expected.parse().ok());
     }
     let mut snapshot = snapshot(&[mapping("a", &[V4], &[7950, 7951])]);
-    snapshot.nodes.insert("nat-1".into(), node);
+    snapshot.nodes.insert("nat-1".into(), node.clone());
     assert_eq!(ports(&run(&snapshot), "a"), [7951]);
+    node.peer_address = "10.0.0.1:7950".parse().ok();
+    snapshot.nodes.insert("nat-1".into(), node);
+    assert_eq!(ports(&run(&snapshot), "a"), [7950, 7951]);
+}
+
+#[test]
+fn an_older_plain_pool_keeps_its_addresses() {
+    let listed = json!({"addresses": ["203.0.113.8/30", "2001:db8::/64"]});
+    let mut old = object("AddressPool", "old", listed);
+    old["metadata"]["creationTimestamp"] = "2025-01-01T00:00:00Z".into();
+    let addresses = json!({"addresses": ["203.0.113.8/29", "2001:db8::/63"]});
+    let mut snapshot = site(&[
+        old,
+        pool("new", addresses),
+        mapping("a", &[V4], &[80]),
+        web(),
+        pod("10.244.0.1"),
+        balancer("b", &["IPv4", "IPv6"]),
+    ]);
+    let node = gateway(&["10.0.0.1", V4]);
+    snapshot.nodes.insert("nat-1".into(), node);
+    let compiled = plan(&snapshot);
+    assert!(matches!(
+        frontend(&compiled, "a", 80),
+        Frontend::Serve { .. }
+    ));
+    assert!(compiled.announcements.pool_of(ip(V4)).is_none());
+    assert_eq!(
+        offers(&compiled, "b"),
+        json!(["203.0.113.12", "2001:db8:0:1::1"])
+    );
+    assert!(warning(&compiled, Kind::AddressPool, "new").contains("overlaps AddressPool old"));
+}
+
+#[test]
+fn a_held_address_that_is_refused_keeps_its_guards() {
+    let mut restricted = balancer("web", &["IPv4"]);
+    restricted["spec"]["loadBalancerIP"] = V4.into();
+    restricted["spec"]["loadBalancerSourceRanges"] = json!(["198.51.100.0/24"]);
+    restricted["spec"]["ports"][0]["nodePort"] = 30_080.into();
+    let mut snapshot = site(&[pool("a", json!({})), restricted]);
+    let node = gateway(&["10.0.0.1", V4]);
+    snapshot.nodes.insert("nat-1".into(), node);
+    let compiled = plan(&snapshot);
+    let frontends = compiled
+        .plan
+        .objects
+        .values()
+        .flat_map(|it| it.frontends.iter());
+    let listeners: Vec<_> = frontends.map(|(it, _)| (it.address, it.port)).collect();
+    assert_eq!(listeners, [(ip(V4), 30_080)]);
 }

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use smartnat_api::Details;
 use smartnat_api::object::Object;
 use smartnat_api::pool::{PoolDetails, PoolNode};
+use smartnat_api::status::NodeStatus;
 
 use super::floating::{balancer, gateway, ip, pool, site};
 use super::*;
@@ -130,6 +131,8 @@ impl Lab {
                 } else {
                     Cause::Elected
                 },
+                is_pending: false,
+                has_no_link: false,
             })),
             standbys: standbys.map(|it| NODES[it].into()).collect(),
             obstacle: None,
@@ -261,6 +264,7 @@ fn an_address_that_no_node_announces_is_not_ready_and_says_why() {
         lab.report_all(|node, view| {
             let address = view.addresses.values_mut().next().unwrap();
             address.obstacle = (node == 0 || !is_owned).then(|| obstacle.clone());
+            address.owners[0].is_pending = true;
             if !is_owned {
                 (address.owners, address.standbys) = Default::default();
             }
@@ -434,4 +438,86 @@ fn a_pool_without_announce_has_no_more_status_than_its_usage() {
         ]
     );
     assert_eq!(status["conditions"].as_array().unwrap().len(), 1);
+}
+
+fn only(view: &mut Ownership) -> &mut Address {
+    view.addresses.values_mut().next().unwrap()
+}
+
+#[test]
+fn only_the_first_call_of_a_hook_shows_on_objects() {
+    let mut lab = Lab::new(2, 1, json!({"announce": "Hook"}));
+    lab.report_all(|_, view| only(view).owners[0].is_pending = true);
+    assert_eq!(condition(&lab.controller, &web_id(), "Ready"), "");
+    lab.report_all(|_, _| {});
+    lab.expect(&web_id(), "Ready", "True");
+    let before = status(&lab.controller, &web_id());
+
+    let failure = || Obstacle::HookFailed("the cause".into());
+    lab.report_all(|node, view| only(view).obstacle = (node == 0).then(failure));
+    lab.expect(&pool_id(), "Announced", "False HookFailed on nat-1");
+    assert_eq!(status(&lab.controller, &web_id()), before);
+
+    // The last node takes over.
+    lab.entries.remove("nat-1");
+    let mut view = lab.view(1, Some((1, 2)), &[0]);
+    only(&mut view).owners[0].is_pending = true;
+    lab.report(1, view.clone());
+    assert_eq!(status(&lab.controller, &web_id()), before);
+    only(&mut view).obstacle = Some(failure());
+    lab.report(1, view);
+    lab.expect(&web_id(), "Ready", "False HookFailed");
+}
+
+#[test]
+fn an_owner_without_a_link_announces_nothing_unless_a_standby_is_taking_over() {
+    for (nodes, expected) in [(1, "False NotAnnounced"), (2, "True")] {
+        let mut lab = Lab::new(nodes, 1, sourced());
+        lab.report_all(|_, _| {});
+        lab.report_all(|_, view| only(view).owners[0].has_no_link = true);
+        lab.expect(&web_id(), "Ready", expected);
+    }
+}
+
+/// The status of a Mapping on the first address, given each node's reason. Each has three flows.
+fn mapping_status(more: Value, reasons: [&str; 2]) -> Value {
+    let mut lab = Lab::new(2, 1, more);
+    lab.report_all(|_, _| {});
+    let id = Kind::Mapping.id(Key::new("default", "a"));
+    let mut loaded = snapshot(&[mapping("a", &["198.18.0.1"], &[81])]);
+    record(&mut loaded, "a", 81);
+    let mut object = loaded.objects.remove(&id).unwrap();
+    object.recorded[0].address = lab.addresses[0];
+    let entries = [0, 1].map(|node| {
+        let mut entry = NodeStatus {
+            name: NODES[node].into(),
+            reason: reasons[node].into(),
+            observed_generation: object.generation,
+            ..NodeStatus::default()
+        };
+        entry.counters.flows_active = 3;
+        entry
+    });
+    lab.controller.set_object(id.clone(), Some(object));
+    lab.controller.compile(drop);
+    let described = lab
+        .controller
+        .describe(&id, &entries, &[], Timestamp::UNIX_EPOCH);
+    json!(described.unwrap().status)
+}
+
+#[test]
+fn ready_is_the_owners_word_and_not_a_standbys() {
+    for reasons in [["Unservable", "Programmed"], ["Programmed", "Unservable"]] {
+        let status = mapping_status(sourced(), reasons);
+        assert_eq!(status["conditions"][0]["reason"], reasons[0], "{status}");
+    }
+}
+
+#[test]
+fn flows_are_summed_unless_the_nodes_copy_them() {
+    for (more, expected) in [(json!({}), 6), (sourced(), 3)] {
+        let status = mapping_status(more, ["Programmed"; 2]);
+        assert_eq!(status["counters"]["flowsActive"], expected);
+    }
 }

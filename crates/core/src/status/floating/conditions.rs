@@ -59,6 +59,19 @@ impl Index {
             };
             return Some(Verdict::no(reason, format!("{message}{more}")));
         }
+        // The traffic still arrives, so no object shows this.
+        for entry in view.trusted() {
+            let mut failures =
+                (entry.obstacles.iter()).filter(|it| reason_of(it) == Reason::HookFailed);
+            if let Some(failure) = failures.find(|it| {
+                pool.addresses
+                    .iter()
+                    .any(|address| it.addresses.contains(*address))
+            }) {
+                let message = format!("on {}, {}", entry.name, failure.message);
+                return Some(Verdict::no(Reason::HookFailed, message));
+            }
+        }
         if all().any(|it| *it == Availability::Pending) {
             return None;
         }

@@ -29,10 +29,11 @@ impl Index {
         let mut entry = of_member(&ownership.local, pool, ownership);
         let (mut reachable, mut blocked) = (Vec::new(), Vec::new());
         for (address, state) in known(pool, ownership) {
-            // A standby is about to take over, which must not show on every object of the address.
-            let is_moving = !state.standbys.is_empty()
+            // A node is about to take over, or calls its hook, which must not show on every object
+            // of the address.
+            let is_moving = (!state.standbys.is_empty() || state.is_announced())
                 && earlier.is_some_and(|it| it.reachable.contains(address));
-            if !state.owners.is_empty() || is_moving {
+            if state.is_reachable() || is_moving {
                 reachable.push(address);
             }
             let obstacle = state.obstacle.as_ref().map(explain);
@@ -71,7 +72,7 @@ impl Index {
         PoolNode {
             own_source_cause: unkept.cloned().unwrap_or_default(),
             reachable: AddressRanges::new(&reachable, &all),
-            obstacles: group(blocked, &all),
+            obstacles: group(blocked, &all, ownership),
             peers_down: down.collect(),
             message: shorten(&message.unwrap_or_default()),
             ..entry
@@ -86,7 +87,8 @@ impl Index {
         state: &Address,
         ownership: &Ownership,
     ) -> Option<(Reason, String)> {
-        if state.owners.iter().any(|it| it.node == self.node_name) {
+        let own = state.owners.iter().find(|it| it.node == self.node_name);
+        if own.is_some_and(|it| !it.has_no_link) {
             return None;
         }
         let placement = self.local.as_ref()?.placements.get(&address);
@@ -102,7 +104,11 @@ impl Index {
                 && (planned.bgp.peers.is_empty() || planned.bgp.peers.contains(name))
         });
         let message = "no BGP session is established; create a BGPPeer, or see its status";
-        (planned.method == Method::Bgp && !is_up).then(|| (Reason::NotAnnounced, message.into()))
+        let message = match planned.method == Method::Bgp && !is_up {
+            true => message,
+            false => own.map(|_| "the link for the address is down; check it")?,
+        };
+        Some((Reason::NotAnnounced, message.into()))
     }
 
     fn peer_name(&self, peer: &Peer) -> String {
@@ -200,9 +206,17 @@ fn explain(obstacle: &Obstacle) -> (Reason, String) {
     (reason, shorten(obstacle.message()))
 }
 
-fn group(blocked: Vec<(IpAddr, (Reason, String))>, all: &[IpAddr]) -> Vec<NodeObstacle> {
+fn group(
+    blocked: Vec<(IpAddr, (Reason, String))>,
+    all: &[IpAddr],
+    ownership: &Ownership,
+) -> Vec<NodeObstacle> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    for (address, mut key) in blocked {
+    for (address, (reason, message)) in blocked {
+        // Only an owner calls the hook. Once a call has succeeded, a failed repeat stops no traffic.
+        let owned = reason == Reason::HookFailed
+            && (ownership.addresses.get(&address)).is_some_and(|it| !it.is_reachable());
+        let mut key = (reason, message, owned);
         if groups.len() >= MAX_MESSAGES && !groups.contains_key(&key) {
             key.1 = "run `smartnat addresses` there for the cause".into();
         }
@@ -210,12 +224,11 @@ fn group(blocked: Vec<(IpAddr, (Reason, String))>, all: &[IpAddr]) -> Vec<NodeOb
     }
     let obstacles = groups
         .into_iter()
-        .map(|((reason, message), addresses)| NodeObstacle {
+        .map(|((reason, message, owned), addresses)| NodeObstacle {
             addresses: AddressRanges::new(&addresses, all),
             reason: reason.to_string(),
             message,
-            // Only an owner calls the hook.
-            owned: reason == Reason::HookFailed,
+            owned,
         });
     obstacles.collect()
 }
