@@ -130,7 +130,7 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
         apply_route_mtu(packet, ifindex);
         if device.flags & Device::L3_DEVICE == 0 {
             packet.via_kernel = true;
-            store_first_mtu(packet);
+            mark_used(packet);
         } else {
             store_hop(packet, true);
         }
@@ -152,15 +152,16 @@ fn knows_client_mac<A: Address>(packet: &Packet<A>, device: &Device) -> bool {
         && maps::floating(&packet.to.src).is_some_and(|entry| entry.has(Floating::ON_LINK))
 }
 
-/// Shows that the entry has been used here, although it has no next hop to store.
+/// Shows replication that the entry is used here, although it has no next hop to store. Epochs only
+/// rise, so the cookie that it gets is never current.
 #[inline(always)]
-fn store_first_mtu<A: Address>(packet: &Packet<A>) {
+fn mark_used<A: Address>(packet: &Packet<A>) {
     let own = packet.entry();
-    if own.flow.mtu == 0
-        && !packet.related
-        && let Some(slot) = Slot::of(own)
-    {
-        slot.set_mtu(packet.mtu);
+    if let Some(slot) = Slot::of(own).filter(|_| !packet.related) {
+        slot.set_cookie(packet.cookie.wrapping_sub(1));
+        if own.flow.mtu == 0 {
+            slot.set_mtu(packet.mtu);
+        }
     }
 }
 

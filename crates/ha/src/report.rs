@@ -80,7 +80,7 @@ pub struct Claim {
     pub is_leaving: bool,
     /// Its link is down, so its announcement reaches nobody.
     pub has_no_link: bool,
-    /// Its hook has not succeeded yet, so the traffic still goes to the last owner.
+    /// Its hook has not succeeded since it took the address, so the traffic still goes to the last owner.
     pub is_pending: bool,
 }
 

@@ -13,6 +13,7 @@ use smartnat_common::node::{Device, Settings};
 use tracing::debug;
 
 use super::frames::{self, Mac};
+use crate::host::presence;
 use crate::inspect::found;
 use crate::pins::{PROGRAMS, Pins};
 use crate::settings::SettingsMap;
@@ -65,7 +66,10 @@ impl FloatingMaps {
     /// The flows of the address stay in the table, and their packets are dropped.
     pub fn remove(&mut self, address: IpAddr) -> Result<()> {
         let before = self.get(address)?;
-        if before.is_some() {
+        if let Some(before) = before {
+            if before.has(Floating::SERVED) && !before.has(Floating::SOURCE) {
+                presence::remove_route(address)?;
+            }
             self.floating.remove(&address.into())?;
         }
         self.revalidate(before, &Floating::default())

@@ -46,6 +46,13 @@ pub fn has_routes(host: &Host) -> bool {
     !host.tables.own.is_empty()
 }
 
+/// Without the address's entry, the host's own sockets would get what is routed to loopback. So the
+/// route must go first.
+pub fn remove_route(address: IpAddr) -> Result<()> {
+    change_route(address, false)
+        .with_context(|| format!("cannot remove the node's own route to {address}"))
+}
+
 pub fn remove_all() -> Result<()> {
     let tables = Tables::load().context("cannot list the routes")?;
     sync_routes(&tables.own, &BTreeSet::new()).and(sync_memberships(&BTreeSet::new()))

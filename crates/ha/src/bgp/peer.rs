@@ -143,7 +143,7 @@ impl Peer<'_> {
         });
         let mut session = Session::new(peer, local, restart, Instant::now());
         let mut review_at = Instant::now() + REVIEW;
-        let mut is_established = false;
+        let (mut is_established, mut bfd_failures) = (false, start.bfd_failures);
         let outcome = loop {
             let input = self.input.borrow_and_update().clone();
             if self.input.has_changed().is_err() {
@@ -157,7 +157,10 @@ impl Peer<'_> {
                 session.cease(code::RECONFIGURED);
                 break None;
             }
-            if input.bfd_failures != start.bfd_failures && is_established {
+            // A failure before this session was established is none of its own.
+            if std::mem::replace(&mut bfd_failures, input.bfd_failures) != input.bfd_failures
+                && is_established
+            {
                 session.cease(code::BFD_DOWN);
                 break Some((Kind::Specific, BFD_FAILED.into()));
             }

@@ -28,7 +28,7 @@ pub struct Round<'a> {
     pub is_synced: bool,
     /// The node announces no public address, and has no peer to say that it belongs here.
     pub is_newcomer: bool,
-    /// The address needs a hook, and that has not succeeded.
+    /// The address needs a hook, and its last call has not succeeded.
     pub awaits_hook: bool,
     /// A drain asks for this address to move.
     pub is_draining: bool,
@@ -114,7 +114,7 @@ impl Round<'_> {
             .peekable();
         claim.has_no_link = self.target.link == Link::Down;
         claim.is_leaving = self.is_draining || claim.has_no_link;
-        claim.is_pending = self.awaits_hook;
+        claim.is_pending &= self.awaits_hook;
         candidacy.advert.claim = Some(claim);
         if stronger.peek().is_some() && self.may_preempt(candidacy) {
             return self.take(candidacy);

@@ -61,7 +61,7 @@ impl Prober {
 
     fn newest_answer(&self) -> Option<u64> {
         let (socket, mut newest) = (self.socket.as_ref()?, None);
-        let mut datagram = [0; PROBE_LEN as usize + 1];
+        let mut datagram = [0; PROBE_LEN + 1];
         for _ in 0..MOST_READS {
             match socket.recv(&mut datagram) {
                 Ok(length) => newest = newest.max(self.number(&datagram[..length])),
@@ -97,7 +97,7 @@ mod tests {
         let address = peer.local_addr().unwrap();
         let mut prober = Prober::new(address, address).unwrap();
         assert_eq!(prober.tick(), None);
-        let mut probe = [0; PROBE_LEN as usize];
+        let mut probe = [0; PROBE_LEN];
         let (_, from) = peer.recv_from(&mut probe).unwrap();
         let answer = [&PROBE_REPLY, &probe[8..]].concat();
 

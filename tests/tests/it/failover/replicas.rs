@@ -77,7 +77,12 @@ fn a_standby_gets_what_its_policy_allows_and_every_end_of_a_flow() {
 fn flows_that_two_nodes_have_carried_close_and_expire_on_both() {
     let app =
         (web().port(Protocol::Udp, DEAF_PORT, DEAF_PORT)).spec("timeouts", json!({"udp": "3s"}));
-    let lab = start(app, |_| {});
+    // Without forwarding, no IPv6 flow ever has a next hop of its own.
+    let lab = start(app, |lab| {
+        for node in &lab.nodes {
+            node.netns.sysctl("net.ipv6.conf.all.forwarding", "0");
+        }
+    });
     let _servers = lab.ends.serve(PORT);
     let streams = FAMILIES.map(|family| connect(&lab, family));
     let senders = FAMILIES.map(|it| {
