@@ -40,9 +40,7 @@ impl Round<'_> {
     /// Returns a frame that must be sent at once.
     pub fn decide(&self, candidacy: &mut Candidacy) -> Option<Frame> {
         let (view, address) = (self.view, self.address);
-        if candidacy.placement.is_none() {
-            return None;
-        }
+        candidacy.placement.as_ref()?;
         candidacy.advert.term = candidacy.advert.term.max(view.highest_term(address));
         let strongest = (view.claims(address))
             .max_by_key(|(peer, claim)| rank(address, &peer.member.name, *claim));
@@ -52,8 +50,9 @@ impl Round<'_> {
         // A peer that has not said what it announces may be the owner. Only a probe rules that out.
         let is_unaccounted = !candidacy.is_held() && candidacy.last_owner.is_none();
         let may_be_refused_peers = is_unaccounted && view.has_refused_peer;
+        // Where no probe can be sent, its time lets the nodes hear of each other's fitness.
         let must_probe =
-            self.target.can_be_probed() && (!candidacy.is_served() || may_be_refused_peers);
+            !candidacy.is_served() || self.target.can_be_probed() && may_be_refused_peers;
         let is_blocked = match self.target.can_be_probed() {
             true => is_unaccounted && view.has_unknown_peer && candidacy.is_served(),
             false => {
@@ -120,8 +119,8 @@ impl Round<'_> {
             return self.take(candidacy);
         }
         // After a partition, the winner first copies the flows that were opened here meanwhile.
-        let is_ready = |(peer, claim): (&Report, Claim)| {
-            !claim.is_pending
+        let is_ready = |(peer, theirs): (&Report, Claim)| {
+            (claim.is_pending || !theirs.is_pending)
                 && (peer.has_copied.contains(self.name) || !self.view.is_up(&peer.member.name))
         };
         let is_own = self.preferred == Some(self.name) && !claim.is_leaving;

@@ -90,6 +90,11 @@ fn after_any_upheaval_each_address_has_one_owner_and_keeps_it() {
         let mut network = Network::new(seed, method, nodes, (2, random.u8(1..=4)));
         (network.loss, network.delay) = (random.f32() * 0.6, random.u32(0..5));
         network.copy = random.u32(0..30);
+        let hooks_fail = random.u8(..4) == 0 && method == Hook;
+        network
+            .nodes
+            .iter_mut()
+            .for_each(|it| it.hook_fails = hooks_fail);
         for _ in 0..random.u32(1..25) {
             let node = random.usize(..nodes);
             match random.u8(..8) {
@@ -288,7 +293,7 @@ fn a_hook_pool_stays_for_a_new_address_and_until_the_next_owners_hook_succeeds()
         let owner = network.owners(public(7))[0];
         while let Some((address, target)) = later.pop_last() {
             network.targets.insert(address, target);
-            network.run(1);
+            network.run(2);
             assert!(all_owners(&network).iter().all(|it| *it == [owner]));
         }
         network.nodes.iter_mut().for_each(|it| it.hook_fails = true);
