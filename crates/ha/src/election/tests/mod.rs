@@ -62,7 +62,12 @@ fn assert_converged(network: &Network, when: &str) {
         }
         hook_owners.extend(owners.iter().copied().filter(|_| target.method == Hook));
         // Where sources suffice, a new flow's replies come back to the node that opened it.
-        let has_enough = target.method == Hook || target.sources.len() >= network.nodes.len();
+        let has_enough = target.sources.len()
+            >= if target.method == Hook {
+                1
+            } else {
+                network.nodes.len()
+            };
         for &owner in owners
             .iter()
             .filter(|_| !target.is_source && has_enough && !serving.is_empty())
