@@ -49,6 +49,8 @@ impl Floating {
     pub const SOURCE: u32 = 1 << 3;
     /// It is the source address that this node opens its flows from.
     pub const HOME: u32 = 1 << 4;
+    /// Its hook has not succeeded since this node took it.
+    pub const PENDING: u32 = 1 << 5;
 
     #[inline(always)]
     pub const fn has(&self, flags: u32) -> bool {

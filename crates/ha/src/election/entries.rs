@@ -41,6 +41,7 @@ impl Election {
                     .get(usize::from(entry.cause))
                     .copied()
                     .unwrap_or_default(),
+                is_pending: entry.has(Floating::PENDING),
                 ..Claim::default()
             });
             self.candidacies.insert(address, candidacy);
@@ -73,6 +74,7 @@ impl Election {
             ),
             (Floating::SOURCE, target.is_source),
             (Floating::HOME, self.homes.contains(&address)),
+            (Floating::PENDING, claim.is_pending),
         ];
         let source = self
             .home_for(target)

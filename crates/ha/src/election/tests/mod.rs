@@ -106,7 +106,8 @@ fn after_any_upheaval_each_address_has_one_owner_and_keeps_it() {
                 0..=2 => network.start(node),
                 3 => network.stop(node),
                 4 => network.power_off(node),
-                5 | 6 => network.nodes[node].side = random.u8(..3),
+                // The router stays with the first node, or it would miss what the nodes never learn of.
+                5 | 6 => network.nodes[node.max(1)].side = random.u8(..3),
                 _ => network.nodes[node].is_drained ^= true,
             }
             let longest = [3, 20, 150][random.usize(..3)];
