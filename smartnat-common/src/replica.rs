@@ -9,7 +9,6 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::address::{Address, Ip6};
 use crate::flow::{Flow, State, Tuple, flag};
-use crate::scratch::Packet;
 
 /// The most replicas in one run of `sn_import`. A test run's frame must fit a page.
 pub const BATCH: u32 = 32;
@@ -63,13 +62,6 @@ pub mod direction {
 pub struct Export {
     /// When it was written, on the monotonic clock.
     pub nanos: u64,
-    pub replica: Replica,
-}
-
-/// The scratch memory of `sn_import`.
-#[repr(C)]
-pub struct Import<A> {
-    pub packet: Packet<A>,
     pub replica: Replica,
 }
 

@@ -15,6 +15,7 @@ use crate::flow::{Flow, Hop, Tuple, flag};
 use crate::fragment::{Early, MAX_PACKET};
 use crate::lifecycle::Segment;
 use crate::policy::{ClientKey, Frontend};
+use crate::replica::Replica;
 use crate::{TCP, clock};
 
 /// Each CPU has hints for so many pools.
@@ -86,6 +87,13 @@ pub struct Packet<A> {
     pub table: u32,
     /// Valid once the route is chosen.
     pub gateway: Gateway<A>,
+}
+
+/// The scratch memory of `sn_import`.
+#[repr(C)]
+pub struct Import<A> {
+    pub packet: Packet<A>,
+    pub replica: Replica,
 }
 
 /// Where a new flow's source port comes from. Not an enum, since map memory may hold any bytes.

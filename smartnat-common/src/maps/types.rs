@@ -18,7 +18,7 @@ pub use crate::policy::{
     ObjectConfig, RangeKey, Source,
 };
 pub use crate::prefilter::{PAGES as PREFILTER_PAGES, Page as PrefilterPage};
-pub use crate::replica::{Export, Import};
+pub use crate::replica::Export;
 pub use crate::rule::Rule;
-pub use crate::scratch::{POOL_HINTS, Packet, PoolHint, Workspace};
+pub use crate::scratch::{Import, POOL_HINTS, Packet, PoolHint, Workspace};
 pub use crate::trace::{Event, RecentDrops, Trace, TraceBudget};

@@ -2,8 +2,9 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use super::Mac;
 use crate::{Addresses, Lab, Mode};
+
+pub type Mac = [u8; 6];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {

@@ -31,8 +31,8 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 
-pub use self::layout::{Layout, Segment};
-pub use self::wire::{Listener, Mac};
+pub use self::layout::{Layout, Mac, Segment};
+pub use self::wire::Listener;
 use crate::{Agent, App, Cluster, Config, Folder, Lab, Netns, Traffic, V4, object, to_yaml};
 
 pub struct FailoverLab {

@@ -7,10 +7,8 @@ use std::time::{Duration, Instant};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use super::network::text;
-use super::{FailoverLab, Segment};
+use super::{FailoverLab, Mac, Segment};
 use crate::{Ip, Tap, V4, V6, scaled};
-
-pub type Mac = [u8; 6];
 
 /// The kernel answers within the call that sends the question, or in a softirq soon after.
 const SILENCE: Duration = Duration::from_millis(150);

@@ -7,8 +7,8 @@ use smartnat_common::decision::{frontend, provisional, replica};
 use smartnat_common::floating::Floating;
 use smartnat_common::flow::{Hop, State, flag, occupancy, phase};
 use smartnat_common::policy::Frontend;
-use smartnat_common::replica::{Import, Outcome, kind};
-use smartnat_common::scratch::CtPair;
+use smartnat_common::replica::{Outcome, kind};
+use smartnat_common::scratch::{CtPair, Import};
 use smartnat_common::{clock, lifecycle};
 
 use super::{Step, is_carried};

@@ -3,7 +3,8 @@
 use smartnat_common::address::Address;
 use smartnat_common::decision::replica::{self, SKEW};
 use smartnat_common::flow::{flag, occupancy, phase};
-use smartnat_common::replica::{Import, Outcome, direction};
+use smartnat_common::replica::{Outcome, direction};
+use smartnat_common::scratch::Import;
 use smartnat_common::{clock, lifecycle};
 
 use super::{Step, is_carried};

@@ -10,8 +10,8 @@ use core::mem::offset_of;
 
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::flow::flag;
-use smartnat_common::replica::{self, BATCH, Import, Outcome, Replica, kind};
-use smartnat_common::scratch::CtPair;
+use smartnat_common::replica::{self, BATCH, Outcome, Replica, kind};
+use smartnat_common::scratch::{CtPair, Import};
 use smartnat_common::{TCP, UDP, clock};
 
 use super::pair;
