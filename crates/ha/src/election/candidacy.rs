@@ -28,8 +28,11 @@ pub struct Candidacy {
     /// A peer claims it too.
     pub(super) is_contested: bool,
     pub(super) probe: Probe,
-    /// Another host has spoken for the address while this node announces it.
-    is_doubted: bool,
+    /// It gave way to a node that answers on the link and is out of reach. This is when no peer last
+    /// claimed the address.
+    pub(super) ceded: Option<Instant>,
+    /// Another host may answer for the address while this node announces it. Probes will show.
+    pub(super) is_doubted: bool,
     /// When the next announcement is due, and how many went before it.
     announcement: Option<(Instant, usize)>,
 }
@@ -107,6 +110,13 @@ impl Candidacy {
         (self.probe, self.is_doubted) = (Probe::default(), false);
     }
 
+    /// As [`release`](Self::release), and the probes go on until the rival has gone.
+    pub(super) fn cede(&mut self, now: Instant) {
+        let probe = self.probe;
+        self.release();
+        (self.probe, self.ceded, self.advert.fitness) = (probe, Some(now), Fitness::Unfit);
+    }
+
     pub(super) fn announce_at(&mut self, at: Instant) {
         if self.is_held() {
             self.announcement = Some((at, 0));
@@ -143,15 +153,13 @@ impl Candidacy {
         if !self.is_doubted && self.probe.rival.is_none() {
             return None;
         }
-        let had_rival = self.probe.rival.is_some();
         match self.probe.advance(now) {
             Step::Send => return Some(Frame::Probe),
             Step::Wait => return None,
             Step::Clear => self.is_doubted = false,
         }
-        if had_rival {
-            self.announce_at(now);
-        }
+        // The rival has gone, and the neighbours may have heard it last.
+        self.announce_at(now);
         None
     }
 }

@@ -1,7 +1,7 @@
 //! The rules by which this node takes, keeps and gives up one address.
 
 use std::net::IpAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use smartnat_core::floating::Method;
@@ -12,6 +12,9 @@ use super::probe::{Probe, Step};
 use super::targets::{Link, Target};
 use super::view::{View, rank, weight};
 use crate::report::{Claim, Fitness, Report};
+
+/// A peer that announces a ceded address for longer than this has found no rival either.
+const CEDING: Duration = Duration::from_secs(10);
 
 /// All that the rules read, besides the candidacy.
 pub struct Round<'a> {
@@ -47,6 +50,14 @@ impl Round<'_> {
         if let Some((peer, _)) = strongest {
             candidacy.last_owner = Some(peer.member.name.clone());
         }
+        candidacy.ceded = candidacy.ceded.and_then(|at| match strongest {
+            _ if candidacy.probe.rival.is_none() => None,
+            None => Some(self.now),
+            Some((peer, _)) => {
+                let is_back = self.preferred == Some(&peer.member.name);
+                (!is_back && self.now < at + CEDING).then_some(at)
+            }
+        });
         // A peer that has not said what it announces may be the owner. Only a probe rules that out.
         let is_unaccounted = !candidacy.is_held() && candidacy.last_owner.is_none();
         let may_be_refused_peers = is_unaccounted && view.has_refused_peer;
@@ -60,7 +71,7 @@ impl Round<'_> {
                     || may_be_refused_peers && (candidacy.is_served() || self.is_newcomer)
             }
         };
-        if !candidacy.is_held() && !must_probe {
+        if !candidacy.is_held() && !must_probe && candidacy.ceded.is_none() {
             candidacy.probe = Probe::default();
         }
         let is_in_use = !candidacy.is_held() && candidacy.probe.rival.is_some();
@@ -107,6 +118,11 @@ impl Round<'_> {
             candidacy.release();
             return None;
         }
+        // Its node is cut off from its peers only, and needs the replies to its new flows.
+        if self.is_adopted_on_link() && candidacy.probe.rival.is_some() {
+            candidacy.cede(self.now);
+            return None;
+        }
         let own = rank(self.address, self.name, claim);
         let mut stronger = (self.view.claims(self.address))
             .filter(|(peer, claim)| rank(self.address, &peer.member.name, *claim) > own)
@@ -143,6 +159,11 @@ impl Round<'_> {
             Step::Wait => None,
             Step::Clear => self.take(candidacy),
         }
+    }
+
+    /// It is another node's source address, and a probe shows whether that node still answers.
+    fn is_adopted_on_link(&self) -> bool {
+        self.target.is_source && self.preferred != Some(self.name) && self.target.can_be_probed()
     }
 
     fn may_preempt(&self, candidacy: &Candidacy) -> bool {
@@ -217,6 +238,7 @@ impl Round<'_> {
             ..candidacy.advert.claim.unwrap_or(fresh)
         };
         candidacy.take(claim, self.now);
+        candidacy.is_doubted = self.is_adopted_on_link();
         self.target.is_on_link().then_some(Frame::Announcement)
     }
 }

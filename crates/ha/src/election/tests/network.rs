@@ -47,6 +47,8 @@ pub struct Node {
     pub is_on: bool,
     pub is_drained: bool,
     pub has_no_link: bool,
+    /// Its peers cannot reach it, but ARP and NDP pass.
+    pub is_firewalled: bool,
     pub hook_fails: bool,
     /// Nodes talk to each other only if this is the same.
     pub key: u8,
@@ -191,7 +193,8 @@ impl Network {
         liveness: &mut Liveness,
         connection: &mut Option<Connection>,
     ) {
-        let reaches = self.reaches(ends.0, ends.1);
+        let is_open = !self.nodes[ends.0].is_firewalled && !self.nodes[ends.1].is_firewalled;
+        let reaches = is_open && self.reaches(ends.0, ends.1);
         let was_down = liveness.state() == PeerState::Down;
         liveness.tick((reaches && self.random.f32() >= self.loss).then_some(1));
         if was_down != (liveness.state() == PeerState::Down) {
