@@ -39,6 +39,7 @@ fn flows_are_listed_as_both_ends_see_them_and_only_the_chosen_are_ended() {
                 "sourceNat": peer,
                 "pod": SocketAddr::new(family.pods[0], Gateway::POD),
                 "egress": false,
+                "replica": false,
                 "state": "open",
                 "expiresInSeconds": null,
             });
