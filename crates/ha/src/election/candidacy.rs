@@ -15,6 +15,8 @@ const REPEATS: [Duration; 3] = [
     Duration::from_secs(1),
 ];
 
+const REMINDER: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Debug, Default)]
 pub struct Candidacy {
     pub advert: Advert,
@@ -35,6 +37,7 @@ pub struct Candidacy {
     pub(super) is_doubted: bool,
     /// When the next announcement is due, and how many went before it.
     announcement: Option<(Instant, usize)>,
+    reminded_at: Option<Instant>,
 }
 
 /// A frame to send.
@@ -136,6 +139,16 @@ impl Candidacy {
             self.is_doubted = true;
             self.announce_at(now);
         }
+    }
+
+    /// For a home, while a peer is down. That peer may be alive and unheard, and have announced the
+    /// address to the pods' nodes.
+    pub(super) fn reminder(&mut self, now: Instant) -> Option<Frame> {
+        let is_due = self.reminded_at.is_none_or(|at| at + REMINDER <= now);
+        (is_due && !self.is_contested && self.linked_since.is_some()).then(|| {
+            self.reminded_at = Some(now);
+            Frame::Announcement
+        })
     }
 
     /// What the owner sends now. While a peer claims the address too, the network is left as it is.

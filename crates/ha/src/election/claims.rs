@@ -114,7 +114,8 @@ impl Round<'_> {
 
     fn keep(&self, candidacy: &mut Candidacy, mut claim: Claim) -> Option<Frame> {
         // The peers may be on the lost link too, so no word of a successor can be awaited.
-        if self.target.is_dead_end() {
+        let has_rival = candidacy.is_doubted || candidacy.probe.rival.is_some();
+        if self.target.is_dead_end() || self.target.link == Link::Down && has_rival {
             candidacy.release();
             return None;
         }

@@ -182,6 +182,10 @@ impl Election {
             let mut frame = round.decide(candidacy);
             if frame.is_none() && candidacy.is_held() && self.settled_at <= now {
                 frame = candidacy.owners_frame(now).filter(|_| target.is_on_link());
+                let is_home = self.homes.contains(&address) && target.can_be_probed();
+                if frame.is_none() && is_home && self.in_reach < input.peers.len() {
+                    frame = candidacy.reminder(now);
+                }
             }
             let is_sound = |it: &Frame| *it == Frame::Announcement || target.can_be_probed();
             frames.extend(frame.filter(is_sound).map(|it| (address, it)));

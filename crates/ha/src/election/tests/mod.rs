@@ -342,6 +342,18 @@ fn nodes_that_share_a_link_and_cannot_talk_leave_each_other_their_source_address
 }
 
 #[test]
+fn a_node_that_has_lost_its_clients_and_its_peers_gives_way_on_the_pods_link() {
+    let mut network = started(16, Layer2, 2);
+    let before: Vec<_> = (0..4).map(|it| network.owners(source(it))).collect();
+    (network.nodes[0].has_no_link, network.nodes[0].is_firewalled) = (true, true);
+    network.run(10);
+    for it in (0..4).filter(|it| !before[usize::from(*it)].is_empty()) {
+        assert_eq!(network.owners(source(it)), [1]);
+        assert_eq!(network.router[&source(it)], 1);
+    }
+}
+
+#[test]
 fn rendezvous_weights_never_change_and_spread_addresses_evenly() {
     use super::view::weight;
     assert_eq!(weight(public(10), "nat-1"), 0x8ac7bef3b84ab631);
