@@ -276,13 +276,15 @@ fn a_move_under_a_thousand_services_writes_only_the_pool() {
     publish(&cluster, pool);
     lab.start_agents();
     controller.restart();
-    let mut ready = 0;
-    while ready < SERVICES {
-        ready = eventually("more Services are ready", || {
-            let reasons =
-                cluster.kubectl("get services -o jsonpath={.items[*].status.conditions[0].reason}");
-            let now = reasons.matches("Assigned").count();
-            if now > ready { Ok(now) } else { Err(now) }
+    // The controller writes to every Service before the first is ready, so any write is progress.
+    let mut seen = String::new();
+    while seen.matches("Assigned").count() < SERVICES {
+        seen = eventually("another Service is written", || {
+            let now = cluster.kubectl(
+                "get services -o jsonpath={.items[*].metadata.resourceVersion}{.items[*].status.conditions[0].reason}",
+            );
+            let ready = now.matches("Assigned").count();
+            if now == seen { Err(ready) } else { Ok(now) }
         });
         sleep(Duration::from_secs(1));
     }
