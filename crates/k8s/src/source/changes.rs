@@ -85,7 +85,10 @@ impl Watches {
             forward(leases, &queue, Change::Lease),
         ];
         tasks.extend(Kind::custom().map(|kind| {
-            let watch = Watch::registered(client, kind.info());
+            let mut watch = Watch::registered(client, kind.info());
+            if kind == Kind::BgpPeer {
+                watch = watch.empty_while_forbidden();
+            }
             forward(watch, &queue, move |event| Change::Object(kind, event))
         }));
         Self {
