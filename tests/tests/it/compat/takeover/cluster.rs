@@ -9,6 +9,8 @@ use super::site::{Site, Stop, VOLATILE};
 use crate::compat::build::{Build, each_release};
 use crate::compat::compare::json::without;
 
+const NODE_ANNOTATION: &str = "/metadata/annotations/smartnat.aureacentral.com~1node";
+
 /// As in the chart. For a while, the new agent works with the released controller.
 #[test]
 #[ignore = "needs root, Kubernetes and the release; run cargo xtask test compat"]
@@ -102,6 +104,10 @@ fn stored(cluster: &Cluster, site: &Site) -> Vec<Value> {
     let stable = |item: &mut Value| {
         if item["metadata"]["name"] == LEADER {
             item["spec"] = json!({});
+        }
+        // This annotation is JSON, and may gain keys as any object may.
+        if let Some(node) = item.pointer_mut(NODE_ANNOTATION) {
+            *node = serde_json::from_str(node.as_str().unwrap()).unwrap();
         }
         let item = without(item.take(), &["resourceVersion", "renewTime", "time"]);
         without(item, &VOLATILE)
