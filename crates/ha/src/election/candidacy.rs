@@ -113,9 +113,9 @@ impl Candidacy {
         (self.probe, self.is_doubted) = (Probe::default(), false);
     }
 
-    /// As [`release`](Self::release), and the probes go on until the rival has gone.
-    pub(super) fn cede(&mut self, now: Instant) {
-        let probe = self.probe;
+    /// As [`release`](Self::release), and after the pause the probes go on until the rival has gone.
+    pub(super) fn cede(&mut self, now: Instant, pause: Duration) {
+        let probe = self.probe.postponed(pause);
         self.release();
         (self.probe, self.ceded, self.advert.fitness) = (probe, Some(now), Fitness::Unfit);
     }

@@ -115,13 +115,19 @@ impl Round<'_> {
     fn keep(&self, candidacy: &mut Candidacy, mut claim: Claim) -> Option<Frame> {
         // The peers may be on the lost link too, so no word of a successor can be awaited.
         let has_rival = candidacy.is_doubted || candidacy.probe.rival.is_some();
-        if self.target.is_dead_end() || self.target.link == Link::Down && has_rival {
+        // A peer that is out of reach leaves a source address alone for as long as it answers probes.
+        let may_block_a_peer =
+            self.target.is_source && self.target.can_be_probed() && self.view.is_cut_off();
+        let must_give_way = self.target.link == Link::Down && (has_rival || may_block_a_peer);
+        if self.target.is_dead_end() || must_give_way {
             candidacy.release();
             return None;
         }
         // Its node is cut off from its peers only, and needs the replies to its new flows.
         if self.is_adopted_on_link() && candidacy.probe.rival.is_some() {
-            candidacy.cede(self.now);
+            // Nodes that have ceded to each other must not come back for it at the same moment.
+            let pause = Duration::from_millis(weight(self.address, self.name) % 1000);
+            candidacy.cede(self.now, pause);
             return None;
         }
         let own = rank(self.address, self.name, claim);

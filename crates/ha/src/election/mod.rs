@@ -182,7 +182,10 @@ impl Election {
             let mut frame = round.decide(candidacy);
             if frame.is_none() && candidacy.is_held() && self.settled_at <= now {
                 frame = candidacy.owners_frame(now).filter(|_| target.is_on_link());
-                let is_home = self.homes.contains(&address) && target.can_be_probed();
+                // A home that was a peer's is left to that peer's reminders.
+                let is_home = self.homes.contains(&address)
+                    && target.can_be_probed()
+                    && !view.was_home(address);
                 if frame.is_none() && is_home && self.in_reach < input.peers.len() {
                     frame = candidacy.reminder(now);
                 }

@@ -38,6 +38,11 @@ impl Probe {
         Step::Send
     }
 
+    pub fn postponed(mut self, pause: Duration) -> Self {
+        self.due = self.due.map(|due| due + pause);
+        self
+    }
+
     /// Whether a round is under way.
     pub fn is_listening(&self) -> bool {
         self.sent != 0

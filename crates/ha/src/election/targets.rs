@@ -86,8 +86,10 @@ pub fn from_plan(
             let reaches_pods = placed.map(|it| it.has_carrier).max().unwrap_or(true);
             let public = pool.addresses.iter().filter(of_family);
             let placed = public.filter_map(|it| placements.get(it)?.as_ref().ok());
-            let reaches_clients = placed.map(|it| it.has_carrier).max().unwrap_or(true)
-                || pool.method == Method::Bgp && session != Link::Down;
+            let reaches_clients = match pool.method {
+                Method::Bgp => session != Link::Down,
+                _ => placed.map(|it| it.has_carrier).max().unwrap_or(true),
+            };
             for address in (sources.iter()).chain(pool.addresses.iter().filter(of_family)) {
                 let Some(placement) = placements.get(address) else {
                     continue;
@@ -113,7 +115,12 @@ pub fn from_plan(
                         Link::Down
                     };
                 }
-                targets.entry(*address).or_insert(target);
+                // A source address that pools share is of use while any of them reaches its clients.
+                let link = target.link;
+                let first = targets.entry(*address).or_insert(target);
+                if first.is_source && first.is_on_link() {
+                    first.link = first.link.max(link);
+                }
             }
         }
     }

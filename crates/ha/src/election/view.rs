@@ -55,6 +55,11 @@ impl<'a> View<'a> {
         !self.up.is_empty()
     }
 
+    /// A peer is down, and no other is up to take this node's addresses.
+    pub fn is_cut_off(&self) -> bool {
+        !self.has_peer_up() && self.peers.iter().any(|it| it.state() == PeerState::Down)
+    }
+
     /// This node has the flows of every peer that may announce anything, and is not refused.
     pub fn is_synced(&self) -> bool {
         !self.lacking().any(|it| it.is_alive() && !it.is_refused)

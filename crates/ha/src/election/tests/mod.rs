@@ -1,4 +1,5 @@
 mod network;
+mod sources;
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
@@ -102,13 +103,14 @@ fn after_any_upheaval_each_address_has_one_owner_and_keeps_it() {
             .for_each(|it| it.hook_fails = hooks_fail);
         for _ in 0..random.u32(1..25) {
             let node = random.usize(..nodes);
-            match random.u8(..9) {
+            match random.u8(..10) {
                 0..=2 => network.start(node),
                 3 => network.stop(node),
                 4 => network.power_off(node),
                 // The router stays with the first node, or it would miss what the nodes never learn of.
                 5 | 6 => network.nodes[node.max(1)].side = random.u8(..3),
                 7 => network.nodes[node].is_firewalled ^= true,
+                8 => network.nodes[node].has_no_link ^= true,
                 _ => network.nodes[node].is_drained ^= true,
             }
             let longest = [3, 20, 150][random.usize(..3)];
@@ -118,6 +120,7 @@ fn after_any_upheaval_each_address_has_one_owner_and_keeps_it() {
         network.loss = 0.0;
         for node in 0..nodes {
             (network.nodes[node].side, network.nodes[node].is_firewalled) = (0, false);
+            network.nodes[node].has_no_link = false;
             if network.nodes[node].agent.is_none() {
                 network.start(node);
             }
@@ -317,39 +320,6 @@ fn a_hook_pool_stays_for_a_new_address_and_until_the_next_owners_hook_succeeds()
             .for_each(|it| it.hook_fails = false);
         network.run(1);
         assert_converged(&network, "after the hook");
-    }
-}
-
-#[test]
-fn nodes_that_share_a_link_and_cannot_talk_leave_each_other_their_source_addresses() {
-    for (seed, method, nodes) in [(13, Layer2, 2), (14, Layer2, 3), (15, Bgp, 4)] {
-        let mut network = started(seed, method, nodes);
-        let sources = |network: &Network| {
-            let owner = |it| (network.owners(it), network.router.get(&it).copied());
-            (0..4).map(source).map(owner).collect::<Vec<_>>()
-        };
-        let before = sources(&network);
-        network.nodes[0].is_firewalled = true;
-        network.run(20);
-        for _ in 0..15 * TICKS_PER_SECOND {
-            network.tick();
-            assert_eq!(sources(&network), before);
-        }
-        network.nodes[0].is_firewalled = false;
-        network.run(5);
-        assert_converged(&network, "when they can again");
-    }
-}
-
-#[test]
-fn a_node_that_has_lost_its_clients_and_its_peers_gives_way_on_the_pods_link() {
-    let mut network = started(16, Layer2, 2);
-    let before: Vec<_> = (0..4).map(|it| network.owners(source(it))).collect();
-    (network.nodes[0].has_no_link, network.nodes[0].is_firewalled) = (true, true);
-    network.run(10);
-    for it in (0..4).filter(|it| !before[usize::from(*it)].is_empty()) {
-        assert_eq!(network.owners(source(it)), [1]);
-        assert_eq!(network.router[&source(it)], 1);
     }
 }
 

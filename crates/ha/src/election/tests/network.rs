@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -49,6 +50,8 @@ pub struct Node {
     pub has_no_link: bool,
     /// Its peers cannot reach it, but ARP and NDP pass.
     pub is_firewalled: bool,
+    /// No frame passes between it and the other nodes, but the router hears all of them.
+    pub is_isolated: bool,
     pub hook_fails: bool,
     /// Nodes talk to each other only if this is the same.
     pub key: u8,
@@ -79,27 +82,35 @@ pub fn source(index: u8) -> IpAddr {
     [10, 0, 0, index].into()
 }
 
+pub fn pool(method: Method, publics: Range<u8>, sources: u8) -> FloatingPool {
+    FloatingPool {
+        method,
+        addresses: publics.map(public).collect(),
+        sources: (0..sources).map(source).collect(),
+        interfaces: None,
+        bgp: Default::default(),
+    }
+}
+
+/// Every address is on one link, which has carrier.
+pub fn targets(pools: &[(&str, FloatingPool)], session: Link) -> Targets {
+    let placement = Placement {
+        ifindex: 2,
+        interface: "eth0".into(),
+        has_carrier: true,
+        is_on_link: true,
+    };
+    let all = (pools.iter()).flat_map(|(_, it)| it.addresses.iter().chain(&it.sources));
+    let placements = all.map(|it| (*it, Ok(placement.clone()))).collect();
+    let floating = Floating {
+        pools: (pools.iter().map(|(name, it)| ((*name).into(), it.clone()))).collect(),
+        ..Floating::default()
+    };
+    targets::from_plan(&floating, &placements, |_| session)
+}
+
 impl Network {
     pub fn new(seed: u64, method: Method, nodes: usize, (publics, sources): (u8, u8)) -> Self {
-        let pool = FloatingPool {
-            method,
-            addresses: (0..publics).map(public).collect(),
-            sources: (0..sources).map(source).collect(),
-            interfaces: None,
-            bgp: Default::default(),
-        };
-        let placement = Placement {
-            ifindex: 2,
-            interface: "eth0".into(),
-            has_carrier: true,
-            is_on_link: true,
-        };
-        let all = pool.addresses.iter().chain(&pool.sources);
-        let placements = all.map(|it| (*it, Ok(placement.clone()))).collect();
-        let floating = Floating {
-            pools: [("pool".into(), pool)].into(),
-            ..Floating::default()
-        };
         Self {
             nodes: (0..nodes).map(|_| Node::default()).collect(),
             random: fastrand::Rng::with_seed(seed),
@@ -108,7 +119,7 @@ impl Network {
             copy: 2,
             router: BTreeMap::new(),
             foreign: Vec::new(),
-            targets: targets::from_plan(&floating, &placements, |_| Link::Up),
+            targets: targets(&[("pool", pool(method, 0..publics, sources))], Link::Up),
             start: Instant::now(),
             ticks: 0,
         }
@@ -184,7 +195,8 @@ impl Network {
     }
 
     fn reaches(&self, node: usize, peer: usize) -> bool {
-        self.nodes[peer].is_on && self.nodes[peer].side == self.nodes[node].side
+        let (node, peer) = (&self.nodes[node], &self.nodes[peer]);
+        peer.is_on && peer.side == node.side && !node.is_isolated && !peer.is_isolated
     }
 
     fn exchange(

@@ -45,6 +45,28 @@ fn without_bfd_an_upgrade_changes_no_route_under_ibgp_or_ebgp() {
     }
 }
 
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn connections_outlast_a_link_to_the_router_that_dies_and_keeps_its_carrier() {
+    let mut lab = FailoverLab::new(Layout::nodes(2).routed());
+    let peering = Peering::of(&lab, V4).bfd(BFD.0, BFD.1);
+    let router = start(&mut lab, Daemon::Bird, &peering);
+    let traffic = lab.traffic(STREAMS);
+    let sources = lab.sources(0);
+    assert_eq!(sources.len(), FAMILIES.len());
+    let port = lab.layout.port(Segment::Outside, 0);
+    lab.switch.ip(&format!("link set {port} nomaster"));
+    router.wait_for(&[1]);
+    for source in sources {
+        eventually_eq("the source's owner", vec![1], || lab.owners(1, source));
+    }
+    traffic.wait_for_progress("without the link");
+    lab.heal(0);
+    router.wait_for(&[0, 1]);
+    lab.settle();
+    finish(traffic);
+}
+
 fn start(lab: &mut FailoverLab, daemon: Daemon, peering: &Peering) -> Router {
     let router = Router::start(lab, daemon, peering);
     configure(lab, &[patient(peering)], &Traffic::apps());
