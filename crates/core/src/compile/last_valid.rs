@@ -42,6 +42,10 @@ impl Snapshot {
         self.pools_by_age().filter(|(_, spec)| spec.announces())
     }
 
+    pub fn has_bgp_pool(&self) -> bool {
+        (self.pools_by_age()).any(|(_, spec)| spec.announcement.method == pool::Announce::Bgp)
+    }
+
     /// The oldest first.
     pub(super) fn pools_by_age(&self) -> impl Iterator<Item = (&str, &pool::Spec)> {
         self.by_age(Kind::AddressPool)

@@ -85,10 +85,7 @@ impl Watches {
             forward(leases, &queue, Change::Lease),
         ];
         tasks.extend(Kind::custom().map(|kind| {
-            let mut watch = Watch::registered(client, kind.info());
-            if kind == Kind::BgpPeer {
-                watch = watch.empty_while_forbidden();
-            }
+            let watch = Watch::registered(client, kind.info());
             forward(watch, &queue, move |event| Change::Object(kind, event))
         }));
         Self {
@@ -108,10 +105,21 @@ fn forward<T: Trim>(
     let name = format!("watch {}", resource.plural);
     let task = async move {
         let mut events = pin!(watch.events());
+        let mut was_forbidden = false;
         while let Some(event) = events.next().await {
+            // A missing right is news only once: it stays missing until someone grants it.
+            let is_repeated = was_forbidden && event.is_forbidden();
+            was_forbidden = event.is_forbidden();
             if let Event::Failed(failure) = &event {
+                if is_repeated {
+                    continue;
+                }
                 log_failure(&resource, failure);
-            } else if queue.send(wrap(event)).await.is_err() {
+                if !was_forbidden {
+                    continue;
+                }
+            }
+            if queue.send(wrap(event)).await.is_err() {
                 return;
             }
         }

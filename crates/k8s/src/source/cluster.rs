@@ -23,6 +23,7 @@ pub struct Cluster {
     /// The kinds whose first list is complete.
     listed: HashSet<&'static str>,
     has_listed_nodes: bool,
+    is_refused_bgp_peers: bool,
     labels: NodeLabels,
 }
 
@@ -33,6 +34,7 @@ impl Cluster {
             endpoint_grace: EndpointGrace::default(),
             listed: HashSet::new(),
             has_listed_nodes: false,
+            is_refused_bgp_peers: false,
             labels: NodeLabels::new(relist_nodes),
         }
     }
@@ -57,8 +59,15 @@ impl Cluster {
         let selecting = [Kind::AddressPool, Kind::BgpPeer];
         let has_selectors = matches!(&change, Change::Object(kind, _) if selecting.contains(kind));
         self.apply_to_index(change, index);
-        if has_selectors && selecting.iter().all(|it| self.listed.contains(it.name())) {
-            self.labels.follow_selectors(index);
+        if has_selectors && self.listed.contains(Kind::AddressPool.name()) {
+            // The roles of a release without BGP cannot list BGPPeers, and must go on working. But
+            // with a BGP pool, an empty list in their place would withdraw its routes.
+            if self.is_refused_bgp_peers && !index.snapshot().has_bgp_pool() {
+                self.listed.insert(Kind::BgpPeer.name());
+            }
+            if self.listed.contains(Kind::BgpPeer.name()) {
+                self.labels.follow_selectors(index);
+            }
         }
     }
 
@@ -119,6 +128,9 @@ impl Cluster {
                 for lease in gone {
                     set_node(index, &lease, None);
                 }
+            }
+            Change::Object(Kind::BgpPeer, event) => {
+                self.is_refused_bgp_peers |= event.is_forbidden()
             }
             Change::Object(_, Event::Failed(_))
             | Change::Service(Event::Failed(_))

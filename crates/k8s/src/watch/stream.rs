@@ -14,7 +14,7 @@ use smartnat_api::meta::Key;
 use smartnat_api::registry::KindInfo;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
-use tracing::{debug, warn};
+use tracing::debug;
 
 use crate::client::{self, Failure};
 use crate::trimmed::{Trim, Trimmed};
@@ -34,6 +34,12 @@ pub enum Event<T> {
     Failed(Failure),
 }
 
+impl<T> Event<T> {
+    pub fn is_forbidden(&self) -> bool {
+        matches!(self, Self::Failed(failure) if failure.code == 403)
+    }
+}
+
 /// What to watch. The default is every object of the kind, in all namespaces.
 pub struct Watch {
     client: Client,
@@ -41,7 +47,6 @@ pub struct Watch {
     namespace: String,
     config: Config,
     is_optional: bool,
-    may_be_forbidden: bool,
     relists_after_failure: bool,
     relist: Arc<Notify>,
 }
@@ -51,8 +56,8 @@ struct State<T> {
     watcher: BoxStream<'static, watcher::Result<watcher::Event<Trimmed<T>>>>,
     /// The keys of the list in progress.
     listed: HashSet<Key>,
-    /// The last event was the empty list that stands for a missing CRD or right.
-    is_assumed_empty: bool,
+    /// The last event was the empty list that stands for a missing CRD.
+    is_crd_missing: bool,
     backoff: Duration,
     retry_at: Option<Instant>,
 }
@@ -65,7 +70,6 @@ impl Watch {
             namespace: String::new(),
             config: Config::default().timeout(WATCH_SECONDS),
             is_optional: false,
-            may_be_forbidden: false,
             relists_after_failure: false,
             relist: Arc::default(),
         }
@@ -77,13 +81,6 @@ impl Watch {
             is_optional: !kind.is_required(),
             ..Self::new(client, kind.resource.clone())
         }
-    }
-
-    /// For a kind that a released role does not cover: until its first real list, a 403 counts as
-    /// an empty one. Only for kinds whose absence opens nothing.
-    pub fn empty_while_forbidden(mut self) -> Self {
-        self.may_be_forbidden = true;
-        self
     }
 
     pub fn namespace(mut self, namespace: &str) -> Self {
@@ -122,7 +119,7 @@ impl Watch {
             watcher: watcher(self.api(), self.config.clone()).boxed(),
             watch: self,
             listed: HashSet::new(),
-            is_assumed_empty: false,
+            is_crd_missing: false,
             backoff: MIN_BACKOFF,
             retry_at: None,
         };
@@ -170,8 +167,7 @@ impl<T: Trim> State<T> {
                 }
             }
         };
-        self.is_assumed_empty = false;
-        self.watch.may_be_forbidden = false;
+        self.is_crd_missing = false;
         Some(event)
     }
 
@@ -199,22 +195,13 @@ impl<T: Trim> State<T> {
         let plural = &self.watch.resource.plural;
         match failure.code {
             404 if self.watch.is_optional && was_listing => {
-                let is_news = !mem::replace(&mut self.is_assumed_empty, true);
+                let is_news = !mem::replace(&mut self.is_crd_missing, true);
                 return is_news.then(|| Event::Listed(HashSet::new()));
-            }
-            403 if self.watch.may_be_forbidden && was_listing => {
-                if mem::replace(&mut self.is_assumed_empty, true) {
-                    return None;
-                }
-                warn!(
-                    "this account may not list {plural}, so none is used; let it list and watch them"
-                );
-                return Some(Event::Listed(HashSet::new()));
             }
             404 if self.watch.is_optional => debug!("the CRD of {plural} is gone"),
             410 => debug!("the watch of {plural} expired; listing them again"),
             _ => {
-                self.is_assumed_empty = false;
+                self.is_crd_missing = false;
                 if self.watch.relists_after_failure {
                     self.relist();
                 }

@@ -3,6 +3,7 @@
 mod api;
 mod backends;
 mod balancers;
+mod bgp;
 mod conflicts;
 mod floating;
 mod install;
