@@ -277,8 +277,12 @@ fn a_move_under_a_thousand_services_writes_only_the_pool() {
     lab.start_agents();
     controller.restart();
     // The controller writes to every Service before the first is ready, so any write is progress.
-    let mut seen = String::new();
+    let (mut seen, started) = (String::new(), Instant::now());
     while seen.matches("Assigned").count() < SERVICES {
+        assert!(
+            started.elapsed() < Duration::from_mins(10),
+            "the writes never end"
+        );
         seen = eventually("another Service is written", || {
             let now = cluster.kubectl(
                 "get services -o jsonpath={.items[*].metadata.resourceVersion}{.items[*].status.conditions[0].reason}",
