@@ -31,8 +31,9 @@ impl Importer {
         let mut outcomes = Vec::with_capacity(replicas.len());
         let mut attempts = 0;
         while let rest @ [_, ..] = &replicas[outcomes.len()..] {
-            let done = self.run(&rest[..rest.len().min(BATCH as usize)], &mut outcomes)?;
-            attempts = if done == 0 { attempts + 1 } else { 0 };
+            let done = self.run_once(&rest[..rest.len().min(BATCH as usize)])?;
+            attempts = if done.is_empty() { attempts + 1 } else { 0 };
+            outcomes.extend(done);
             if attempts == ATTEMPTS {
                 outcomes.push(Outcome::Busy);
                 attempts = 0;
@@ -43,8 +44,8 @@ impl Importer {
         Ok(outcomes)
     }
 
-    /// Returns how many outcomes it has added.
-    fn run(&self, batch: &[Replica], outcomes: &mut Vec<Outcome>) -> Result<usize> {
+    /// Takes at most [`BATCH`] replicas, and returns the outcomes up to the first that loses a race.
+    pub fn run_once(&self, batch: &[Replica]) -> Result<Vec<Outcome>> {
         let frame = [&[0; ETHERNET], bytemuck::cast_slice(batch)].concat();
         let mut after = vec![0; frame.len()];
         let options = TestRunOptions {
@@ -55,10 +56,8 @@ impl Importer {
         let result = self.0.test_run(options);
         let done = (result.with_context(|| format!("cannot run {IMPORT}"))?).return_value as usize;
         ensure!(done <= batch.len(), "{IMPORT} could not read its argument");
-        for replica in after[ETHERNET..].chunks(SIZE).take(done) {
-            let outcome = Outcome::ALL.get(usize::from(replica[0]));
-            outcomes.push(*outcome.with_context(|| format!("{IMPORT} gave no outcome"))?);
-        }
-        Ok(done)
+        let answers = after[ETHERNET..].chunks(SIZE).take(done);
+        let outcomes = answers.map(|replica| Outcome::ALL.get(usize::from(replica[0])).copied());
+        (outcomes.collect::<Option<_>>()).with_context(|| format!("{IMPORT} gave no outcome"))
     }
 }

@@ -5,24 +5,23 @@ mod import;
 
 use std::net::IpAddr;
 
-use aya::programs::{SchedClassifier, TestRun, TestRunOptions};
 use smartnat_common::address::Ip6;
 use smartnat_common::floating::{Failover, Floating};
-use smartnat_common::maps::{self, program};
+use smartnat_common::maps;
 use smartnat_common::node::Settings;
 use smartnat_common::replica::{BATCH, Export, Outcome, Replica};
+use smartnat_dataplane::replicas::Importer;
 use smartnat_tests::{FAMILIES, Lab, Packet, Rig};
 
 use super::Flow;
 
-const ETHERNET: usize = 14;
 const ANNOUNCED: u32 = Floating::SERVED | Floating::ANNOUNCED;
 
 /// The programs of a node whose public addresses and source addresses count as floating.
 struct Node<'a> {
     rig: &'a Rig,
     ring: maps::handle::EXPORTS,
-    importer: SchedClassifier,
+    importer: Importer,
 }
 
 impl<'a> Node<'a> {
@@ -34,7 +33,7 @@ impl<'a> Node<'a> {
         settings.set(0, value, 0).unwrap();
         let node = Self {
             ring: rig.maps().get(maps::EXPORTS),
-            importer: SchedClassifier::from_pin(rig.agent.pin(program::IMPORT)).unwrap(),
+            importer: Importer::open(&rig.agent.pin_dir()).unwrap(),
             rig,
         };
         for family in FAMILIES {
@@ -96,17 +95,9 @@ impl<'a> Node<'a> {
     #[track_caller]
     fn import_all(&self, replicas: &[Replica]) -> Vec<Outcome> {
         let run = |batch: &[Replica]| {
-            let frame = [&[0; ETHERNET], bytemuck::cast_slice(batch)].concat();
-            let mut after = vec![0; frame.len()];
-            let options = TestRunOptions {
-                data_in: Some(&frame),
-                data_out: Some(&mut after),
-                ..TestRunOptions::default()
-            };
-            let done = self.importer.test_run(options).unwrap().return_value;
-            assert_eq!(done as usize, batch.len());
-            let answers = after[ETHERNET..].chunks(size_of::<Replica>());
-            Vec::from_iter(answers.map(|answer| Outcome::ALL[usize::from(answer[0])]))
+            let outcomes = self.importer.run_once(batch).unwrap();
+            assert_eq!(outcomes.len(), batch.len());
+            outcomes
         };
         replicas.chunks(BATCH as usize).flat_map(run).collect()
     }
