@@ -31,6 +31,8 @@ pub struct Round<'a> {
     pub is_synced: bool,
     /// The node announces no public address, and has no peer to say that it belongs here.
     pub is_newcomer: bool,
+    /// As [`View::is_cut_off`], once the peers have had time to answer.
+    pub is_cut_off: bool,
     /// The address needs a hook, and its last call has not succeeded.
     pub awaits_hook: bool,
     /// A drain asks for this address to move.
@@ -117,7 +119,7 @@ impl Round<'_> {
         let has_rival = candidacy.is_doubted || candidacy.probe.rival.is_some();
         // A peer that is out of reach leaves a source address alone for as long as it answers probes.
         let may_block_a_peer =
-            self.target.is_source && self.target.can_be_probed() && self.view.is_cut_off();
+            self.target.is_source && self.target.can_be_probed() && self.is_cut_off;
         let must_give_way = self.target.link == Link::Down && (has_rival || may_block_a_peer);
         if self.target.is_dead_end() || must_give_way {
             candidacy.release();

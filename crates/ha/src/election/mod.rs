@@ -150,6 +150,7 @@ impl Election {
         in_order.sort_by_key(|it| !it.1.is_source);
         let (mut frames, hook_pools) = (BTreeMap::new(), self.hook_pools(&in_order, &view));
         let sync = (view.is_synced(), view.is_synced_with_up_peers());
+        let is_cut_off = self.settled_at <= now && view.is_cut_off();
         let is_serving = in_order
             .iter()
             .any(|it| !it.1.is_source && self.holds(*it.0));
@@ -175,6 +176,7 @@ impl Election {
                 fitness,
                 is_synced: sync.0,
                 is_newcomer: !is_serving && !view.has_peer_up(),
+                is_cut_off,
                 awaits_hook: hook_pool.is_some() && input.hooks.get(&address) != Some(&Ok(())),
                 is_draining: is_drained && input.is_flushed,
                 preferred: preferred.as_deref(),

@@ -47,6 +47,19 @@ fn a_node_that_has_lost_its_clients_and_its_peers_gives_way_on_the_pods_link() {
 }
 
 #[test]
+fn an_agent_that_starts_without_a_session_keeps_its_source_address_until_a_peer_has_it() {
+    let mut network = started(21, Bgp, 2);
+    let home = home_of(&network, 0);
+    network.nodes[0].has_no_link = true;
+    network.start(0);
+    for _ in 0..3 * TICKS_PER_SECOND {
+        assert_ne!(network.owners(home), [0; 0]);
+        network.tick();
+    }
+    assert_eq!(network.owners(home), [1]);
+}
+
+#[test]
 fn a_node_that_only_the_pods_hear_draws_its_replies_back() {
     for (seed, sources) in [(19, 4), (20, 1)] {
         let mut network = Network::new(seed, Layer2, 2, (2, sources));
