@@ -129,6 +129,13 @@ fn forward<T: Trim>(
 
 fn log_failure(resource: &ApiResource, failure: &Failure) {
     let remedy = match failure.code {
+        // The roles of a release without BGP are no fault, so the server's refusal is not quoted.
+        403 if *resource == Kind::BgpPeer.info().resource => {
+            return warn!(
+                "cannot watch bgppeers; a pool with announce: BGP needs this account to list and \
+                 watch them"
+            );
+        }
         404 if resource.group == GROUP => "; run: smartnat crds | kubectl apply -f -",
         403 => "; let this account list and watch them",
         _ => "",
