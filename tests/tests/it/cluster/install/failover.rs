@@ -81,7 +81,8 @@ pub fn keep_a_stream(site: &Kubelets) -> Netns {
 /// Returns the network of the switch and the client. `node2`'s pods are routed over it.
 fn join_on_one_link(site: &Kubelets) -> Netns {
     let lan = Netns::new();
-    lan.ip("link add switch up type bridge");
+    // A bridge with no MAC of its own borrows a port's, so the client's could change at a node's death.
+    lan.ip("link add switch up address 02:00:00:00:00:64 type bridge");
     lan.add_address("switch", CLIENT, 24);
     for (node, host) in site.nodes.iter().zip(1..) {
         lan.veth(&node.name, &node.netns, "lan0");
