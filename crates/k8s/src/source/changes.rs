@@ -108,14 +108,13 @@ fn forward<T: Trim>(
         let mut was_forbidden = false;
         while let Some(event) = events.next().await {
             // A missing right is news only once: it stays missing until someone grants it.
-            let is_repeated = was_forbidden && event.is_forbidden();
-            was_forbidden = event.is_forbidden();
+            let is_forbidden = event.is_forbidden();
+            if std::mem::replace(&mut was_forbidden, is_forbidden) && is_forbidden {
+                continue;
+            }
             if let Event::Failed(failure) = &event {
-                if is_repeated {
-                    continue;
-                }
                 log_failure(&resource, failure);
-                if !was_forbidden {
+                if !is_forbidden {
                     continue;
                 }
             }
