@@ -34,12 +34,14 @@ fn a_node_that_has_lost_its_clients_and_its_peers_gives_way_on_the_pods_link() {
     // A link can be dead for a while before its carrier or its BGP session goes.
     for (seed, method, silent_seconds) in [(16, Layer2, 0), (17, Layer2, 10), (18, Bgp, 10)] {
         let mut network = started(seed, method, 2);
-        let home = home_of(&network, 0);
+        let homes = [0, 1].map(|node| home_of(&network, node));
         network.nodes[0].is_firewalled = true;
         network.run(silent_seconds);
         network.nodes[0].has_no_link = true;
         network.run(5);
-        assert_eq!((network.owners(home), network.router[&home]), (vec![1], 1));
+        for home in homes {
+            assert_eq!((network.owners(home), network.router[&home]), (vec![1], 1));
+        }
         (network.nodes[0].has_no_link, network.nodes[0].is_firewalled) = (false, false);
         network.run(5);
         assert_converged(&network, "once it has its link");
