@@ -81,7 +81,7 @@ const TC: Contender = Contender::Smartnat {
     baseline: None,
 };
 
-pub const CASES: [Case; 12] = [
+pub const CASES: [Case; 13] = [
     against_nftables("xdp-hot", "8 flows", FEW, 6.0),
     Case {
         name: "xdp-limit",
@@ -149,6 +149,12 @@ pub const CASES: [Case; 12] = [
         about: "short TCP connections between real sockets",
         method: Method::Sockets(Work::Connect, [DEFAULTS, Contender::Nftables]),
         target: 1.1,
+    },
+    Case {
+        name: "tcp-return",
+        about: "short TCP connections on the return path, against smartnat's own source NAT",
+        method: Method::Sockets(Work::Connect, [Contender::Returning, DEFAULTS]),
+        target: 1.0 / 1.1,
     },
     Case {
         name: "update-1k",

@@ -8,6 +8,7 @@ use serde_json::Value;
 use smartnat_tests::{Agent, Config, Mode, Netns};
 
 use crate::nftables;
+use crate::return_path::Agents;
 use crate::site::{MAPPINGS, Site};
 use crate::standby::Pair;
 
@@ -23,6 +24,8 @@ pub enum Contender {
     Replicated {
         max_flows: Option<u32>,
     },
+    /// smartnat without source NAT, and `--role return` on the pods' node.
+    Returning,
     Nftables,
     /// Redirects in XDP without looking at the packet.
     Bare,
@@ -32,6 +35,7 @@ pub enum Contender {
 pub enum Running {
     Smartnat { agent: Box<Agent>, _config: Config },
     Replicated(Box<Pair>),
+    Returning(Box<Agents>),
     Nftables(Netns),
     Bare,
 }
@@ -41,6 +45,7 @@ impl Contender {
         match self {
             Self::Smartnat { baseline, .. } => build_name(baseline),
             Self::Replicated { .. } => "replicated",
+            Self::Returning => "return path",
             Self::Nftables => "nftables",
             Self::Bare => "bare XDP",
         }
@@ -84,6 +89,7 @@ impl Contender {
                 check_ready(&pair.agent, MAPPINGS)?;
                 Running::Replicated(Box::new(pair))
             }
+            Self::Returning => bail!("the return path needs real hosts"),
             Self::Nftables => {
                 nftables::install(node, site, inside);
                 Running::Nftables(node.clone())
@@ -99,6 +105,7 @@ impl Running {
         let agent = match self {
             Self::Smartnat { agent, .. } => agent,
             Self::Replicated(pair) => &pair.agent,
+            Self::Returning(agents) => &agents.nat,
             Self::Nftables(node) => return nftables::denied(node),
             Self::Bare => bail!("a bare redirect denies nothing"),
         };
@@ -111,7 +118,7 @@ impl Running {
         match self {
             Self::Smartnat { .. } | Self::Nftables(_) => Some(site.node_inside()),
             Self::Replicated(pair) => Some(pair.source),
-            Self::Bare => None,
+            Self::Returning(_) | Self::Bare => None,
         }
     }
 }

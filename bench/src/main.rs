@@ -8,6 +8,7 @@ mod network;
 mod nftables;
 mod packets;
 mod report;
+mod return_path;
 mod rounds;
 mod site;
 mod sockets;

@@ -24,6 +24,9 @@ const PROBE_TIMEOUT: Duration = Duration::from_millis(2);
 pub struct Network {
     pub client: Netns,
     pub node: Netns,
+    pub pods: Netns,
+    /// The source address that the pods must see.
+    pub source: IpAddr,
     server: TcpListener,
 }
 
@@ -64,6 +67,8 @@ impl Network {
         Ok(Self {
             client,
             node,
+            pods,
+            source: site.node_inside(),
             server,
         })
     }
@@ -74,8 +79,9 @@ impl Network {
         let near = near.with_context(|| format!("cannot connect to {frontend}"))?;
         let (far, source) = self.server.accept()?;
         ensure!(
-            source.ip() == Site::TCP.node_inside(),
-            "a connection came from {source}, without source NAT"
+            source.ip() == self.source,
+            "a connection came from {source}, and not from {}",
+            self.source
         );
         Ok([near, far])
     }

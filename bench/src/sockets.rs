@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use crate::contender::{Contender, Running};
 use crate::network::{INSIDE, Network};
+use crate::return_path;
 use crate::rounds::{Runner, Sample};
 use crate::site::{MAPPINGS, Site};
 use crate::threads::on_rig_core;
@@ -31,12 +32,16 @@ pub struct Sockets {
 
 impl Sockets {
     pub fn start(contender: Contender, work: Work, is_quick: bool) -> Result<Self> {
-        let network = Network::new()?;
+        let mut network = Network::new()?;
+        let running = match contender {
+            Contender::Returning => Running::Returning(return_path::start(&mut network)?),
+            _ => contender.start(&network.node, Site::TCP, INSIDE)?,
+        };
         Ok(Self {
             contender,
             work,
             is_quick,
-            _running: contender.start(&network.node, Site::TCP, INSIDE)?,
+            _running: running,
             network,
         })
     }

@@ -40,4 +40,7 @@ pub struct Gateway<A> {
     /// The helper reads a whole IPv6 address in either family.
     pub padding: [u32; 3],
     pub mtu: u16,
+    /// The packet goes to `address` in the return path's tunnel, from `tunnel_source`.
+    pub is_tunnel: bool,
+    pub tunnel_source: A,
 }

@@ -28,6 +28,7 @@ mod plain;
 pub mod policy;
 pub mod prefilter;
 pub mod replica;
+pub mod return_path;
 pub mod rule;
 pub mod scratch;
 pub mod trace;

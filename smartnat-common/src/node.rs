@@ -57,6 +57,8 @@ impl Settings {
     pub const FLOATING: u32 = 1 << 4;
     /// `sn_bypasses` has entries.
     pub const BYPASSES: u32 = 1 << 7;
+    /// The agent has a key for the return path, so `sn_returns` may have entries.
+    pub const RETURNS: u32 = 1 << 8;
 
     /// The source port at `index`, which is below `snat_ports`.
     #[inline(always)]

@@ -17,6 +17,9 @@ use crate::policy::{
     RangeKey, Source,
 };
 use crate::replica::{Export, Replica};
+use crate::return_path::{
+    GatewayKey, ReturnCounters, ReturnFlow, ReturnGateway, ReturnKey, ReturnPath, ReturnSettings,
+};
 use crate::rule::Rule;
 use crate::trace::{Event, RecentDrops, Trace, TraceBudget};
 
@@ -58,6 +61,13 @@ map_bytes! {
     Backend = 36,
     MemberKey = 24,
     Bypass = 24,
+    ReturnSettings = 36,
+    ReturnPath = 56,
+    GatewayKey = 8,
+    ReturnGateway = 32,
+    ReturnKey = 40,
+    ReturnFlow = 48,
+    ReturnCounters = 48,
     ClientKey = 20,
     Affinity = 24,
     ObjectConfig = 32,

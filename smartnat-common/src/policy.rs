@@ -194,7 +194,8 @@ pub struct ObjectConfig {
     /// GCRA emission intervals in nanoseconds: for the whole object, and for one source.
     pub flow_interval: u32,
     pub source_interval: u32,
-    pub reserved: u32,
+    /// How long a client stays tied to its pod. Zero is Kubernetes' default.
+    pub affinity_timeout: u32,
 }
 
 /// `kind/namespace/name`, padded with zeros.

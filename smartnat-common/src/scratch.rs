@@ -125,6 +125,8 @@ pub struct Layout {
     pub more_fragments: bool,
     /// "Don't fragment" is clear.
     pub may_split: bool,
+    /// The hook is egress, as for a worker's replies.
+    pub is_leaving: bool,
 }
 
 /// A copy of both conntrack entries of a flow.

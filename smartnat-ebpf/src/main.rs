@@ -17,6 +17,7 @@ mod neighbour;
 mod overlay;
 mod packet;
 mod parse;
+mod return_path;
 mod route;
 mod tc;
 mod trace;
@@ -40,6 +41,9 @@ macro_rules! define_programs {
         TRANSMIT = $transmit:ident,
         GC = $gc:ident,
         IMPORT = $import:ident,
+        ;
+        WORKER_IN = $worker_in:ident,
+        WORKER_OUT = $worker_out:ident,
     ) => {
         #[xdp]
         pub fn $xdp(context: XdpContext) -> u32 {
@@ -73,6 +77,16 @@ macro_rules! define_programs {
         #[classifier]
         pub fn $import(context: TcContext) -> i32 {
             flows::import::run(Skb::new(context))
+        }
+
+        #[classifier]
+        pub fn $worker_in(context: TcContext) -> i32 {
+            tc::worker::requests(Skb::new(context))
+        }
+
+        #[classifier]
+        pub fn $worker_out(context: TcContext) -> i32 {
+            tc::worker::replies(Skb::new(context))
         }
     };
 }

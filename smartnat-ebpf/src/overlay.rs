@@ -1,4 +1,5 @@
-//! Sends flows from a floating source address past an overlay; see [`smartnat_common::bypass`].
+//! Sends flows straight to their pod's node, past any overlay: those from a floating source address
+//! (see [`smartnat_common::bypass`]), and those that have a return path.
 //!
 //! Each function is global, to keep its map keys out of its caller's frame.
 
@@ -11,6 +12,7 @@ use smartnat_common::scratch::Packet;
 
 use crate::kernel::function::global_fn;
 use crate::kernel::{fib, maps};
+use crate::return_path;
 
 global_fn!(
     /// The interface to route the packet by: `ifindex`, or the link to the pod's node. It sets
@@ -18,9 +20,13 @@ global_fn!(
     #[symbols(sn_way4, sn_way6)]
     pub fn way<A: Address>(packet: &mut Packet<A>, ifindex: u32) -> u32 {
         packet.gateway.family = 0;
+        packet.gateway.is_tunnel = false;
         packet.gateway.address = packet.to.dst;
         if packet.is_reply || packet.is_egress {
             return ifindex;
+        }
+        if let Some(path) = return_path::of_flow(&packet.tuple, &packet.to) {
+            return return_path::take(packet, path);
         }
         let Some(bypass) = of_flow(&packet.to) else {
             return ifindex;
@@ -36,11 +42,15 @@ global_fn!(
     /// Whether the flow in `packet.pair` goes to its pod's node over an interface of this group.
     #[symbols(sn_bypasses_by4, sn_bypasses_by6)]
     pub fn goes_by<A: Address>(packet: &mut Packet<A>, group: u32) -> bool {
-        !packet.is_egress
-            && packet.pair.backend_ifindex != 0
-            && of_flow(&packet.pair.original.flow.to)
-                .and_then(|bypass| maps::device_of(bypass.ifindex))
-                .is_some_and(|link| link.group == group)
+        if packet.is_egress || packet.pair.backend_ifindex == 0 {
+            return false;
+        }
+        let flow = &packet.pair.original.flow;
+        let ifindex = match return_path::of_flow(&flow.key, &flow.to) {
+            Some(path) => Some(path.ifindex),
+            None => of_flow(&flow.to).map(|bypass| bypass.ifindex),
+        };
+        (ifindex.and_then(maps::device_of)).is_some_and(|link| link.group == group)
     }
 );
 

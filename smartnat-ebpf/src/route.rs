@@ -118,7 +118,8 @@ fn choose<A: Address>(context: Context, packet: &mut Packet<A>, in_xdp: bool) ->
     }
     let ifindex = route.ifindex()?;
     let device = use_device(packet, ifindex)?;
-    if route.outcome == Outcome::Resolved {
+    // The fast path knows no tunnel, so such a flow's next hop is never stored.
+    if route.outcome == Outcome::Resolved && !packet.gateway.is_tunnel {
         packet.hop.mac = route.mac;
         packet.mtu = route.mtu.min(packet.mtu);
         apply_route_mtu(packet, ifindex);

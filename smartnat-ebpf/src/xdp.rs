@@ -14,7 +14,7 @@ use crate::kernel::frame::Frame;
 use crate::kernel::wire::Wire;
 use crate::kernel::{helpers, maps};
 use crate::verdict::{self, Verdict};
-use crate::{packet, parse, route, trace};
+use crate::{packet, parse, return_path, route, trace};
 
 #[inline(always)]
 pub fn run(frame: &Frame) -> u32 {
@@ -53,7 +53,7 @@ fn forward<A: Address>(frame: &Frame) -> Option<u32> {
         if verdict == Verdict::FORWARD && packet.needs_route {
             verdict = route::resolve(frame.context(), packet, true);
         }
-        if verdict == Verdict::PASS {
+        if verdict == Verdict::PASS && !return_path::has_tunnel_port(packet) {
             verdict = unmapped::judge(packet);
         }
         if verdict.is_drop() && !verdict.is_reject() {

@@ -56,7 +56,7 @@ pub use folder::Folder;
 pub use gateway::Gateway;
 pub use headscale::{Dialect, Exchange, Headscale};
 pub use kubelet::{Image, Kubelets, Node};
-pub use manifest::{App, ip_policy, object, to_yaml};
+pub use manifest::{App, cluster_node, ip_policy, object, to_yaml};
 pub use maps::Maps;
 pub use netns::Netns;
 pub use packet::{Ip, Packet, tcp};

@@ -129,6 +129,22 @@ impl App {
         })
     }
 
+    /// The Service as a LoadBalancer of smartnat's class, with `externalTrafficPolicy: Local`.
+    pub fn local_balancer(&self) -> Value {
+        let mut service = self.service();
+        let addresses: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
+        service["metadata"]["annotations"] =
+            json!({"metallb.io/loadBalancerIPs": addresses.join(",")});
+        service["spec"]["type"] = "LoadBalancer".into();
+        service["spec"]["loadBalancerClass"] = "smartnat.aureacentral.com/nat".into();
+        service["spec"]["externalTrafficPolicy"] = "Local".into();
+        service["spec"]["allocateLoadBalancerNodePorts"] = false.into();
+        if let Some(sources) = self.spec.get("allowedSources") {
+            service["spec"]["loadBalancerSourceRanges"] = sources.clone();
+        }
+        service
+    }
+
     /// One for each family, even an empty one, so that applying them replaces earlier endpoints.
     pub fn slices(&self) -> [Value; 2] {
         [("IPv4", true), ("IPv6", false)].map(|(family, is_ipv4)| {
@@ -169,6 +185,13 @@ impl Port {
     fn name(&self) -> String {
         format!("{}-{}", self.protocol.name().to_lowercase(), self.public)
     }
+}
+
+/// A Node with these InternalIPs, as files need one for each node that has pods.
+pub fn cluster_node(name: &str, addresses: &[IpAddr]) -> Value {
+    let addresses = (addresses.iter()).map(|it| json!({"type": "InternalIP", "address": it}));
+    let status = json!({"addresses": addresses.collect::<Value>()});
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status})
 }
 
 /// An object of one of smartnat's kinds. It names no namespace.

@@ -1,6 +1,7 @@
 //! `v1/Service`.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use super::field::Field;
 use super::values;
@@ -19,6 +20,8 @@ const SPEC_FIELDS: &[&str] = &[
     "loadBalancerIP",
     "loadBalancerSourceRanges",
     "sessionAffinity",
+    "sessionAffinityConfig",
+    "externalTrafficPolicy",
 ];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,6 +31,9 @@ pub struct Service {
     pub is_external_name: bool,
     /// `sessionAffinity: ClientIP`.
     pub has_affinity: bool,
+    pub affinity_timeout: Option<Duration>,
+    /// `externalTrafficPolicy: Local`.
+    pub is_policy_local: bool,
     pub ports: Box<[NamedPort]>,
     /// Only of smartnat's own LoadBalancers. They are kept here, apart from the balancer's spec, so
     /// that an error in that does not take their guards away.
@@ -74,8 +80,11 @@ impl Service {
                     "" | "none" => Ok(false),
                     _ => Err("is not an affinity; write ClientIP or None".into()),
                 });
+        let timeout = spec.get("sessionAffinityConfig").get("clientIP");
         Self {
             has_affinity: affinity.unwrap_or(false),
+            affinity_timeout: timeout.get("timeoutSeconds").parse(affinity_timeout),
+            is_policy_local: (spec.get("externalTrafficPolicy").parse(is_local)).unwrap_or(false),
             cluster_ips: cluster_ips.into(),
             is_external_name: kind.eq_ignore_ascii_case("ExternalName"),
             ports: NamedPort::read_all(&spec.get("ports")),
@@ -84,6 +93,22 @@ impl Service {
                 false => Box::default(),
             },
         }
+    }
+}
+
+/// Kubernetes allows up to a day.
+fn affinity_timeout(text: &str) -> Result<Duration, String> {
+    match text.parse() {
+        Ok(seconds @ 1..=86_400) => Ok(Duration::from_secs(seconds)),
+        _ => Err("is not a timeout; write seconds from 1 to 86400".into()),
+    }
+}
+
+fn is_local(policy: &str) -> Result<bool, String> {
+    match policy.to_ascii_lowercase().as_str() {
+        "local" => Ok(true),
+        "" | "cluster" => Ok(false),
+        _ => Err("is not a traffic policy; write Local or Cluster".into()),
     }
 }
 

@@ -187,10 +187,13 @@ impl Index {
         match &self.local {
             Some(old) if shown(old).eq(shown(&state)) && old.error == state.error => {
                 let none = BTreeMap::new();
-                let [old, new] = [old, &state]
-                    .map(|state| state.programmed.as_ref().map_or(&none, |it| &it.faults));
+                let states = [old, &state].map(|it| it.programmed.as_ref());
+                let [old, new] = states.map(|it| it.map_or(&none, |it| &it.faults));
                 self.changed
                     .extend(differing(old, new).filter_map(object_id));
+                let none = BTreeMap::new();
+                let [old, new] = states.map(|it| it.map_or(&none, |it| &it.hidden_clients));
+                (self.changed).extend(differing(old, new).filter_map(object_id));
             }
             _ => self.touch_all(),
         }

@@ -129,6 +129,8 @@ pub enum Cause {
     Drained,
     /// The last owner lost its link, or stopped being eligible.
     Released,
+    /// The last owner had no pod of an object that wants its clients' addresses, and this one has.
+    HasPod,
     /// No node announced it. A cause that only a later release knows reads as this one.
     #[default]
     #[serde(other)]

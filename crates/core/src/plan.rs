@@ -6,12 +6,13 @@ use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use ipnet::IpNet;
 use litemap::LiteMap;
 pub use smartnat_api::forwarding::{Limits, Listener, Protocol, Timeouts};
 
-use crate::floating::Floating;
+use crate::floating::{Floating, FloatingPool};
 
 /// The objects with a frontend on this node. No two of their [`Listener`]s overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +23,8 @@ pub struct Plan {
     pub dedicated: BTreeSet<IpAddr>,
     /// Destinations inside the cluster. Egress NAT skips these, and the node's own addresses.
     pub internal: Arc<BTreeSet<IpNet>>,
+    /// The cluster's nodes and pod networks. It is empty unless an object wants its clients' addresses.
+    pub insiders: Arc<BTreeSet<IpNet>>,
     /// Objects that exist and have no frontend here. Those that had one keep their counters.
     pub idle: Arc<BTreeSet<ObjectRef>>,
     pub floating: Arc<Floating>,
@@ -45,8 +48,15 @@ pub struct ObjectPlan {
     /// of the pod's backend ports gets that frontend's public port. No pod is in two objects.
     pub egress: BTreeMap<IpAddr, IpAddr>,
     /// From each pod on another node to that node's address in the same family. It is empty unless
-    /// the object's flows leave from a floating source address.
+    /// the object's flows leave from a floating source address, or it [`Self::wants_client_ip`].
     pub pod_nodes: BTreeMap<IpAddr, IpAddr>,
+    /// The pods on this node. It is empty unless the object [`Self::wants_client_ip`].
+    pub local_pods: BTreeSet<IpAddr>,
+    /// `externalTrafficPolicy: Local`: the pods that can see their clients serve, or else all do, with
+    /// source NAT. Only the dataplane knows which can.
+    pub prefers_client_ip: bool,
+    /// `None` is the dataplane's default.
+    pub affinity_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,6 +100,23 @@ pub struct Backends {
 }
 
 impl Frontend {
+    pub fn backends(&self) -> Option<&Arc<Backends>> {
+        match self {
+            Self::Serve { backends, .. } => Some(backends),
+            Self::Withdrawn => None,
+        }
+    }
+
+    pub fn preserves_client_ip(&self) -> bool {
+        matches!(
+            self,
+            Self::Serve {
+                preserve_client_ip: true,
+                ..
+            }
+        )
+    }
+
     /// For a NodePort that leads to no pod here. It admits nobody.
     pub fn guard() -> Self {
         static GUARD: LazyLock<Frontend> = LazyLock::new(|| Frontend::Serve {
@@ -141,6 +168,15 @@ impl Backends {
         pods
     }
 
+    /// Whether the pod takes new flows on any port.
+    pub fn is_active(&self, pod: IpAddr) -> bool {
+        self.active.range(sockets_of(pod)).next().is_some()
+    }
+
+    pub fn has(&self, pod: IpAddr) -> bool {
+        self.is_active(pod) || self.draining.range(sockets_of(pod)).next().is_some()
+    }
+
     pub fn highest_port(&self) -> u16 {
         self.highest_port
     }
@@ -153,13 +189,57 @@ impl Backends {
     }
 }
 
+fn sockets_of(pod: IpAddr) -> std::ops::RangeInclusive<SocketAddr> {
+    SocketAddr::new(pod, 0)..=SocketAddr::new(pod, u16::MAX)
+}
+
 impl Default for Backends {
     fn default() -> Self {
         Self::new(BTreeSet::new(), BTreeSet::new())
     }
 }
 
+impl ObjectPlan {
+    /// Whether its pods must see their clients' addresses, or should.
+    pub fn wants_client_ip(&self) -> bool {
+        self.prefers_client_ip || self.frontends.values().any(Frontend::preserves_client_ip)
+    }
+}
+
 impl Plan {
+    /// For each public address: how many of its objects want their clients' addresses, and have no
+    /// ready pod on this node. An address that has none is left out. So is one whose move would end
+    /// another object's connections, for want of a floating source address.
+    pub fn missing_pods(&self) -> BTreeMap<IpAddr, u16> {
+        let mut missing = BTreeMap::<_, u16>::new();
+        for object in self.objects.values().filter(|it| it.wants_client_ip()) {
+            let mut has_pod = BTreeMap::<_, bool>::new();
+            for (listener, frontend) in &object.frontends {
+                let is_here =
+                    |it: &Arc<Backends>| object.local_pods.iter().any(|pod| it.is_active(*pod));
+                let known = has_pod.entry(listener.address).or_default();
+                *known = *known || frontend.backends().is_some_and(is_here);
+            }
+            for (address, _) in has_pod.into_iter().filter(|(_, has_pod)| !has_pod) {
+                let count = missing.entry(address).or_default();
+                *count = count.saturating_add(1);
+            }
+        }
+        let others = self.objects.values().filter(|it| !it.wants_client_ip());
+        for listener in others.flat_map(|it| it.frontends.keys()) {
+            let address = listener.address;
+            let has_source = |pool: &FloatingPool| {
+                (pool.sources.iter()).any(|it| it.is_ipv4() == address.is_ipv4())
+            };
+            if missing.contains_key(&address)
+                && !self.floating.pool_of(address).is_some_and(has_source)
+            {
+                missing.remove(&address);
+            }
+        }
+        missing
+    }
+
     /// Whether any pod's outbound flows are translated on this node.
     pub fn has_egress(&self) -> bool {
         self.objects.values().any(|it| !it.egress.is_empty())

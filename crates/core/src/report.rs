@@ -25,6 +25,8 @@ pub struct NodeState {
     pub placements: BTreeMap<IpAddr, Result<Placement, Obstacle>>,
     /// By pool: why flows to one of its pods get no floating source address, with the remedy.
     pub unkept: BTreeMap<String, String>,
+    /// The nodes with pods that are to see their clients. It is empty without a key for the return path.
+    pub workers: BTreeMap<IpAddr, WorkerState>,
     /// `None` until the first plan is in the maps.
     pub programmed: Option<Programmed>,
     /// Why the node is not ready: the newest plan is not in the maps, a hook cannot be attached, or
@@ -59,6 +61,24 @@ pub struct Programmed {
     pub plan: Arc<Plan>,
     /// The objects of that plan which carry no traffic on this node.
     pub faults: BTreeMap<ObjectRef, Fault>,
+    /// Those that prefer their clients' addresses, and have a pod that cannot see them from this node.
+    pub hidden_clients: BTreeMap<ObjectRef, HiddenClients>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HiddenClients {
+    /// If not, the pods that can see their clients take all new flows.
+    pub uses_source_nat: bool,
+    /// The cause and the remedy, for one such pod.
+    pub why: String,
+}
+
+/// How the return path reaches a worker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WorkerState {
+    Direct,
+    Tunnel,
+    Silent,
 }
 
 /// Each holds a message that names the cause and the remedy.
@@ -99,6 +119,18 @@ pub struct RecentDrop {
     pub destination: SocketAddr,
     pub protocol: u8,
     pub reason: &'static str,
+}
+
+impl WorkerState {
+    pub const ALL: [Self; 3] = [Self::Direct, Self::Tunnel, Self::Silent];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Tunnel => "tunnel",
+            Self::Silent => "silent",
+        }
+    }
 }
 
 impl Hook {

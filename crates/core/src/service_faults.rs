@@ -22,6 +22,9 @@ pub struct ServiceFaults {
     services: BTreeMap<String, usize>,
     /// Stands for every Service that is not listed, when there are too many or none is known yet.
     rest: Option<Cause>,
+    /// The same for the Services that are served, and have a pod that cannot see its clients.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hidden_clients: Option<Box<Self>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +47,7 @@ impl ServiceFaults {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.services.is_empty() && self.rest.is_none()
+        self.services.is_empty() && self.rest.is_none() && self.hidden_clients.is_none()
     }
 
     pub(crate) fn of(&self, service: &Key) -> Option<&Cause> {
@@ -52,14 +55,28 @@ impl ServiceFaults {
         (listed.and_then(|&position| self.causes.get(position))).or(self.rest.as_ref())
     }
 
+    pub(crate) fn hidden_clients_of(&self, service: &Key) -> Option<&Cause> {
+        self.hidden_clients.as_ref()?.of(service)
+    }
+
     pub(crate) fn add(&mut self, service: &Key, reason: Reason, message: &str) {
+        self.list(service, &reason.to_string(), message, MAX_SERVICES);
+    }
+
+    /// Call it after all faults are added. These get the room that the faults leave.
+    pub(crate) fn add_hidden_clients(&mut self, service: &Key, reason: &str, message: &str) {
+        let room = MAX_SERVICES - self.services.len();
+        (self.hidden_clients.get_or_insert_default()).list(service, reason, message, room);
+    }
+
+    fn list(&mut self, service: &Key, reason: &str, message: &str, room: usize) {
         let cause = |message: &str| Cause {
             reason: reason.to_string(),
             message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into(),
         };
-        if self.services.len() >= MAX_SERVICES {
+        if self.services.len() >= room {
             let message = format!(
-                "it cannot serve over {MAX_SERVICES} Services, which may include this one; run \
+                "it has trouble with over {MAX_SERVICES} Services, which may include this one; run \
                  `smartnat status` there"
             );
             self.rest.get_or_insert_with(|| cause(&message));

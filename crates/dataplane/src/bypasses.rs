@@ -36,10 +36,15 @@ impl Bypasses {
         })
     }
 
-    /// `host` must know the routes to the plan's pods.
-    pub fn resolve(&mut self, plan: &Plan, host: &mut Host) -> Result<()> {
+    /// `host` must know the routes to the plan's pods. A pod that the `settled` plan serves without
+    /// source NAT keeps its entry, for the flows that it had before.
+    pub fn resolve(&mut self, plan: &Plan, settled: &Plan, host: &mut Host) -> Result<()> {
         let (mut desired, mut unkept) = (BTreeMap::new(), BTreeMap::new());
-        for (pod, (floating, pools)) in pods_behind_tunnels(plan, host) {
+        let translated = (!std::ptr::eq(plan, settled)).then(|| pods_behind_tunnels(settled, host));
+        for (pod, (floating, mut pools)) in pods_behind_tunnels(plan, host) {
+            if let Some(translated) = &translated {
+                pools.retain(|pool| translated.get(&pod).is_some_and(|it| it.1.contains(pool)));
+            }
             let bypass = host.bypass(pod, &floating);
             let bypass = bypass.with_context(|| format!("cannot look up the node of {pod}"))?;
             let Some(bypass) = bypass else {

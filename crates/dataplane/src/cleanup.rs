@@ -10,6 +10,7 @@ use smartnat_common::LAYOUT;
 use super::hooks::Hooks;
 use super::host::presence;
 use super::pins::{self, Pins};
+use super::return_agent;
 
 /// Returns how many hooks it detached from, or `None` if nothing was pinned.
 ///
@@ -30,7 +31,7 @@ pub fn cleanup(pin_dir: &Path) -> Result<Option<usize>> {
     );
     // Without the programs, the host's own sockets would get what is routed to loopback.
     presence::remove_all()?;
-    let mut detached = None;
+    let mut detached = return_agent::cleanup(pin_dir)?;
     for folder in layouts.into_iter().map(|layout| pins.layout(layout)) {
         if !folder.join(pins::MAPS).is_dir() {
             continue;

@@ -11,7 +11,7 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use smartnat_common::backlog::BACKLOGS;
 use smartnat_common::flow::{OVERHANG, SLOTS_PER_FLOW};
-use smartnat_common::maps::{self, FLOWS, NEXT_FLOWS, global, program};
+use smartnat_common::maps::{self, FLOWS, NEXT_FLOWS, Pinning, global, program};
 use tracing::Level;
 
 use super::pins::{self, PRIVILEGE, Pins};
@@ -75,6 +75,7 @@ impl Elf {
         for map in maps::pinned().filter(|map| map.entries.is_some()) {
             loader.map_pin_path(map.name, pins.map_path(map.name));
         }
+        loader.map_max_entries(maps::GATEWAYS.name(), 1);
         for map in sized {
             loader.map_pin_path(map.name, map.path.as_path());
             loader.map_max_entries(map.name, map.entries);
@@ -94,20 +95,7 @@ impl Elf {
     /// Passes every program through the verifier, and pins it for inspection.
     pub fn load(mut self, pins: &Pins) -> Result<Programs> {
         let logger = logs().then(|| EbpfLogger::init(&mut self.0)).transpose()?;
-        for &name in program::ALL {
-            let program = self.0.program_mut(name).context(name)?;
-            let loaded = match program {
-                Program::Xdp(program) => program.load(),
-                Program::SchedClassifier(program) => program.load(),
-                _ => Err(ProgramError::UnexpectedProgramType),
-            };
-            loaded.map_err(|error| verifier_error(name, error))?;
-            let path = pins.folder(pins::PROGRAMS).join(name);
-            let draft = path.with_file_name("draft");
-            pins::remove(&draft)?;
-            program.pin(&draft)?;
-            fs::rename(draft, path)?;
-        }
+        load_programs(&mut self.0, program::ALL, pins)?;
         Ok(Programs {
             route_mtus: RouteMtus::take_from(&mut self.0)?,
             ebpf: self.0,
@@ -144,6 +132,47 @@ impl Programs {
         let name = program::GC;
         Ok(self.ebpf.program(name).context(name)?.try_into()?)
     }
+}
+
+/// Loads a worker's programs. Their maps are pinned, and those that they do not use get no room.
+pub fn load_for_worker(pins: &Pins, max_flows: u32) -> Result<Ebpf> {
+    let mut loader = EbpfLoader::new();
+    loader.btf(None).verifier_log_level(VerifierLogLevel::DEBUG);
+    let shared = [maps::RETURN_KEY.info(), maps::ADDRESSES.info()];
+    let scratch = [maps::PACKET4.info(), maps::PACKET6.info()];
+    for map in maps::ALL.iter().filter(|it| !scratch.contains(it)) {
+        if map.pinning == Pinning::OnWorkers || shared.contains(map) {
+            loader.map_pin_path(map.name, pins.map_path(map.name));
+        } else {
+            loader.map_max_entries(map.name, 1);
+        }
+    }
+    loader.map_max_entries(maps::RETURN_FLOWS.name(), max_flows);
+    // An LRU map sets entries aside for each CPU, and evicts early if it has few.
+    let brief = (max_flows / 4).max(4 * early_fragments());
+    loader.map_max_entries(maps::RETURN_BRIEF.name(), brief);
+    let context = || format!("cannot create the maps ({PRIVILEGE}, and room for --max-flows)");
+    let mut ebpf = loader.load(ELF).with_context(context)?;
+    load_programs(&mut ebpf, program::OF_WORKERS, pins)?;
+    Ok(ebpf)
+}
+
+fn load_programs(ebpf: &mut Ebpf, names: &[&'static str], pins: &Pins) -> Result<()> {
+    for &name in names {
+        let program = ebpf.program_mut(name).context(name)?;
+        let loaded = match program {
+            Program::Xdp(program) => program.load(),
+            Program::SchedClassifier(program) => program.load(),
+            _ => Err(ProgramError::UnexpectedProgramType),
+        };
+        loaded.map_err(|error| verifier_error(name, error))?;
+        let path = pins.folder(pins::PROGRAMS).join(name);
+        let draft = path.with_file_name("draft");
+        pins::remove(&draft)?;
+        program.pin(&draft)?;
+        fs::rename(draft, path)?;
+    }
+    Ok(())
 }
 
 /// Room for fragments that arrive before their first: eleven datagrams of the largest size, plus

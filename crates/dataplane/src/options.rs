@@ -2,9 +2,13 @@
 
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 
 use clap::{ValueEnum, value_parser};
 use regex::Regex;
+use smartnat_common::return_path::ReturnSettings;
+
+use crate::key::Key;
 
 /// A table has three slots for each flow, and a slot's index must fit in 31 bits.
 const MOST_FLOWS: i64 = 1 << 26;
@@ -96,6 +100,47 @@ pub struct Options {
     #[arg(long, env = "SMARTNAT_TUNNEL_MTU", value_name = "BYTES")]
     #[arg(value_parser = value_parser!(u16).range(576..))]
     pub tunnel_mtu: Option<u16>,
+
+    #[command(flatten, next_help_heading = "Return path")]
+    pub returns: ReturnOptions,
+}
+
+#[derive(clap::Args, Clone, Debug)]
+#[group(skip)]
+pub struct ReturnOptions {
+    /// The key that the NAT nodes share with `--role return`, of 32 bytes or more; without one there
+    /// is no return path
+    #[arg(long, env = "SMARTNAT_RETURN_KEY_FILE", value_name = "FILE")]
+    pub return_key_file: Option<PathBuf>,
+
+    /// The UDP port of the return path; the same on all nodes
+    #[arg(long, env = "SMARTNAT_RETURN_PORT", value_name = "PORT")]
+    #[arg(default_value_t = 7951, value_parser = value_parser!(u16).range(1..))]
+    pub return_port: u16,
+
+    /// Which nodes the return path reaches through its tunnel
+    #[arg(long, env = "SMARTNAT_RETURN_TUNNEL", ignore_case = true)]
+    #[arg(default_value = "auto")]
+    pub return_tunnel: ReturnTunnel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum ReturnTunnel {
+    /// Those behind a router, and all if a pool has `announce: Hook`
+    Auto,
+    /// All, for a network that checks addresses, as clouds do
+    Always,
+}
+
+impl ReturnOptions {
+    /// `None` without a key.
+    pub(crate) fn settings(&self) -> anyhow::Result<Option<ReturnSettings>> {
+        let key = (self.return_key_file.as_deref()).map(|it| Key::read("--return-key-file", it));
+        Ok(key.transpose()?.map(|key| ReturnSettings {
+            tokens: key.return_tokens(),
+            port: self.return_port.into(),
+        }))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -20,6 +20,7 @@ use crate::interfaces::{self, Interfaces};
 use crate::loader::Programs;
 use crate::options::Options;
 use crate::pins::Pins;
+use crate::returns::Returns;
 use crate::settings::SettingsMap;
 use crate::snat::Snat;
 use crate::sync::{MapSyncer, backend_addresses, backend_traffic, features};
@@ -41,6 +42,7 @@ pub struct Reconciler {
     /// Of the floating addresses in `programmed`.
     pub placements: Placements,
     pub bypasses: Bypasses,
+    pub returns: Returns,
     /// The last plan that was written in full.
     pub programmed: Option<Programmed>,
     /// The host's changes that are still to be acted on.
@@ -48,6 +50,8 @@ pub struct Reconciler {
     /// The last sync of a plan failed partway, so the maps may differ from `programmed`.
     sync_failed: bool,
     plan: Option<Arc<Plan>>,
+    /// The plan of `programmed` as the maps have it; see [`Returns::settle`].
+    settled: Option<Arc<Plan>>,
     follower: Follower,
     snat: Snat,
     settings: SettingsMap,
@@ -64,6 +68,7 @@ impl Reconciler {
         timing: Arc<Timing>,
     ) -> Result<Self> {
         let mut snat = Snat::new(&options, &host.ephemeral_ports)?;
+        let return_settings = options.returns.settings()?;
         let pins = Pins::open(pin_dir)?;
         let swap = |programs: &mut Programs| {
             programs.route_mtus.write(host.route_mtus())?;
@@ -77,6 +82,8 @@ impl Reconciler {
             follower: Follower::open(&pins)?,
             placements: Placements::default(),
             bypasses: Bypasses::open(&pins)?,
+            returns: Returns::open(&pins, return_settings, options.returns.return_tunnel)?,
+            settled: None,
             options,
             pins,
             host,
@@ -193,30 +200,44 @@ impl Reconciler {
         // Each early return below leaves this set.
         self.sync_failed = true;
         let _timer = self.timing.durations.start_timer();
-        let traffic = backend_traffic(&plan, &self.host.routes);
-        let pods = backend_addresses(&plan, &traffic);
-        self.host.resolve(pods, traffic, &self.snat.sources)?;
-        // Neither failure may hold back the plan, which may revoke a source.
-        let resolved = self.bypasses.resolve(&plan, &mut self.host);
-        self.pending.next_hops |= self.bypasses.moves_flows();
+        let mut traffic = backend_traffic(&plan, &self.host.routes);
+        self.host.resolve(backend_addresses(&plan, &traffic))?;
+        // None of these failures may hold back the plan, which may revoke a source.
+        let (given, snat) = (plan, &self.snat.sources);
+        let returns = self.returns.resolve(&given, &mut self.host);
+        let (plan, hidden_clients) = self.returns.settle(&given, &self.host, snat);
+        if !Arc::ptr_eq(&plan, &given) {
+            traffic = backend_traffic(&plan, &self.host.routes);
+        }
+        self.host.judge_all(traffic, snat)?;
+        let resolved = self.bypasses.resolve(&given, &plan, &mut self.host);
+        self.pending.next_hops |= self.bypasses.moves_flows() || self.returns.moves_flows();
         // Attach toward the pods before any packet is sent there, or its reply would miss us.
         let attached = self.attach_toward_pods();
         let bypassed = resolved.and(self.bypasses.write());
+        let bypassed = bypassed.and(returns).and(self.returns.write(&plan));
 
         let routes = &self.host.routes;
         let sources = routes.known.values().flatten().map(|route| route.source);
         let features = features(&plan, &sources.chain(self.snat.given()).collect());
-        let features = features | self.bypasses.feature();
+        let features = features | self.bypasses.feature() | self.returns.feature();
         // Features are turned on before the frontends that need them, and off afterwards.
         (self.settings).update(|settings| settings.features |= features)?;
+        let previous = previous.zip(self.settled.take());
+        let previous = previous.map(|(it, plan)| Programmed { plan, ..it });
         let faults = self.syncer.apply(&plan, previous.as_ref(), routes)?;
         let objects = plan.objects.len().max(1) as u32;
         self.settings.update(|settings| {
             settings.objects = objects;
             settings.features = features | settings.features & Settings::FLOATING;
         })?;
-        self.programmed = Some(Programmed { plan, faults });
-        self.bypasses.prune().and(bypassed)?;
+        self.settled = Some(plan);
+        self.programmed = Some(Programmed {
+            plan: given,
+            faults,
+            hidden_clients,
+        });
+        (self.bypasses.prune().and(self.returns.prune())).and(bypassed)?;
         self.sync_failed = false;
         attached
     }
@@ -225,6 +246,7 @@ impl Reconciler {
     fn attach_toward_pods(&mut self) -> Result<()> {
         let host = &self.host;
         let ways = host.routes.interfaces().chain(self.bypasses.links());
+        let ways = ways.chain(self.returns.links());
         let groups: BTreeSet<_> = ways.map(|it| host.group(it)).collect();
         let links = self.host.links.keys().copied();
         let toward_pods = links.filter(|&ifindex| groups.contains(&host.group(ifindex)));

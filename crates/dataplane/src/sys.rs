@@ -23,6 +23,7 @@ const BPF_LINK_DETACH: u32 = 34;
 
 const BPF_XDP: u32 = 37;
 const BPF_TCX_INGRESS: u32 = 46;
+const BPF_TCX_EGRESS: u32 = 47;
 const XDP_FLAGS_DRV_MODE: u32 = 1 << 2;
 const BPF_F_BEFORE: u32 = 1 << 3;
 pub const BPF_MPROG_MAX: usize = 64;
@@ -90,6 +91,11 @@ pub fn link_native_xdp(program: BorrowedFd, ifindex: u32) -> io::Result<OwnedFd>
 /// The program goes to the head of the ingress chain.
 pub fn link_tcx(program: BorrowedFd, ifindex: u32) -> io::Result<OwnedFd> {
     create_link([number(program), ifindex, BPF_TCX_INGRESS, BPF_F_BEFORE])
+}
+
+/// The program goes to the head of the egress chain.
+pub fn link_tcx_egress(program: BorrowedFd, ifindex: u32) -> io::Result<OwnedFd> {
+    create_link([number(program), ifindex, BPF_TCX_EGRESS, BPF_F_BEFORE])
 }
 
 /// Does nothing if the link has this program already. Fails if the link is detached.

@@ -124,6 +124,9 @@ impl Worker {
                 alive = reconciler.host.next_changes(&mut reconciler.pending) => {
                     ensure!(alive, "the kernel has closed the netlink socket");
                 }
+                () = reconciler.returns.changed() => {
+                    (reconciler.pending.routes, reconciler.pending.next_hops) = (true, true);
+                }
                 () = reconciler.programs.relay_log() => continue,
             }
             let outcome = self.reconcile();
@@ -153,6 +156,7 @@ impl Worker {
             interfaces: self.reconciler.interfaces.described.clone(),
             placements: self.placements(),
             unkept: self.reconciler.bypasses.unkept.clone(),
+            workers: self.reconciler.returns.workers(),
             programmed: self.programmed(),
             error: self.failure.as_ref().map(|(message, _)| message.clone()),
         }
@@ -206,7 +210,7 @@ impl Worker {
     fn programmed(&self) -> Option<Programmed> {
         let reconciler = &self.reconciler;
         let mut programmed = reconciler.programmed.clone()?;
-        let Programmed { plan, faults } = &mut programmed;
+        let Programmed { plan, faults, .. } = &mut programmed;
         if let Some(why) = &self.unpinned {
             for name in plan.objects.keys() {
                 (faults.entry(name.clone())).or_insert_with(|| Fault::Unservable(why.clone()));

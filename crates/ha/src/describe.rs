@@ -38,8 +38,8 @@ pub fn addresses(election: &Election, input: &Input, own: &Report) -> BTreeMap<I
         let mut owners: Vec<_> = claims.map(|(node, it)| owner(node, it)).collect();
         owners.sort_by(|a, b| a.node.cmp(&b.node));
         let is_fit = candidacy.advert.fitness == Fitness::Fit;
-        let fit =
-            (view.candidates(address, Fitness::Fit)).chain(is_fit.then_some(&*own.member.name));
+        let peers = view.candidates(address, Fitness::Fit);
+        let fit = (peers.map(|it| &*it.member.name)).chain(is_fit.then_some(&*own.member.name));
         let standbys = fit.filter(|node| owners.iter().all(|it| it.node != *node));
         let described = Address {
             pool: target.pool.to_string(),

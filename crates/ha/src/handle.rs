@@ -15,11 +15,11 @@ use tokio::sync::watch;
 use tokio::task::{LocalSet, spawn_blocking};
 
 use crate::announcer::Announcer;
-use crate::key::Key;
 use crate::options::Options;
 use crate::peers::MAX_PEERS;
 use crate::runtime::{self, Parts};
 use crate::saved::Saved;
+use smartnat_dataplane::Key;
 
 #[derive(Clone)]
 pub struct Ha {
@@ -55,7 +55,7 @@ impl Setup {
         );
         Ok(Self {
             options: options.clone(),
-            key: key.map(Key::read).transpose()?,
+            key: key.map(|it| Key::read("--peer-key-file", it)).transpose()?,
             name,
             is_cluster,
         })

@@ -13,7 +13,6 @@ mod election;
 mod handle;
 mod hook;
 mod hops;
-mod key;
 mod liveness;
 mod options;
 mod peers;

@@ -56,6 +56,10 @@ pub struct Advert {
     pub fitness: Fitness,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim: Option<Claim>,
+    /// How many of the address's objects would like a pod on this node, and have none. `None` while
+    /// the agent has no plan.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missing_pods: Option<u16>,
 }
 
 /// Whether a node could announce an address now.

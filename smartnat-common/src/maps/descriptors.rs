@@ -29,6 +29,8 @@ pub struct Info {
 pub enum Pinning {
     Always,
     WhileResizing,
+    /// By `--role return`.
+    OnWorkers,
     /// Nothing in it needs to outlive the programs, and user space cannot open it.
     Never,
 }

@@ -19,6 +19,11 @@ macro_rules! for_each_map {
             /// The value is the ifindex of the route to the pod, or zero.
             MEMBERS = "sn_members": Hash<MemberKey, u32>, loader, Always;
             BYPASSES = "sn_bypasses": Hash<Ip6, Bypass>, MAX_BYPASSES, Always;
+            RETURNS = "sn_returns": Hash<Ip6, ReturnPath>, MAX_RETURN_PATHS, Always;
+            /// The cluster's nodes and pod networks, whose clients cannot take the return path.
+            INSIDERS = "sn_insiders": LpmTrie<Ip6, u32>, MAX_RETURN_PATHS, Always;
+            /// Workers have it too, as they have `ADDRESSES`.
+            RETURN_KEY = "sn_return_key": Array<ReturnSettings>, 1, Always;
             OBJECTS = "sn_objects": Array<ObjectConfig>, OBJECT_IDS, Always;
             /// For the agent and for people. No program reads it.
             NAMES = "sn_names": Hash<u32, Name>, OBJECT_IDS, Always;
@@ -57,6 +62,13 @@ macro_rules! for_each_map {
             FLOWS4_NEXT = "sn_flows4_next": MmapArray<Flow<Ip4>>, loader, WhileResizing;
             FLOWS6_NEXT = "sn_flows6_next": MmapArray<WideFlow>, loader, WhileResizing;
 
+            GATEWAYS = "sn_gateways": LruHash<GatewayKey, ReturnGateway>, MAX_GATEWAYS, OnWorkers;
+            /// The flows that the client has confirmed and not closed.
+            RETURN_FLOWS = "sn_return_flows": LruHash<ReturnKey, ReturnFlow>, loader, OnWorkers;
+            /// All others. A flood or a run of short connections pushes out only these.
+            RETURN_BRIEF = "sn_return_brief": LruHash<ReturnKey, ReturnFlow>, loader, OnWorkers;
+            RETURN_COUNTERS = "sn_return_count": PerCpuArray<ReturnCounters>, 1, OnWorkers;
+
             /// Fragments that arrived before the first of their datagram.
             EARLY = "sn_early": LruHash<EarlyKey, Early>, loader, Never;
             /// Each object's GCRA state: its theoretical arrival time, in nanoseconds.
@@ -70,7 +82,7 @@ macro_rules! for_each_map {
             /// By the low bits of an ifindex: where in `DEVICES` it was last found.
             DEVICE_HINTS = "sn_device_hints": Array<[u16; MAX_DEVICES as usize]>, 1, Never;
             /// Scratch memory: for the packet hooks, gc, killing a flow, and evicting from a backlog
-            /// for a packet and for a replica.
+            /// for a packet and for a replica. A worker uses the first three in its own way.
             PACKET4 = "sn_packet4": PerCpuArray<Packet<Ip4>>, 5, Never;
             PACKET6 = "sn_packet6": PerCpuArray<Packet<Ip6>>, 5, Never;
             IMPORT4 = "sn_importing4": PerCpuArray<Import<Ip4>>, 1, Never;
@@ -89,8 +101,8 @@ macro_rules! for_each_map {
     };
 }
 
-/// Calls `$callback!` with `CONSTANT = name,` for each program. [`crate::maps::program`] has them
-/// as strings.
+/// Calls `$callback!` with `CONSTANT = name,` for each program: a NAT node's, a semicolon, and a
+/// worker's. [`crate::maps::program`] has them as strings.
 #[macro_export]
 macro_rules! for_each_program {
     ($callback:ident) => {
@@ -101,6 +113,9 @@ macro_rules! for_each_program {
             TRANSMIT = sn_transmit,
             GC = sn_tend,
             IMPORT = sn_import,
+            ;
+            WORKER_IN = sn_worker_in,
+            WORKER_OUT = sn_worker_out,
         }
     };
 }

@@ -19,6 +19,10 @@ pub use crate::policy::{
 };
 pub use crate::prefilter::{PAGES as PREFILTER_PAGES, Page as PrefilterPage};
 pub use crate::replica::Export;
+pub use crate::return_path::{
+    GatewayKey, MAX_GATEWAYS, MAX_RETURN_PATHS, ReturnCounters, ReturnFlow, ReturnGateway,
+    ReturnKey, ReturnPath, ReturnSettings,
+};
 pub use crate::rule::Rule;
 pub use crate::scratch::{Import, POOL_HINTS, Packet, PoolHint, Workspace};
 pub use crate::trace::{Event, RecentDrops, Trace, TraceBudget};

@@ -12,10 +12,19 @@ use smartnat_common::scratch::{Packet, SourcePort};
 use super::cache;
 use crate::kernel::function::global_fn;
 use crate::kernel::maps::{self, Maps};
-use crate::overlay;
+use crate::{overlay, return_path};
 
 /// Kubernetes' default for `sessionAffinity: ClientIP`.
 const AFFINITY_TIMEOUT: u32 = clock::ticks(Duration::from_secs(3 * 3600));
+
+#[inline(always)]
+fn affinity_deadline<A: Address>(packet: &Packet<A>) -> u32 {
+    let timeout = match maps::object(packet.object).map(|object| object.affinity_timeout) {
+        None | Some(0) => AFFINITY_TIMEOUT,
+        Some(timeout) => timeout,
+    };
+    packet.now.wrapping_add(timeout)
+}
 
 /// Sets `packet.route_ifindex` and `packet.to`, except for a source port that is to be random.
 #[inline(always)]
@@ -32,7 +41,11 @@ pub fn choose<A: Address>(packet: &mut Packet<A>) -> Option<()> {
     let (frontend, pod) = (&packet.frontend, cache::backend(packet, index)?);
     packet.to.dst = A::narrow(&pod.address);
     packet.to.dst_port = frontend.translate_port(packet.tuple.dst_port, pod.port);
-    if backend::preserves_client(frontend, &packet.tuple.src, &packet.to.dst) {
+    let mut preserves = backend::preserves_client(frontend, &packet.tuple.src, &packet.to.dst);
+    if preserves && return_path::needs_source_nat(packet) {
+        (preserves, packet.has_floating_source) = (false, false);
+    }
+    if preserves {
         packet.to.src = packet.tuple.src;
         packet.to.src_port = packet.tuple.src_port;
         packet.source_port = SourcePort::FIXED;
@@ -80,7 +93,7 @@ global_fn!(
             let affinity = Affinity {
                 pod: pod.address,
                 index,
-                expires: packet.now.wrapping_add(AFFINITY_TIMEOUT),
+                expires: affinity_deadline(packet),
             };
             maps::set_affinity(&key, &affinity);
         }
@@ -124,7 +137,7 @@ global_fn!(
             let affinity = Affinity {
                 pod: packet.to.dst.widen(),
                 index: 0,
-                expires: packet.now.wrapping_add(AFFINITY_TIMEOUT),
+                expires: affinity_deadline(packet),
             };
             maps::set_affinity(&key, &affinity);
         }

@@ -12,6 +12,7 @@ use super::{pair, spoof};
 use crate::kernel::function::global_fn;
 use crate::kernel::maps;
 use crate::kernel::shared::fence;
+use crate::return_path;
 use crate::verdict::Verdict;
 
 global_fn!(
@@ -110,12 +111,13 @@ global_fn!(
 /// Whether a local pod is replying to another NAT node, and the flow here is only a replica. Its
 /// requests pass this node's own conntrack, so its replies must too.
 #[inline(always)]
-fn is_for_another_node<A: Address>(packet: &Packet<A>) -> bool {
+fn is_for_another_node<A: Address>(packet: &mut Packet<A>) -> bool {
     packet.is_reply
         && !packet.is_egress
         && !packet.pair.has_carried_requests()
-        && maps::floating(&packet.tuple.dst)
+        && (maps::floating(&packet.tuple.dst)
             .is_some_and(|entry| entry.has(Floating::SOURCE) && !entry.is_announced())
+            || return_path::leads_elsewhere(packet))
 }
 
 #[inline(always)]

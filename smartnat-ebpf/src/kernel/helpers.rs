@@ -34,6 +34,13 @@ pub fn redirect(ifindex: u32) -> i32 {
     unsafe { bpf::bpf_redirect(ifindex, 0) as i32 }
 }
 
+/// Returns the TC action that has the packet arrive on this interface.
+#[inline(always)]
+pub fn redirect_in(ifindex: u32) -> i32 {
+    // SAFETY: it takes only numbers.
+    unsafe { bpf::bpf_redirect(ifindex, aya_ebpf::bindings::BPF_F_INGRESS.into()) as i32 }
+}
+
 /// As [`redirect`] in TC, but the kernel routes the packet and resolves its neighbour.
 #[inline(always)]
 pub fn redirect_via_kernel(ifindex: u32) -> i32 {

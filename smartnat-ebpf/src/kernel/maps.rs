@@ -78,7 +78,7 @@ impl Lookup for Maps {
 }
 
 #[inline(always)]
-fn per_cpu<T>(value: Option<*mut T>) -> Option<&'static mut T> {
+pub(super) fn per_cpu<T>(value: Option<*mut T>) -> Option<&'static mut T> {
     // SAFETY: it is a per-CPU value; see the top of this file.
     value.map(|value| unsafe { &mut *value })
 }
@@ -96,7 +96,7 @@ fn shared<T: Copy>(value: Option<*mut T>) -> Option<Shared<T>> {
 }
 
 #[inline(always)]
-fn scratch<A: Address>(index: u32) -> Option<&'static mut Packet<A>> {
+pub(super) fn scratch<A: Address>(index: u32) -> Option<&'static mut Packet<A>> {
     per_cpu(if A::V6 {
         PACKET6.get_ptr_mut(index).map(|packet| packet.cast())
     } else {

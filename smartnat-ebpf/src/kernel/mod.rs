@@ -7,6 +7,7 @@ pub mod frame;
 pub mod function;
 pub mod helpers;
 pub mod maps;
+pub mod return_maps;
 pub mod ring;
 pub mod shared;
 pub mod skb;

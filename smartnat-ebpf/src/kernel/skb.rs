@@ -5,7 +5,9 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::bindings::bpf_adj_room_mode::BPF_ADJ_ROOM_MAC;
 use aya_ebpf::bindings::{
-    __sk_buff, BPF_F_INGRESS, BPF_F_MARK_MANGLED_0, BPF_F_PSEUDO_HDR, BPF_F_RECOMPUTE_CSUM,
+    __sk_buff, BPF_F_ADJ_ROOM_ENCAP_L3_IPV4, BPF_F_ADJ_ROOM_ENCAP_L3_IPV6,
+    BPF_F_ADJ_ROOM_ENCAP_L4_UDP, BPF_F_ADJ_ROOM_FIXED_GSO, BPF_F_INGRESS, BPF_F_MARK_MANGLED_0,
+    BPF_F_PSEUDO_HDR, BPF_F_RECOMPUTE_CSUM,
 };
 use aya_ebpf::helpers::generated as bpf;
 use aya_ebpf::programs::TcContext;
@@ -73,7 +75,7 @@ impl Skb {
         Context::new(self.0.cast())
     }
 
-    fields!(len pkt_type protocol vlan_present vlan_tci ifindex gso_size data data_end);
+    fields!(len pkt_type protocol vlan_present vlan_tci ifindex gso_size tc_index data data_end);
 
     #[inline(always)]
     pub fn load<T: Pod>(self, offset: u32) -> Option<T> {
@@ -175,6 +177,45 @@ impl Skb {
             self,
             bpf_skb_adjust_room(-i32::from(len), BPF_ADJ_ROOM_MAC, 0)
         )
+    }
+
+    /// Makes room for a UDP tunnel's headers after the link-layer one. Segments keep their size.
+    #[inline(always)]
+    pub fn push_tunnel(self, len: u16, is_ipv6: bool) -> Option<()> {
+        let family = if is_ipv6 {
+            BPF_F_ADJ_ROOM_ENCAP_L3_IPV6
+        } else {
+            BPF_F_ADJ_ROOM_ENCAP_L3_IPV4
+        };
+        let flags = BPF_F_ADJ_ROOM_FIXED_GSO | BPF_F_ADJ_ROOM_ENCAP_L4_UDP | family;
+        call!(
+            self,
+            bpf_skb_adjust_room(len.into(), BPF_ADJ_ROOM_MAC, flags.into())
+        )
+    }
+
+    #[inline(always)]
+    pub fn pop_tunnel(self, len: u16) -> Option<()> {
+        let flags = BPF_F_ADJ_ROOM_FIXED_GSO.into();
+        call!(
+            self,
+            bpf_skb_adjust_room(-i32::from(len), BPF_ADJ_ROOM_MAC, flags)
+        )
+    }
+
+    #[inline(always)]
+    pub fn set_tc_index(self, index: u32) {
+        // SAFETY: the context is valid while the program runs, and TC may write this field.
+        unsafe { (&raw mut (*self.0).tc_index).write_volatile(index) }
+    }
+
+    /// The MTU of the interface that the program runs on.
+    #[inline(always)]
+    pub fn link_mtu(self) -> u32 {
+        let mut mtu = 0;
+        // SAFETY: the context is valid while the program runs, and the helper writes one `u32`.
+        unsafe { bpf::bpf_check_mtu(self.0.cast(), 0, &raw mut mtu, 0, 0) };
+        mtu
     }
 
     #[inline(always)]

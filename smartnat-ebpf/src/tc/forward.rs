@@ -3,10 +3,12 @@
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::node::Device;
+use smartnat_common::return_path::token;
 use smartnat_common::scratch::Packet;
 use smartnat_common::{UDP, checksum};
 
 use super::action::DISCARD;
+use super::tunnel;
 use crate::header::{self, ETHER_TYPE_AT, ETHERNET_LEN, IPV4_ID_AT};
 use crate::kernel::function::global_fn;
 use crate::kernel::skb::Skb;
@@ -74,7 +76,8 @@ global_fn!(
     /// Counts a translated packet, and returns the action that sends it to `packet.hop`.
     #[symbols(sn_send4, sn_send6)]
     pub fn send<A: Address>(skb: Skb, packet: &mut Packet<A>) -> u32 {
-        let Some(action) = maps::device(packet.hop.device).and_then(|to| emit(skb, packet, to))
+        let Some(action) =
+            maps::device(packet.hop.device).and_then(|to| emit(skb, packet, to, true))
         else {
             verdict::count_drop(skb, packet, Verdict::drop(Reason::NoRoute));
             return DISCARD;
@@ -85,9 +88,22 @@ global_fn!(
     }
 );
 
-/// Frames the packet for `device`, and returns the action that sends it there.
+/// Returns the action that sends the packet to the neighbour that it came from.
 #[inline(always)]
-pub fn emit<A: Address>(skb: Skb, packet: &Packet<A>, device: &Device) -> Option<u32> {
+pub fn emit_back<A: Address>(skb: Skb, packet: &mut Packet<A>) -> Option<u32> {
+    packet.hop = packet.last_hop();
+    emit(skb, packet, maps::device_of(packet.ingress)?, false)
+}
+
+/// Frames the packet for `device`, and returns the action that sends it there. `is_routed` is a
+/// constant, so a caller that has chosen no route gets none of the code for one.
+#[inline(always)]
+fn emit<A: Address>(
+    skb: Skb,
+    packet: &mut Packet<A>,
+    device: &Device,
+    is_routed: bool,
+) -> Option<u32> {
     if device.ifindex == 0 {
         return None;
     }
@@ -108,11 +124,15 @@ pub fn emit<A: Address>(skb: Skb, packet: &Packet<A>, device: &Device) -> Option
     } else {
         Device::NEEDS_ROUTE | Device::LOOPBACK
     };
-    if packet.via_kernel || device.flags & routed != 0 {
+    let via_kernel = is_routed && packet.via_kernel;
+    if via_kernel || device.flags & routed != 0 {
         // The kernel refuses to route a frame with a multicast MAC, so clear that bit.
         skb.store(0, &0_u16)?;
-        if packet.via_kernel && packet.gateway.family != 0 {
-            return Some(fib::redirect_to(device.ifindex, &packet.gateway).cast_unsigned());
+        if via_kernel && packet.gateway.family != 0 {
+            if !packet.gateway.is_tunnel {
+                return Some(fib::redirect_to(device.ifindex, &packet.gateway).cast_unsigned());
+            }
+            tunnel::wrap(skb, packet, token::REQUEST).then_some(())?;
         }
         return Some(helpers::redirect_via_kernel(device.ifindex).cast_unsigned());
     }

@@ -13,8 +13,10 @@ mod reflect;
 mod reject;
 mod responder;
 mod split;
+mod tunnel;
 mod turn;
 mod unclaimed;
+pub mod worker;
 
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::node::Settings;

@@ -30,16 +30,20 @@ global_fn!(
         if (from.flags | to.flags) & Device::L3_DEVICE == 0 {
             return;
         }
-        let mtu = u32::from(packet.mtu.min(from.mtu_for::<A>()));
-        let most = mtu.saturating_sub(header::ip_len::<A>() + TCP_LEN);
-        packet.cursor = packet.layout.transport + TCP_LEN;
-        for _ in 0..MAX_OPTION_BYTES {
-            if !option(skb, packet, most) {
-                break;
-            }
-        }
+        clamp_to(skb, packet, packet.mtu.min(from.mtu_for::<A>()));
     }
 );
+
+#[inline(always)]
+pub fn clamp_to<A: Address>(skb: Skb, packet: &mut Packet<A>, mtu: u16) {
+    let most = u32::from(mtu).saturating_sub(header::ip_len::<A>() + TCP_LEN);
+    packet.cursor = packet.layout.transport + TCP_LEN;
+    for _ in 0..MAX_OPTION_BYTES {
+        if !option(skb, packet, most) {
+            break;
+        }
+    }
+}
 
 global_fn!(
     /// Steps over the option at `packet.cursor`, or clamps it. Returns false when it is done.

@@ -32,6 +32,13 @@ global_fn!(
 
 #[inline(always)]
 fn respond<A: Address>(skb: Skb, packet: &mut Packet<A>, verdict: Verdict) -> Option<u32> {
+    rewrite(skb, packet, verdict)?;
+    forward::emit_back(skb, packet)
+}
+
+/// Puts the answer in the packet's place. The link-layer header stays as it is.
+#[inline(always)]
+pub fn rewrite<A: Address>(skb: Skb, packet: &Packet<A>, verdict: Verdict) -> Option<()> {
     let words: &mut [u32; WORDS] = maps::workspace()?.words().first_chunk_mut()?;
     words.fill(0);
     let is = |reason: Reason| verdict == Verdict::reject(reason);
@@ -55,11 +62,7 @@ fn respond<A: Address>(skb: Skb, packet: &mut Packet<A>, verdict: Verdict) -> Op
         network,
         bytemuck::cast_slice(&words[start..]),
         header + length,
-    )?;
-
-    packet.hop = packet.last_hop();
-    packet.via_kernel = false;
-    forward::emit(skb, packet, maps::device_of(packet.ingress)?)
+    )
 }
 
 /// As a host without the connection would answer (RFC 9293, 3.10.7.1).

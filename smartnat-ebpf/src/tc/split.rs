@@ -118,5 +118,8 @@ fn queue<A: Address>(skb: Skb, packet: &Packet<A>, size: u32) -> Option<()> {
     skb.store_summed(layout.network, &header)?;
     let data = maps::workspace()?.bytes_from(start)?;
     skb.store_from(layout.network + IPV4_LEN, data, length)?;
+    if layout.is_leaving {
+        return skb.send_copy(skb.ifindex());
+    }
     skb.reinject()
 }

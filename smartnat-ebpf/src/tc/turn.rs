@@ -9,7 +9,6 @@ use super::action::DISCARD;
 use super::forward;
 use crate::header;
 use crate::kernel::function::global_fn;
-use crate::kernel::maps;
 use crate::kernel::skb::Skb;
 
 /// Whether the packet may be turned around: it is sound, between two hosts, and has no options or
@@ -33,6 +32,12 @@ global_fn!(
 
 #[inline(always)]
 fn turn<A: Address>(skb: Skb, packet: &mut Packet<A>, ttl: u8) -> Option<u32> {
+    swap_addresses(skb, packet, ttl)?;
+    forward::emit_back(skb, packet)
+}
+
+#[inline(always)]
+pub fn swap_addresses<A: Address>(skb: Skb, packet: &Packet<A>, ttl: u8) -> Option<()> {
     let network = packet.layout.network;
     let at = network + header::ttl_word_at::<A>();
     let [first, second]: [u16; 2] = cast(skb.load::<u32>(at)?);
@@ -45,8 +50,5 @@ fn turn<A: Address>(skb: Skb, packet: &mut Packet<A>, ttl: u8) -> Option<u32> {
     };
     skb.store_summed(at, &hops)?;
     let swapped = [packet.tuple.dst, packet.tuple.src];
-    skb.store(network + header::addresses_at::<A>(), &swapped)?;
-    packet.hop = packet.last_hop();
-    packet.via_kernel = false;
-    forward::emit(skb, packet, maps::device_of(packet.ingress)?)
+    skb.store(network + header::addresses_at::<A>(), &swapped)
 }

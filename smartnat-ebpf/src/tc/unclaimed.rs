@@ -8,11 +8,12 @@ use smartnat_common::scratch::Packet;
 
 use super::action::NEXT;
 use super::headers::kind;
-use super::{bfd, finish, reflect, responder};
+use super::{bfd, finish, reflect, responder, tunnel};
 use crate::flows::unmapped;
 use crate::kernel::function::global_fn;
 use crate::kernel::maps::{self, Maps};
 use crate::kernel::skb::Skb;
+use crate::return_path;
 use crate::verdict::Verdict;
 
 /// `network` is a constant, so the responder is not in the program for devices without Ethernet.
@@ -21,6 +22,7 @@ pub fn handle<A: Address>(skb: Skb, packet: &mut Packet<A>, kind: u32, network: 
     let uses_floating = || Maps.uses(Settings::FLOATING);
     let action = match kind {
         kind::WHOLE if bfd::is_control(packet) => bfd::answer(skb, packet),
+        kind::WHOLE if return_path::has_tunnel_port(packet) => tunnel::take_reply(skb, packet),
         kind::WHOLE => reflect::reflect(skb, packet),
         kind::ICMP if network != 0 && uses_floating() => responder::icmp(skb, packet),
         _ => NEXT,

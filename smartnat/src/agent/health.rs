@@ -15,6 +15,7 @@ use hyper_util::rt::TokioIo;
 use k8s_openapi::jiff::Timestamp;
 use smartnat_api::field::escape;
 use smartnat_core::index::Index;
+use smartnat_dataplane::return_agent::View;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
@@ -45,6 +46,7 @@ struct Facts {
     objects: Readiness,
     /// Empty until the dataplane has started, and always in a controller.
     node: OnceLock<Arc<NodeMetrics>>,
+    worker: OnceLock<View>,
 }
 
 impl Health {
@@ -60,6 +62,7 @@ impl Health {
             has_synced: AtomicBool::new(false),
             objects: Readiness::default(),
             node: OnceLock::new(),
+            worker: OnceLock::new(),
         });
         supervisor.spawn("HTTP server", accept(listener, facts.clone()));
         Ok(Self {
@@ -72,6 +75,17 @@ impl Health {
 
     pub fn set_metrics(&self, metrics: Arc<NodeMetrics>) {
         self.facts.node.get_or_init(|| metrics);
+    }
+
+    pub fn set_worker(&self, view: Option<View>) {
+        view.into_iter()
+            .for_each(|it| drop(self.facts.worker.set(it)));
+    }
+
+    /// As [`update`](Self::update), for a process without objects.
+    pub fn note_sync(&self, failure: Option<String>) {
+        let sync = failure.map_or_else(|| Ok(Timestamp::now()), Err);
+        self.facts.last_sync.send_modify(|it| *it = sync);
     }
 
     /// Call after each turn of the loop.
@@ -147,6 +161,7 @@ async fn scrape(facts: Arc<Facts>) -> Response<String> {
         metrics::render(
             facts.readiness().is_ok(),
             facts.node.get().map(Arc::as_ref),
+            facts.worker.get(),
             &facts.objects,
         )
     });

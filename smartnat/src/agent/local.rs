@@ -60,6 +60,13 @@ impl Local {
                 protocol: Some(Protocol::Tcp),
             });
         }
+        let returns = &options.dataplane.returns;
+        if returns.return_key_file.is_some() {
+            protected_ports.push(PortRange {
+                ports: returns.return_port..=returns.return_port,
+                protocol: Some(Protocol::Udp),
+            });
+        }
         let state = dataplane.state();
         let labels = options.node_labels();
         let mut ownership = ha.ownership();

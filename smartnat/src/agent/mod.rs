@@ -11,6 +11,7 @@ mod local;
 mod options;
 mod pipeline;
 pub mod socket;
+mod worker;
 
 use std::path::Path;
 
@@ -32,6 +33,10 @@ pub async fn run(options: &Options, pin_dir: &Path, state_dir: &Path) -> anyhow:
     #[cfg(target_env = "gnu")]
     supervisor.spawn("heap trimming", heap::keep_trimmed());
     match &options.config {
+        _ if options.role == Role::Return => {
+            let main = worker::run(supervisor, options, pin_dir, stop);
+            supervisor.run(main).await
+        }
         Some(path) => {
             supervisor
                 .run(files::run(supervisor, options, path, folders, stop))

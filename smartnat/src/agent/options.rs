@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(conflicts_with = "config")]
     pub kubeconfig: Option<PathBuf>,
 
-    /// What this process does in a cluster
+    /// What this process does
     #[arg(long, env = "SMARTNAT_ROLE", default_value = "all")]
     pub role: Role,
 
@@ -138,12 +138,14 @@ struct Policy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Role {
-    /// Both of the others
+    /// Both agent and controller
     All,
     /// Forward packets, and write this node's entry in each status
     Agent,
     /// Write conditions, Events and reservations when elected; needs no privilege
     Controller,
+    /// On a node with pods: send their replies back to the NAT nodes; reads no objects
+    Return,
 }
 
 impl Options {

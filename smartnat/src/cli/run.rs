@@ -8,8 +8,13 @@ use super::{Global, go_variables};
 use crate::agent::{self, Options, Role};
 
 pub fn run(options: &Options, global: &Global) -> anyhow::Result<ExitCode> {
-    if options.config.is_some() && options.role == Role::Controller {
-        eprintln!("error: --role controller has nothing to do with --config; leave out one");
+    let other_role = match options.role {
+        Role::Controller => Some("controller"),
+        Role::Return => Some("return"),
+        Role::All | Role::Agent => None,
+    };
+    if let Some(role) = other_role.filter(|_| options.config.is_some()) {
+        eprintln!("error: --role {role} has nothing to do with --config; leave out one");
         return Ok(ExitCode::from(2));
     }
     go_variables::log_unneeded();

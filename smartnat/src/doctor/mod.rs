@@ -8,6 +8,7 @@ mod masquerade;
 mod network;
 mod node;
 mod node_ports;
+mod return_path;
 mod snat;
 mod steering;
 mod system;
@@ -17,6 +18,7 @@ use std::path::Path;
 use anyhow::Result;
 use smartnat_dataplane::Host;
 use smartnat_dataplane::inspect::Maps;
+use smartnat_dataplane::return_agent::View;
 
 use self::check::Check;
 pub use self::check::{Finding, Level};
@@ -43,17 +45,28 @@ pub fn examine(pin_dir: &Path, state_dir: &Path) -> Result<Vec<Finding>> {
     check!("kernel", |check| system::kernel(check));
     check!("capabilities", |check| system::capabilities(check));
     check!("bpffs", |check| system::bpffs(check, pin_dir));
-    check!("agent", |check| system::agent(check, &maps, &status));
+    let worker = View::open(pin_dir);
+    let is_only_worker = worker.is_some() && maps.is_err() && status.is_err();
+    if !is_only_worker {
+        check!("agent", |check| system::agent(check, &maps, &status));
+    }
 
     let node = Node {
         host: Host::watch()?,
         maps: maps.ok(),
     };
+    if let Some(worker) = &worker {
+        check!("return agent", |check| node.worker(check, worker));
+    }
+    if is_only_worker {
+        return Ok(findings);
+    }
     check!("mode", |check| node.modes(check, status.as_ref().ok()));
     check!("hooks", |check| node.other_programs(check));
     check!("hooks", |check| node.bandwidth_limits(check));
     check!("forwarding", |check| node.forwarding(check));
     check!("routes", |check| node.routes(check));
+    check!("client ip", |check| node.client_ip(check, &status));
     check!("steering", |check| node.steering(check));
     check!("addresses", |check| node.addresses(check));
     check!("node ports", |check| node_ports::open_elsewhere(

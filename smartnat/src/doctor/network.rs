@@ -77,7 +77,8 @@ impl Node {
         if !silent.is_empty() {
             check.warn(
                 format!("with preserveClientIP, {silent} answered no client's connection"),
-                "route the pods' replies to clients through this node, or turn preserveClientIP off",
+                "run `--role return` on the pods' nodes, route their replies to clients through this \
+                 node, or turn preserveClientIP off",
             );
         }
         check.otherwise_ok(match pods.len().saturating_sub(refused.len()) {

@@ -109,15 +109,20 @@ impl<A: Address> Walk<'_, A> {
         }))
     }
 
-    pub(super) fn source_nat(&mut self, pod: &Backend, ifindex: u32) -> Result<IpAddr> {
+    pub(super) fn source_nat(
+        &mut self,
+        pod: &Backend,
+        ifindex: u32,
+        may_float: bool,
+    ) -> Result<IpAddr> {
         let given = self.maps.snat_addresses(A::V6)?;
         let paired = backend::by_address(&self.tuple.src, given.len() as u32);
         let is_on_host =
             (self.host.links.get(&ifindex)).is_some_and(|it| it.kind == Kind::Loopback);
         let entry = self.served(self.packet.destination.ip());
         let needs_own = (self.bypass(pod.address.into())?).is_some_and(|it| it.ifindex == 0);
-        let floating =
-            (entry.and_then(|it| it.source::<A>())).filter(|_| !is_on_host && !needs_own);
+        let floating = (entry.and_then(|it| it.source::<A>()))
+            .filter(|_| may_float && !is_on_host && !needs_own);
         let address = (floating.map(|it| it.widen().into()))
             .or(given.get(paired as usize).copied())
             .unwrap_or(pod.source.into());

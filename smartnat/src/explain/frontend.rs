@@ -53,12 +53,16 @@ impl<A: Address> Walk<'_, A> {
             return Ok(Err(Reason::NoBackend));
         };
         let preserved = backend::preserves_client(frontend, &self.tuple.src, &pod);
-        let source = if preserved {
-            let text = "none; the pod's replies must route through this node";
+        let source = if preserved && self.is_insider(chosen.address.into())? {
+            let text = "is inside the cluster, so it cannot take the return path";
+            self.say("Client", text);
+            self.source_nat(&chosen, ifindex, false)?
+        } else if preserved {
+            let text = "none; the pod's replies must come back through a NAT node";
             self.say("Source NAT", text);
             client
         } else {
-            self.source_nat(&chosen, ifindex)?
+            self.source_nat(&chosen, ifindex, true)?
         };
         Ok(Ok(Target {
             destination: self.pod(frontend, &chosen),

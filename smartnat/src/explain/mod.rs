@@ -10,6 +10,7 @@ mod frontend;
 mod overlay;
 mod reader;
 mod report;
+mod return_path;
 mod room;
 mod route;
 mod sources;

@@ -18,6 +18,7 @@ impl<A: Address> Walk<'_, A> {
         }
         if !is_egress {
             hop = self.hop_past_tunnel(target)?.or(hop);
+            hop = self.hop_of_return_path(target)?.or(hop);
         }
         let Some(hop) = hop.filter(|_| target.ifindex != 0) else {
             let text = match self.host.next_hop(address, None)? {

@@ -3,6 +3,7 @@
 mod objects;
 mod ownership;
 mod readiness;
+mod return_path;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use prometheus::{Gauge, GaugeVec, Opts, Registry, TextEncoder};
 use smartnat_core::index::CounterMap;
 use smartnat_core::report::NodeState;
 use smartnat_dataplane::inspect::Maps;
+use smartnat_dataplane::return_agent::View;
 use smartnat_dataplane::{Dataplane, Timing};
 use smartnat_ha::Ha;
 use tokio::sync::watch;
@@ -41,7 +43,12 @@ pub struct NodeMetrics {
 struct Page(Registry);
 
 /// Reads the maps, so it blocks.
-pub fn render(is_ready: bool, node: Option<&NodeMetrics>, readiness: &Readiness) -> Result<String> {
+pub fn render(
+    is_ready: bool,
+    node: Option<&NodeMetrics>,
+    worker: Option<&View>,
+    readiness: &Readiness,
+) -> Result<String> {
     let page = Page(Registry::new_custom(Some("smartnat".into()), None)?);
     let build = page.gauges("build_info", "The version of smartnat.", &["version"])?;
     build
@@ -57,6 +64,7 @@ pub fn render(is_ready: bool, node: Option<&NodeMetrics>, readiness: &Readiness)
     if let Some(node) = node {
         let state = node.state.borrow().clone();
         node.add_node(&page, &state)?;
+        return_path::add_nat_node(&page, &state)?;
         let counters = node.add_tables(&page).and_then(|()| node.maps.counters());
         let counters = match counters {
             // The pins may be gone, and the other series are what shows that.
@@ -67,6 +75,9 @@ pub fn render(is_ready: bool, node: Option<&NodeMetrics>, readiness: &Readiness)
         let owned = node.ha.ownership().borrow().clone();
         ownership::add(&page, &owned)?;
         TextEncoder::new().encode_utf8(&node.ha.metrics().gather(), &mut text)?;
+    }
+    if let Some(worker) = worker {
+        return_path::add_worker(&page, worker)?;
     }
     TextEncoder::new().encode_utf8(&page.0.gather(), &mut text)?;
     Ok(text)

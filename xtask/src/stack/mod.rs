@@ -22,7 +22,7 @@ use crate::shell::root;
 const MAX_BYTES: u32 = 448;
 const MAX_FRAMES: usize = 6;
 /// Of one program, with every function that it can call.
-const MAX_INSTRUCTIONS: usize = 33_000;
+const MAX_INSTRUCTIONS: usize = 35_000;
 const FRAME_ALIGNMENT: u32 = 32;
 
 /// Prints each program's deepest chain of calls, and fails if any is over the budget.

@@ -49,7 +49,7 @@ pub struct AddressOwners {
     /// When the latest of them began to.
     #[serde(default)]
     pub since: String,
-    /// Why it did: Elected, PeerDown, AgentDown, Drained or Released.
+    /// Why it did: Elected, PeerDown, AgentDown, Drained, Released or HasPod.
     #[serde(default)]
     pub reason: String,
 }

@@ -124,7 +124,11 @@ pub fn plan_object(
     for (listener, grant) in listeners {
         plan.frontends.insert(listener, frontend(grant));
     }
-    plan.pod_nodes = site.pod_nodes.of(snapshot, &service, &plan);
+    if let Some(service) = target.service {
+        plan.prefers_client_ip = service.is_policy_local && matches!(spec, Some(Spec::Service(_)));
+        plan.affinity_timeout = service.affinity_timeout;
+    }
+    site.pod_nodes.locate(snapshot, &service, &mut plan);
     plan.timeouts = publication.timeouts;
     plan.limits = publication.limits;
     plan

@@ -119,6 +119,9 @@ pub fn compile_cached(
     if plan.has_egress() {
         plan.internal = Arc::new(snapshot.internal());
     }
+    if plan.objects.values().any(|it| it.wants_client_ip()) {
+        plan.insiders = Arc::new(pod_nodes::insiders(snapshot));
+    }
     let outcomes = intents.into_iter().map(|it| (it.id.clone(), it.outcome));
     Compiled {
         plan: Arc::new(plan),

@@ -10,6 +10,7 @@ use smartnat_api::status::{Condition, READY};
 pub const ANNOUNCED: &str = "Announced";
 pub const REDUNDANT: &str = "Redundant";
 pub const KEEPS_CONNECTIONS: &str = "KeepsConnections";
+pub const CLIENT_IP_PRESERVED: &str = "smartnat.aureacentral.com/ClientIPPreserved";
 pub const ESTABLISHED: &str = "Established";
 
 /// What a controller has found out about one condition.
@@ -48,7 +49,7 @@ pub fn types(kind: Kind) -> &'static [&'static str] {
     match kind {
         Kind::AddressPool => &[READY, ANNOUNCED, REDUNDANT, KEEPS_CONNECTIONS],
         Kind::BgpPeer => &[READY, ESTABLISHED],
-        Kind::Service => &[READY, TRANSLATED],
+        Kind::Service => &[READY, TRANSLATED, CLIENT_IP_PRESERVED],
         _ => &[READY],
     }
 }

@@ -69,7 +69,8 @@ impl Index {
         });
         let observations = [(READY, ready)]
             .into_iter()
-            .chain(self.other_conditions(id, outcome));
+            .chain(self.other_conditions(id, outcome))
+            .chain(self.client_ip_condition(id, outcome, is_pending));
         let conditions = observations.filter_map(|(name, observation)| match observation {
             Some(it) => Some(condition::new(name, it, object.generation, earlier, now)),
             None => earlier.iter().find(|it| it.r#type == name).cloned(),

@@ -6,6 +6,7 @@ use smartnat_api::kind::Kind;
 use smartnat_api::meta::Key;
 use smartnat_api::status::Reason;
 
+use super::client_ip;
 use crate::index::Index;
 use crate::report::Fault;
 use crate::service_faults::ServiceFaults;
@@ -32,6 +33,10 @@ impl Index {
         let mut report = ServiceFaults::default();
         for (name, (reason, message)) in all {
             report.add(&Key::new(&name.namespace, &name.name), reason, message);
+        }
+        for (name, hidden) in programmed.into_iter().flat_map(|it| &it.hidden_clients) {
+            let key = Key::new(&name.namespace, &name.name);
+            report.add_hidden_clients(&key, client_ip::reason(hidden), &hidden.why);
         }
         Some(report)
     }

@@ -1,5 +1,6 @@
 //! Computes the status of each object from the Plan and the dataplane's reports.
 
+mod client_ip;
 pub mod condition;
 pub mod describe;
 pub(crate) mod details;

@@ -18,6 +18,7 @@ mod state;
 mod steering;
 mod tables;
 mod unheeded;
+mod workers;
 
 pub use self::links::{Kind, Link};
 pub use self::lookup::{CLSACT_INGRESS, Neighbour, NextHop, TC_HEADER};
@@ -28,3 +29,4 @@ pub use self::routes::Route;
 pub use self::routes::{BackendRoutes, FastSet, Refusal, Traffic};
 pub use self::state::{Changes, Host};
 pub use self::steering::SnatSources;
+pub use self::workers::WayToWorker;

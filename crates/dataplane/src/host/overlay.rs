@@ -7,7 +7,6 @@ use std::net::IpAddr;
 use smartnat_common::bypass::Bypass;
 
 use super::links::{self, Link};
-use super::route::Query;
 use super::state::Host;
 
 /// They carry a pod's packets as they are. `openvswitch` is the gateway port of OVN or Antrea.
@@ -46,18 +45,27 @@ impl Host {
         (is_tunnel || is_vpn).then_some((ifindex, link))
     }
 
+    /// The MTU of the way to a pod that is behind a tunnel. The pod has the same.
+    pub(crate) fn overlay_mtu(&self, pod: IpAddr) -> Option<u16> {
+        let (tunnel, link) = self.tunnel_to(pod)?;
+        Some(self.mtu_toward(pod, tunnel, link))
+    }
+
+    pub(super) fn mtu_toward(&self, address: IpAddr, ifindex: u32, link: &Link) -> u16 {
+        let mut prefixes = std::iter::successors(Some(address.into()), ipnet::IpNet::supernet);
+        let of_route = prefixes.find_map(|it| self.route_mtus().get(&(ifindex, it)));
+        let mtu = u16::try_from(link.mtu).unwrap_or(u16::MAX);
+        of_route.map_or(mtu, |it| mtu.min(*it))
+    }
+
     /// `None` if the pod's own route will do.
     pub(crate) fn bypass(&mut self, pod: IpAddr, plan: &FloatingPod) -> io::Result<Option<Bypass>> {
-        let Some((tunnel, link)) = self.tunnel_to(pod) else {
+        let Some(((tunnel, _), mtu)) = self.tunnel_to(pod).zip(self.overlay_mtu(pod)) else {
             return Ok(None);
         };
         if (plan.sources.iter()).all(|&it| self.links_with(it).any(|it| it == tunnel)) {
             return Ok(None);
         }
-        let mut prefixes = std::iter::successors(Some(pod.into()), ipnet::IpNet::supernet);
-        let of_route = prefixes.find_map(|it| self.route_mtus().get(&(tunnel, it)));
-        let mtu = u16::try_from(link.mtu).unwrap_or(u16::MAX);
-        let mtu = of_route.map_or(mtu, |it| mtu.min(*it));
         let way = self.link_past(tunnel, pod, plan)?;
         Ok(Some(Bypass {
             node: plan.node.map(Into::into).unwrap_or_default(),
@@ -108,7 +116,8 @@ impl Host {
         let Some(node) = plan.node else {
             return Ok(Err(Bypass::NODE_UNKNOWN));
         };
-        let Some(link) = self.link_to(node)? else {
+        let way = self.way_to_worker(node)?.filter(|it| it.is_neighbour);
+        let Some(link) = way.map(|it| it.ifindex) else {
             return Ok(Err(Bypass::NODE_OFF_LINK));
         };
         // A source address that is on no subnet comes back through a router.
@@ -122,7 +131,7 @@ impl Host {
     }
 
     /// A plain tunnel may run over a VPN. Unless it is bound to a device, any VPN may be the one.
-    fn may_encrypt(&mut self, tunnel: u32) -> io::Result<bool> {
+    pub(super) fn may_encrypt(&mut self, tunnel: u32) -> io::Result<bool> {
         let underlay = match self.routes.underlays.get(&tunnel) {
             Some(&known) => known,
             None => links::underlay(tunnel)?,
@@ -135,22 +144,8 @@ impl Host {
             || (underlay.and_then(|it| self.links.get(&it))).map_or_else(any_vpn, encrypts))
     }
 
-    /// The Ethernet link on which this address is a neighbour.
-    fn link_to(&mut self, node: IpAddr) -> io::Result<Option<u32>> {
-        if let Some(&known) = self.routes.node_links.get(&node) {
-            return Ok(known);
-        }
-        let route = Query::to(node).route()?.filter(|it| !it.is_local());
-        let hop = route.and_then(|it| it.hops.first().copied());
-        let hop = hop.filter(|hop| hop.gateway.is_none() && hop.encap == 0);
-        let has_ethernet = |it: &u32| self.links.get(it).is_some_and(|link| link.mac.is_some());
-        let link = hop.map(|hop| hop.ifindex).filter(has_ethernet);
-        self.routes.node_links.insert(node, link);
-        Ok(link)
-    }
-
     /// The interfaces that have this address in a subnet.
-    fn links_with(&self, address: IpAddr) -> impl Iterator<Item = u32> {
+    pub(crate) fn links_with(&self, address: IpAddr) -> impl Iterator<Item = u32> {
         let around = (self.addresses.iter()).filter(move |it| it.is_in_subnet(address));
         around.map(|it| it.ifindex)
     }

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 use smartnat_core::plan::{Listener, Protocol};
 
 use super::ipsec::Policies;
+use super::workers::WayToWorker;
 
 /// For the sets of all pods, which every sync builds anew. Its hasher is faster than the default.
 pub type FastSet<T> = HashSet<T, foldhash::fast::RandomState>;
@@ -68,8 +69,8 @@ pub struct BackendRoutes {
     /// The [`Traffic::entrance`] of each address of the node.
     pub(super) entrances: HashMap<IpAddr, u32>,
     pub(super) floating: FloatingTraffic,
-    /// For the node of a pod behind a tunnel: the link on which it is a neighbour.
-    pub(super) node_links: HashMap<IpAddr, Option<u32>>,
+    /// For the node of a pod that is behind a tunnel, or that is to see its clients.
+    pub(super) node_links: HashMap<IpAddr, Option<WayToWorker>>,
     /// For such a tunnel: the device that it is bound to.
     pub(super) underlays: HashMap<u32, Option<u32>>,
     pub ipsec: Policies,

@@ -34,14 +34,8 @@ pub struct SnatSources {
 }
 
 impl Host {
-    /// Makes [`routes`](Self::routes) hold these pods and their traffic, and no others.
-    pub(crate) fn resolve(
-        &mut self,
-        pods: FastSet<IpAddr>,
-        traffic: FastSet<(SocketAddr, Traffic)>,
-        snat: &SnatSources,
-    ) -> Result<()> {
-        let context = |pod| format!("cannot look up the route to {pod}");
+    /// Makes [`routes`](Self::routes) hold the routes to these pods, and no others.
+    pub(crate) fn resolve(&mut self, pods: FastSet<IpAddr>) -> Result<()> {
         self.routes.known.retain(|pod, _| pods.contains(pod));
         for pod in pods {
             if !self.routes.known.contains_key(&pod) {
@@ -49,6 +43,15 @@ impl Host {
                 self.routes.known.insert(pod, route);
             }
         }
+        Ok(())
+    }
+
+    /// Makes it hold the refusals of this traffic, and no others. The pods must be resolved.
+    pub(crate) fn judge_all(
+        &mut self,
+        traffic: FastSet<(SocketAddr, Traffic)>,
+        snat: &SnatSources,
+    ) -> Result<()> {
         self.routes.refusals.retain(|key, _| traffic.contains(key));
         let mut new = Vec::new();
         for &(pod, traffic) in traffic.difference(&self.routes.judged) {
@@ -131,7 +134,7 @@ impl Host {
             && (self.addresses.iter()).any(|it| it.ifindex == ifindex && prefix.contains(&it.ip))
     }
 
-    fn judge(
+    pub(crate) fn judge(
         &self,
         pod: SocketAddr,
         traffic: Traffic,
@@ -321,6 +324,10 @@ impl Host {
     pub(super) fn hops(&self, query: &Query) -> io::Result<Option<BTreeSet<Hop>>> {
         Ok(query.matched()?.map(|it| self.nexthops.hops_of(&it)))
     }
+}
+
+fn context(pod: IpAddr) -> String {
+    format!("cannot look up the route to {pod}")
 }
 
 /// One of our ports that a rule's range matches.

@@ -93,6 +93,12 @@ impl Maps {
         (all.filter_map(|(ip, entry)| entry.has(Floating::SOURCE).then_some(ip))).collect()
     }
 
+    /// Whether the client is one of the cluster's nodes or pods.
+    pub fn is_insider(&self, client: IpAddr) -> Result<bool> {
+        let key = aya::maps::lpm_trie::Key::new(128, client.into());
+        Ok(found(self.map(maps::INSIDERS)?.get(&key, 0))?.is_some())
+    }
+
     pub fn snat_ports(&self) -> Result<Vec<RangeInclusive<u16>>> {
         let ranges = self.settings()?.snat_ranges.into_iter();
         let used = ranges.filter(|range| range.count != 0);

@@ -1,5 +1,6 @@
 //! The rules by which this node takes, keeps and gives up one address.
 
+use std::cmp::Reverse;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,7 @@ use super::candidacy::{Candidacy, Frame};
 use super::probe::{Probe, Step};
 use super::targets::{Link, Target};
 use super::view::{View, rank, weight};
-use crate::report::{Claim, Fitness, Report};
+use crate::report::{Advert, Claim, Fitness, Report};
 
 /// A peer that announces a ceded address for longer than this has found no rival either.
 const CEDING: Duration = Duration::from_secs(10);
@@ -137,7 +138,8 @@ impl Round<'_> {
             .filter(|(peer, claim)| rank(self.address, &peer.member.name, *claim) > own)
             .peekable();
         claim.has_no_link = self.target.link == Link::Down;
-        claim.is_leaving = self.is_draining || claim.has_no_link;
+        claim.is_leaving =
+            self.is_draining || claim.has_no_link || self.should_follow_pods(candidacy);
         claim.is_pending &= self.awaits_hook;
         candidacy.advert.claim = Some(claim);
         if stronger.peek().is_some() && self.may_preempt(candidacy) {
@@ -196,26 +198,60 @@ impl Round<'_> {
             }
             Fitness::Unfit => false,
         };
-        let priority = |node| (self.preferred == Some(node), weight(self.key, node), node);
+        let priority = |node, advert: Advert| {
+            let has_pods = Reverse(advert.missing_pods.unwrap_or(u16::MAX));
+            (
+                self.preferred == Some(node),
+                has_pods,
+                weight(self.key, node),
+                node,
+            )
+        };
+        let own = priority(self.name, candidacy.advert);
         let mut rivals = view.candidates(address, fitness);
-        is_vacant && rivals.all(|peer| priority(peer) < priority(self.name))
+        is_vacant && rivals.all(|peer| priority(&peer.member.name, peer.advert(address)) < own)
     }
 
-    /// Under ECMP there is no contest: a node announces whenever it can.
+    /// Whether that advert has more of the address's pods than this one. An unknown number has not.
+    fn has_more_pods(theirs: Advert, own: Advert) -> bool {
+        (theirs.missing_pods.zip(own.missing_pods)).is_some_and(|(theirs, own)| theirs < own)
+    }
+
+    /// A cloud takes seconds to move an address, so a Hook pool does not follow its pods.
+    fn should_follow_pods(&self, candidacy: &Candidacy) -> bool {
+        let mut fit = self.view.candidates(self.address, Fitness::Fit);
+        self.target.method != Method::Hook
+            && fit.any(|peer| Self::has_more_pods(peer.advert(self.address), candidacy.advert))
+    }
+
+    /// Under ECMP there is no contest: a node announces whenever it can, unless one with more of the
+    /// pods does.
     fn share(&self, candidacy: &mut Candidacy) {
-        let mut claims = self.view.claims(self.address);
-        let is_covered = claims.any(|(peer, claim)| {
-            let is_fit = peer.advert(self.address).fitness == Fitness::Fit;
-            is_fit && !claim.is_leaving && self.view.is_up(&peer.member.name)
+        let own = candidacy.advert;
+        let staying = || {
+            let claims = self.view.claims(self.address);
+            claims.filter_map(|(peer, claim)| (!claim.is_leaving).then_some(peer))
+        };
+        let can_leave = staying().any(|peer| {
+            let theirs = peer.advert(self.address);
+            theirs.fitness == Fitness::Fit
+                && self.view.is_up(&peer.member.name)
+                && (self.is_draining || Self::has_more_pods(theirs, own))
         });
+        // An agent that restarts does not know its pods yet, and that must change no route.
+        let is_outdone = own.missing_pods != Some(0)
+            && staying()
+                .map(|peer| peer.advert(self.address))
+                .any(|theirs| {
+                    theirs.missing_pods.is_none() != own.missing_pods.is_none()
+                        || Self::has_more_pods(theirs, own)
+                });
         match &mut candidacy.advert.claim {
-            Some(_) if self.target.link == Link::Down || self.is_draining && is_covered => {
-                candidacy.release()
-            }
+            Some(_) if self.target.link == Link::Down || can_leave => candidacy.release(),
             Some(claim) => claim.is_leaving = self.is_draining,
             None => {
                 let is_needed = match candidacy.advert.fitness {
-                    Fitness::Fit => true,
+                    Fitness::Fit => !is_outdone,
                     Fitness::LastResort => self.view.claims(self.address).count() == 0,
                     Fitness::Unfit => false,
                 };
@@ -224,6 +260,19 @@ impl Round<'_> {
                     self.take(candidacy);
                 }
             }
+        }
+    }
+
+    fn cause(&self, candidacy: &Candidacy) -> Cause {
+        let Some(last) = candidacy.last_owner.as_deref() else {
+            return Cause::Elected;
+        };
+        let lacked_pods = self.view.claims(self.address).any(|(peer, claim)| {
+            !claim.has_no_link && Self::has_more_pods(candidacy.advert, peer.advert(self.address))
+        });
+        match self.view.cause(last) {
+            Cause::Released if lacked_pods => Cause::HasPod,
+            cause => cause,
         }
     }
 
@@ -236,8 +285,7 @@ impl Round<'_> {
         };
         let fresh = Claim {
             since: self.wall,
-            cause: (candidacy.last_owner.as_deref())
-                .map_or(Cause::Elected, |it| self.view.cause(it)),
+            cause: self.cause(candidacy),
             ..Claim::default()
         };
         let claim = Claim {

@@ -19,12 +19,13 @@ pub type Entries = BTreeMap<IpAddr, Floating>;
 
 /// An entry stores a position in these lists, so they only ever grow at their ends.
 const METHODS: [Method; 3] = [Method::Layer2, Method::Bgp, Method::Hook];
-const CAUSES: [Cause; 5] = [
+const CAUSES: [Cause; 6] = [
     Cause::Elected,
     Cause::PeerDown,
     Cause::AgentDown,
     Cause::Drained,
     Cause::Released,
+    Cause::HasPod,
 ];
 
 impl Election {

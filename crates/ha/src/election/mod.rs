@@ -1,7 +1,8 @@
 //! Decides which addresses this node announces. It does no I/O, and takes time as an argument.
 //!
 //! Each node decides for itself, from its peers' latest reports. An owner keeps its address. A vacant
-//! one goes to the fit node with the highest rendezvous hash. There is no quorum, so a partition may
+//! one goes to the fit node with the highest rendezvous hash. But a node with the pods that want
+//! their clients' addresses comes before one without. There is no quorum, so a partition may
 //! give an address two owners, and when it heals the higher term stays.
 
 mod candidacy;
@@ -63,6 +64,8 @@ pub struct Input<'a> {
     /// The peers have all flows from before the drain.
     pub is_flushed: bool,
     pub hooks: &'a HookOutcomes,
+    /// `Plan::missing_pods`, once there is a plan.
+    pub missing_pods: Option<&'a BTreeMap<IpAddr, u16>>,
 }
 
 impl Election {
@@ -141,6 +144,7 @@ impl Election {
                 self.busy_until = self.busy_until.max(since + settling);
             }
         }
+        self.note_missing_pods(input);
         self.follow_reach(input, &view);
         self.choose_homes(input.targets, &view, self.settled_at <= now);
         self.note_homes_in_use(input.targets, now);

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 
 use smartnat_core::floating::Method;
 
-use super::Election;
 use super::targets::Target;
 use super::view::{View, rank};
+use super::{Election, Input};
 
 /// For each Hook pool: its first address, and the node that has the pool.
 pub type HookPools = BTreeMap<u32, (IpAddr, Option<String>)>;
@@ -23,6 +23,27 @@ impl Election {
             }
         }
         pools
+    }
+
+    /// All addresses of a Hook pool get its sum, since they go to one node.
+    pub(super) fn note_missing_pods(&mut self, input: &Input) {
+        let of = |address| input.missing_pods?.get(address).copied().or(Some(0));
+        let mut sums = BTreeMap::<u32, u16>::new();
+        for (address, target) in input
+            .targets
+            .iter()
+            .filter(|it| it.1.method == Method::Hook)
+        {
+            let sum = sums.entry(target.pool_id).or_default();
+            *sum = sum.saturating_add(of(address).unwrap_or(0));
+        }
+        for (address, target) in input.targets {
+            let candidacy = self.candidacies.get_mut(address);
+            if let Some(candidacy) = candidacy.filter(|it| it.placement.is_some()) {
+                let sum = sums.get(&target.pool_id);
+                candidacy.advert.missing_pods = of(address).map(|own| *sum.unwrap_or(&own));
+            }
+        }
     }
 
     /// The node whose home this is. While two think so, neither has a right to it.

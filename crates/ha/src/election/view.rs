@@ -85,9 +85,12 @@ impl<'a> View<'a> {
     }
 
     /// The peers that could announce the address now.
-    pub fn candidates(&self, address: IpAddr, fitness: Fitness) -> impl Iterator<Item = &'a str> {
-        let fit = (self.up.iter()).filter(move |it| it.advert(address).fitness == fitness);
-        fit.map(|it| &*it.member.name)
+    pub fn candidates(
+        &self,
+        address: IpAddr,
+        fitness: Fitness,
+    ) -> impl Iterator<Item = &'a Report> {
+        (self.up.iter().copied()).filter(move |it| it.advert(address).fitness == fitness)
     }
 
     /// The peers that open their flows from this source address.

@@ -9,10 +9,10 @@ use smartnat_api::field;
 use tokio::sync::{mpsc, watch};
 
 use crate::channel::{self, Channel};
-use crate::key::Key;
 use crate::liveness::Timers;
 use crate::replication::Replication;
 use crate::report::{Greeting, Report, Topic};
+use smartnat_dataplane::Key;
 
 pub const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_NAME: usize = 253;

@@ -73,6 +73,8 @@ struct Outputs {
 struct Progress {
     /// The one that is in the maps.
     plan: Option<Arc<Plan>>,
+    /// That plan's [`Plan::missing_pods`].
+    missing_pods: Option<BTreeMap<IpAddr, u16>>,
     knows_peers: bool,
     report: Report,
     drain: Option<Drain>,
@@ -194,6 +196,7 @@ impl Runtime {
         let link = |pool: &_| self.routers.link(&plan.floating, pool);
         self.targets = targets::from_plan(&plan.floating, &state.placements, link);
         self.progress.plan = Some(plan.clone());
+        self.progress.missing_pods = (!self.targets.is_empty()).then(|| plan.missing_pods());
         // A changed route can admit a replica too, so this does not wait for another plan.
         self.replication.policy_changed(Some(plan));
     }

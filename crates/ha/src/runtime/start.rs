@@ -19,7 +19,6 @@ use crate::announcer::Announcer;
 use crate::describe::Journal;
 use crate::election::targets::{Link, Targets};
 use crate::election::{Election, targets_of};
-use crate::key::Key;
 use crate::liveness::Timers;
 use crate::options::Options;
 use crate::peers::{Context, Event, Peers};
@@ -28,6 +27,7 @@ use crate::report::{Greeting, Topic};
 use crate::routers::{Routers, restart_seconds};
 use crate::saved::Saved;
 use crate::{bgp, hook};
+use smartnat_dataplane::Key;
 
 pub struct Parts {
     pub options: Options,

@@ -46,6 +46,7 @@ impl Runtime {
             drain: self.progress.drain,
             is_flushed: self.progress.flush.is_none(),
             hooks: &hooks,
+            missing_pods: self.progress.missing_pods.as_ref(),
         };
         let frames = self.election.step(&input);
         let report = self.election.report(&input);

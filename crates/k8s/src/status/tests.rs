@@ -33,6 +33,7 @@ fn report(index: &mut Index, programmed: Option<Programmed>, error: Option<&str>
     let state = NodeState {
         placements: Default::default(),
         unkept: Default::default(),
+        workers: Default::default(),
         address_grace: Default::default(),
         addresses: [(address, local)].into(),
         ephemeral_ports: 32768..=60999,
@@ -57,6 +58,7 @@ fn programmed(plan: &Arc<Plan>, fault: Option<Fault>) -> Option<Programmed> {
     Some(Programmed {
         plan: plan.clone(),
         faults: faults.into_iter().collect(),
+        hidden_clients: Default::default(),
     })
 }
 

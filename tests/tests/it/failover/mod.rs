@@ -3,6 +3,7 @@
 mod agents;
 mod bgp;
 mod checks;
+mod client_address;
 mod drain;
 mod hook;
 mod lab;

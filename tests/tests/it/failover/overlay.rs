@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use serde_json::{Value, json};
 use smartnat_tests::*;
 
-const CNI: &str = r#"table inet cni {
+pub const CNI: &str = r#"table inet cni {
     chain early {
         type filter hook prerouting priority raw
         meta l4proto { tcp, udp } iifname != "lo" fib saddr . iif oif missing drop

@@ -95,6 +95,32 @@ fn a_range_keeps_offsets_and_a_preserved_source_is_kept() {
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
+fn affinity_ends_after_the_services_timeout() {
+    let sticky = |pods: &[usize], seconds: u32| {
+        let app = Gateway::web(pods);
+        let mut service = app.service();
+        service["spec"]["sessionAffinity"] = json!("ClientIP");
+        service["spec"]["sessionAffinityConfig"] = json!({"clientIP": {"timeoutSeconds": seconds}});
+        to_yaml(&[service, app.mapping()]) + &to_yaml(&app.slices())
+    };
+    Rig::each(&sticky(&[1], 1), &[], |rig| {
+        let pods = |rig: &Rig, numbers: std::ops::Range<u8>, port: u16| {
+            let from = numbers.map(|number| (client(V4, number), port));
+            let packets = from.map(|it| Packet::first(Protocol::Udp, it, (V4.public, PUBLIC)));
+            let pods = packets.map(|packet| rig.forward(&packet).1.dst.ip());
+            pods.collect::<HashSet<_>>().len()
+        };
+        assert_eq!(pods(rig, 0..30, 1000), 1);
+        // A new flow would renew the tie, so there is nothing to poll.
+        std::thread::sleep(std::time::Duration::from_millis(1200));
+        rig.config.replace(&sticky(&[0, 1], 1));
+        rig.restart();
+        assert_eq!(pods(rig, 0..30, 1001), 2);
+    });
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
 fn affinity_keeps_a_client_to_one_pod_over_ports_and_scaling() {
     let sticky = |pods: &[usize]| {
         let app = Gateway::web(pods).ports(9000, 90);

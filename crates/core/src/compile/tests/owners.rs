@@ -93,7 +93,12 @@ impl Lab {
                     interfaces: Vec::new(),
                     placements: BTreeMap::new(),
                     unkept: BTreeMap::new(),
-                    programmed: Some(Programmed { plan, faults }),
+                    workers: BTreeMap::new(),
+                    programmed: Some(Programmed {
+                        plan,
+                        faults,
+                        hidden_clients: BTreeMap::new(),
+                    }),
                     error: None,
                 };
                 index.set_local(state, gateway(&[]));

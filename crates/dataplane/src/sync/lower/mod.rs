@@ -12,9 +12,7 @@ use ipnet::IpNet;
 use smartnat_common::clock;
 use smartnat_common::lifecycle::{DEFAULT_DNS, DEFAULT_TCP, DEFAULT_UDP};
 use smartnat_common::policy::{Frontend as Flag, ObjectConfig};
-use smartnat_core::plan::{
-    Backends, Frontend, Listener, ObjectPlan, ObjectRef, Plan, Sources, Timeouts,
-};
+use smartnat_core::plan::{Frontend, Listener, ObjectPlan, ObjectRef, Plan, Sources, Timeouts};
 use smartnat_core::report::{Fault, node_object};
 
 use self::builder::ObjectBuilder;
@@ -76,13 +74,6 @@ pub fn lower_objects<'a>(
     }
 }
 
-fn backends_of(frontend: &Frontend) -> Option<&Arc<Backends>> {
-    match frontend {
-        Frontend::Serve { backends, .. } => Some(backends),
-        Frontend::Withdrawn => None,
-    }
-}
-
 /// Also returns why the frontend serves nobody, if the node's setup is the reason.
 fn lower_frontend(
     listener: &Listener,
@@ -134,7 +125,7 @@ fn lower_frontend(
 
 /// A fault if the object has active backends, and the node has a route to none of them.
 fn no_route(planned: &ObjectPlan, object: &ObjectBuilder, sets: &Interner) -> Option<Fault> {
-    let mut backends = planned.frontends.values().filter_map(backends_of);
+    let mut backends = planned.frontends.values().filter_map(Frontend::backends);
     let pod = backends.find_map(|set| set.active.first())?.ip();
     let mut lowered = object.frontends().filter_map(|frontend| frontend.backends);
     let is_unreachable = lowered.all(|set| sets.backends[set].active.is_empty());
@@ -147,7 +138,10 @@ fn no_route(planned: &ObjectPlan, object: &ObjectBuilder, sets: &Interner) -> Op
 
 fn record(
     ObjectPlan {
-        timeouts, limits, ..
+        timeouts,
+        limits,
+        affinity_timeout,
+        ..
     }: &ObjectPlan,
 ) -> ObjectConfig {
     let ticks =
@@ -160,6 +154,7 @@ fn record(
         max_flows: limits.max_flows.map_or(0, NonZeroU32::get),
         flow_interval: interval(limits.new_flows_per_second),
         source_interval: interval(limits.new_flows_per_second_per_source),
+        affinity_timeout: affinity_timeout.map_or(0, clock::ticks),
         ..ObjectConfig::default()
     }
 }

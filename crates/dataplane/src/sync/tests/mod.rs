@@ -64,6 +64,7 @@ fn every_prefix_of_an_update_is_safe_and_any_failure_converges() {
         let mut previous = Programmed {
             plan: Arc::default(),
             faults: BTreeMap::new(),
+            hidden_clients: BTreeMap::new(),
         };
         for _ in 0..12 {
             let plan = random_plan(&mut rng, &previous.plan, extended);
@@ -157,6 +158,7 @@ fn an_incremental_update_ends_where_a_full_sync_would_even_near_the_limits() {
         let mut previous = Programmed {
             plan: Arc::default(),
             faults: BTreeMap::new(),
+            hidden_clients: BTreeMap::new(),
         };
         for _ in 0..12 {
             let mut plan = random_plan(&mut rng, &previous.plan, extended);

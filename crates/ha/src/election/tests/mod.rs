@@ -1,4 +1,5 @@
 mod network;
+mod pods;
 mod sources;
 
 use std::collections::BTreeSet;

@@ -53,6 +53,7 @@ pub struct Node {
     /// No frame passes between it and the other nodes, but the router hears all of them.
     pub is_isolated: bool,
     pub hook_fails: bool,
+    pub missing_pods: Option<BTreeMap<IpAddr, u16>>,
     /// Nodes talk to each other only if this is the same.
     pub key: u8,
     /// Nodes reach each other on the same side of a partition. The router is on side zero.
@@ -251,6 +252,7 @@ impl Network {
             drain: node.is_drained.then_some(Drain::Command),
             is_flushed: true,
             hooks: &hooks,
+            missing_pods: node.missing_pods.as_ref(),
         };
         let frames = agent.election.step(&input);
         agent.report = Arc::new(agent.election.report(&input));

@@ -1,4 +1,4 @@
-//! The key that the NAT nodes share.
+//! A key that nodes share: the peers', or that of the return path.
 
 use std::fs::File;
 use std::io::Read;
@@ -6,17 +6,19 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use ring::digest::{SHA256, digest};
+use smartnat_common::return_path::Token;
 
 const SHORTEST: usize = 32;
 const LONGEST: u64 = 64 << 10;
 const REMEDY: &str = "make one with `head -c 32 /dev/urandom | base64`, and give it to every node";
 
 #[derive(Clone)]
-pub struct Key(pub(crate) [u8; 32]);
+pub struct Key(pub [u8; 32]);
 
 impl Key {
-    pub fn read(path: &Path) -> Result<Self> {
-        let context = || format!("cannot use --peer-key-file {}; {REMEDY}", path.display());
+    /// `flag` names the file in an error.
+    pub fn read(flag: &str, path: &Path) -> Result<Self> {
+        let context = || format!("cannot use {flag} {}; {REMEDY}", path.display());
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(LONGEST + 1).read_to_end(&mut bytes))
@@ -37,6 +39,12 @@ impl Key {
             "it has {length} bytes, and needs at least {SHORTEST}"
         );
         Ok(Self(digest(&SHA256, bytes).as_ref().try_into()?))
+    }
+
+    /// The return path's tokens. They travel in the clear, and tell nothing about the key.
+    pub fn return_tokens(&self) -> [Token; 4] {
+        let hash = digest(&SHA256, &[b"smartnat return path", &self.0[..]].concat());
+        bytemuck::pod_read_unaligned(hash.as_ref())
     }
 }
 
@@ -59,7 +67,7 @@ mod tests {
     fn a_short_or_endless_key_is_refused_with_the_remedy() {
         assert!(Key::from_bytes(format!("{}\n", &TEXT[1..]).as_bytes()).is_err());
         assert!(Key::from_bytes(&[0xff; 32]).is_ok());
-        let error = Key::read(Path::new("/dev/zero")).err().unwrap();
+        let error = Key::read("--key", Path::new("/dev/zero")).err().unwrap();
         assert!(format!("{error:#}").contains("/dev/urandom"), "{error:#}");
     }
 }
