@@ -55,12 +55,15 @@ spec:
                   The addresses that are granted. Ports are allocated on those that a NAT node
                   holds, or with announce on any of them.
                 items:
-                  description: An address or a prefix.
-                  maxLength: 64
+                  description: An address, a prefix, or a range such as 198.51.100.10-198.51.100.20.
+                  maxLength: 100
                   type: string
                   x-kubernetes-validations:
-                  - messageExpression: "'\"' + self + '\" is not a prefix; write one like 198.51.100.0/24 or 2001:db8::/32'"
-                    rule: isCIDR(self.trim()) || isIP(self.trim())
+                  - messageExpression: "'\"' + self + '\" is not an address, a prefix or a range; write one like 198.51.100.0/24 or 198.51.100.10-198.51.100.20'"
+                    rule: >-
+                      isCIDR(self.trim()) || isIP(self.trim()) || (self.contains('-') &&
+                      isIP(self.substring(0, self.indexOf('-')).trim()) && isIP(self.substring(self.indexOf('-') +
+                      1).trim()) && self.contains('.') != self.contains(':'))
                 maxItems: 1024
                 type: array
                 x-kubernetes-validations:
@@ -76,6 +79,11 @@ spec:
                 x-kubernetes-validations:
                 - messageExpression: "'\"' + self + '\" is not a way to announce; write None, Layer2, BGP or Hook'"
                   rule: self.trim().lowerAscii() in ['none', 'layer2', 'bgp', 'hook']
+              autoAssign:
+                description: >-
+                  With false, the pool is used only by objects that name it or ask for one of its
+                  addresses. The default is true.
+                type: boolean
               bgp:
                 description: "The routes of a pool with announce: BGP."
                 properties:
@@ -241,12 +249,15 @@ spec:
                   Flows leave from them, and so survive a failover. Only the first 256 of a family
                   are used.
                 items:
-                  description: An address or a prefix.
-                  maxLength: 64
+                  description: An address, a prefix, or a range such as 198.51.100.10-198.51.100.20.
+                  maxLength: 100
                   type: string
                   x-kubernetes-validations:
-                  - messageExpression: "'\"' + self + '\" is not a prefix; write one like 198.51.100.0/24 or 2001:db8::/32'"
-                    rule: isCIDR(self.trim()) || isIP(self.trim())
+                  - messageExpression: "'\"' + self + '\" is not an address, a prefix or a range; write one like 198.51.100.0/24 or 198.51.100.10-198.51.100.20'"
+                    rule: >-
+                      isCIDR(self.trim()) || isIP(self.trim()) || (self.contains('-') &&
+                      isIP(self.substring(0, self.indexOf('-')).trim()) && isIP(self.substring(self.indexOf('-') +
+                      1).trim()) && self.contains('.') != self.contains(':'))
                 maxItems: 512
                 type: array
             required:

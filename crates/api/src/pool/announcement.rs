@@ -1,11 +1,11 @@
 //! How the nodes bring a pool's addresses to themselves.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use crate::field::Field;
+use super::AddressBlock;
+use crate::field::{self, Field};
 use crate::format::{self, Format, declare};
 use crate::selector::LabelSelector;
 use crate::values;
@@ -40,9 +40,8 @@ declare! {
         pub interfaces: Option<String> = values::pattern_format().blank_is_absent().optional(),
         /// Free addresses that the pods can reach, at least one for each node and family. Flows
         /// leave from them, and so survive a failover. Only the first 256 of a family are used.
-        pub source_addresses: Vec<IpNet> = values::prefix_format()
-            .described("An address or a prefix.")
-            .and_then(|prefix, field| check_routable(prefix, field).then_some(prefix))
+        pub source_addresses: Vec<AddressBlock> = AddressBlock::format()
+            .and_then(|block, field| check_routable(block, field).then_some(block))
             .list(MAX_SOURCE_PREFIXES, "give a prefix")
             .or_default(),
         /// The routes of a pool with announce: BGP.
@@ -98,15 +97,15 @@ impl Announce {
 
 impl Announcement {
     /// Checks an announcing pool's `addresses`. `spec` is the field that holds both.
-    pub(super) fn check(&self, addresses: &[IpNet], spec: &Field) {
+    pub(super) fn check(&self, addresses: &[AddressBlock], spec: &Field) {
         if self.method == Announce::None {
             return;
         }
-        for (prefix, item) in prefixes(&spec.get("addresses")) {
-            check_routable(prefix, &item);
+        for (block, item) in blocks(&spec.get("addresses")) {
+            check_routable(block, &item);
         }
-        for (source, item) in prefixes(&spec.get("sourceAddresses")) {
-            if let Some(public) = addresses.iter().find(|it| overlaps(it, &source)) {
+        for (source, item) in blocks(&spec.get("sourceAddresses")) {
+            if let Some(public) = addresses.iter().find(|it| it.overlaps(source)) {
                 item.reject_value(&format!(
                     "overlaps {public} of spec.addresses; give other addresses, on the network \
                      that leads to the pods"
@@ -116,44 +115,16 @@ impl Announcement {
     }
 }
 
-pub fn overlaps(a: &IpNet, b: &IpNet) -> bool {
-    a.contains(b) || b.contains(a)
-}
-
-/// The addresses of `prefix` from `start` on that smartnat picks by itself. A prefix is usually a
-/// slice of a larger subnet, so its ends are ordinary. Only the addresses that are likely to be a
-/// subnet's own are left out, unless they are listed alone or as a pair.
-pub fn usable(prefix: IpNet, start: Option<IpAddr>) -> impl Iterator<Item = IpAddr> {
-    let first = start.map_or(prefix.network(), |it| it.max(prefix.network()));
-    let all = match (first, prefix.broadcast()) {
-        (IpAddr::V4(first), IpAddr::V4(last)) => {
-            Some(ipnet::Ipv4AddrRange::new(first, last).into())
-        }
-        (IpAddr::V6(first), IpAddr::V6(last)) => {
-            Some(ipnet::Ipv6AddrRange::new(first, last).into())
-        }
-        _ => None::<ipnet::IpAddrRange>,
-    };
-    let is_listed = prefix.max_prefix_len() - prefix.prefix_len() <= 1;
-    all.into_iter().flatten().filter(move |address| {
-        is_listed
-            || match address {
-                IpAddr::V4(v4) => !matches!(v4.octets()[3], 0 | 255),
-                IpAddr::V6(v6) => v6.segments()[4..] != [0; 4],
-            }
-    })
-}
-
-/// The items that are prefixes. The others' errors have been reported.
-fn prefixes<'a>(list: &Field<'a>) -> Vec<(IpNet, Field<'a>)> {
+/// The items that can be read. The others' errors have been reported.
+fn blocks<'a>(list: &Field<'a>) -> Vec<(AddressBlock, Field<'a>)> {
     let items = list.items(usize::MAX).into_iter();
-    let items = items.filter_map(|it| Some((crate::field::peek(it.value(), values::prefix)?, it)));
+    let items = items.filter_map(|it| Some((field::peek(it.value(), AddressBlock::parse)?, it)));
     items.collect()
 }
 
-fn check_routable(prefix: IpNet, field: &Field) -> bool {
-    let mut unroutable = UNROUTABLE.iter().filter_map(|it| it.parse().ok());
-    let found = unroutable.find(|it| overlaps(it, &prefix));
+fn check_routable(block: AddressBlock, field: &Field) -> bool {
+    let mut unroutable = UNROUTABLE.iter().filter_map(|it| it.parse::<IpNet>().ok());
+    let found = unroutable.find(|it| block.overlaps((*it).into()));
     if let Some(found) = found {
         field.reject_value(&format!(
             "overlaps {found}, which cannot be announced; list only unicast addresses that are \

@@ -1,6 +1,7 @@
 //! `AddressPool`: which namespaces may use which addresses, and how the nodes announce them.
 
 mod announcement;
+mod block;
 mod external;
 mod status;
 
@@ -10,7 +11,8 @@ use std::ops::RangeInclusive;
 use ipnet::IpNet;
 use kube_derive::CustomResource;
 
-pub use self::announcement::{Announce, Announcement, Routes, overlaps, usable};
+pub use self::announcement::{Announce, Announcement, Routes};
+pub use self::block::AddressBlock;
 pub use self::external::ExternalAddresses;
 pub use self::status::{AddressOwners, Claim, NodeObstacle, PoolDetails, PoolNode};
 use crate::format::{Format, declare};
@@ -53,11 +55,13 @@ declare! {
     pub struct Spec {
         /// The addresses that are granted. Ports are allocated on those that a NAT node holds, or
         /// with announce on any of them.
-        pub addresses: Box<[IpNet]> = values::prefix_format()
-            .described("An address or a prefix.")
+        pub addresses: Box<[AddressBlock]> = AddressBlock::format()
             .list(MAX_ADDRESSES, "give a prefix")
             .non_empty("list at least one address or prefix")
             .collect(),
+        /// With false, the pool is used only by objects that name it or ask for one of its addresses.
+        /// The default is true.
+        pub auto_assigns as "autoAssign": bool = values::boolean_format().or(true),
         /// Whether Mappings on these addresses may set egress.
         pub allows_egress as "allowEgress": bool = values::boolean_format().or(false),
         /// Drop TCP and UDP to unmapped ports instead of passing them to the host. The primary
@@ -120,19 +124,16 @@ impl Spec {
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
-        self.addresses.iter().any(|net| net.contains(&address))
+        self.addresses.iter().any(|block| block.contains(address))
     }
 }
 
 impl CompiledKind for Spec {
     type Details = PoolDetails;
 
-    fn dedicated(&self) -> &[IpNet] {
-        if self.is_dedicated {
-            &self.addresses
-        } else {
-            &[]
-        }
+    fn dedicated(&self) -> Vec<IpNet> {
+        let blocks = self.addresses.iter().filter(|_| self.is_dedicated);
+        blocks.flat_map(|block| block.prefixes()).collect()
     }
 }
 

@@ -60,8 +60,8 @@ pub trait CompiledKind: KindSpec {
     }
 
     /// The addresses whose unmapped ports are closed to the host.
-    fn dedicated(&self) -> &[IpNet] {
-        &[]
+    fn dedicated(&self) -> Vec<IpNet> {
+        Vec::new()
     }
 
     /// The ports that a status records as granted.

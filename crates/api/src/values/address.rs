@@ -64,13 +64,15 @@ pub fn prefix(text: &str) -> Result<IpNet, String> {
 }
 
 pub(crate) fn prefix_format() -> Format<IpNet> {
-    let is_plain = |text: &str| {
-        text.trim().split_once('/').is_none_or(|(host, length)| {
-            let is_padded = length != "0" && length.starts_with(['0', '+']);
-            !is_padded && host == host.trim_end() && length == length.trim_start()
-        })
-    };
     format::string(prefix)
         .cel("isCIDR(self.trim()) || isIP(self.trim())", NOT_A_PREFIX)
-        .cluster_needs(is_plain, "write it like 198.51.100.0/24")
+        .cluster_needs(is_plain_prefix, "write it like 198.51.100.0/24")
+}
+
+/// Whether the length, if there is one, is written as the API server's `isCIDR` wants it.
+pub(crate) fn is_plain_prefix(text: &str) -> bool {
+    text.trim().split_once('/').is_none_or(|(host, length)| {
+        let is_padded = length != "0" && length.starts_with(['0', '+']);
+        !is_padded && host == host.trim_end() && length == length.trim_start()
+    })
 }

@@ -7,8 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::net::IpAddr;
 
-use ipnet::IpNet;
-use smartnat_api::pool::{self, Announce};
+use smartnat_api::pool::{self, AddressBlock, Announce};
 
 use super::Snapshot;
 use crate::floating::{MAX_SOURCES, Method};
@@ -72,17 +71,21 @@ impl<'a> Announcers<'a> {
         self.holder(address).is_some()
     }
 
-    /// Like [`pool::usable`], without what older plain pools list. Their prefixes are skipped whole,
-    /// since one may be too long to walk.
-    pub fn usable(&self, prefix: IpNet, start: Option<IpAddr>) -> impl Iterator<Item = IpAddr> {
-        let mut rest = pool::usable(prefix, start);
+    /// Like [`AddressBlock::usable`], without what older plain pools list. Their blocks are skipped
+    /// whole, since one may be too long to walk.
+    pub fn usable(
+        &self,
+        block: AddressBlock,
+        start: Option<IpAddr>,
+    ) -> impl Iterator<Item = IpAddr> {
+        let mut rest = block.usable(start);
         std::iter::from_fn(move || {
             loop {
                 let address = rest.next()?;
                 let pool = self.pools.iter().find(|it| it.spec.contains(address));
                 match pool.and_then(|it| it.end_of_yielded(address)) {
                     None => return Some(address),
-                    Some(end) if end > address => rest = pool::usable(prefix, Some(end)),
+                    Some(end) if end > address => rest = block.usable(Some(end)),
                     Some(_) => {}
                 }
             }
@@ -147,7 +150,7 @@ impl<'a> Announcers<'a> {
                 }
             }
         }
-        let is_shared = |net: &IpNet| spec.addresses.iter().any(|it| pool::overlaps(it, net));
+        let is_shared = |block: &AddressBlock| spec.addresses.iter().any(|it| it.overlaps(*block));
         let older = self.plain.iter().copied();
         let older = older.filter(|(_, it)| it.addresses.iter().any(is_shared));
         self.pools.push(Announcer {
@@ -163,10 +166,10 @@ impl<'a> Announcers<'a> {
 }
 
 impl Announcer<'_> {
-    /// The last address of an older plain pool's prefix that has this one.
+    /// The last address of an older plain pool's block that has this one.
     fn end_of_yielded(&self, address: IpAddr) -> Option<IpAddr> {
-        let mut prefixes = self.yields_to.iter().flat_map(|it| it.1.addresses.iter());
-        Some(prefixes.find(|it| it.contains(&address))?.broadcast())
+        let mut blocks = self.yields_to.iter().flat_map(|it| it.1.addresses.iter());
+        Some(blocks.find(|it| it.contains(address))?.last())
     }
 }
 
@@ -184,10 +187,10 @@ impl fmt::Display for Holder<'_> {
 /// The first [`MAX_SOURCES`] of each family, in the order in which they are written.
 fn listed_sources(spec: &pool::Spec) -> BTreeSet<IpAddr> {
     let of_family = |is_ipv4: bool| {
-        let prefixes = spec.announcement.source_addresses.iter();
-        let prefixes = prefixes.filter(|it| it.addr().is_ipv4() == is_ipv4);
+        let blocks = spec.announcement.source_addresses.iter();
+        let blocks = blocks.filter(|it| it.first().is_ipv4() == is_ipv4);
         let mut sources = BTreeSet::new();
-        for address in prefixes.flat_map(|it| pool::usable(*it, None)) {
+        for address in blocks.flat_map(|it| it.usable(None)) {
             sources.insert(address);
             if sources.len() == MAX_SOURCES {
                 break;

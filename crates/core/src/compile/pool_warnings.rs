@@ -2,7 +2,7 @@
 //! its ports, and `announce` may be switched without editing the rest.
 
 use smartnat_api::object::Spec;
-use smartnat_api::pool::{self, Announce, overlaps};
+use smartnat_api::pool::{self, Announce};
 
 use super::Snapshot;
 use super::announcers::Announcers;
@@ -56,11 +56,10 @@ fn shared(name: &str, announcers: &Announcers) -> Vec<String> {
     };
     let pool = &announcers.pools[index];
     let overlap = announcers.pools[..index].iter().find_map(|older| {
-        let mut prefixes = pool.spec.addresses.iter();
-        let prefix =
-            prefixes.find(|own| older.spec.addresses.iter().any(|it| overlaps(it, own)))?;
+        let mut blocks = pool.spec.addresses.iter();
+        let block = blocks.find(|own| older.spec.addresses.iter().any(|it| it.overlaps(**own)))?;
         Some(format!(
-            "spec.addresses: {prefix} overlaps AddressPool {}, whose settings announce what they \
+            "spec.addresses: {block} overlaps AddressPool {}, whose settings announce what they \
              share; list each address in one announcing pool",
             older.name
         ))

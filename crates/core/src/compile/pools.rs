@@ -105,17 +105,28 @@ impl<'a> Pools<'a> {
         }
     }
 
-    /// The addresses to allocate on, in order of preference. An empty list is an error.
+    /// The addresses to allocate on, in order of preference. An empty list is an error. A pool with
+    /// `autoAssign: false` counts only if `name` names it.
     pub fn candidates(
         &self,
         field: &str,
         namespace: &str,
         name: Option<&str>,
     ) -> Result<Vec<Candidate<'a>>, Problem> {
-        let pools = self.granted_to(namespace);
-        let pools: Vec<_> = (pools.filter(|it| name.is_none_or(|name| name == it.name))).collect();
+        let is_wanted = |it: &NamedPool| name.map_or(it.spec.auto_assigns, |name| name == it.name);
+        let pools: Vec<_> = self.granted_to(namespace).filter(is_wanted).collect();
         let Some(first) = pools.first() else {
-            return Err(self.none_granted(field, namespace, name));
+            return Err(match self.granted_to(namespace).next() {
+                Some(manual) if name.is_none() => Problem::new(
+                    Reason::AddressNotAllowed,
+                    format!(
+                        "{field}: every AddressPool that is granted to namespace {namespace} has \
+                         autoAssign: false; name one, such as {}, or ask for one of its addresses",
+                        manual.name
+                    ),
+                ),
+                _ => self.none_granted(field, namespace, name),
+            });
         };
         let held = |wants_primary: bool| {
             let held = self.held.iter().filter(move |it| it.0 == wants_primary);
@@ -155,12 +166,12 @@ impl<'a> Pools<'a> {
         candidate: Candidate<'a>,
         start: Option<IpAddr>,
     ) -> impl Iterator<Item = IpAddr> {
-        let (held, mut prefixes) = match candidate {
+        let (held, mut blocks) = match candidate {
             Candidate::Held(address, _) => (Some(address), Vec::new()),
             Candidate::Announced(pool) => (None, pool.spec.addresses.to_vec()),
         };
-        prefixes.sort_unstable_by_key(|it| it.network());
-        let floating = (prefixes.into_iter()).flat_map(move |it| self.announcers.usable(it, start));
+        blocks.sort_unstable_by_key(|it| it.first());
+        let floating = (blocks.into_iter()).flat_map(move |it| self.announcers.usable(it, start));
         (held.into_iter()).chain(
             floating.filter(|it| {
                 !self.announcers.refuses(*it) && !self.snapshot.contested.contains(it)
