@@ -6,6 +6,10 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Also serve LoadBalancer Services that have no loadBalancerClass, on the addresses that they have.
+# Stop any other load balancer that serves them first.
+defaultLoadBalancer: false
+
 # Variables for both the agent and the controller. Every flag of `smartnat run` has one.
 env: []
 # - {name: SMARTNAT_BACKEND_CIDRS, value: 10.244.0.0/16}

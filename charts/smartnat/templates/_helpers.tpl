@@ -39,6 +39,13 @@ labels: {{- include "smartnat.labels" $component | nindent 2 }}
 {{- toYaml $env }}
 {{- end }}
 
+{{/* The variables that must be the same in the agent and the controller. */}}
+{{- define "smartnat.policy.env" -}}
+{{- if .Values.defaultLoadBalancer }}
+- {name: SMARTNAT_DEFAULT_LOAD_BALANCER, value: "true"}
+{{- end }}
+{{- end }}
+
 {{- define "smartnat.field" -}}
 {{- toYaml (dict "name" (first .) "valueFrom" (dict "fieldRef" (dict "fieldPath" (last .)))) }}
 {{- end }}
@@ -54,7 +61,7 @@ labels: {{- include "smartnat.labels" $component | nindent 2 }}
   (include "smartnat.field" (list "POD_IP" "status.podIP") | fromYaml)
   (include "smartnat.field" (list "SMARTNAT_NODE_NAME" "spec.nodeName") | fromYaml)
   (dict "name" "SMARTNAT_PIN_DIR" "value" "/run/bpf/smartnat") -}}
-{{- $env = concat $env (include "smartnat.failover.env" . | fromYamlArray) -}}
+{{- $env = concat $env (include "smartnat.failover.env" . | fromYamlArray) (include "smartnat.policy.env" . | fromYamlArray) -}}
 name: smartnat
 image: {{ include "smartnat.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
@@ -95,7 +102,8 @@ volumes:
 {{- end }}
 {{- with $secrets }}
 {{- $env = append $env (dict "name" "SMARTNAT_IMAGE_PULL_SECRETS" "value" (join "," .)) }}
-{{- end -}}
+{{- end }}
+{{- $env = concat $env (include "smartnat.policy.env" . | fromYamlArray) -}}
 name: smartnat
 image: {{ include "smartnat.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}

@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use super::field::Field;
 use super::values;
-use crate::balancer;
+use crate::balancer::{self, LoadBalancer};
+use crate::foreign;
 use crate::forwarding::Protocol;
 
 pub const API_VERSION: &str = "v1";
@@ -29,9 +30,13 @@ pub struct Service {
     /// `sessionAffinity: ClientIP`.
     pub has_affinity: bool,
     pub ports: Box<[NamedPort]>,
-    /// Only of smartnat's own LoadBalancers. They are kept here, apart from the balancer's spec, so
-    /// that an error in that does not take their guards away.
+    /// Only of the LoadBalancers that smartnat may serve. This and the fields below are kept apart
+    /// from the balancer's spec, so that an error in that takes no guard and no address away.
     pub node_ports: Box<[NodePort]>,
+    /// It asks for an address to itself.
+    pub is_exclusive: bool,
+    /// Of a LoadBalancer without a class: the addresses that another one has put in its status.
+    pub shown: Box<[IpAddr]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,12 +79,19 @@ impl Service {
                     "" | "none" => Ok(false),
                     _ => Err("is not an affinity; write ClientIP or None".into()),
                 });
+        let is_classless = balancer::is_classless(root.value());
+        let is_balancer = is_classless || balancer::is_ours(root.value());
         Self {
+            is_exclusive: is_balancer && foreign::is_exclusive(root),
+            shown: match is_classless {
+                true => LoadBalancer::foreign(root.value()).addresses().collect(),
+                false => Box::default(),
+            },
             has_affinity: affinity.unwrap_or(false),
             cluster_ips: cluster_ips.into(),
             is_external_name: kind.eq_ignore_ascii_case("ExternalName"),
             ports: NamedPort::read_all(&spec.get("ports")),
-            node_ports: match balancer::is_ours(root.value()) {
+            node_ports: match is_balancer {
                 true => NodePort::read_all(&spec),
                 false => Box::default(),
             },

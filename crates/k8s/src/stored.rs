@@ -6,6 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use smartnat_api::Details;
+use smartnat_api::balancer::{self, LoadBalancer};
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::object::Object;
 use smartnat_api::pool::AddressOwners;
@@ -37,6 +38,9 @@ pub struct Stored {
     pub nodes: Box<[NodeStatus]>,
     /// All the details of a pool or a BGPPeer, since those hold the nodes' entries.
     pub announced: Option<Box<Details>>,
+    /// Of a Service without a class: the entries of `status.loadBalancer` that a write must keep.
+    /// Those are another load balancer's, or if it is disowned, all of its addresses.
+    pub kept: Option<Box<LoadBalancer>>,
 }
 
 impl Stored {
@@ -80,8 +84,14 @@ pub fn read_disowned(service: &Value) -> Option<Stored> {
     Reason::named(ready["reason"].as_str()?)?;
     Some(Stored {
         is_disowned: true,
+        kept: kept(service, LoadBalancer::released),
         ..read_status(Kind::Service, service)
     })
+}
+
+/// What is left of smartnat's part of the status of a Service that it no longer serves.
+pub fn released_status(disowned: &Stored) -> Value {
+    (disowned.kept.as_ref()).map_or(json!({}), |kept| json!({"loadBalancer": kept}))
 }
 
 fn read_status(kind: Kind, object: &Value) -> Stored {
@@ -113,7 +123,13 @@ fn read_status(kind: Kind, object: &Value) -> Stored {
             .map(node)
             .collect(),
         announced,
+        kept: kept(object, LoadBalancer::foreign),
     }
+}
+
+fn kept(object: &Value, entries: fn(&Value) -> LoadBalancer) -> Option<Box<LoadBalancer>> {
+    let kept = balancer::is_classless(object).then(|| entries(object));
+    kept.filter(|it| !it.ingress.is_empty()).map(Box::new)
 }
 
 /// An entry that does not decode keeps its name, so that it is overwritten or pruned.

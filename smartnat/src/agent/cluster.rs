@@ -101,7 +101,7 @@ impl Agent<'_> {
             self.supervisor.spawn(&name, task);
         }
         let mut batch = Vec::new();
-        let mut cluster = Cluster::new(relist_nodes);
+        let mut cluster = Cluster::new(relist_nodes, self.options.classes());
         let mut publisher = Publisher::new(self.writer.clone(), self.options.status_qps);
         let mut reserver = Reserver::new(self.writer.client.clone());
         let mut leadership = self.election.leadership();

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
+use smartnat_api::balancer::Classes;
 use smartnat_api::kind::Id;
 use smartnat_api::status::Condition;
 use smartnat_config::files::{Manifests, watch};
@@ -33,6 +34,7 @@ const SAVE_RETRY: Duration = Duration::from_secs(1);
 struct Agent {
     pipeline: Pipeline,
     state_dir: StateDir,
+    classes: Classes,
     conditions: HashMap<Id, Box<[Condition]>>,
     warnings: Vec<String>,
     /// The record has changed since it was last loaded or saved.
@@ -64,6 +66,7 @@ pub async fn run(
     let mut agent = Agent {
         pipeline,
         state_dir,
+        classes: options.classes(),
         conditions: HashMap::new(),
         warnings: Vec::new(),
         is_record_unsaved: false,
@@ -106,6 +109,7 @@ pub async fn run(
 
 impl Agent {
     fn load(&mut self, manifests: &Manifests, record: Record, held: HeldPorts) {
+        let manifests = manifests.serving(self.classes);
         let old = self.pipeline.index.snapshot();
         let mut new = old.emptied();
         let mut findings = manifests.fill(&mut new);

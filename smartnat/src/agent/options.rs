@@ -8,6 +8,7 @@ use anyhow::Context;
 use clap::ArgAction::Set;
 use clap::{Args, ValueEnum};
 use ipnet::IpNet;
+use smartnat_api::balancer::Classes;
 use smartnat_api::selector::Labels;
 use smartnat_api::{mapping, values};
 use smartnat_core::compile::Settings;
@@ -120,6 +121,11 @@ struct Policy {
     #[arg(action = Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
     require_pool: bool,
 
+    /// Also serve LoadBalancer Services that have no loadBalancerClass
+    #[arg(long, env = "SMARTNAT_DEFAULT_LOAD_BALANCER", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    default_load_balancer: bool,
+
     /// The most entries in a Mapping's ports
     #[arg(long, env = "SMARTNAT_MAX_PORTS_PER_MAPPING", value_name = "N")]
     #[arg(default_value_t = mapping::MAX_PORTS)]
@@ -157,6 +163,10 @@ impl Options {
             preserve_client_ip: policy.preserve_client_ip,
             egress: policy.egress,
         }
+    }
+
+    pub fn classes(&self) -> Classes {
+        Classes::new(self.policy.default_load_balancer)
     }
 
     /// A changed `--lease-duration` says how slow the cluster is, so it applies to nodes too.

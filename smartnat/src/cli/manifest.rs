@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
+use clap::ArgAction::Set;
 use serde_json::{Value, json};
 use smartnat_api::values;
 use smartnat_config::manifest::{self, LOCAL_IMAGE, Overrides};
@@ -25,6 +26,11 @@ pub struct Args {
     /// The namespace to install in [default: smartnat]
     #[arg(short, long, env = "SMARTNAT_NAMESPACE", value_parser = values::name)]
     namespace: Option<String>,
+
+    /// Also serve LoadBalancer Services that have no loadBalancerClass
+    #[arg(long, env = "SMARTNAT_DEFAULT_LOAD_BALANCER", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_missing_value = "true")]
+    default_load_balancer: Option<bool>,
 
     /// Print the Job that detaches smartnat from the NAT nodes instead
     #[arg(long, env = "SMARTNAT_CLEANUP")]
@@ -52,6 +58,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let overrides = Overrides {
         image: args.image.clone(),
         namespace: args.namespace.clone(),
+        default_load_balancer: args.default_load_balancer,
         nodes: args.node.clone(),
     };
     let manifest = match &args.file {

@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::ArgAction::Set;
 use serde::Serialize;
 use serde_json::{Value, json};
+use smartnat_api::balancer::Classes;
 use smartnat_api::kind::Kind;
 use smartnat_api::status::Reason;
+use smartnat_api::values;
 use smartnat_config::files::{Finding, Manifests};
 use smartnat_core::compile::{Snapshot, compile};
 
@@ -18,6 +21,12 @@ pub struct Args {
     /// Files or folders, checked together; - is standard input
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
+
+    /// Also check the LoadBalancer Services that have no loadBalancerClass
+    #[arg(long, env = "SMARTNAT_DEFAULT_LOAD_BALANCER", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    default_load_balancer: bool,
 
     #[command(flatten)]
     output: Output,
@@ -45,10 +54,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Some("-") => "/dev/stdin".into(),
         _ => path.clone(),
     });
-    let report = check(
-        &Manifests::read(&paths.collect::<Vec<_>>()),
-        args.output.format,
-    );
+    let manifests = Manifests::read(&paths.collect::<Vec<_>>());
+    let manifests = manifests.serving(Classes::new(args.default_load_balancer));
+    let report = check(&manifests, args.output.format);
     match args.output.format {
         Format::Text => print(&text(&report))?,
         Format::Json => print_json(&report)?,

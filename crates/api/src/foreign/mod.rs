@@ -1,9 +1,11 @@
 //! What a Service asks of other load balancers, as far as that bears on who reaches it.
 //!
-//! Lists of sources, and requests for an address or a pool, are honoured. Anything else that may
-//! restrict is a [`Doubt`], and keeps the Service closed until [`IGNORE_ANNOTATION`] names it.
+//! Lists of sources, and requests for an address, a pool or a shared address, are honoured. Anything
+//! else that may restrict is a [`Doubt`], and keeps the Service closed until
+//! [`IGNORE_ANNOTATION`] names it.
 
 mod placement;
+mod sharing;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -14,6 +16,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 pub use self::placement::{POOL_ANNOTATION, Placement, Request};
+pub use self::sharing::{EXCLUSIVE_ANNOTATION, Sharing, is_exclusive};
 pub use self::sources::SourceRules;
 use self::vendors::Setting;
 use crate::field::{Field, quote};
@@ -140,7 +143,10 @@ pub fn remedy<'a>(doubts: impl IntoIterator<Item = &'a Doubt>) -> String {
 }
 
 fn is_read(key: &str) -> bool {
-    key == IGNORE_ANNOTATION || SourceRules::reads(key) || placement::reads(key)
+    key == IGNORE_ANNOTATION
+        || SourceRules::reads(key)
+        || placement::reads(key)
+        || sharing::reads(key)
 }
 
 /// The parts of a list that is separated by commas or white space.

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Doubt, Metadata, entries};
+use super::{Doubt, Metadata, Sharing, entries};
 use crate::field::Field;
 use crate::values;
 
@@ -25,6 +25,7 @@ pub struct Placement {
     /// At most one of each family.
     pub addresses: Vec<Request<IpAddr>>,
     pub pool: Option<Request<String>>,
+    pub sharing: Option<Sharing>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +37,10 @@ pub struct Request<T> {
 
 impl Placement {
     pub fn read(spec: &Field, metadata: &Metadata) -> Self {
-        let mut placement = Self::default();
+        let mut placement = Self {
+            sharing: Sharing::read(metadata),
+            ..Self::default()
+        };
         let own = spec.get("loadBalancerIP");
         let address = own.parse(|text| match text {
             "" => Ok(None),

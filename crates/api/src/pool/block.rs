@@ -129,3 +129,54 @@ impl fmt::Display for AddressBlock {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, Ipv6Addr};
+
+    use fastrand::Rng;
+
+    use super::*;
+
+    #[test]
+    fn a_range_has_exactly_the_addresses_between_its_ends_however_it_is_spaced() {
+        for seed in 0..200 {
+            let mut rng = Rng::with_seed(seed);
+            // Some ranges reach the highest address of their family.
+            let top = if seed % 3 == 0 { 0 } else { rng.u32(..1 << 31) };
+            let at = |below: u32| match seed % 2 {
+                0 => IpAddr::from(Ipv4Addr::from_bits(!(top + below))),
+                _ => Ipv6Addr::from_bits(!u128::from(top + below)).into(),
+            };
+            let (last, count) = (rng.u32(..3), rng.u32(1..600));
+            let all = Vec::from_iter((last..last + count).rev().map(at));
+            let dash = rng.choice(["-", " - ", "\t-  "]).unwrap();
+            let text = format!("{}{dash}{}", all[0], at(last)).to_uppercase();
+            let block = AddressBlock::parse(&text).unwrap();
+            assert_eq!(AddressBlock::parse(&block.to_string()), Ok(block));
+            assert!(block.usable(None).eq(all.iter().copied()), "{text}");
+            let prefixes = block.prefixes();
+            for address in (0..last + count + 2).map(at) {
+                let is_inside = all.contains(&address);
+                assert_eq!(block.contains(address), is_inside, "{text}");
+                assert_eq!(prefixes.iter().any(|it| it.contains(&address)), is_inside);
+            }
+        }
+    }
+
+    #[test]
+    fn a_wrong_range_is_refused_with_the_remedy() {
+        for (text, expected) in [
+            ("192.0.2.9-192.0.2.1", "write 192.0.2.1-192.0.2.9"),
+            ("192.0.2.1-2001:db8::1", "two families"),
+            ("::ffff:192.0.2.1-::ffff:192.0.2.9", "IPv6 form"),
+            ("192.0.2.1-9", "is not an address"),
+            ("192.0.2.0/28-192.0.2.20", "is not an address"),
+            ("192.0.2.1-192.0.2.2-192.0.2.3", "is not an address"),
+            ("-", "is not an address"),
+        ] {
+            let error = AddressBlock::parse(text).unwrap_err();
+            assert!(error.contains(expected), "{text}: {error}");
+        }
+    }
+}

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use super::finding::{Finding, Place};
 use super::kinds::FileKind;
 use crate::yaml::{Error, Node, Scalars};
+use smartnat_api::balancer::Classes;
 use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::field::{Field, FieldError, LazyList};
 use smartnat_api::meta::{self, Key};
@@ -28,12 +29,15 @@ pub struct Document {
     pub errors: Vec<Finding>,
     /// What an API server would refuse. Empty if there are errors.
     pub warnings: Vec<Finding>,
+    /// A LoadBalancer without a class, as the default load balancer reads it. Its errors as a
+    /// balancer are no concern of an agent that does not serve it.
+    pub as_default: Option<Box<Document>>,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Body {
     Compiled(Compiled),
-    /// It is also compiled if it asks for smartnat as its load balancer.
+    /// It is also compiled if smartnat is its load balancer.
     Service(Service, Option<Compiled>),
     Slice(EndpointSlice),
     Namespace(Labels),
@@ -57,6 +61,15 @@ impl Document {
         file: &Arc<str>,
         node: &Node,
         kind: FileKind,
+    ) -> Result<Self, (Error, Option<Box<Body>>)> {
+        Self::read_as(file, node, kind, Classes::Own)
+    }
+
+    fn read_as(
+        file: &Arc<str>,
+        node: &Node,
+        kind: FileKind,
+        classes: Classes,
     ) -> Result<Self, (Error, Option<Box<Body>>)> {
         if node.repeats_more_than(MAX_REPEATS) {
             let message = format!(
@@ -86,7 +99,7 @@ impl Document {
         let root = Field::from_file(&written, typed.as_ref(), lazy);
 
         let key = read_key(&root, node, kind);
-        let body = Body::read(&root, kind);
+        let body = Body::read(&root, kind, classes);
         let key = match key {
             Ok(key) => key,
             Err(error) => return Err((error, Some(body.into()))),
@@ -98,6 +111,13 @@ impl Document {
         let warnings = match errors.is_empty() {
             true => root.take_warnings(),
             false => Vec::new(),
+        };
+
+        let as_default = match body {
+            Body::Service(_, None) if balancer::is_classless(&written) => {
+                Some(Self::read_as(file, node, kind, Classes::OwnAndNone)?.into())
+            }
+            _ => None,
         };
 
         let kind = kind.name();
@@ -117,6 +137,7 @@ impl Document {
             kind,
             key,
             body,
+            as_default,
         })
     }
 
@@ -143,7 +164,7 @@ impl Body {
         }
     }
 
-    fn read(root: &Field, kind: FileKind) -> Self {
+    fn read(root: &Field, kind: FileKind, classes: Classes) -> Self {
         meta::check(root);
         let compiled = |kind| Compiled {
             kind,
@@ -154,7 +175,9 @@ impl Body {
             FileKind::Registered(info) => match info.kind {
                 Some(Kind::Service) => Self::Service(
                     Service::read(root),
-                    balancer::is_ours(root.value()).then(|| compiled(Kind::Service)),
+                    classes
+                        .include(root.value())
+                        .then(|| compiled(Kind::Service)),
                 ),
                 Some(kind) => Self::Compiled(compiled(kind)),
                 None => {

@@ -9,6 +9,7 @@ use super::content::Content;
 use super::document::{Body, Document};
 use super::finding::{Finding, Place};
 use super::{listing, reader};
+use smartnat_api::balancer::Classes;
 use smartnat_api::field::MAX_ERRORS;
 use smartnat_api::kind::Id;
 use smartnat_api::object::Object;
@@ -22,6 +23,7 @@ pub struct Manifests {
     pub failures: Vec<Finding>,
     /// What an agent has to say about the way that the files are written.
     pub(super) notes: Vec<Finding>,
+    pub(super) classes: Classes,
 }
 
 impl Manifests {
@@ -41,6 +43,16 @@ impl Manifests {
             }
         }
         manifests
+    }
+
+    /// The same objects, for a process that serves these Services.
+    pub fn serving(&self, classes: Classes) -> Self {
+        Self {
+            files: self.files.clone(),
+            failures: self.failures.clone(),
+            notes: self.notes.clone(),
+            classes,
+        }
     }
 
     /// Where each object that has a status is defined.
@@ -109,7 +121,10 @@ impl Manifests {
 
     fn documents(&self) -> impl Iterator<Item = &Document> {
         let documents = self.files.iter().flat_map(|it| &it.documents);
-        documents.map(Arc::as_ref)
+        documents.map(|document| match (self.classes, &document.as_default) {
+            (Classes::OwnAndNone, Some(served)) => &**served,
+            _ => &**document,
+        })
     }
 }
 

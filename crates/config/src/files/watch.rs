@@ -190,6 +190,7 @@ impl Folder {
         });
         let failures = self.files.values().filter_map(|it| it.failure.as_ref());
         Manifests {
+            classes: Default::default(),
             files: self
                 .files
                 .values()

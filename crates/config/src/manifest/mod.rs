@@ -22,6 +22,7 @@ const CONTROLLER: &str = "smartnat-controller";
 pub struct Overrides {
     pub image: Option<String>,
     pub namespace: Option<String>,
+    pub default_load_balancer: Option<bool>,
     /// The nodes to clean, instead of the labelled ones.
     pub nodes: Vec<String>,
 }
@@ -84,6 +85,7 @@ fn customise(
         "imagePullSecrets",
         "mountBpffs",
         "failover",
+        "defaultLoadBalancer",
     ])?;
     components.only(&["agent", "controller", "cleanup"])?;
 
@@ -94,11 +96,9 @@ fn customise(
     let namespace = namespace.as_deref().unwrap_or("smartnat");
     let image = overrides.image.clone().unwrap_or(image(&spec)?);
     let secrets = pull_secrets(&spec)?;
-    let mounts_bpffs = spec.get("mountBpffs");
-    let mounts_bpffs = match mounts_bpffs.value() {
-        Value::Null => false,
-        value => (value.as_bool()).ok_or_else(|| mounts_bpffs.error("must be true or false"))?,
-    };
+    let mounts_bpffs = switch(&spec.get("mountBpffs"))?;
+    let is_default = switch(&spec.get("defaultLoadBalancer"))?;
+    let is_default = overrides.default_load_balancer.unwrap_or(is_default);
     for workload in &mut workloads {
         if workload["kind"] == "DaemonSet" {
             let pod = &mut workload["spec"]["template"]["spec"];
@@ -109,6 +109,10 @@ fn customise(
         }
         workload["metadata"]["namespace"] = namespace.into();
         fill_pod(workload, &image, &secrets);
+        let env = workload.pointer_mut("/spec/template/spec/containers/0/env");
+        if let Some(env) = env.and_then(Value::as_array_mut).filter(|_| is_default) {
+            env.push(json!({"name": "SMARTNAT_DEFAULT_LOAD_BALANCER", "value": "true"}));
+        }
     }
 
     let mut install: Vec<_> = api::definitions().into_iter().map(kept).collect();
@@ -148,6 +152,13 @@ fn change(component: &Field, name: &str, objects: &mut [Value]) -> Result<(), Fi
         )
     });
     kube_spec::apply(changes.value(), objects).map_err(|error| changes.within(error))
+}
+
+fn switch(field: &Field) -> Result<bool, FieldError> {
+    match field.value() {
+        Value::Null => Ok(false),
+        value => (value.as_bool()).ok_or_else(|| field.error("must be true or false")),
+    }
 }
 
 fn image(spec: &Field) -> Result<String, FieldError> {

@@ -72,18 +72,19 @@ impl<'a> Announcers<'a> {
     }
 
     /// Like [`AddressBlock::usable`], without what older plain pools list. Their blocks are skipped
-    /// whole, since one may be too long to walk.
+    /// whole, since one may be too long to walk. So is each run of addresses whose end `skip` gives.
     pub fn usable(
         &self,
         block: AddressBlock,
         start: Option<IpAddr>,
+        skip: impl Fn(IpAddr) -> Option<IpAddr>,
     ) -> impl Iterator<Item = IpAddr> {
         let mut rest = block.usable(start);
         std::iter::from_fn(move || {
             loop {
                 let address = rest.next()?;
                 let pool = self.pools.iter().find(|it| it.spec.contains(address));
-                match pool.and_then(|it| it.end_of_yielded(address)) {
+                match skip(address).or_else(|| pool?.end_of_yielded(address)) {
                     None => return Some(address),
                     Some(end) if end > address => rest = block.usable(Some(end)),
                     Some(_) => {}

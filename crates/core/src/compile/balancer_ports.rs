@@ -13,7 +13,8 @@ use super::{Problem, Snapshot};
 
 const MAX_DOUBTS_NAMED: usize = 8;
 
-/// Refuses a Service that another load balancer might have kept from someone whom smartnat would admit.
+/// Refuses a Service that another load balancer might have kept from someone whom smartnat would admit,
+/// and one that asks for an address outside the pool that it names.
 pub fn check_restrictions(spec: &balancer::Spec, snapshot: &Snapshot) -> Result<(), Problem> {
     if let Some(first) = spec.doubts.first() {
         let more = match spec.doubts.len() - 1 {
@@ -42,7 +43,26 @@ pub fn check_restrictions(spec: &balancer::Spec, snapshot: &Snapshot) -> Result<
         );
         return Err(Problem::absence(Reason::UnknownRestriction, message));
     }
-    Ok(())
+    let mut asked = spec.placement.addresses.iter();
+    asked.try_for_each(|it| check_in_pool(spec, it.wanted, &it.origin.key, snapshot))
+}
+
+/// Checks that the pool which the Service names has `address`. `source` says where that comes from.
+pub fn check_in_pool(
+    spec: &balancer::Spec,
+    address: IpAddr,
+    source: &str,
+    snapshot: &Snapshot,
+) -> Result<(), Problem> {
+    let pool = spec.placement.pool.as_ref();
+    let Some(pool) = pool.filter(|_| snapshot.pool_excludes(spec.pool(), address)) else {
+        return Ok(());
+    };
+    let message = format!(
+        "{}: AddressPool {} does not have {address} ({source}); name the pool that has it, or none",
+        pool.origin.path, pool.wanted
+    );
+    Err(Problem::new(Reason::AddressNotAllowed, message))
 }
 
 /// The ports on the address that the Service asks for, or else on the one in its status.

@@ -1,28 +1,45 @@
 //! Decides which object holds each port that is claimed.
 //!
-//! Ports that an object's status already lists come first, then reserved ports, then new claims,
-//! oldest object first. So creating or editing an object never takes a port from another. A new
-//! range is granted whole or not at all.
+//! Ports that an object's status already lists come first, then reserved ports, then those on an
+//! address that a Service adopts, then new claims, oldest object first. So creating or editing an
+//! object never takes a port from another. A new range is granted whole or not at all.
+
+use std::net::IpAddr;
 
 use smartnat_api::status::{GrantedPort, Reason};
 
-use super::intent::Intent;
+use super::Problem;
+use super::balancers::{self, adoption, exclusive};
+use super::intent::{Claim, Intent};
 use super::outcome::Grant;
 use super::port_allocator::{PortAllocator, size};
 use crate::plan::Listener;
 
+/// When a claim is decided, as far as the object does not hold it already.
+#[derive(Clone, Copy, PartialEq)]
+enum Turn {
+    Reserved,
+    Adopted,
+    New,
+}
+
 pub fn decide<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) {
+    let adopted = intents.iter_mut().map(|it| adoption::claim(it, allocator));
+    let adopted: Vec<_> = adopted.collect();
     let mut kept: Vec<_> = intents
         .iter()
         .map(|it| keep_recorded(it, allocator))
         .collect();
-    for is_reserved in [true, false] {
-        for (intent, kept) in intents.iter_mut().zip(&mut kept) {
+    for turn in [Turn::Reserved, Turn::Adopted, Turn::New] {
+        for ((intent, kept), adopted) in intents.iter_mut().zip(&mut kept).zip(&adopted) {
             for (index, parts) in kept.iter_mut().enumerate() {
-                if intent.claims[index].reservation.is_some() == is_reserved {
-                    complete(intent, index, parts, allocator);
+                if turn == Turn::of(&intent.claims[index], adopted) {
+                    complete(intent, index, turn, parts, allocator);
                 }
             }
+        }
+        for intent in intents.iter() {
+            exclusive::lock_claimed(intent, allocator);
         }
     }
     for (intent, kept) in intents.iter_mut().zip(kept) {
@@ -42,6 +59,17 @@ pub fn decide<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>)
         intent.outcome.grants = grants.collect();
         intent.outcome.grants.shrink_to_fit();
         intent.outcome.grants.sort_unstable_by_key(|it| it.port);
+    }
+    balancers::check_requests(intents, allocator);
+}
+
+impl Turn {
+    fn of(claim: &Claim, adopted: &[IpAddr]) -> Self {
+        match claim.reservation {
+            Some(_) => Self::Reserved,
+            None if adopted.contains(&claim.port.address) => Self::Adopted,
+            None => Self::New,
+        }
     }
 }
 
@@ -81,41 +109,46 @@ fn keep_recorded<'a>(intent: &Intent<'a>, allocator: &mut PortAllocator<'a>) -> 
 fn complete<'a>(
     intent: &mut Intent<'a>,
     index: usize,
+    turn: Turn,
     parts: &mut Vec<Listener>,
     allocator: &mut PortAllocator<'a>,
 ) {
     let claimant = intent.claimant(Some(index));
-    let claim = &mut intent.claims[index];
-    let whole = claim.port.listener();
+    let whole = intent.claims[index].port.listener();
+    let refuse = |intent: &mut Intent, problem: Problem| {
+        let problem = balancers::name_request(intent, whole.address, problem);
+        intent.claims[index].refusal = Some(problem.reason);
+        intent.outcome.report(problem);
+    };
     if let Err(problem) =
         (allocator.pools).grant(claimant.id.kind, claimant.namespace, whole.address)
     {
         // The reservation stays, so its port must not look free.
-        if claim.reservation.is_some() && allocator.is_free(whole) {
+        if turn == Turn::Reserved && allocator.is_free(whole) {
             allocator.take(claimant, whole);
         }
-        claim.refusal = Some(problem.reason);
-        return intent.outcome.report(problem);
+        return refuse(intent, problem);
     }
     if parts[..] == [whole] {
         return;
     }
     let more = size(whole) - parts.iter().copied().map(size).sum::<u64>();
     let verdict = allocator.check(claimant, whole).and_then(|()| {
-        match claim.reservation.is_none() && more > 0 {
-            true => allocator.check_quota(claimant, whole.address, more),
-            false => Ok(()),
+        if turn == Turn::New && more > 0 {
+            balancers::check_new_claim(intent, whole.address, allocator)?;
+            allocator.check_quota(claimant, whole.address, more)?;
         }
+        Ok(())
     });
     match verdict {
         Ok(()) => {
             allocator.take(claimant, whole);
             *parts = vec![whole];
+            if turn == Turn::New {
+                exclusive::lock(intent, whole.address, allocator);
+            }
         }
-        Err(problem) => {
-            claim.refusal = Some(problem.reason);
-            intent.outcome.report(problem);
-        }
+        Err(problem) => refuse(intent, problem),
     }
 }
 

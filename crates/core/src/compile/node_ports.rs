@@ -52,7 +52,7 @@ pub fn guard(intents: &mut [Intent], allocator: &PortAllocator) {
             node_ports.iter().map(guard)
         });
         let guards =
-            guards.filter(|it| allocator.is_free(it.listener) && taken.insert(it.listener));
+            guards.filter(|it| allocator.is_vacant(it.listener) && taken.insert(it.listener));
         let guards = guards.collect();
 
         let outcome = &mut intents[index].outcome;

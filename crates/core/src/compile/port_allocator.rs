@@ -45,6 +45,7 @@ impl<'a> PortAllocator<'a> {
         let field = kind.port_field();
         self.pools
             .grant(kind, claimant.namespace, listener.address)?;
+        self.check_unlocked(claimant, listener.address)?;
         for (name, node) in &self.snapshot.nodes {
             if let Some(why) = node.protection(listener) {
                 let message = match node.primary_addresses.contains(&listener.address) {
@@ -68,19 +69,27 @@ impl<'a> PortAllocator<'a> {
         Err(Problem::new(Reason::PortConflict, message))
     }
 
-    /// Whether nobody holds the port, and no host needs it.
+    /// Whether the port is vacant, and no Service has its address to itself.
     pub fn is_free(&self, listener: Listener) -> bool {
+        self.pools.occupancy.locked_by(listener.address).is_none() && self.is_vacant(listener)
+    }
+
+    /// Whether nobody holds the port, and no host needs it.
+    pub fn is_vacant(&self, listener: Listener) -> bool {
         let mut nodes = self.snapshot.nodes.values();
         self.overlapping(listener).next().is_none()
             && nodes.all(|node| node.protection(listener).is_none())
     }
 
+    /// Checks that the claimant may have `more` ports on the address. It may have none on an address
+    /// that a Service has to itself.
     pub fn check_quota(
         &self,
         claimant: Claimant,
         address: IpAddr,
         more: u64,
     ) -> Result<(), Problem> {
+        self.check_unlocked(claimant, address)?;
         let namespace = claimant.namespace;
         let Some(NamedPool { name, spec }) = self.pools.governing(namespace, address) else {
             return Ok(());
@@ -110,6 +119,7 @@ impl<'a> PortAllocator<'a> {
         }
         self.held
             .insert(key(listener), (listener.last_port, claimant));
+        (self.pools.occupancy).add(listener.address, claimant.id, claimant.namespace);
         if let Some(pool) = self.pools.governing(claimant.namespace, listener.address) {
             *self
                 .usage
@@ -123,6 +133,16 @@ impl<'a> PortAllocator<'a> {
         (self.usage.range((pool, "")..))
             .take_while(move |((name, _), _)| *name == pool)
             .map(|(&(_, namespace), &used)| (namespace, used))
+    }
+
+    fn check_unlocked(&self, claimant: Claimant, address: IpAddr) -> Result<(), Problem> {
+        let holder = self.pools.occupancy.locked_by(address);
+        let Some(holder) = holder.filter(|it| *it != claimant.id) else {
+            return Ok(());
+        };
+        let field = claimant.id.kind.address_field();
+        let message = format!("{field}: {holder} has {address} to itself; use another address");
+        Err(Problem::new(Reason::PortConflict, message))
     }
 
     fn overlapping(&self, listener: Listener) -> impl Iterator<Item = (Listener, Claimant<'a>)> {

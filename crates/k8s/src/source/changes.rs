@@ -37,6 +37,8 @@ pub type WithStatus = Option<Box<(Object, Stored)>>;
 pub struct AnyService {
     pub service: Service,
     pub own: WithStatus,
+    /// Then `own` counts only under `--default-load-balancer`, and `disowned` only without it.
+    pub is_classless: bool,
     /// Its status, if it once was smartnat's load balancer.
     pub disowned: Option<Box<Stored>>,
 }
@@ -154,11 +156,13 @@ impl Trim for WithStatus {
 // fields newer than this program. The items of their lists have no `kind`.
 impl Trim for AnyService {
     fn trim(object: &Value) -> Self {
-        let own = balancer::is_ours(object).then(|| Box::new(stored::read(Kind::Service, object)));
-        let disowned = own.is_none().then(|| stored::read_disowned(object));
+        let (is_ours, is_classless) = (balancer::is_ours(object), balancer::is_classless(object));
+        let own = (is_ours || is_classless).then(|| Box::new(stored::read(Kind::Service, object)));
+        let disowned = (!is_ours).then(|| stored::read_disowned(object));
         Self {
             service: field::read(object, Service::read).0,
             own,
+            is_classless,
             disowned: disowned.flatten().map(Box::new),
         }
     }

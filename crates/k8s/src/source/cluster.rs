@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use smartnat_api::balancer::Classes;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 use smartnat_api::{endpoint_slice, node, selector};
@@ -25,10 +26,11 @@ pub struct Cluster {
     has_listed_nodes: bool,
     is_refused_bgp_peers: bool,
     labels: NodeLabels,
+    classes: Classes,
 }
 
 impl Cluster {
-    pub fn new(relist_nodes: Arc<Notify>) -> Self {
+    pub fn new(relist_nodes: Arc<Notify>, classes: Classes) -> Self {
         Self {
             stored: StoredObjects::default(),
             endpoint_grace: EndpointGrace::default(),
@@ -36,6 +38,7 @@ impl Cluster {
             has_listed_nodes: false,
             is_refused_bgp_peers: false,
             labels: NodeLabels::new(relist_nodes),
+            classes,
         }
     }
 
@@ -153,7 +156,11 @@ impl Cluster {
 
     fn set_service(&mut self, index: &mut Index, key: Key, service: Option<AnyService>) {
         let (service, own, disowned) = match service {
-            Some(any) => (Some(any.service), any.own, any.disowned),
+            Some(any) if any.is_classless && self.classes == Classes::Own => {
+                (Some(any.service), None, any.disowned)
+            }
+            Some(any) if any.own.is_some() => (Some(any.service), any.own, None),
+            Some(any) => (Some(any.service), None, any.disowned),
             None => (None, None, None),
         };
         let id = Kind::Service.id(key.clone());

@@ -190,7 +190,7 @@ impl Publisher {
             return None;
         }
         if stored.is_disowned {
-            return self.is_leader.then(|| (&**stored, Update::disown()));
+            return self.is_leader.then(|| (&**stored, Update::disown(stored)));
         }
         let description =
             index.describe(id, &stored.nodes, &stored.conditions, Timestamp::now())?;

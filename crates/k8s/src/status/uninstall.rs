@@ -40,7 +40,8 @@ struct Found {
     ready: Option<Condition>,
     /// For a Service.
     is_ours: bool,
-    is_disowned: bool,
+    /// What stays of its status, if it is not of smartnat's class and smartnat has written there.
+    released: Option<Value>,
 }
 
 /// Whether `namespace` has the leader's Lease, held or not.
@@ -141,7 +142,9 @@ async fn list(client: &Client, kind: &'static KindInfo) -> Result<Vec<(Subject, 
                 .as_ref()
                 .and_then(|it| Reason::named(&it.reason));
             let is_ours = kind.kind != Some(Kind::Service) || found.is_ours;
-            if (is_ours && reason != Some(Reason::Uninstalled)) || (!is_ours && found.is_disowned) {
+            if (is_ours && reason != Some(Reason::Uninstalled))
+                || (!is_ours && found.released.is_some())
+            {
                 let uid = found.uid.clone();
                 objects.push((Subject { resource, key, uid }, found));
             }
@@ -163,9 +166,13 @@ async fn mark(writer: &Writer, subject: &Subject, found: &Found) -> Result<()> {
     let mut status = json!({"conditions": [ready]});
     let kind = Kind::named(&subject.resource.kind);
     let written = if kind == Some(Kind::Service) {
-        // An apply also takes back the address, and leaves other controllers' conditions alone.
-        let status = if found.is_ours { status } else { json!({}) };
-        (writer.apply::<()>(subject, LEADER_MANAGER, Precondition::Uid, &status)).await
+        // An apply leaves other controllers' conditions alone. It takes back the address, unless the
+        // Service has no class, and so can go on with that address under another load balancer.
+        let mut rest = found.released.clone().unwrap_or(json!({}));
+        if found.is_ours {
+            rest["conditions"] = status["conditions"].take();
+        }
+        (writer.apply::<()>(subject, LEADER_MANAGER, Precondition::Uid, &rest)).await
     } else {
         if kind.is_some_and(Kind::stores_nodes) {
             (status["nodes"], status["counters"]) = (Value::Null, Value::Null);
@@ -198,6 +205,12 @@ impl Trim for Found {
             .into_iter()
             .flatten();
         let ready = conditions.find(|it| it["type"] == READY);
+        let is_ours = balancer::is_ours(object);
+        let disowned = stored::read_disowned(object).filter(|_| !is_ours);
+        // Other controllers use these common words too, and smartnat gives no Service one of them.
+        let common = [Reason::Programmed, Reason::Accepted, Reason::Reserved].map(Some);
+        let reason = disowned.as_ref().and_then(|it| it.ready());
+        let was_served = reason.is_some_and(|it| !common.contains(&Reason::named(&it.reason)));
         Self {
             uid: object["metadata"]["uid"]
                 .as_str()
@@ -207,8 +220,8 @@ impl Trim for Found {
                 .as_i64()
                 .unwrap_or_default(),
             ready: ready.and_then(|it| Condition::deserialize(it).ok()),
-            is_ours: balancer::is_ours(object),
-            is_disowned: stored::read_disowned(object).is_some(),
+            is_ours: is_ours || (was_served && balancer::is_classless(object)),
+            released: disowned.as_ref().map(stored::released_status),
         }
     }
 }

@@ -43,8 +43,8 @@ pub enum Write {
     OwnEntry(String, Value),
     /// Everything but `status.nodes`.
     Shared(Box<Status>),
-    /// Removes what a leader has written, and nothing that another controller has.
-    Disown,
+    /// Replaces what a leader has written with this, and leaves what another controller has.
+    Disown(Value),
 }
 
 impl Update {
@@ -67,6 +67,9 @@ impl Update {
         }
         if let Details::Service(details) = &mut desired.details {
             details.summary = None;
+            if let Some(foreign) = &stored.kept {
+                details.load_balancer.keep(foreign);
+            }
         }
         let nodes = std::mem::take(&mut desired.nodes);
         let is_own = |entry: &&NodeStatus| index.is_local(&entry.name);
@@ -124,9 +127,9 @@ impl Update {
     }
 
     /// For a Service that is no longer smartnat's.
-    pub fn disown() -> Self {
+    pub fn disown(stored: &Stored) -> Self {
         let mut update = Self::default();
-        update.push(Write::Disown, true);
+        update.push(Write::Disown(stored::released_status(stored)), true);
         update
     }
 
@@ -204,10 +207,7 @@ impl Write {
                 let status = json!({"nodes": [entry]});
                 writer.apply(subject, &manager, unchanged, &status).await
             }
-            Self::Disown => {
-                let nothing = json!({});
-                (writer.apply(subject, LEADER_MANAGER, unchanged, &nothing)).await
-            }
+            Self::Disown(rest) => (writer.apply(subject, LEADER_MANAGER, unchanged, rest)).await,
             Self::Shared(status) => {
                 writer
                     .apply(subject, LEADER_MANAGER, unchanged, status)

@@ -1,5 +1,8 @@
 //! Which addresses a namespace may use.
 
+mod candidates;
+mod occupancy;
+
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
@@ -7,6 +10,9 @@ use smartnat_api::kind::Kind;
 use smartnat_api::status::Reason;
 use smartnat_api::{pool, values};
 
+pub use self::candidates::Candidate;
+use self::occupancy::Occupancy;
+pub use self::occupancy::Use;
 use super::announcers::Announcers;
 use super::{Problem, Snapshot};
 
@@ -14,15 +20,6 @@ use super::{Problem, Snapshot};
 pub struct NamedPool<'a> {
     pub name: &'a str,
     pub spec: &'a pool::Spec,
-}
-
-/// Where to look for a free port.
-#[derive(Clone, Copy)]
-pub enum Candidate<'a> {
-    /// An address that a node holds.
-    Held(IpAddr, NamedPool<'a>),
-    /// Any address of an announcing pool. There may be too many to list.
-    Announced(NamedPool<'a>),
 }
 
 pub struct Pools<'a> {
@@ -36,13 +33,7 @@ pub struct Pools<'a> {
     /// The addresses of live nodes as `(is_primary, address)`, so primary addresses sort last.
     held: BTreeSet<(bool, IpAddr)>,
     pub announcers: Announcers<'a>,
-}
-
-impl<'a> Candidate<'a> {
-    pub fn pool(self) -> NamedPool<'a> {
-        let (Self::Held(_, pool) | Self::Announced(pool)) = self;
-        pool
-    }
+    pub occupancy: Occupancy<'a>,
 }
 
 impl<'a> Pools<'a> {
@@ -60,6 +51,7 @@ impl<'a> Pools<'a> {
             snapshot,
             has_invalid: snapshot.of_kind(Kind::AddressPool).count() > valid.len(),
             valid,
+            occupancy: Occupancy::default(),
             announcers: Announcers::new(snapshot),
             needs_grant: snapshot.settings.require_pool
                 || snapshot.of_kind(Kind::AddressPool).next().is_some(),
@@ -105,78 +97,12 @@ impl<'a> Pools<'a> {
         }
     }
 
-    /// The addresses to allocate on, in order of preference. An empty list is an error. A pool with
-    /// `autoAssign: false` counts only if `name` names it.
-    pub fn candidates(
-        &self,
-        field: &str,
-        namespace: &str,
-        name: Option<&str>,
-    ) -> Result<Vec<Candidate<'a>>, Problem> {
-        let is_wanted = |it: &NamedPool| name.map_or(it.spec.auto_assigns, |name| name == it.name);
-        let pools: Vec<_> = self.granted_to(namespace).filter(is_wanted).collect();
-        let Some(first) = pools.first() else {
-            return Err(match self.granted_to(namespace).next() {
-                Some(manual) if name.is_none() => Problem::new(
-                    Reason::AddressNotAllowed,
-                    format!(
-                        "{field}: every AddressPool that is granted to namespace {namespace} has \
-                         autoAssign: false; name one, such as {}, or ask for one of its addresses",
-                        manual.name
-                    ),
-                ),
-                _ => self.none_granted(field, namespace, name),
-            });
-        };
-        let held = |wants_primary: bool| {
-            let held = self.held.iter().filter(move |it| it.0 == wants_primary);
-            let held = held.filter(|it| self.announcers.of(it.1).is_none());
-            held.filter_map(|&(_, address)| {
-                let mut plain = pools.iter().filter(|pool| !pool.spec.announces());
-                let pool = plain.find(|pool| pool.spec.contains(address))?;
-                Some(Candidate::Held(address, *pool))
-            })
-        };
-        let announced = pools.iter().filter(|it| self.announcers.has_nodes(it.name));
-        let announced = announced.map(|pool| Candidate::Announced(*pool));
-        let all: Vec<_> = held(false).chain(announced).chain(held(true)).collect();
-        if all.is_empty() {
-            if let Some(pool) = pools.iter().find(|it| it.spec.announces()) {
-                let why = self
-                    .snapshot
-                    .why_no_node(pool.name, &pool.spec.announcement);
-                return Err(Problem::new(
-                    Reason::NoEligibleNode,
-                    format!("{field}: {why}"),
-                ));
-            }
-            let message = format!(
-                "{field}: no NAT node holds an address of AddressPool {}; add one to an interface \
-                 that an agent's --interfaces matches",
-                first.name
-            );
-            return Err(Problem::new(Reason::AddressNotOnAnyNode, message));
+    /// Checks that a valid pool of this name is granted to the namespace.
+    pub fn check_named(&self, field: &str, namespace: &str, name: &str) -> Result<(), Problem> {
+        match self.granted_to(namespace).any(|it| it.name == name) {
+            true => Ok(()),
+            false => Err(self.none_granted(field, namespace, Some(name))),
         }
-        Ok(all)
-    }
-
-    /// The addresses of a candidate in ascending order, from `start` on.
-    pub fn addresses(
-        &self,
-        candidate: Candidate<'a>,
-        start: Option<IpAddr>,
-    ) -> impl Iterator<Item = IpAddr> {
-        let (held, mut blocks) = match candidate {
-            Candidate::Held(address, _) => (Some(address), Vec::new()),
-            Candidate::Announced(pool) => (None, pool.spec.addresses.to_vec()),
-        };
-        blocks.sort_unstable_by_key(|it| it.first());
-        let floating = (blocks.into_iter()).flat_map(move |it| self.announcers.usable(it, start));
-        (held.into_iter()).chain(
-            floating.filter(|it| {
-                !self.announcers.refuses(*it) && !self.snapshot.contested.contains(it)
-            }),
-        )
     }
 
     pub fn none_granted(&self, field: &str, namespace: &str, name: Option<&str>) -> Problem {

@@ -1,33 +1,36 @@
-//! A Service of type LoadBalancer that asks for smartnat.
+//! A Service of type LoadBalancer that smartnat serves.
+
+mod status;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+pub(crate) use self::status::undo_translation;
+pub use self::status::{BalancerDetails, LoadBalancer, TRANSLATED, translation};
 use crate::field::Field;
 pub use crate::foreign::POOL_ANNOTATION;
 use crate::foreign::{Doubt, Metadata, Placement, SourceRules};
 use crate::forwarding::Protocol;
 use crate::publication::{Access, Publication};
 use crate::registry::{CompiledKind, KindSpec};
-use crate::status::{GrantedPort, Summary};
+use crate::status::GrantedPort;
 use crate::values;
 
 pub const CLASS: &str = "smartnat.aureacentral.com/nat";
-/// The type of the condition that records which address of a pool a Service has, while
-/// `status.loadBalancer` shows a public one in its place. The pool's map may change at any time.
-pub const TRANSLATED: &str = "smartnat.aureacentral.com/Translated";
-const TRANSLATED_TO: &str = " is translated to ";
 const MAX_PORTS: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Spec {
+    /// Without one, it is served only under `--default-load-balancer`.
+    pub has_class: bool,
     /// It gets one address of each.
     pub families: BTreeSet<Family>,
+    /// `ipFamilyPolicy: RequireDualStack`.
+    pub requires_both: bool,
     pub placement: Box<Placement>,
     pub ports: BTreeSet<(Protocol, u16)>,
     pub publication: Publication,
@@ -37,67 +40,43 @@ pub struct Spec {
     pub doubts: Box<[Doubt]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Family {
     V4,
     V6,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct BalancerDetails {
-    pub load_balancer: LoadBalancer,
-    /// For `smartnat status`. A Service's own status has no such field.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub summary: Option<Summary>,
+/// Which Services of type LoadBalancer are served.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Classes {
+    #[default]
+    Own,
+    /// With `--default-load-balancer`.
+    OwnAndNone,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct LoadBalancer {
-    pub ingress: Vec<Ingress>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Ingress {
-    pub ip: IpAddr,
-    #[serde(default)]
-    pub ip_mode: String,
-    #[serde(default)]
-    pub ports: Vec<IngressPort>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct IngressPort {
-    pub port: u16,
-    pub protocol: String,
-}
-
+/// Whether it is a LoadBalancer of smartnat's class.
 pub fn is_ours(service: &Value) -> bool {
     service["spec"]["type"] == "LoadBalancer" && service["spec"]["loadBalancerClass"] == CLASS
 }
 
-/// The message of [`TRANSLATED`], from pairs of a pool's address and the public one.
-pub fn translation(pairs: impl IntoIterator<Item = (IpAddr, IpAddr)>) -> String {
-    let texts = (pairs.into_iter()).map(|(own, public)| format!("{public}{TRANSLATED_TO}{own}"));
-    texts.collect::<Vec<_>>().join("; ")
+/// Whether it is a LoadBalancer that is left to the cluster's default one.
+pub fn is_classless(service: &Value) -> bool {
+    let class = &service["spec"]["loadBalancerClass"];
+    service["spec"]["type"] == "LoadBalancer" && (class.is_null() || class == "")
 }
 
-/// Replaces the public addresses of the `ports` that `status` lists with the pool's own.
-pub(crate) fn undo_translation(status: &Value, ports: &mut [GrantedPort]) {
-    let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    let found = conditions.find(|it| it["type"] == TRANSLATED);
-    let message = found.and_then(|it| it["message"].as_str());
-    let pairs = message.unwrap_or_default().split("; ").filter_map(|pair| {
-        let (public, own) = pair.split_once(TRANSLATED_TO)?;
-        Some((public.parse().ok()?, own.parse().ok()?))
-    });
-    let own: BTreeMap<IpAddr, IpAddr> = pairs.collect();
-    for port in &mut *ports {
-        port.address = *own.get(&port.address).unwrap_or(&port.address);
+impl Classes {
+    pub fn new(is_default: bool) -> Self {
+        match is_default {
+            true => Self::OwnAndNone,
+            false => Self::Own,
+        }
     }
-    ports.sort_unstable();
+
+    pub fn include(self, service: &Value) -> bool {
+        is_ours(service) || (self == Self::OwnAndNone && is_classless(service))
+    }
 }
 
 impl Spec {
@@ -108,6 +87,12 @@ impl Spec {
 
     pub fn pool(&self) -> Option<&str> {
         self.placement.pool.as_ref().map(|it| &*it.wanted)
+    }
+
+    /// A Service without a class was written for load balancers that give each its own address. One
+    /// with a sharing key needs room for the others of that key.
+    pub fn prefers_unused(&self) -> bool {
+        !self.has_class || self.placement.sharing.is_some()
     }
 
     pub fn denied(&self) -> impl Iterator<Item = &IpNet> {
@@ -147,6 +132,18 @@ impl KindSpec for Spec {
         let families = spec.get("ipFamilies").items(2);
         let families = families.iter().filter_map(|it| it.parse(Family::parse));
         let mut families: BTreeSet<_> = families.chain(asked).collect();
+        let requires_both = spec.get("ipFamilyPolicy").parse(requires_both) == Some(true);
+        if requires_both {
+            families.extend([Family::V4, Family::V6]);
+        }
+        let has_class = !is_classless(root.value());
+        if families.is_empty() && !has_class {
+            families.extend(
+                LoadBalancer::foreign(root.value())
+                    .addresses()
+                    .map(Family::of),
+            );
+        }
         if families.is_empty() {
             families.insert(Family::V4);
         }
@@ -158,7 +155,9 @@ impl KindSpec for Spec {
             policies: BTreeSet::new(),
         };
         Some(Self {
+            has_class,
             families,
+            requires_both,
             placement: Box::new(placement),
             source_rules: source_rules.map(Arc::new),
             doubts: foreign.doubts().into(),
@@ -173,10 +172,15 @@ impl KindSpec for Spec {
         });
         let mut spec = json!({
             "type": "LoadBalancer",
-            "loadBalancerClass": CLASS,
             "ipFamilies": self.families.iter().map(|it| it.name()).collect::<Value>(),
             "ports": ports.collect::<Value>(),
         });
+        if self.has_class {
+            spec["loadBalancerClass"] = CLASS.into();
+        }
+        if self.requires_both {
+            spec["ipFamilyPolicy"] = "RequireDualStack".into();
+        }
         if let Some(address) = self.addresses().next() {
             spec["loadBalancerIP"] = json!(address);
         }
@@ -211,35 +215,6 @@ impl CompiledKind for Spec {
     }
 }
 
-impl LoadBalancer {
-    pub fn new(ports: &[GrantedPort]) -> Self {
-        let by_address = ports.chunk_by(|a, b| a.address == b.address);
-        let ingress = by_address.map(|ports| Ingress {
-            ip: ports[0].address,
-            // With VIP, kube-proxy would take the address's traffic on every node.
-            ip_mode: "Proxy".into(),
-            ports: (ports.iter())
-                .map(|it| IngressPort {
-                    port: it.port,
-                    protocol: it.protocol.to_string().to_uppercase(),
-                })
-                .collect(),
-        });
-        Self {
-            ingress: ingress.collect(),
-        }
-    }
-
-    fn granted(&self) -> impl Iterator<Item = GrantedPort> {
-        self.ingress.iter().flat_map(|ingress| {
-            ingress.ports.iter().filter_map(|it| {
-                let protocol = values::protocol(&it.protocol).ok()?;
-                Some(GrantedPort::new(ingress.ip, protocol, it.port, it.port))
-            })
-        })
-    }
-}
-
 impl Family {
     pub fn of(address: IpAddr) -> Self {
         if address.is_ipv4() {
@@ -260,6 +235,14 @@ impl Family {
         let mut all = [Self::V4, Self::V6].into_iter();
         all.find(|family| family.name().eq_ignore_ascii_case(text))
             .ok_or_else(|| "is not a family; write IPv4 or IPv6".into())
+    }
+}
+
+fn requires_both(policy: &str) -> Result<bool, String> {
+    match policy.to_ascii_lowercase().as_str() {
+        "" | "singlestack" | "preferdualstack" => Ok(false),
+        "requiredualstack" => Ok(true),
+        _ => Err("is not a policy; write SingleStack, PreferDualStack or RequireDualStack".into()),
     }
 }
 
