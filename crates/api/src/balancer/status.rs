@@ -83,11 +83,12 @@ impl LoadBalancer {
         shown
     }
 
-    /// The Service's entries, with smartnat's reduced to their addresses. The next load balancer
-    /// can adopt those, and so can a new install.
+    /// The Service's entries, with smartnat's reduced to the pool's addresses. The next load
+    /// balancer can adopt those, and so can a new install.
     pub fn released(service: &Value) -> Self {
-        let mut shown = Self::of(service);
+        let (mut shown, own) = (Self::of(service), own_addresses(&service["status"]));
         for entry in shown.ingress.iter_mut().filter(|it| it.is_ours()) {
+            entry.ip = entry.ip.map(|it| *own.get(&it).unwrap_or(&it));
             (entry.ip_mode, entry.ports) = Default::default();
         }
         shown
@@ -148,6 +149,15 @@ pub fn translation(pairs: impl IntoIterator<Item = (IpAddr, IpAddr)>) -> String 
 
 /// Replaces the public addresses of the `ports` that `status` lists with the pool's own.
 pub(crate) fn undo_translation(status: &Value, ports: &mut [GrantedPort]) {
+    let own = own_addresses(status);
+    for port in &mut *ports {
+        port.address = *own.get(&port.address).unwrap_or(&port.address);
+    }
+    ports.sort_unstable();
+}
+
+/// From each public address in [`TRANSLATED`] to the pool's own.
+fn own_addresses(status: &Value) -> BTreeMap<IpAddr, IpAddr> {
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
     let found = conditions.find(|it| it["type"] == TRANSLATED);
     let message = found.and_then(|it| it["message"].as_str());
@@ -155,9 +165,37 @@ pub(crate) fn undo_translation(status: &Value, ports: &mut [GrantedPort]) {
         let (public, own) = pair.split_once(TRANSLATED_TO)?;
         Some((public.parse().ok()?, own.parse().ok()?))
     });
-    let own: BTreeMap<IpAddr, IpAddr> = pairs.collect();
-    for port in &mut *ports {
-        port.address = *own.get(&port.address).unwrap_or(&port.address);
+    pairs.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_others_wrote_is_kept_until_it_is_replaced_and_ours_is_released_untranslated() {
+        let ports = json!([{"port": 80, "protocol": "TCP"}]);
+        let others = json!([
+            {"ip": "2001:db8::1", "ipMode": "VIP", "ports": ports},
+            {"hostname": "lb.example.com"},
+        ]);
+        let own = json!({"ip": "198.51.100.1", "ipMode": "Proxy", "ports": ports});
+        let message = "198.51.100.1 is translated to 10.0.0.1";
+        let service = json!({"status": {
+            "loadBalancer": {"ingress": [own, others[0], others[1]]},
+            "conditions": [{"type": TRANSLATED, "message": message}],
+        }});
+        let keeping = |ingress: Value| {
+            let mut desired = LoadBalancer::deserialize(json!({"ingress": ingress})).unwrap();
+            desired.keep(&LoadBalancer::foreign(&service));
+            json!(desired.ingress)
+        };
+        assert_eq!(keeping(json!([])), others);
+        assert_eq!(keeping(json!([own])), json!([own, others[0]]));
+        assert_eq!(LoadBalancer::of(&service).granted().count(), 1);
+        let released = json!([{"ip": "10.0.0.1"}, others[0], others[1]]);
+        assert_eq!(json!(LoadBalancer::released(&service).ingress), released);
     }
-    ports.sort_unstable();
 }

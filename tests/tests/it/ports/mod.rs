@@ -1,10 +1,12 @@
 //! Pools, reservations, policies and load balancers, from files and on an API server.
 
+mod adoption_cluster;
 mod allocation_cluster;
 mod examples;
 mod files;
 mod limits_cluster;
 mod refusals_cluster;
+mod requests;
 mod restrictions;
 
 use std::net::SocketAddr;

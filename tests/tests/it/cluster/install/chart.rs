@@ -93,6 +93,30 @@ fn the_chart_and_the_manifest_are_the_same_install() {
 
 #[test]
 #[ignore = "needs Helm; run cargo xtask test"]
+fn the_default_load_balancer_is_one_switch_for_the_agent_and_the_controller() {
+    let values = json!({"defaultLoadBalancer": true});
+    assert_equal(&values, &json!({"spec": values}));
+    let flagged = smartnat()
+        .args(["manifest", "--default-load-balancer"])
+        .run();
+    let plain = template(&json!({})).run();
+    for (yaml, expected) in [
+        (template(&values).run(), true),
+        (flagged, true),
+        (plain, false),
+    ] {
+        for name in ["DaemonSet/smartnat-agent", "Deployment/smartnat-controller"] {
+            let workload = objects(&yaml)[name].to_string();
+            assert_eq!(
+                workload.contains("SMARTNAT_DEFAULT_LOAD_BALANCER"),
+                expected
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Helm; run cargo xtask test"]
 fn only_the_mount_of_bpffs_is_privileged_and_both_host_pods_have_an_selinux_type() {
     let values = json!({"agent": {"mountBpffs": true}});
     assert_equal(&values, &json!({"spec": {"mountBpffs": true}}));
