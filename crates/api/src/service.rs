@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::field::Field;
 use super::values;
-use crate::balancer;
+use crate::balancer::{self, LoadBalancer};
+use crate::foreign;
 use crate::forwarding::Protocol;
 
 pub const API_VERSION: &str = "v1";
@@ -35,9 +36,13 @@ pub struct Service {
     /// `externalTrafficPolicy: Local`.
     pub is_policy_local: bool,
     pub ports: Box<[NamedPort]>,
-    /// Only of smartnat's own LoadBalancers. They are kept here, apart from the balancer's spec, so
-    /// that an error in that does not take their guards away.
+    /// Only of the LoadBalancers that smartnat may serve. This and the fields below are kept apart
+    /// from the balancer's spec, so that an error in that takes no guard and no address away.
     pub node_ports: Box<[NodePort]>,
+    /// It asks for an address to itself.
+    pub is_exclusive: bool,
+    /// Of a LoadBalancer without a class: the addresses that another one has put in its status.
+    pub shown: Box<[IpAddr]>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,14 +86,21 @@ impl Service {
                     _ => Err("is not an affinity; write ClientIP or None".into()),
                 });
         let timeout = spec.get("sessionAffinityConfig").get("clientIP");
+        let is_classless = balancer::is_classless(root.value());
+        let is_balancer = is_classless || balancer::is_ours(root.value());
         Self {
+            is_exclusive: is_balancer && foreign::is_exclusive(root),
+            shown: match is_classless {
+                true => LoadBalancer::foreign(root.value()).addresses().collect(),
+                false => Box::default(),
+            },
             has_affinity: affinity.unwrap_or(false),
             affinity_timeout: timeout.get("timeoutSeconds").parse(affinity_timeout),
             is_policy_local: (spec.get("externalTrafficPolicy").parse(is_local)).unwrap_or(false),
             cluster_ips: cluster_ips.into(),
             is_external_name: kind.eq_ignore_ascii_case("ExternalName"),
             ports: NamedPort::read_all(&spec.get("ports")),
-            node_ports: match balancer::is_ours(root.value()) {
+            node_ports: match is_balancer {
                 true => NodePort::read_all(&spec),
                 false => Box::default(),
             },
