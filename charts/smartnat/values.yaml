@@ -65,6 +65,25 @@ failover:
   # The Secrets that BGPPeers name in passwordSecret. Each has the entry `password`.
   bgpSecrets: []
 
+# Shows pods on other nodes their clients' addresses, with a small agent on every node.
+returnPath:
+  enabled: false
+  # A Secret whose entry `key` has the key of the return path. Empty: smartnat-return-key, which
+  # `helm install` makes and `helm upgrade` keeps. `helm template` and Argo CD never make it.
+  existingSecret: ""
+  # UDP between the NAT nodes and all others, in both directions.
+  port: 7951
+  # `auto` wraps packets only across routers. Set `always` where the network checks addresses, as clouds do.
+  tunnel: auto
+  # Probes and metrics, on each node's own address.
+  httpPort: 9751
+  env: []
+  # - {name: SMARTNAT_INTERFACES, value: ^eth1$}
+  affinity: {}
+  priorityClassName: ""
+  resources:
+    requests: {cpu: 10m, memory: 96Mi}
+
 controller:
   # One is elected. Forwarding depends on none.
   replicaCount: 1

@@ -123,8 +123,11 @@ impl Cleanup {
 
     async fn advance(&mut self, node: &str, pods: &[DynamicObject]) -> Result<(), String> {
         let mut here = pods.iter().filter(|it| it.data["spec"]["nodeName"] == node);
-        let is_agent =
-            |pod: &&DynamicObject| pod.labels().get(COMPONENT).is_some_and(|it| it == "agent");
+        let is_agent = |pod: &&DynamicObject| {
+            pod.labels()
+                .get(COMPONENT)
+                .is_some_and(|it| it == "agent" || it == "return")
+        };
         // An agent's pod must be gone: between two restarts it holds no lock, and would attach again.
         if let Some(agent) = here.clone().find(is_agent) {
             return Err(format!("its agent {} has not ended", agent.name_any()));

@@ -46,7 +46,7 @@ pub fn respond(stream: impl Write, status: u16, body: &str) -> io::Result<()> {
 }
 
 /// Returns the status code and the body. It speaks HTTP/1.0, so the answer is never chunked.
-pub(crate) fn call(
+pub fn call(
     netns: &Netns,
     server: SocketAddr,
     method: &str,

@@ -55,17 +55,7 @@ labels: {{- include "smartnat.labels" $component | nindent 2 }}
 {{- toYaml (ternary . (omit . "rollingUpdate") (eq (.type | default "RollingUpdate") "RollingUpdate")) }}
 {{- end }}
 
-{{/* What the agent's container and that of a node's cleanup have in common. The mounts come last. */}}
-{{- define "smartnat.agent.container" -}}
-{{- $env := list
-  (include "smartnat.field" (list "POD_IP" "status.podIP") | fromYaml)
-  (include "smartnat.field" (list "SMARTNAT_NODE_NAME" "spec.nodeName") | fromYaml)
-  (dict "name" "SMARTNAT_PIN_DIR" "value" "/run/bpf/smartnat") -}}
-{{- $env = concat $env (include "smartnat.failover.env" . | fromYamlArray) (include "smartnat.policy.env" . | fromYamlArray) -}}
-name: smartnat
-image: {{ include "smartnat.image" . | quote }}
-imagePullPolicy: {{ .Values.image.pullPolicy }}
-env: {{- include "smartnat.env" (concat $env (.Values.env | default list) (.Values.agent.env | default list)) | nindent 2 }}
+{{- define "smartnat.agent.privileges" -}}
 securityContext:
   runAsUser: 0
   allowPrivilegeEscalation: false
@@ -75,17 +65,45 @@ securityContext:
   seLinuxOptions: {{ toJson . }}
   {{- end }}
   seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "smartnat.mountBpffs" -}}
+{{- if .Values.agent.mountBpffs }}
+{{- /* Only a privileged container's mounts can propagate to the host. */}}
+initContainers:
+- name: mount-bpffs
+  image: {{ include "smartnat.image" . | quote }}
+  imagePullPolicy: {{ .Values.image.pullPolicy }}
+  args: [mount-bpffs, /run/bpf]
+  terminationMessagePolicy: FallbackToLogsOnError
+  securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
+  volumeMounts: [{name: bpf, mountPath: /run/bpf, mountPropagation: Bidirectional}]
+{{- end }}
+{{- end }}
+
+{{/* What the agent's container and that of a node's cleanup have in common. The mounts come last. */}}
+{{- define "smartnat.agent.container" -}}
+{{- $env := list
+  (include "smartnat.field" (list "POD_IP" "status.podIP") | fromYaml)
+  (include "smartnat.field" (list "SMARTNAT_NODE_NAME" "spec.nodeName") | fromYaml)
+  (dict "name" "SMARTNAT_PIN_DIR" "value" "/run/bpf/smartnat") -}}
+{{- $env = concat $env (include "smartnat.failover.env" . | fromYamlArray) (include "smartnat.return.env" . | fromYamlArray) (include "smartnat.policy.env" . | fromYamlArray) -}}
+name: smartnat
+image: {{ include "smartnat.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+env: {{- include "smartnat.env" (concat $env (.Values.env | default list) (.Values.agent.env | default list)) | nindent 2 }}
+{{ include "smartnat.agent.privileges" . }}
 volumeMounts:
 {{- /* The runtimes' default AppArmor profile forbids writing under /sys/fs/bpf. */}}
 - {name: bpf, mountPath: /run/bpf}
 - {name: state, mountPath: /var/lib/smartnat}
 {{- end }}
 
-{{/* The same for their pods. The volumes come last. */}}
+{{/* The same for their pods. It takes the root and a nodeSelector. The volumes come last. */}}
 {{- define "smartnat.agent.pod" -}}
 enableServiceLinks: false
 hostNetwork: true
-{{- include "smartnat.optional" (merge (pick .Values "imagePullSecrets") (pick .Values.agent "nodeSelector")) }}
+{{- include "smartnat.optional" (merge (pick (first .).Values "imagePullSecrets") (dict "nodeSelector" (last .))) }}
 volumes:
 - {name: bpf, hostPath: {path: /sys/fs/bpf, type: Directory}}
 - {name: state, hostPath: {path: /var/lib/smartnat, type: DirectoryOrCreate}}

@@ -17,25 +17,17 @@ spec:
       {{- include "smartnat.optional" (dict "annotations" $agent.podAnnotations) | indent 6 }}
     spec:
       serviceAccountName: smartnat-agent
-      {{- include "smartnat.agent.pod" . | nindent 6 }}
+      {{- include "smartnat.agent.pod" (list . $agent.nodeSelector) | nindent 6 }}
       {{- include "smartnat.failover.volumes" . | nindent 6 }}
+      {{- with include "smartnat.return.volume" . | trim }}{{ . | nindent 6 }}{{ end }}
       {{- with $agent.volumes }}{{ toYaml . | nindent 6 }}{{ end }}
       {{- include "smartnat.optional" (pick $agent "affinity" "tolerations" "priorityClassName") | indent 6 }}
-      {{- if $agent.mountBpffs }}
-      {{- /* Only a privileged container's mounts can propagate to the host. */}}
-      initContainers:
-      - name: mount-bpffs
-        image: {{ include "smartnat.image" . | quote }}
-        imagePullPolicy: {{ .Values.image.pullPolicy }}
-        args: [mount-bpffs, /run/bpf]
-        terminationMessagePolicy: FallbackToLogsOnError
-        securityContext: {privileged: true, runAsUser: 0, readOnlyRootFilesystem: true}
-        volumeMounts: [{name: bpf, mountPath: /run/bpf, mountPropagation: Bidirectional}]
-      {{- end }}
+      {{- with include "smartnat.mountBpffs" . | trim }}{{ . | nindent 6 }}{{ end }}
       containers:
       - args: [run, --role=agent, "--listen=[$(POD_IP)]:{{ $agent.port }}"]
         {{- include "smartnat.agent.container" . | nindent 8 }}
         {{- include "smartnat.failover.mounts" . | nindent 8 }}
+        {{- with include "smartnat.return.mount" . | trim }}{{ . | nindent 8 }}{{ end }}
         {{- with $agent.volumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
         ports: [{name: http, containerPort: {{ $agent.port }}}]
         startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 150}

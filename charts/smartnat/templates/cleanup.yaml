@@ -65,7 +65,8 @@ template:
     automountServiceAccountToken: false
     restartPolicy: Never
     tolerations: [{operator: Exists}]
-    {{- include "smartnat.agent.pod" . | nindent 4 }}
+    {{- $nodes := ternary (dict "kubernetes.io/os" "linux") .Values.agent.nodeSelector (include "smartnat.return" . | fromYaml).enabled }}
+    {{- include "smartnat.agent.pod" (list . $nodes) | nindent 4 }}
     containers:
     - args: [cleanup]
       terminationMessagePolicy: FallbackToLogsOnError

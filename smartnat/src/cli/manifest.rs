@@ -32,6 +32,11 @@ pub struct Args {
     #[arg(action = Set, num_args = 0..=1, default_missing_value = "true")]
     default_load_balancer: Option<bool>,
 
+    /// Also run `--role return` on every node, so that pods there see their clients
+    #[arg(long, env = "SMARTNAT_RETURN_PATH", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_missing_value = "true")]
+    return_path: Option<bool>,
+
     /// Print the Job that detaches smartnat from the NAT nodes instead
     #[arg(long, env = "SMARTNAT_CLEANUP")]
     cleanup: bool,
@@ -59,6 +64,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         image: args.image.clone(),
         namespace: args.namespace.clone(),
         default_load_balancer: args.default_load_balancer,
+        return_path: args.return_path,
         nodes: args.node.clone(),
     };
     let manifest = match &args.file {

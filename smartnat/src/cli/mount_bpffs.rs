@@ -1,11 +1,12 @@
 //! `smartnat mount-bpffs`, which the agent's init container runs. The image has no `mount`.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use nix::mount::{MsFlags, mount};
-use nix::sys::statfs::{BPF_FS_MAGIC, statfs};
+use nix::sys::statfs::{BPF_FS_MAGIC, fstatfs, statfs};
 use tracing::info;
 
 #[derive(clap::Args)]
@@ -16,6 +17,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let shown = args.dir.display();
+    // The pods of both DaemonSets may start at once.
+    let lock = File::open(&args.dir).with_context(|| format!("cannot open {shown}"))?;
+    let is_mounted = fstatfs(&lock)?.filesystem_type() == BPF_FS_MAGIC;
+    if !is_mounted {
+        lock.lock()
+            .with_context(|| format!("cannot lock {shown}"))?;
+    }
     let found = statfs(&args.dir).with_context(|| format!("cannot look at {shown}"))?;
     // A second mount would hide the pins of the first.
     if found.filesystem_type() != BPF_FS_MAGIC {

@@ -45,6 +45,12 @@ impl Kubelets {
 
     /// Returns when every node is ready. There are no CRDs yet.
     pub fn start(nodes: u8) -> Self {
+        Self::start_on_links(&Vec::from_iter(1..=nodes))
+    }
+
+    /// Each node is on its own link, which has its number, or on an earlier node's. A shared link is the
+    /// router's bridge `linkN`, and its nodes have the addresses from 2 on.
+    pub fn start_on_links(links: &[u8]) -> Self {
         let (cluster, files) = (Cluster::start(), Folder::scratch());
         cluster.netns.forward();
         cluster.netns.nft(KUBERNETES_SERVICE);
@@ -65,7 +71,9 @@ impl Kubelets {
                 control("kube-controller-manager", &manager),
                 control("kube-scheduler", &[]),
             ],
-            nodes: (1..=nodes).map(|i| Node::start(&cluster, i)).collect(),
+            nodes: (1..=links.len() as u8)
+                .map(|i| Node::start(&cluster, i, links))
+                .collect(),
             cluster,
             files,
         };

@@ -15,7 +15,7 @@ const ENTER: &str = r#"echo $$ >"$0/cgroup.procs" && exec unshare --mount --uts 
     --pid --fork --kill-child --mount-proc sh init.sh "$@""#;
 
 pub struct Node {
-    /// `node1` or `node2`.
+    /// `node1`, `node2` and so on.
     pub name: String,
     /// Its IPv4 and IPv6 address, on [`Cluster::DEVICE`].
     pub addresses: [IpAddr; 2],
@@ -29,14 +29,14 @@ pub struct Node {
 
 impl Node {
     /// `number` counts from 1, in the order of the calls.
-    pub(super) fn start(cluster: &Cluster, number: u8) -> Self {
+    pub(super) fn start(cluster: &Cluster, number: u8, links: &[u8]) -> Self {
         let (netns, files, cgroup) = (Netns::new(), Folder::scratch(), Cgroup::new());
         let name = format!("node{number}");
         let pods = [
             format!("10.244.{number}.0/24"),
             format!("fd00:244:{number}::/64"),
         ];
-        let addresses = link(cluster, &netns, number, &pods);
+        let addresses = link(cluster, &netns, (number, links), &pods);
         for (file, text) in [
             ("init.sh", include_str!("init.sh").to_owned()),
             ("containerd.toml", containerd_config(&files)),
@@ -135,19 +135,58 @@ impl Node {
 }
 
 /// Routes between the node, its pods and the rest of the cluster. Returns the node's addresses.
-fn link(cluster: &Cluster, netns: &Netns, number: u8, pods: &[String; 2]) -> [IpAddr; 2] {
+fn link(
+    cluster: &Cluster,
+    netns: &Netns,
+    (number, links): (u8, &[u8]),
+    pods: &[String; 2],
+) -> [IpAddr; 2] {
     netns.forward();
     cluster.connect(netns);
-    let v4 = |host| IpAddr::from(Ipv4Addr::new(10, 77, number, host));
-    let v6 = |host| IpAddr::from(Ipv6Addr::new(0xfd00, 0x77, number.into(), 0, 0, 0, 0, host));
-    let router = &cluster.netns;
-    router.add_address(&format!("node{number}"), v6(1), 64);
-    netns.add_address(Cluster::DEVICE, v6(2), 64);
-    router.ip(&format!("route add {} via {}", pods[0], v4(2)));
-    router.ip(&format!("route add {} via {}", pods[1], v6(2)));
+    let (earlier, own) = (
+        &links[..usize::from(number) - 1],
+        links[usize::from(number) - 1],
+    );
+    let host = 2 + earlier.iter().filter(|it| **it == own).count() as u8;
+    let v4 = |host| IpAddr::from(Ipv4Addr::new(10, 77, own, host));
+    let v6 = |host: u8| {
+        IpAddr::from(Ipv6Addr::new(
+            0xfd00,
+            0x77,
+            own.into(),
+            0,
+            0,
+            0,
+            0,
+            host.into(),
+        ))
+    };
+    let (router, mut device) = (&cluster.netns, format!("node{number}"));
+    if links.iter().filter(|it| **it == own).count() > 1 {
+        let port = std::mem::replace(&mut device, format!("link{own}"));
+        router.ip(&format!("address flush dev {port} scope global"));
+        if own == number {
+            router.ip(&format!(
+                "link add {device} up address 02:00:00:00:77:{own:02x} type bridge"
+            ));
+            router.add_address(&device, v4(1), 24);
+        }
+        router.ip(&format!("link set {port} master {device}"));
+        netns.ip(&format!(
+            "address flush dev {} scope global",
+            Cluster::DEVICE
+        ));
+        netns.add_address(Cluster::DEVICE, v4(host), 24);
+    }
+    if own == number {
+        router.add_address(&device, v6(1), 64);
+    }
+    netns.add_address(Cluster::DEVICE, v6(host), 64);
+    router.ip(&format!("route add {} via {}", pods[0], v4(host)));
+    router.ip(&format!("route add {} via {}", pods[1], v6(host)));
     netns.ip(&format!("route add 10.0.0.0/8 via {}", v4(1)));
     netns.ip(&format!("route add fd00::/16 via {}", v6(1)));
-    [v4(2), v6(2)]
+    [v4(host), v6(host)]
 }
 
 fn containerd_config(files: &Path) -> String {

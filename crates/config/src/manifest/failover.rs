@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 use smartnat_api::field::{Field, FieldError};
 use smartnat_api::values;
 
+use super::pod::{OWNER_ONLY, key_volume, mount, port, push, text};
+
 const PEER_PORT: u16 = 7950;
 /// It is never printed: a key that changed with each run would split the agents.
 const KEY_SECRET: &str = "smartnat-peer-key";
-const OWNER_ONLY: u32 = 0o400;
 
 /// Adds the variables and the Secrets to the agent's pod.
 pub fn add(settings: &Field, pod: &mut Value) -> Result<(), FieldError> {
@@ -26,13 +27,11 @@ pub fn add(settings: &Field, pod: &mut Value) -> Result<(), FieldError> {
     }
 
     let existing = text(&settings.get("existingSecret"), values::name)?;
-    let secret = json!({
-        "secretName": existing.unwrap_or(KEY_SECRET),
-        "optional": existing.is_none(),
-        "defaultMode": OWNER_ONLY,
-        "items": [{"key": "key", "path": "key"}],
-    });
-    let volume = json!({"name": "peer-key", "secret": secret});
+    let volume = key_volume(
+        "peer-key",
+        existing.unwrap_or(KEY_SECRET),
+        existing.is_none(),
+    );
     mount(pod, volume, "/etc/smartnat/peer");
 
     let mut sources = Vec::new();
@@ -53,12 +52,7 @@ pub fn add(settings: &Field, pod: &mut Value) -> Result<(), FieldError> {
 }
 
 fn variables(settings: &Field) -> Result<Vec<Value>, FieldError> {
-    let port = match settings.get("peerPort").given() {
-        None => PEER_PORT,
-        Some(port) => (port.value().as_u64())
-            .and_then(|it| u16::try_from(it).ok().filter(|&it| it != 0))
-            .ok_or_else(|| port.error("is not a port; write a number from 1 to 65535"))?,
-    };
+    let port = port(&settings.get("peerPort"))?.unwrap_or(PEER_PORT);
     let mut variables = vec![
         json!({"name": "HOST_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.hostIP"}}}),
         json!({"name": "SMARTNAT_PEER_LISTEN", "value": format!("[$(HOST_IP)]:{port}")}),
@@ -79,30 +73,8 @@ fn variables(settings: &Field) -> Result<Vec<Value>, FieldError> {
     Ok(variables)
 }
 
-/// As in the chart, an empty text is not given.
-fn text<'a, T>(
-    field: &Field<'a>,
-    check: impl Fn(&str) -> Result<T, String>,
-) -> Result<Option<&'a str>, FieldError> {
-    let text = field.string()?.filter(|it| !it.is_empty());
-    (text.map(check).transpose()).map_err(|why| field.error(why))?;
-    Ok(text)
-}
-
 /// The agent checks the range of each.
 fn any_duration(text: &str) -> Result<Duration, String> {
     values::duration_in(Duration::ZERO..=values::MAX_DURATION, text)
         .ok_or_else(|| "is not a duration; write one like 100ms or 2m".into())
-}
-
-fn mount(pod: &mut Value, volume: Value, path: &str) {
-    let mount = json!({"name": volume["name"], "mountPath": path, "readOnly": true});
-    push(&mut pod["containers"][0]["volumeMounts"], mount);
-    push(&mut pod["volumes"], volume);
-}
-
-fn push(list: &mut Value, item: Value) {
-    if let Some(items) = list.as_array_mut() {
-        items.push(item);
-    }
 }

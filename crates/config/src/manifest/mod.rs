@@ -2,10 +2,14 @@
 
 pub mod cleanup;
 mod failover;
+mod pod;
+mod return_path;
 
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
+use self::pod::switch;
+use self::return_path::ReturnPath;
 use crate::{kube_spec, yaml};
 use smartnat_api::field::{Field, FieldError};
 use smartnat_api::{self as api, values};
@@ -16,6 +20,7 @@ const RBAC: &str = include_str!("../../../../examples/rbac.yaml");
 const WORKLOADS: &str = include_str!("workloads.yaml");
 const AGENT: &str = "smartnat-agent";
 const CONTROLLER: &str = "smartnat-controller";
+const RETURN: &str = "smartnat-return";
 
 /// What the command line says. It wins over the file.
 #[derive(Default)]
@@ -23,6 +28,7 @@ pub struct Overrides {
     pub image: Option<String>,
     pub namespace: Option<String>,
     pub default_load_balancer: Option<bool>,
+    pub return_path: Option<bool>,
     /// The nodes to clean, instead of the labelled ones.
     pub nodes: Vec<String>,
 }
@@ -86,8 +92,9 @@ fn customise(
         "mountBpffs",
         "failover",
         "defaultLoadBalancer",
+        "returnPath",
     ])?;
-    components.only(&["agent", "controller", "cleanup"])?;
+    components.only(&["agent", "controller", "return", "cleanup"])?;
 
     let namespace = metadata.get("namespace");
     let written = namespace.string()?.map(values::name).transpose();
@@ -99,10 +106,19 @@ fn customise(
     let mounts_bpffs = switch(&spec.get("mountBpffs"))?;
     let is_default = switch(&spec.get("defaultLoadBalancer"))?;
     let is_default = overrides.default_load_balancer.unwrap_or(is_default);
+    let return_path = ReturnPath::read(&spec.get("returnPath"))?;
+    let returns = overrides.return_path.unwrap_or(return_path.is_enabled);
+    workloads.retain(|it| returns || it["metadata"]["name"] != RETURN);
     for workload in &mut workloads {
+        let is_return = workload["metadata"]["name"] == RETURN;
         if workload["kind"] == "DaemonSet" {
             let pod = &mut workload["spec"]["template"]["spec"];
-            failover::add(&spec.get("failover"), pod)?;
+            if !is_return {
+                failover::add(&spec.get("failover"), pod)?;
+            }
+            if returns {
+                return_path.add(pod);
+            }
             if mounts_bpffs {
                 pod["initContainers"] = json!([mount_bpffs(&image)]);
             }
@@ -110,7 +126,10 @@ fn customise(
         workload["metadata"]["namespace"] = namespace.into();
         fill_pod(workload, &image, &secrets);
         let env = workload.pointer_mut("/spec/template/spec/containers/0/env");
-        if let Some(env) = env.and_then(Value::as_array_mut).filter(|_| is_default) {
+        if let Some(env) = env
+            .and_then(Value::as_array_mut)
+            .filter(|_| is_default && !is_return)
+        {
             env.push(json!({"name": "SMARTNAT_DEFAULT_LOAD_BALANCER", "value": "true"}));
         }
     }
@@ -120,6 +139,9 @@ fn customise(
     install.extend(workloads);
     change(&components.get("agent"), AGENT, &mut install)?;
     change(&components.get("controller"), CONTROLLER, &mut install)?;
+    if returns {
+        change(&components.get("return"), RETURN, &mut install)?;
+    }
 
     let find = |kind: &str| install.iter().find(|it| it["kind"] == kind);
     let [agent, controller] =
@@ -132,6 +154,12 @@ fn customise(
         ));
     }
     let mut cleanup = cleanup::objects(agent, controller, namespace, &overrides.nodes);
+    for template in cleanup
+        .iter_mut()
+        .filter(|it| returns && it["kind"] == "PodTemplate")
+    {
+        template["template"]["spec"]["nodeSelector"] = json!({"kubernetes.io/os": "linux"});
+    }
     change(&components.get("cleanup"), cleanup::NAME, &mut cleanup)?;
     Ok(Manifest {
         image,
@@ -152,13 +180,6 @@ fn change(component: &Field, name: &str, objects: &mut [Value]) -> Result<(), Fi
         )
     });
     kube_spec::apply(changes.value(), objects).map_err(|error| changes.within(error))
-}
-
-fn switch(field: &Field) -> Result<bool, FieldError> {
-    match field.value() {
-        Value::Null => Ok(false),
-        value => (value.as_bool()).ok_or_else(|| field.error("must be true or false")),
-    }
 }
 
 fn image(spec: &Field) -> Result<String, FieldError> {

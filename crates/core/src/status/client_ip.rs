@@ -33,8 +33,8 @@ impl Index {
         (service.is_policy_local && has_pod).then_some(())?;
 
         // Without a cluster, an agent has no report but its own.
-        let (nodes, unheard): (Vec<_>, Vec<_>) =
-            (self.carriers(outcome).into_iter()).partition(|it| self.snapshot.nodes.contains_key(*it));
+        let (nodes, unheard): (Vec<_>, Vec<_>) = (self.carriers(outcome).into_iter())
+            .partition(|it| self.snapshot.nodes.contains_key(*it));
         let reports = nodes.iter().filter_map(|&node| {
             let (reason, why) = if self.is_local(node) {
                 let programmed = self.local.as_ref()?.programmed.as_ref()?;
@@ -48,8 +48,9 @@ impl Index {
         });
         let observation = match reports.min() {
             _ if is_pending => None,
-            _ if nodes.is_empty() => (unheard.first())
-                .map(|node| Observation::pending(&format!("{node} has the address; see the status there"))),
+            _ if nodes.is_empty() => (unheard.first()).map(|node| {
+                Observation::pending(&format!("{node} has the address; see the status there"))
+            }),
             None => Some(Observation::yes(
                 "AllPods",
                 "its pods see their clients".into(),

@@ -7,7 +7,7 @@ use smartnat_common::lifecycle::SYN;
 use smartnat_common::return_path::token;
 use smartnat_common::scratch::Packet;
 
-use super::super::action::{DISCARD, NEXT};
+use super::super::action::{CONSUME, DISCARD, NEXT};
 use super::super::headers::kind;
 use super::super::{forward, icmp, mss, reject, split, tunnel};
 use super::{PIECE, TURNED, count, flows, read};
@@ -52,7 +52,7 @@ global_fn!(
                 skb.set_tc_index(PIECE);
                 packet.layout.is_leaving = true;
                 if split::split(skb, packet) {
-                    return DISCARD;
+                    return CONSUME;
                 }
             }
             return refuse(skb, packet);

@@ -117,6 +117,26 @@ fn the_default_load_balancer_is_one_switch_for_the_agent_and_the_controller() {
 
 #[test]
 #[ignore = "needs Helm; run cargo xtask test"]
+fn the_return_path_is_one_switch_and_its_agent_gets_no_account() {
+    let all = json!({"enabled": true, "existingSecret": "ours", "port": 7001, "tunnel": "always"});
+    for settings in [json!({"enabled": true}), all] {
+        let values = json!({"returnPath": settings, "defaultLoadBalancer": true});
+        assert_equal(&values, &json!({"spec": values}));
+    }
+    let on = json!({"enabled": true});
+    let spec = json!({"returnPath": on, "mountBpffs": true});
+    let values = json!({"returnPath": on, "agent": {"mountBpffs": true}});
+    assert_equal(&values, &json!({"spec": spec}));
+
+    let flagged = objects(&smartnat().args(["manifest", "--return-path"]).run());
+    let pod = &flagged["DaemonSet/smartnat-return"]["spec"]["template"]["spec"];
+    assert_eq!(pod["automountServiceAccountToken"], false);
+    assert!(!pod.to_string().contains("peer-key"), "{pod}");
+    assert!(!template(&json!({})).run().contains("smartnat-return"));
+}
+
+#[test]
+#[ignore = "needs Helm; run cargo xtask test"]
 fn only_the_mount_of_bpffs_is_privileged_and_both_host_pods_have_an_selinux_type() {
     let values = json!({"agent": {"mountBpffs": true}});
     assert_equal(&values, &json!({"spec": {"mountBpffs": true}}));

@@ -1,6 +1,7 @@
 //! The chart and `smartnat manifest`.
 
 mod chart;
+mod client_address;
 mod definitions;
 mod failover;
 mod kubelets;

@@ -71,14 +71,17 @@ fn survives_restarts_and_a_death(mut site: Site, megabytes: usize, way: &str) {
         }
     };
     check("at the start", payload.len());
+    // These fragments may be cut again, so the first try must work.
+    flows[0].echo(&payload[..5000]).unwrap();
     for family in FAMILIES {
         // Each end may first have to learn the path's MTU.
         let large = site.client(family).timeout(Duration::from_millis(300));
         for length in [1440, 5000] {
             let flow = large.udp((family.public, PORT)).unwrap();
-            eventually(&format!("{length} bytes come back from {}", family.public), || {
-                flow.echo(&payload[..length])
-            });
+            eventually(
+                &format!("{length} bytes come back from {}", family.public),
+                || flow.echo(&payload[..length]),
+            );
         }
         let closed = site
             .client(family)
@@ -172,13 +175,6 @@ fn behind_a_router() {
     let owner = &site.lab.nodes[site.lab.owner(V4.public)].agent;
     assert!(owner.status_of("web")["counters"]["dropped"]["TooBig"].is_null());
     survives_restarts_and_a_death(site, 10, "tunnel");
-}
-
-#[test]
-#[ignore = "needs root; run cargo xtask test"]
-fn tmp_xdp() {
-        let site = Site::start(Layout::nodes(2).mode(Mode::Xdp), Network::BehindRouter);
-        survives_restarts_and_a_death(site, 2, "tunnel");
 }
 
 /// Without offloads the kernel must segment what has been wrapped and unwrapped.

@@ -130,7 +130,7 @@ impl Site {
     #[track_caller]
     pub fn wait_for_condition(&self, reason: &str) -> String {
         let messages = FAMILIES.map(|family| {
-let node = self.lab.owner(family.public);
+            let node = self.lab.owner(family.public);
             eventually(
                 &format!("ClientIPPreserved has the reason {reason}"),
                 || {
