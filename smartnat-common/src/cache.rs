@@ -1,8 +1,11 @@
 //! The lines of each CPU's direct-mapped caches of frontends and backends.
 
+use bytemuck::{Pod, Zeroable};
+
 use crate::address::Ip6;
 use crate::policy::Frontend;
 use crate::rule::Admitted;
+use crate::slots::SlotPage;
 
 /// A per-CPU value may not exceed 32 KiB, so the lines come in pages of so many. The loader sets
 /// the number of pages.
@@ -23,6 +26,7 @@ pub struct CachedFrontend {
 }
 
 #[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 pub struct CachedBackend {
     /// Zero in a line that is not in use.
     pub set: u32,
@@ -33,6 +37,23 @@ pub struct CachedBackend {
     pub source: Ip6,
     pub port: u16,
     reserved: [u16; 7],
+}
+
+/// A line of the backend cache that holds a page of slots. Its `index` is past the set's last pod.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct CachedPage {
+    pub set: u32,
+    pub index: u32,
+    pub period: u32,
+    pub page: SlotPage,
+}
+
+impl CachedBackend {
+    #[inline(always)]
+    pub fn as_page(&mut self) -> &mut CachedPage {
+        bytemuck::cast_mut(self)
+    }
 }
 
 const _: () = assert!(size_of::<CachedFrontend>() == 64 && size_of::<CachedBackend>() == 64);

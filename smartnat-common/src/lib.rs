@@ -30,6 +30,7 @@ pub mod prefilter;
 pub mod replica;
 pub mod rule;
 pub mod scratch;
+pub mod slots;
 pub mod trace;
 
 /// The version of the pinned layout. It changes with any key, value or hash in this crate.

@@ -18,6 +18,7 @@ use crate::policy::{
 };
 use crate::replica::{Export, Replica};
 use crate::rule::Rule;
+use crate::slots::{PageKey, SlotBitmap, SlotPage};
 use crate::trace::{Event, RecentDrops, Trace, TraceBudget};
 
 // SAFETY: its fields are `Pod`, and the sizes below leave no room for padding.
@@ -57,6 +58,9 @@ map_bytes! {
     BackendKey = 8,
     Backend = 36,
     MemberKey = 24,
+    PageKey = 8,
+    SlotPage = 52,
+    SlotBitmap = 1536,
     Bypass = 24,
     ClientKey = 20,
     Affinity = 24,

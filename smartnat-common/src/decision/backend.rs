@@ -9,14 +9,16 @@ use crate::policy::{Backend, BackendKey, Frontend, MemberKey};
 /// How many of a set's pods are searched for the one that a client has affinity to.
 pub const AFFINITY_SEARCH: u32 = 1024;
 
-/// The index of a new flow's pod, of `active`, without session affinity.
+/// The hash that [picks](super::choice::pick) a new flow's pod. Under session affinity it is the same
+/// for all of a client's ports.
 #[inline(always)]
-pub fn by_port<A: Address>(tuple: &Tuple<A>, active: u32) -> u32 {
-    hash::scale(hash::client(&tuple.src, tuple.src_port), active)
+pub fn client_hash<A: Address>(frontend: &Frontend, tuple: &Tuple<A>) -> u32 {
+    let has_affinity = frontend.has(Frontend::AFFINITY);
+    hash::client(&tuple.src, if has_affinity { 0 } else { tuple.src_port })
 }
 
-/// An index below `count` that is the same for all of a client's ports. It picks the first pod
-/// under session affinity, and the SNAT address ("paired" pooling, RFC 4787, REQ-2).
+/// An index below `count` that is the same for all of a client's ports. It picks the SNAT address
+/// ("paired" pooling, RFC 4787, REQ-2).
 #[inline(always)]
 pub fn by_address<A: Address>(client: &A, count: u32) -> u32 {
     hash::scale(hash::client(client, 0), count)

@@ -5,6 +5,7 @@
 
 pub mod backend;
 pub mod backlog_search;
+pub mod choice;
 pub mod egress;
 pub mod evict;
 pub mod frontend;

@@ -18,6 +18,9 @@ macro_rules! for_each_map {
             BACKENDS = "sn_backends": Hash<BackendKey, Backend>, loader, Always;
             /// The value is the ifindex of the route to the pod, or zero.
             MEMBERS = "sn_members": Hash<MemberKey, u32>, loader, Always;
+            SLOT_PAGES = "sn_slot_pages": Hash<PageKey, SlotPage>, loader, Always;
+            /// The key is a backend set.
+            SLOT_BITMAPS = "sn_slot_bitmaps": Hash<u32, SlotBitmap>, loader, Always;
             BYPASSES = "sn_bypasses": Hash<Ip6, Bypass>, MAX_BYPASSES, Always;
             OBJECTS = "sn_objects": Array<ObjectConfig>, OBJECT_IDS, Always;
             /// For the agent and for people. No program reads it.

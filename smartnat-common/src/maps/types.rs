@@ -21,4 +21,5 @@ pub use crate::prefilter::{PAGES as PREFILTER_PAGES, Page as PrefilterPage};
 pub use crate::replica::Export;
 pub use crate::rule::Rule;
 pub use crate::scratch::{Import, POOL_HINTS, Packet, PoolHint, Workspace};
+pub use crate::slots::{PageKey, SlotBitmap, SlotPage};
 pub use crate::trace::{Event, RecentDrops, Trace, TraceBudget};

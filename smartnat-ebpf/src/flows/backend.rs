@@ -9,7 +9,7 @@ use smartnat_common::node::Device;
 use smartnat_common::policy::{Affinity, Frontend};
 use smartnat_common::scratch::{Packet, SourcePort};
 
-use super::cache;
+use super::{cache, choice};
 use crate::kernel::function::global_fn;
 use crate::kernel::maps::{self, Maps};
 use crate::overlay;
@@ -24,11 +24,14 @@ pub fn choose<A: Address>(packet: &mut Packet<A>) -> Option<()> {
     if frontend.active == 0 {
         return None;
     }
-    let index = if frontend.has(Frontend::AFFINITY) {
-        by_affinity(packet, frontend.backends, frontend.active)
-    } else {
-        backend::by_port(&packet.tuple, frontend.active)
-    };
+    let mut index = 0;
+    if frontend.active > 1 {
+        let client = backend::client_hash(frontend, &packet.tuple);
+        index = choice::pick(frontend.backends, frontend.active, client, packet.now);
+    }
+    if frontend.has(Frontend::AFFINITY) {
+        index = by_affinity(packet, frontend.backends, frontend.active, index);
+    }
     let (frontend, pod) = (&packet.frontend, cache::backend(packet, index)?);
     packet.to.dst = A::narrow(&pod.address);
     packet.to.dst_port = frontend.translate_port(packet.tuple.dst_port, pod.port);
@@ -58,9 +61,9 @@ fn is_on_host(pod_ifindex: u32) -> bool {
 }
 
 global_fn!(
-    /// The index of the pod that this client last used on any port of the object, or of a new one.
+    /// The index of the pod that this client last used on any port of the object, or else `picked`.
     #[symbols(sn_affinity4, sn_affinity6)]
-    fn by_affinity<A: Address>(packet: &mut Packet<A>, set: u32, active: u32) -> u32 {
+    fn by_affinity<A: Address>(packet: &mut Packet<A>, set: u32, active: u32, picked: u32) -> u32 {
         let key = packet.client_key();
         let mut index = active;
         if let Some(last) = maps::affinity(&key)
@@ -74,7 +77,7 @@ global_fn!(
             };
         }
         if index >= active {
-            index = backend::by_address(&packet.tuple.src, active);
+            index = picked;
         }
         if let Some(pod) = backend::at(Maps, set, index) {
             let affinity = Affinity {

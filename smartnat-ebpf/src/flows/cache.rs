@@ -10,6 +10,7 @@ use smartnat_common::decision::{backend, frontend};
 use smartnat_common::policy::{CACHE_SHIFT, Frontend};
 use smartnat_common::rule::Admitted;
 use smartnat_common::scratch::Packet;
+use smartnat_common::slots::{PageKey, SlotPage};
 
 use crate::kernel::function::global_fn;
 use crate::kernel::maps::{self, Maps};
@@ -103,8 +104,7 @@ fn same(a: &Frontend, b: &Frontend) -> bool {
 #[inline(always)]
 pub fn backend<A: Address>(packet: &Packet<A>, index: u32) -> Option<&'static CachedBackend> {
     let (set, period) = (packet.frontend.backends, packet.now >> CACHE_SHIFT);
-    // Set ids are consecutive and most sets are small, so this stride rarely collides.
-    let cached = maps::cached_backend(set.wrapping_add(index.wrapping_mul(1367)))?;
+    let cached = backend_line(set, index)?;
     if (cached.set, cached.index, cached.period) != (set, index, period) {
         cached.set = 0;
         let pod = backend::at(Maps, set, index)?;
@@ -113,4 +113,22 @@ pub fn backend<A: Address>(packet: &Packet<A>, index: u32) -> Option<&'static Ca
         (cached.set, cached.index, cached.period) = (set, index, period);
     }
     Some(cached)
+}
+
+/// A page of the slots of a set of `active` pods. It is cached as if it were one more pod.
+#[inline(always)]
+pub fn slot_page(set: u32, active: u32, page: u32, now: u32) -> Option<&'static SlotPage> {
+    let (index, period) = (active.wrapping_add(page), now >> CACHE_SHIFT);
+    let cached = backend_line(set, index)?.as_page();
+    if (cached.set, cached.index, cached.period) != (set, index, period) {
+        cached.page = *maps::slot_page(&PageKey { set, page })?;
+        (cached.set, cached.index, cached.period) = (set, index, period);
+    }
+    Some(&cached.page)
+}
+
+#[inline(always)]
+fn backend_line(set: u32, index: u32) -> Option<&'static mut CachedBackend> {
+    // Set ids are consecutive and most sets are small, so this stride rarely collides.
+    maps::cached_backend(set.wrapping_add(index.wrapping_mul(1367)))
 }

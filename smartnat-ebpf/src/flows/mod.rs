@@ -7,6 +7,7 @@ mod advance;
 mod backend;
 mod backlog;
 mod cache;
+mod choice;
 mod decide;
 mod egress;
 pub mod established;

@@ -116,4 +116,54 @@ macro_rules! global_fn {
     };
 }
 
-pub(crate) use global_fn;
+/// Makes one global function for both address families. Its parameters are an optional `&`, and
+/// then numbers.
+macro_rules! shared_global_fn {
+    (
+        $(#[doc = $doc:literal])*
+        #[symbol($symbol:ident)]
+        $vis:vis fn $name:ident($memory:ident: &$ty:ident, $($arg:ident: u32),*) -> u32 $body:block
+    ) => {
+        $(#[doc = $doc])*
+        #[inline(always)]
+        #[allow(unsafe_code, reason = "the pointer crosses a call that the verifier checks")]
+        $vis fn $name($memory: &$ty, $($arg: u32),*) -> u32 {
+            #[inline(always)]
+            #[deny(unsafe_code)]
+            fn body($memory: &$ty, $($arg: u32),*) -> u32 $body
+
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            extern "C" fn $symbol($memory: *const $ty, $($arg: u32),*) -> u32 {
+                // SAFETY: the only caller made it from a reference.
+                unsafe { $memory.as_ref() }.map_or(0, |$memory| body($memory, $($arg),*))
+            }
+
+            $symbol($memory, $($arg),*)
+        }
+    };
+    (
+        $(#[doc = $doc:literal])*
+        #[symbol($symbol:ident)]
+        $vis:vis fn $name:ident($($arg:ident: u32),*) -> u32 $body:block
+    ) => {
+        $(#[doc = $doc])*
+        #[inline(always)]
+        #[allow(unsafe_code, reason = "a global function needs a symbol")]
+        $vis fn $name($($arg: u32),*) -> u32 {
+            #[inline(always)]
+            #[deny(unsafe_code)]
+            fn body($($arg: u32),*) -> u32 $body
+
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            extern "C" fn $symbol($($arg: u32),*) -> u32 {
+                body($($arg),*)
+            }
+
+            $symbol($($arg),*)
+        }
+    };
+}
+
+pub(crate) use {global_fn, shared_global_fn};

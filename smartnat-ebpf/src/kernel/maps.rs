@@ -90,6 +90,12 @@ fn copy<T: Copy>(value: Option<*const T>) -> Option<T> {
 }
 
 #[inline(always)]
+fn immutable<T>(value: Option<*const T>) -> Option<&'static T> {
+    // SAFETY: as in `copy`. It is part of a set, which nobody changes while a frontend can name it.
+    value.map(|value| unsafe { &*value })
+}
+
+#[inline(always)]
 fn shared<T: Copy>(value: Option<*mut T>) -> Option<Shared<T>> {
     // SAFETY: each caller passes an aligned integer in a map's value.
     value.map(|value| unsafe { Shared::new(value) })
@@ -246,6 +252,16 @@ pub fn cached_frontend(line: u32) -> Option<&'static mut CachedFrontend> {
 pub fn cached_backend(line: u32) -> Option<&'static mut CachedBackend> {
     let page = BACKEND_CACHE.get_ptr_mut((line / LINES as u32) & CACHE_PAGE_MASK.load());
     Some(&mut per_cpu(page)?[line as usize % LINES])
+}
+
+#[inline(always)]
+pub fn slot_page(key: &PageKey) -> Option<&'static SlotPage> {
+    immutable(SLOT_PAGES.get_ptr(key))
+}
+
+#[inline(always)]
+pub fn slot_bitmap(set: u32) -> Option<&'static SlotBitmap> {
+    immutable(SLOT_BITMAPS.get_ptr(&set))
 }
 
 #[inline(always)]

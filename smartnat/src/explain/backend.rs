@@ -1,12 +1,15 @@
 //! The pod that a packet goes to, and the source that it sees.
 
+use std::borrow::Borrow;
 use std::net::{IpAddr, SocketAddr};
 
 use anyhow::Result;
 use smartnat_common::address::Address;
 use smartnat_common::decision::backend::{self, AFFINITY_SEARCH};
+use smartnat_common::decision::choice::{self, SetSlots};
 use smartnat_common::flow::phase;
 use smartnat_common::policy::{Backend, ClientKey, Frontend};
+use smartnat_common::slots::{MAX_PAGES, PageKey, SlotBitmap, SlotPage};
 use smartnat_common::{clock, maps};
 use smartnat_dataplane::Kind;
 
@@ -40,6 +43,8 @@ impl<A: Address> Walk<'_, A> {
 
     pub(super) fn choose_backend(&mut self, frontend: &Frontend) -> Result<Option<Backend>> {
         let active = frontend.active;
+        let slots = self.slots(frontend.backends)?;
+        let pick = || choice::pick(&slots, active, backend::client_hash(frontend, &self.tuple));
         let (index, how) = match self.packet.source_port {
             _ if active == 0 => {
                 let why = self.why_no_backend(frontend)?;
@@ -48,14 +53,10 @@ impl<A: Address> Walk<'_, A> {
             }
             _ if active == 1 => (0, "the only one".to_owned()),
             _ if frontend.has(Frontend::AFFINITY) => (
-                self.affine_pod(frontend)?
-                    .unwrap_or_else(|| backend::by_address(&self.tuple.src, active)),
+                self.affine_pod(frontend)?.unwrap_or_else(pick),
                 format!("one of {active}, by the client's affinity"),
             ),
-            Some(_) => (
-                backend::by_port(&self.tuple, active),
-                format!("one of {active}, by the source port"),
-            ),
+            Some(_) => (pick(), format!("one of {active}, by the source port")),
             None => (
                 0,
                 format!("for example. The source port picks one of {active}; give --from IP:PORT"),
@@ -66,6 +67,18 @@ impl<A: Address> Walk<'_, A> {
             self.say("Backend", format!("{}, {how}", self.pod(frontend, backend)));
         }
         Ok(backend)
+    }
+
+    fn slots(&self, set: u32) -> Result<Slots> {
+        // The pins of an earlier release have no slots, and its programs pick as if a set had none.
+        if (self.maps.pins.max_entries(maps::SLOT_PAGES.name())?).is_none() {
+            return Ok(Slots::default());
+        }
+        let page = |page| self.maps.lookup(maps::SLOT_PAGES, &PageKey { set, page });
+        Ok(Slots {
+            pages: (0..MAX_PAGES).map(page).collect::<Result<_>>()?,
+            bitmap: self.maps.lookup(maps::SLOT_BITMAPS, &set)?,
+        })
     }
 
     fn why_no_backend(&self, frontend: &Frontend) -> Result<String> {
@@ -133,5 +146,22 @@ impl<A: Address> Walk<'_, A> {
     pub(super) fn pod(&self, frontend: &Frontend, backend: &Backend) -> SocketAddr {
         let port = frontend.translate_port(self.tuple.dst_port, backend.port);
         SocketAddr::new(backend.address.into(), port)
+    }
+}
+
+/// What the maps hold of one set's slots.
+#[derive(Default)]
+struct Slots {
+    pages: Vec<Option<SlotPage>>,
+    bitmap: Option<SlotBitmap>,
+}
+
+impl SetSlots for Slots {
+    fn page(&self, page: u32) -> Option<impl Borrow<SlotPage>> {
+        self.pages.get(page as usize)?.as_ref()
+    }
+
+    fn bitmap(&self) -> Option<impl Borrow<SlotBitmap>> {
+        self.bitmap.as_ref()
     }
 }

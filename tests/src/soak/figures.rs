@@ -10,13 +10,14 @@ use super::flood;
 use crate::{Agent, Maps, Tally};
 
 /// The maps whose entries come and go, other than the flow tables.
-const SPARSE_MAPS: [&str; 7] = [
+const SPARSE_MAPS: [&str; 8] = [
     maps::ADDRESSES.name(),
     maps::BACKENDS.name(),
     maps::FRONTENDS.name(),
     maps::IFINDEXES.name(),
     maps::MEMBERS.name(),
     maps::NAMES.name(),
+    maps::SLOT_PAGES.name(),
     maps::SOURCES.name(),
 ];
 /// The heap varies by about this much without a leak.

@@ -20,6 +20,8 @@ pub fn grow_policy_maps(pins: &Pins, options: &Options) -> Result<()> {
     grow(pins, options, maps::FRONTENDS, copy_hash)?;
     grow(pins, options, maps::BACKENDS, copy_hash)?;
     grow(pins, options, maps::MEMBERS, copy_hash)?;
+    grow(pins, options, maps::SLOT_PAGES, copy_hash)?;
+    grow(pins, options, maps::SLOT_BITMAPS, copy_hash)?;
     grow(pins, options, maps::SOURCES, copy_trie)?;
     grow(pins, options, maps::RANGES, copy_trie)
 }

@@ -5,6 +5,7 @@ use smartnat_common::flow::{OVERHANG, SLOTS_PER_FLOW};
 use smartnat_common::maps::{self, FLOWS, NEXT_FLOWS};
 use smartnat_common::policy::preallocated_counters;
 use smartnat_common::replica;
+use smartnat_common::slots::MAX_LISTED;
 
 use crate::loader::{Elf, SizedMap};
 use crate::options::Options;
@@ -30,6 +31,12 @@ pub fn desired_entries(options: &Options, map: maps::Info) -> Option<u32> {
         (maps::RANGES.info(), 2 * options.max_frontends),
         (maps::BACKENDS.info(), 2 * options.max_backends),
         (maps::MEMBERS.info(), 2 * options.max_backends),
+        // A page serves at least two backends, and a bitmap more than all pages do.
+        (maps::SLOT_PAGES.info(), options.max_backends),
+        (
+            maps::SLOT_BITMAPS.info(),
+            (2 * options.max_backends).div_ceil(MAX_LISTED),
+        ),
         (maps::SOURCES.info(), 2 * options.max_prefixes),
         (maps::COUNTERS.info(), preallocated_counters(v4.max(v6))),
         (maps::EXPORTS.info(), replica::ring_size(v4.max(v6))),

@@ -19,6 +19,8 @@ pub struct PolicyMaps {
     sources: maps::handle::SOURCES,
     backends: maps::handle::BACKENDS,
     members: maps::handle::MEMBERS,
+    slot_pages: maps::handle::SLOT_PAGES,
+    slot_bitmaps: maps::handle::SLOT_BITMAPS,
     names: maps::handle::NAMES,
     objects: maps::handle::OBJECTS,
     pub counters: CounterMaps,
@@ -32,6 +34,8 @@ impl PolicyMaps {
             sources: pins.map(maps::SOURCES)?,
             backends: pins.map(maps::BACKENDS)?,
             members: pins.map(maps::MEMBERS)?,
+            slot_pages: pins.map(maps::SLOT_PAGES)?,
+            slot_bitmaps: pins.map(maps::SLOT_BITMAPS)?,
             names: pins.map(maps::NAMES)?,
             objects: pins.map(maps::OBJECTS)?,
             counters: CounterMaps::open(pins)?,
@@ -84,6 +88,15 @@ impl PolicyMaps {
             let set = tables.backends.entry(key.set).or_default();
             set.members.insert((key.address, key.port), ifindex);
         }
+        for entry in self.slot_pages.iter() {
+            let (key, page) = entry?;
+            let set = tables.backends.entry(key.set).or_default();
+            set.pages.insert(key.page, page);
+        }
+        for entry in self.slot_bitmaps.iter() {
+            let (set, bitmap) = entry?;
+            tables.backends.entry(set).or_default().bitmap = Some(Box::new(bitmap));
+        }
         for entry in self.names.iter() {
             let (id, name) = entry?;
             tables.names.insert(id as u16, decode_name(&name));
@@ -116,6 +129,10 @@ impl PolicyMaps {
             ),
             Write::Backend(key, value) => put(&mut self.backends, key, *value),
             Write::Member(key, value) => put(&mut self.members, key, *value),
+            Write::SlotPage(key, value) => put(&mut self.slot_pages, key, *value),
+            Write::SlotBitmap(set, value) => {
+                put(&mut self.slot_bitmaps, set, value.as_deref().copied())
+            }
             Write::Name(id, name) => {
                 let name = name.as_ref().map(encode_name);
                 put(&mut self.names, &u32::from(*id), name)?;

@@ -7,6 +7,7 @@ use smartnat_common::address::Ip6;
 use smartnat_common::maps;
 use smartnat_common::policy::{Backend, BackendKey, Frontend, MemberKey, ObjectConfig};
 use smartnat_common::rule::Rule;
+use smartnat_common::slots::{MAX_LISTED, PageKey, SlotBitmap, SlotPage};
 use smartnat_core::plan::ObjectRef;
 
 use super::block::PortBlock;
@@ -24,6 +25,9 @@ pub struct BackendSet {
     pub active: LiteMap<u32, Backend>,
     /// The active and the draining backends, each with the ifindex of its route.
     pub members: LiteMap<(Ip6, u16), u32>,
+    /// The slots of `active`: by page in a small set, and as a bitmap in a large one.
+    pub pages: LiteMap<u32, SlotPage>,
+    pub bitmap: Option<Box<SlotBitmap>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -43,6 +47,8 @@ pub enum Write {
     Source(u32, Prefix, Option<Rule>),
     Backend(BackendKey, Option<Backend>),
     Member(MemberKey, Option<u32>),
+    SlotPage(PageKey, Option<SlotPage>),
+    SlotBitmap(u32, Option<Box<SlotBitmap>>),
     Name(u16, Option<ObjectRef>),
     Object(u16, ObjectConfig),
     ResetCounters(u16),
@@ -58,6 +64,8 @@ impl Write {
             Self::Source(..) => maps::SOURCES.name(),
             Self::Backend(..) => maps::BACKENDS.name(),
             Self::Member(..) => maps::MEMBERS.name(),
+            Self::SlotPage(..) => maps::SLOT_PAGES.name(),
+            Self::SlotBitmap(..) => maps::SLOT_BITMAPS.name(),
             Self::Name(..) => maps::NAMES.name(),
             Self::Object(..) => maps::OBJECTS.name(),
             Self::ResetCounters(_) => maps::COUNTERS.name(),
@@ -94,7 +102,11 @@ impl Set for SourceSet {
 
 impl Set for BackendSet {
     fn size(&self) -> usize {
-        self.members.len().max(self.active.len())
+        // Slots count for the fewest pods that have them. That matters only for those that have
+        // outlived their pods, which must not fill their maps unnoticed.
+        let slotted =
+            2 * self.pages.len() + self.bitmap.as_ref().map_or(0, |_| MAX_LISTED as usize);
+        self.members.len().max(self.active.len()).max(slotted)
     }
 
     fn write(&self, set: u32, add: bool, writes: &mut Vec<Write>) {
@@ -112,6 +124,12 @@ impl Set for BackendSet {
                 BackendKey { set, index },
                 add.then_some(backend),
             ));
+        }
+        for (&page, &slots) in &self.pages {
+            writes.push(Write::SlotPage(PageKey { set, page }, add.then_some(slots)));
+        }
+        if let Some(bitmap) = &self.bitmap {
+            writes.push(Write::SlotBitmap(set, add.then(|| bitmap.clone())));
         }
     }
 }

@@ -119,7 +119,7 @@ fn a_terminating_pod_drains_and_a_vanished_one_resets() {
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn idle_flows_of_a_removed_mapping_are_collected_and_its_entries_freed() {
-    let gateway = Gateway::start(Lab::new(Mode::Auto), &Gateway::web(&[0]), &[]);
+    let gateway = Gateway::start(Lab::new(Mode::Auto), &Gateway::web(&[0, 1]), &[]);
     let _streams = FAMILIES.map(|family| {
         gateway
             .lab
@@ -135,6 +135,7 @@ fn idle_flows_of_a_removed_mapping_are_collected_and_its_entries_freed() {
         maps::SOURCES.name(),
         maps::BACKENDS.name(),
         maps::MEMBERS.name(),
+        maps::SLOT_PAGES.name(),
         maps::NAMES.name(),
     ] {
         eventually_eq(map, 0, || gateway.maps().count(map));

@@ -4,6 +4,7 @@
 
 mod access;
 mod capacity;
+mod choice;
 mod errors;
 mod eviction;
 mod features;

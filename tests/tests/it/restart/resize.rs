@@ -119,6 +119,8 @@ fn the_policy_maps_grow_even_when_interrupted() {
         }
         site.restart("with larger maps");
         assert_eq!(MAPS.map(|map| entries(&site.agent, map)), [1000; 4]);
+        let slots = [maps::SLOT_PAGES.name(), maps::SLOT_BITMAPS.name()];
+        assert_eq!(slots.map(|map| entries(&site.agent, map)), [500, 13]);
 
         let _servers = site.lab.serve(9019);
         site.config.replace(&(manifests() + &large.yaml()));

@@ -76,6 +76,7 @@ fn frontend(
     let set = BackendSet {
         active: [(0, backend)].into_iter().collect(),
         members: [((pod.into(), 0), ifindex)].into_iter().collect(),
+        ..BackendSet::default()
     };
     Some(DesiredFrontend {
         sources: sets.prefix_set(internal, pod, &encrypted),

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use smartnat_common::policy::Backend;
 use smartnat_core::plan::{Backends, Sources};
 
+use super::slots;
 use crate::host::{BackendRoutes, Refusal, Traffic};
 use crate::sync::tables::{BackendSet, Prefix, SourceSet};
 
@@ -146,7 +147,7 @@ fn backend_set(
         ((pod.ip().into(), pod.port()), ifindex)
     });
     BackendSet {
-        active: (0..).zip(reachable).collect(),
         members: members.collect(),
+        ..slots::place(&reachable.collect::<Vec<_>>())
     }
 }

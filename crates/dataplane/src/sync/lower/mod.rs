@@ -3,6 +3,7 @@
 mod builder;
 mod egress;
 mod interner;
+mod slots;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU32;
@@ -19,6 +20,8 @@ use smartnat_core::report::{Fault, node_object};
 
 use self::builder::ObjectBuilder;
 use self::interner::Interner;
+#[cfg(test)]
+pub use self::slots::place;
 use super::block::Side;
 use super::desired::{Desired, DesiredFrontend};
 pub use crate::host::BackendRoutes;

@@ -1,5 +1,6 @@
 //! Property tests: seeded histories of plans, checked after each write, with some syncs cut short.
 
+mod choice;
 mod coverage;
 mod model;
 mod plans;

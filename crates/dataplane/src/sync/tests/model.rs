@@ -14,6 +14,7 @@ use smartnat_core::report::node_object;
 use super::plans::client;
 use crate::sync::actual::Actual;
 use crate::sync::block::{PortBlock, Side};
+use crate::sync::lower::place;
 use crate::sync::tables::{Tables, Write};
 
 /// What a packet meets at a frontend.
@@ -72,6 +73,16 @@ pub fn apply(tables: &mut Tables, write: &Write) {
                 value,
             );
         }
+        Write::SlotPage(key, value) => put_listed(
+            &mut tables.backends.entry(key.set).or_default().pages,
+            key.page,
+            value,
+        ),
+        Write::SlotBitmap(set, value) => {
+            let bitmap = &mut tables.backends.entry(set).or_default().bitmap;
+            assert!(value.is_some() || bitmap.is_some());
+            *bitmap = value;
+        }
         Write::Name(id, value) => put(&mut tables.names, id, value),
         Write::Object(id, record) => drop(tables.objects.insert(id, record)),
         Write::ResetCounters(id) => assert!(!tables.names.contains_key(&id)),
@@ -116,11 +127,20 @@ pub fn in_maps(tables: &Tables) -> Behaviours {
             assert!(set.members.contains_key(&member));
             SocketAddr::new(backend.address.into(), backend.port)
         });
+        let mut backends: Vec<_> = backends.collect();
+        backends.sort_unstable();
+        if backends.len() > 1 {
+            let set = &tables.backends[&frontend.backends];
+            let mut pods: Vec<_> = set.active.values().copied().collect();
+            pods.sort_unstable_by_key(|pod| (pod.address, pod.port));
+            let whole = place(&pods);
+            assert_eq!((&set.pages, &set.bitmap), (&whole.pages, &whole.bitmap));
+        }
         let serves = !frontend.has(policy::Frontend::WITHDRAWN);
         Behaviour {
             object: name.name.clone(),
             first_port: frontend.first_port,
-            service: serves.then(|| (clients.collect(), backends.collect())),
+            service: serves.then(|| (clients.collect(), backends)),
         }
     };
     let frontends = tables.frontends.iter();

@@ -6,6 +6,7 @@ mod files;
 mod objects;
 mod pins;
 mod site;
+mod slots;
 mod tailnet;
 
 pub use self::site::Site;
