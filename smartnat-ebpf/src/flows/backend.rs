@@ -1,12 +1,13 @@
 //! Picks a new flow's pod, with or without session affinity.
 
+use core::hint::black_box;
 use core::time::Duration;
 
 use smartnat_common::address::Address;
 use smartnat_common::clock;
 use smartnat_common::decision::backend::{self, AFFINITY_SEARCH};
 use smartnat_common::node::Device;
-use smartnat_common::policy::{Affinity, Frontend};
+use smartnat_common::policy::{Affinity, Backend, Frontend};
 use smartnat_common::scratch::{Packet, SourcePort};
 
 use super::{cache, choice};
@@ -16,6 +17,11 @@ use crate::overlay;
 
 /// Kubernetes' default for `sessionAffinity: ClientIP`.
 const AFFINITY_TIMEOUT: u32 = clock::ticks(Duration::from_secs(3 * 3600));
+
+/// The search for a client's pod goes in batches, so that the verifier checks only one.
+const BATCH: u32 = 32;
+const NOT_FOUND: u32 = u32::MAX;
+const _: () = assert!(AFFINITY_SEARCH / BATCH < 64);
 
 /// Sets `packet.route_ifindex` and `packet.to`, except for a source port that is to be random.
 #[inline(always)]
@@ -70,7 +76,8 @@ global_fn!(
             && clock::remaining(last.expires, packet.now) >= 0
         {
             packet.to.dst = A::narrow(&last.pod);
-            index = if is_pod_at(packet, set, last.index) {
+            let after = last.index.wrapping_add(1);
+            index = if find_pod_in(packet, set, last.index, after) == last.index {
                 last.index
             } else {
                 find_pod(packet, set, active)
@@ -95,26 +102,30 @@ global_fn!(
     /// The index of the pod `packet.to.dst`, or `active`.
     #[symbols(sn_find_pod4, sn_find_pod6)]
     fn find_pod<A: Address>(packet: &mut Packet<A>, set: u32, active: u32) -> u32 {
-        packet.cursor = 0;
-        for _ in 0..AFFINITY_SEARCH {
-            if packet.cursor >= active {
-                break;
+        // The compiler would unroll a loop of known length. The remainder bounds it for the verifier.
+        for batch in 0..black_box(AFFINITY_SEARCH / BATCH) % 64 {
+            let index = find_pod_in(packet, set, batch * BATCH, active);
+            if index != NOT_FOUND {
+                return index;
             }
-            if is_pod_at(packet, set, packet.cursor) {
-                return packet.cursor;
-            }
-            packet.cursor += 1;
         }
         active
     }
 );
 
 global_fn!(
-    /// Whether the pod at this index is `packet.to.dst`.
-    #[symbols(sn_is_pod4, sn_is_pod6)]
-    fn is_pod_at<A: Address>(packet: &mut Packet<A>, set: u32, index: u32) -> bool {
-        backend::at(Maps, set, index)
-            .is_some_and(|pod| A::narrow(&pod.address).difference(&packet.to.dst) == 0)
+    /// Looks for the pod `packet.to.dst` at [`BATCH`] indexes from `first` on. Returns its index, or
+    /// `end` on reaching that, or else [`NOT_FOUND`].
+    #[symbols(sn_find_pod_in4, sn_find_pod_in6)]
+    fn find_pod_in<A: Address>(packet: &mut Packet<A>, set: u32, first: u32, end: u32) -> u32 {
+        for step in 0..BATCH {
+            let index = first.wrapping_add(step);
+            let is_it = |pod: Backend| A::narrow(&pod.address).difference(&packet.to.dst) == 0;
+            if index == end || backend::at(Maps, set, index).is_some_and(is_it) {
+                return index;
+            }
+        }
+        NOT_FOUND
     }
 );
 

@@ -23,11 +23,12 @@ fn pod(family: Addresses, number: u32) -> IpAddr {
     }
 }
 
-/// A node that has never seen its next Mapping, so that no flow and no affinity decides for it.
+/// A node with one Mapping of many pods.
 struct Node<'a> {
     rig: &'a Rig,
     has_affinity: bool,
     edits: Cell<u32>,
+    mappings: Cell<u32>,
 }
 
 impl Node<'_> {
@@ -43,15 +44,23 @@ impl Node<'_> {
                 rig,
                 has_affinity,
                 edits: Cell::new(0),
+                mappings: Cell::new(0),
             }));
         });
         assert!(results[0] == results[1], "the nodes disagree");
     }
 
-    /// Replaces the Mapping by one with these pods, and returns once that is programmed.
+    /// Replaces the Mapping by one of another name, so that no flow and no affinity decides for it.
     fn serve(&self, pods: impl Iterator<Item = u32>) {
+        self.mappings.set(self.mappings.get() + 1);
+        self.scale(pods);
+    }
+
+    /// Gives the Mapping these pods, and returns once that is programmed.
+    fn scale(&self, pods: impl Iterator<Item = u32>) {
         self.edits.set(self.edits.get() + 1);
-        let name = format!("web-{}", self.edits.get());
+        let name = format!("web-{}", self.mappings.get());
+        let epoch = self.rig.maps().epoch();
         let pods = pods.flat_map(|number| FAMILIES.map(|family| pod(family, number)));
         let app = App::new(&name).ports(PUBLIC, POD).ports(OTHER_PORT, 90);
         let app = app.pods(pods);
@@ -63,7 +72,9 @@ impl Node<'_> {
         self.rig.config.replace(&yaml);
         eventually("the Mapping is programmed", || {
             let ready = self.rig.agent.status_of(&name)["conditions"][0].clone();
-            (ready["status"] == "True").then_some(()).ok_or(ready)
+            (ready["status"] == "True" && self.rig.maps().epoch() > epoch)
+                .then_some(())
+                .ok_or(ready)
         });
     }
 
@@ -163,4 +174,16 @@ fn explain_names_the_pod_in_sets_of_any_size() {
             })
         });
     }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn remembered_clients_keep_their_pods_when_many_are_added() {
+    Node::on_two(true, |node| {
+        node.serve(0..40);
+        let before = node.choices(100);
+        node.scale(0..120);
+        assert!(node.choices(100) == before);
+        before
+    });
 }
