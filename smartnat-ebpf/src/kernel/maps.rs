@@ -261,7 +261,7 @@ pub fn slot_page(key: &PageKey) -> Option<&'static SlotPage> {
 
 #[inline(always)]
 pub fn slot_bitmap(set: u32) -> Option<&'static SlotBitmap> {
-    immutable(SLOT_BITMAPS.get_ptr(&set))
+    immutable(SLOT_BITMAPS.get_ptr(set))
 }
 
 #[inline(always)]
