@@ -31,6 +31,7 @@ pub mod replica;
 pub mod return_path;
 pub mod rule;
 pub mod scratch;
+pub mod slots;
 pub mod trace;
 
 /// The version of the pinned layout. It changes with any key, value or hash in this crate.

@@ -21,6 +21,7 @@ use crate::return_path::{
     GatewayKey, ReturnCounters, ReturnFlow, ReturnGateway, ReturnKey, ReturnPath, ReturnSettings,
 };
 use crate::rule::Rule;
+use crate::slots::{PageKey, SlotBitmap, SlotPage};
 use crate::trace::{Event, RecentDrops, Trace, TraceBudget};
 
 // SAFETY: its fields are `Pod`, and the sizes below leave no room for padding.
@@ -60,6 +61,9 @@ map_bytes! {
     BackendKey = 8,
     Backend = 36,
     MemberKey = 24,
+    PageKey = 8,
+    SlotPage = 52,
+    SlotBitmap = 1536,
     Bypass = 24,
     ReturnSettings = 36,
     ReturnPath = 56,

@@ -25,4 +25,5 @@ pub use crate::return_path::{
 };
 pub use crate::rule::Rule;
 pub use crate::scratch::{Import, POOL_HINTS, Packet, PoolHint, Workspace};
+pub use crate::slots::{PageKey, SlotBitmap, SlotPage};
 pub use crate::trace::{Event, RecentDrops, Trace, TraceBudget};
