@@ -66,7 +66,17 @@ impl<'a> Search<'a> {
         let ports = Vec::from_iter(spec.ports.iter().copied());
         let mut over_quota = None;
         for candidate in candidates {
-            let Some(address) = self.first_fit(candidate, family, &ports, allocator) else {
+            // Of a pool's addresses that no other namespace uses, the lowest is taken.
+            let equal = match candidate {
+                Candidate::Own(pool, _) => Some(Candidate::Unused(pool)),
+                Candidate::Unused(pool) if !is_exclusive && !spec.prefers_unused() => {
+                    Some(Candidate::Own(pool, namespace))
+                }
+                _ => None,
+            };
+            let fits = (equal.into_iter().chain([candidate]))
+                .filter_map(|it| Some((self.first_fit(it, family, &ports, allocator)?, it)));
+            let Some((address, candidate)) = fits.min_by_key(|(address, _)| *address) else {
                 continue;
             };
             match allocator.check_quota(claimant, address, ports.len() as u64) {

@@ -1,7 +1,6 @@
 //! The order in which addresses are tried for an object that names none.
 //!
-//! First come those that only its own namespace uses, then unused ones, then the rest. A node's
-//! primary address comes after all others.
+//! Those that no other namespace uses come first. A node's primary address comes after all others.
 
 use std::net::IpAddr;
 
@@ -53,13 +52,18 @@ impl<'a> Pools<'a> {
         let announced = announced.flat_map(|&pool| {
             let own = self.occupancy.own_of(namespace);
             let own = own.map(|(namespace, _)| Candidate::Own(pool, namespace));
-            (own.into_iter()).chain([Candidate::Unused(pool), Candidate::Announced(pool)])
+            let mut unshared = Vec::from_iter(own.into_iter().chain([Candidate::Unused(pool)]));
+            unshared.sort_by_cached_key(|it| self.addresses(*it, None).next());
+            unshared.into_iter().chain([Candidate::Announced(pool)])
         });
         let mut all: Vec<_> = held.chain(announced).collect();
         if all.is_empty() {
             return Err(self.why_no_candidate(field, namespace, name, &pools));
         }
-        all.sort_by_cached_key(|it| self.rank(*it, namespace));
+        all.sort_by_cached_key(|it| {
+            let (is_primary, used) = self.rank(*it, namespace);
+            (is_primary, used == Use::Shared)
+        });
         Ok(all)
     }
 

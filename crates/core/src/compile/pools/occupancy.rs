@@ -6,8 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use smartnat_api::kind::Id;
 
-/// What an address is to a namespace, in the order in which automatic placement prefers it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// What an address is to a namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Use {
     /// Only this namespace uses it.
     Own,

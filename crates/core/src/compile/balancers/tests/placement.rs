@@ -19,6 +19,23 @@ fn an_address_that_no_other_namespace_uses_comes_first() {
 }
 
 #[test]
+fn within_one_namespace_the_lowest_address_comes_first() {
+    let plain = three_addresses().set("announce", "None");
+    for (held, pool) in [
+        (&[][..], three_addresses()),
+        (&["192.0.2.1", A, B, C], plain),
+    ] {
+        for new in [
+            service("a/new", &[2]),
+            object("TCPEndpoint", "a/new", json!({"alias": "x"})),
+        ] {
+            let site = Site::holding(held, [pool.clone(), mapping("a/m", B, 1), new]);
+            assert_eq!(site.at("a/new"), A);
+        }
+    }
+}
+
+#[test]
 fn a_service_without_a_class_gets_an_unused_address_while_there_is_one() {
     let names = ["a/1", "a/2", "a/3", "a/4"];
     let mut site = Site::new([three_addresses()]);
@@ -75,9 +92,9 @@ fn the_search_finds_as_good_an_address_as_trying_them_all() {
         site.apply(services.iter().map(|it| service(&it.0, &it.2)));
         for (name, namespace, ports) in services {
             let rank = |address: &String| match taken.get(address) {
-                None => Some(1),
+                None => Some(0),
                 Some((_, used)) if ports.iter().any(|it| used.contains(it)) => None,
-                Some((users, _)) => Some(if users.iter().eq([&namespace]) { 0 } else { 2 }),
+                Some((users, _)) => Some(if users.iter().eq([&namespace]) { 0 } else { 1 }),
             };
             let given = Some(site.at(&name)).filter(|it| !it.is_empty());
             let best = all.iter().filter_map(rank).min();
