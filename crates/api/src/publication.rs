@@ -23,8 +23,8 @@ declare! {
         pub egress: Option<bool> = values::boolean_format().optional(),
         /// Each holds on one node, for all ports together.
         pub limits: Limits = Limits::format().or_default(),
-        /// Pods see the client's address, so their replies must route back through the NAT node.
-        /// The default is the agent's --preserve-client-ip.
+        /// Pods see the client's address, so on other nodes they need the return path, or routes back
+        /// through the NAT node. The default is the agent's --preserve-client-ip.
         pub preserve_client_ip as "preserveClientIP": Option<bool> =
             values::boolean_format().optional(),
         /// The Service, in the Mapping's namespace, whose endpoints get the traffic.
