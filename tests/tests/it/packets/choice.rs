@@ -2,12 +2,13 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use serde_json::{Value, json};
 use smartnat_common::slots::MAX_LISTED;
 use smartnat_tests::{
-    Addresses, App, FAMILIES, Lab, Packet, Protocol, Rig, Run, V4, V6, eventually, to_yaml,
+    Addresses, App, FAMILIES, Fate, Lab, Packet, Protocol, Rig, Run, Side, V4, V6, eventually,
+    to_yaml,
 };
 
 use super::{POD, PUBLIC, stranger};
@@ -99,9 +100,17 @@ impl Node<'_> {
     fn choices(&self, clients: u32) -> [Vec<IpAddr>; 2] {
         FAMILIES.map(|family| {
             let packets = (0..clients).map(|client| self.first_packet(family, client));
-            let reached = packets.map(|packet| self.rig.forward(&packet).1.dst.ip());
+            let reached = packets.map(|packet| self.reached(&packet).ip());
             reached.collect()
         })
+    }
+
+    /// Not [`Rig::forward`]: where the kernel fills in the MACs, it knows only the lab's own pods.
+    fn reached(&self, packet: &Packet) -> SocketAddr {
+        match self.rig.run(Side::Client, &packet.ip()) {
+            Fate::Sent(_, ip) => ip.endpoints().1,
+            fate => panic!("{packet:?} did not reach a pod: {fate:?}"),
+        }
     }
 
     fn explained(&self, packet: &Packet) -> String {
@@ -168,7 +177,7 @@ fn explain_names_the_pod_in_sets_of_any_size() {
                 FAMILIES.map(|family| {
                     let packet = node.first_packet(family, pods);
                     let said = node.explained(&packet);
-                    assert_eq!(said, node.rig.forward(&packet).1.dst.to_string());
+                    assert_eq!(said, node.reached(&packet).to_string());
                     said
                 })
             })
