@@ -20,9 +20,15 @@ const DEFAULT_FILTERS: [&str; 5] = [
     "restart::cleanup::",
     "restart::neighbours::a_running_agent",
 ];
-/// Left out of the defaults. These test the choice of a victim, which no kernel changes, and each
-/// takes several minutes under emulation.
-const TOO_SLOW: &str = "packets::one_way::one_way_streams_that_began";
+/// Left out of the defaults. These test the choice of a victim or a pod, which no kernel changes, and
+/// each takes several minutes under emulation.
+const TOO_SLOW: [&str; 5] = [
+    "packets::one_way::one_way_streams_that_began",
+    "packets::choice::a_set_that_outgrows",
+    "packets::choice::an_eleventh_pod",
+    "packets::choice::explain_names",
+    "packets::choice::under_affinity",
+];
 const MODULES: [&str; 13] = [
     "virtio_pci",
     "virtio_net",
@@ -88,7 +94,8 @@ pub fn select(built: &Built, filters: &[String], defaults: &[&str]) -> Result<Ve
     let filters = if is_default { &defaults } else { filters };
     let mut tests = harness::list(integration_tests(built)?, filters)?;
     tests.retain(|test| !test.needs.suite.has_kubernetes() && !test.needs.is_long);
-    tests.retain(|test| !(is_default && test.name.starts_with(TOO_SLOW)));
+    let is_too_slow = |name: &str| TOO_SLOW.iter().any(|slow| name.starts_with(slow));
+    tests.retain(|test| !(is_default && is_too_slow(&test.name)));
     for filter in filters {
         let matched = tests.iter().any(|test| test.name.contains(filter));
         ensure!(
