@@ -104,6 +104,8 @@ impl Frontend {
     pub const UNMAPPED: u16 = 1 << 2;
     pub const AFFINITY: u16 = 1 << 3;
     pub const PRESERVE_CLIENT: u16 = 1 << 4;
+    /// The clients in `sn_insiders` get source NAT all the same, whichever node has the pod.
+    pub const HIDE_INSIDERS: u16 = 1 << 5;
 
     #[inline(always)]
     pub const fn has(&self, flags: u16) -> bool {

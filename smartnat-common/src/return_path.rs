@@ -46,7 +46,17 @@ pub struct Header {
     pub mtu: [u8; 2],
     /// In a welcome: one if the hello had passed no router.
     pub is_on_link: u8,
-    pub reserved: u8,
+    /// In a welcome: one of [`obstacle`].
+    pub obstacle: u8,
+}
+
+/// Why a worker could not return the replies to what comes to one of its addresses.
+pub mod obstacle {
+    pub const NONE: u8 = 0;
+    /// No reply would get as far as an interface with the programs.
+    pub const NO_ROUTE: u8 = 1;
+    /// The reverse path check would drop the requests.
+    pub const RP_FILTER: u8 = 2;
 }
 
 /// The worker sends it back with another header, as a *welcome*.

@@ -5,6 +5,7 @@ use smartnat_common::address::Address;
 use smartnat_common::decision::lookup::Lookup;
 use smartnat_common::flow::Tuple;
 use smartnat_common::node::{self, Settings};
+use smartnat_common::policy::Frontend;
 use smartnat_common::return_path::ReturnPath;
 use smartnat_common::scratch::Packet;
 
@@ -62,12 +63,18 @@ global_fn!(
 );
 
 global_fn!(
-    /// Whether the client is inside the cluster, and its pod `packet.to.dst` on a worker. That worker
-    /// might answer it locally or through an overlay, where no reply is turned.
+    /// Whether the client is inside the cluster, and so must not be shown to the pod `packet.to.dst`. That
+    /// might answer it across a bridge or through an overlay, where no program sees the reply.
     #[symbols(sn_insider4, sn_insider6)]
     pub fn needs_source_nat<A: Address>(packet: &mut Packet<A>) -> bool {
-        Maps.uses(Settings::RETURNS)
+        if packet.frontend.has(Frontend::HIDE_INSIDERS) {
+            return return_maps::is_insider(&packet.tuple.src);
+        }
+        let is_needed = Maps.uses(Settings::RETURNS)
             && return_maps::is_insider(&packet.tuple.src)
-            && return_maps::path(&packet.to.dst).is_some_and(|path| path.ifindex != 0)
+            && return_maps::path(&packet.to.dst).is_some_and(|path| path.ifindex != 0);
+        // This frontend's pods have no way past an overlay for a floating source.
+        packet.has_floating_source &= !is_needed;
+        is_needed
     }
 );

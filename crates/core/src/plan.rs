@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use litemap::LiteMap;
 pub use smartnat_api::forwarding::{Limits, Listener, Protocol, Timeouts};
 
-use crate::floating::{Floating, FloatingPool};
+use crate::floating::Floating;
 
 /// The objects with a frontend on this node. No two of their [`Listener`]s overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -168,13 +168,14 @@ impl Backends {
         pods
     }
 
-    /// Whether the pod takes new flows on any port.
-    pub fn is_active(&self, pod: IpAddr) -> bool {
-        self.active.range(sockets_of(pod)).next().is_some()
+    /// The ports on which this pod takes new flows.
+    pub fn active_of(&self, pod: IpAddr) -> impl Iterator<Item = SocketAddr> {
+        self.active.range(sockets_of(pod)).copied()
     }
 
     pub fn has(&self, pod: IpAddr) -> bool {
-        self.is_active(pod) || self.draining.range(sockets_of(pod)).next().is_some()
+        self.active_of(pod).next().is_some()
+            || self.draining.range(sockets_of(pod)).next().is_some()
     }
 
     pub fn highest_port(&self) -> u16 {
@@ -207,39 +208,6 @@ impl ObjectPlan {
 }
 
 impl Plan {
-    /// For each public address: how many of its objects want their clients' addresses, and have no
-    /// ready pod on this node. An address that has none is left out. So is one whose move would end
-    /// another object's connections, for want of a floating source address.
-    pub fn missing_pods(&self) -> BTreeMap<IpAddr, u16> {
-        let mut missing = BTreeMap::<_, u16>::new();
-        for object in self.objects.values().filter(|it| it.wants_client_ip()) {
-            let mut has_pod = BTreeMap::<_, bool>::new();
-            for (listener, frontend) in &object.frontends {
-                let is_here =
-                    |it: &Arc<Backends>| object.local_pods.iter().any(|pod| it.is_active(*pod));
-                let known = has_pod.entry(listener.address).or_default();
-                *known = *known || frontend.backends().is_some_and(is_here);
-            }
-            for (address, _) in has_pod.into_iter().filter(|(_, has_pod)| !has_pod) {
-                let count = missing.entry(address).or_default();
-                *count = count.saturating_add(1);
-            }
-        }
-        let others = self.objects.values().filter(|it| !it.wants_client_ip());
-        for listener in others.flat_map(|it| it.frontends.keys()) {
-            let address = listener.address;
-            let has_source = |pool: &FloatingPool| {
-                (pool.sources.iter()).any(|it| it.is_ipv4() == address.is_ipv4())
-            };
-            if missing.contains_key(&address)
-                && !self.floating.pool_of(address).is_some_and(has_source)
-            {
-                missing.remove(&address);
-            }
-        }
-        missing
-    }
-
     /// Whether any pod's outbound flows are translated on this node.
     pub fn has_egress(&self) -> bool {
         self.objects.values().any(|it| !it.egress.is_empty())

@@ -55,7 +55,7 @@ pub enum Hook {
     Tc,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Programmed {
     /// The same `Arc` that was published, so consumers can compare it by pointer.
     pub plan: Arc<Plan>,
@@ -63,6 +63,9 @@ pub struct Programmed {
     pub faults: BTreeMap<ObjectRef, Fault>,
     /// Those that prefer their clients' addresses, and have a pod that cannot see them from this node.
     pub hidden_clients: BTreeMap<ObjectRef, HiddenClients>,
+    /// For each floating address: how many of its objects want their clients' addresses, and have no
+    /// pod on this node that can see them. An address that has none is left out.
+    pub missing_pods: BTreeMap<IpAddr, u16>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +81,8 @@ pub struct HiddenClients {
 pub enum WorkerState {
     Direct,
     Tunnel,
-    Silent,
+    /// It does not answer, or says that it cannot return replies.
+    Closed,
 }
 
 /// Each holds a message that names the cause and the remedy.
@@ -122,13 +126,13 @@ pub struct RecentDrop {
 }
 
 impl WorkerState {
-    pub const ALL: [Self; 3] = [Self::Direct, Self::Tunnel, Self::Silent];
+    pub const ALL: [Self; 3] = [Self::Direct, Self::Tunnel, Self::Closed];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Direct => "direct",
             Self::Tunnel => "tunnel",
-            Self::Silent => "silent",
+            Self::Closed => "closed",
         }
     }
 }

@@ -75,7 +75,12 @@ impl Elf {
         for map in maps::pinned().filter(|map| map.entries.is_some()) {
             loader.map_pin_path(map.name, pins.map_path(map.name));
         }
-        loader.map_max_entries(maps::GATEWAYS.name(), 1);
+        for map in maps::ALL
+            .iter()
+            .filter(|it| it.pinning == Pinning::OnWorkers)
+        {
+            loader.map_max_entries(map.name, 1);
+        }
         for map in sized {
             loader.map_pin_path(map.name, map.path.as_path());
             loader.map_max_entries(map.name, map.entries);
@@ -138,10 +143,9 @@ impl Programs {
 pub fn load_for_worker(pins: &Pins, max_flows: u32) -> Result<Ebpf> {
     let mut loader = EbpfLoader::new();
     loader.btf(None).verifier_log_level(VerifierLogLevel::DEBUG);
-    let shared = [maps::RETURN_KEY.info(), maps::ADDRESSES.info()];
     let scratch = [maps::PACKET4.info(), maps::PACKET6.info()];
     for map in maps::ALL.iter().filter(|it| !scratch.contains(it)) {
-        if map.pinning == Pinning::OnWorkers || shared.contains(map) {
+        if map.pinning == Pinning::OnWorkers || *map == maps::RETURN_KEY.info() {
             loader.map_pin_path(map.name, pins.map_path(map.name));
         } else {
             loader.map_max_entries(map.name, 1);

@@ -20,7 +20,7 @@ use crate::interfaces::{self, Interfaces};
 use crate::loader::Programs;
 use crate::options::Options;
 use crate::pins::Pins;
-use crate::returns::Returns;
+use crate::returns::{self, Returns};
 use crate::settings::SettingsMap;
 use crate::snat::Snat;
 use crate::sync::{MapSyncer, backend_addresses, backend_traffic, features};
@@ -193,6 +193,9 @@ impl Reconciler {
             return Ok(());
         };
         let needs_full_sync = std::mem::take(&mut self.pending.routes) || self.sync_failed;
+        if needs_full_sync {
+            self.returns.forget_refusals();
+        }
         let previous = self.programmed.clone().filter(|_| !needs_full_sync);
         if (previous.as_ref()).is_some_and(|it| Arc::ptr_eq(&it.plan, &plan)) {
             return Ok(());
@@ -231,11 +234,13 @@ impl Reconciler {
             settings.objects = objects;
             settings.features = features | settings.features & Settings::FLOATING;
         })?;
+        let missing_pods = returns::missing_pods(&plan, routes);
         self.settled = Some(plan);
         self.programmed = Some(Programmed {
             plan: given,
             faults,
             hidden_clients,
+            missing_pods,
         });
         (self.bypasses.prune().and(self.returns.prune())).and(bypassed)?;
         self.sync_failed = false;

@@ -23,9 +23,9 @@ macro_rules! for_each_map {
             SLOT_BITMAPS = "sn_slot_bitmaps": Hash<u32, SlotBitmap>, loader, Always;
             BYPASSES = "sn_bypasses": Hash<Ip6, Bypass>, MAX_BYPASSES, Always;
             RETURNS = "sn_returns": Hash<Ip6, ReturnPath>, MAX_RETURN_PATHS, Always;
-            /// The cluster's nodes and pod networks, whose clients cannot take the return path.
+            /// The cluster's nodes and pod networks. A pod's replies to these may pass no program.
             INSIDERS = "sn_insiders": LpmTrie<Ip6, u32>, MAX_RETURN_PATHS, Always;
-            /// Workers have it too, as they have `ADDRESSES`.
+            /// Workers have it too.
             RETURN_KEY = "sn_return_key": Array<ReturnSettings>, 1, Always;
             OBJECTS = "sn_objects": Array<ObjectConfig>, OBJECT_IDS, Always;
             /// For the agent and for people. No program reads it.
@@ -65,6 +65,8 @@ macro_rules! for_each_map {
             FLOWS4_NEXT = "sn_flows4_next": MmapArray<Flow<Ip4>>, loader, WhileResizing;
             FLOWS6_NEXT = "sn_flows6_next": MmapArray<WideFlow>, loader, WhileResizing;
 
+            /// From each of the worker's addresses to its `obstacle`.
+            WORKER_ADDRESSES = "sn_return_addrs": Hash<Ip6, u32>, 65_536, OnWorkers;
             GATEWAYS = "sn_gateways": LruHash<GatewayKey, ReturnGateway>, MAX_GATEWAYS, OnWorkers;
             /// The flows that the client has confirmed and not closed.
             RETURN_FLOWS = "sn_return_flows": LruHash<ReturnKey, ReturnFlow>, loader, OnWorkers;

@@ -50,11 +50,9 @@ pub fn choose<A: Address>(packet: &mut Packet<A>) -> Option<()> {
     let (frontend, pod) = (&packet.frontend, cache::backend(packet, index)?);
     packet.to.dst = A::narrow(&pod.address);
     packet.to.dst_port = frontend.translate_port(packet.tuple.dst_port, pod.port);
-    let mut preserves = backend::preserves_client(frontend, &packet.tuple.src, &packet.to.dst);
-    if preserves && return_path::needs_source_nat(packet) {
-        (preserves, packet.has_floating_source) = (false, false);
-    }
-    if preserves {
+    if backend::preserves_client(frontend, &packet.tuple.src, &packet.to.dst)
+        && !return_path::needs_source_nat(packet)
+    {
         packet.to.src = packet.tuple.src;
         packet.to.src_port = packet.tuple.src_port;
         packet.source_port = SourcePort::FIXED;

@@ -44,6 +44,13 @@ pub fn is_insider<A: Address>(client: &A) -> bool {
     INSIDERS.get(&Key::new(128, client.widen())).is_some()
 }
 
+/// `None` unless the address is this worker's.
+#[inline(always)]
+pub fn obstacle<A: Address>(address: &A) -> Option<u8> {
+    // SAFETY: as in `path`.
+    (WORKER_ADDRESSES.get_ptr(address.widen())).map(|obstacle| unsafe { *obstacle } as u8)
+}
+
 #[inline(always)]
 pub fn gateway(key: &GatewayKey) -> Option<&'static ReturnGateway> {
     // SAFETY: as in `path`.

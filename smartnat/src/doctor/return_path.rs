@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use anyhow::Result;
 use smartnat_common::address::Ip6;
 use smartnat_common::maps;
+use smartnat_common::return_path::obstacle;
 use smartnat_core::status::condition::CLIENT_IP_PRESERVED;
 use smartnat_dataplane::return_agent::View;
 
@@ -66,17 +67,28 @@ impl Node {
                 "name the one toward the NAT nodes with --interfaces, and see its log",
             );
         }
-        for (family, is_ipv4) in [("IPv4", true), ("IPv6", false)] {
-            let mut own = self.host.held().map(|(address, _)| address);
-            let is_used =
-                own.any(|it| interfaces.contains(&it.ifindex) && it.ip.is_ipv4() == is_ipv4);
-            if is_used && !self.host.has_default_route(is_ipv4) {
-                check.warn(
-                    format!(
-                        "this node has no {family} default route, so it cannot answer every client"
-                    ),
-                    "add one through the interface toward the NAT nodes; its gateway gets no reply",
-                );
+        let is_outer = |ip: IpAddr| {
+            (self.host.held()).any(|(it, _)| it.ip == ip && interfaces.contains(&it.ifindex))
+        };
+        let obstacles = worker.obstacles()?;
+        for (obstacle, cause, fix) in [
+            (
+                obstacle::NO_ROUTE,
+                "no default route of the family leaves by one of its interfaces",
+                "add one through the interface toward the NAT nodes; its gateway gets no reply",
+            ),
+            (
+                obstacle::RP_FILTER,
+                "the default route is on another interface, and rp_filter is strict",
+                "set rp_filter to 2 on the interface toward the NAT nodes",
+            ),
+        ] {
+            let some = obstacles
+                .iter()
+                .filter(|it| it.1 == obstacle && is_outer(it.0));
+            let some = show_some(some.map(|it| it.0));
+            if !some.is_empty() {
+                check.warn(format!("it cannot return replies for {some}: {cause}"), fix);
             }
         }
         let counters = worker.counters()?;

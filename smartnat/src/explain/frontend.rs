@@ -53,10 +53,10 @@ impl<A: Address> Walk<'_, A> {
             return Ok(Err(Reason::NoBackend));
         };
         let preserved = backend::preserves_client(frontend, &self.tuple.src, &pod);
-        let source = if preserved && self.is_insider(chosen.address.into())? {
-            let text = "is inside the cluster, so it cannot take the return path";
+        let source = if preserved && self.is_insider(frontend, chosen.address.into())? {
+            let text = "is inside the cluster, so the pod must not see its address";
             self.say("Client", text);
-            self.source_nat(&chosen, ifindex, false)?
+            self.source_nat(&chosen, ifindex, frontend.has(Frontend::HIDE_INSIDERS))?
         } else if preserved {
             let text = "none; the pod's replies must come back through a NAT node";
             self.say("Source NAT", text);

@@ -7,6 +7,7 @@ use smartnat_common::address::Address;
 use smartnat_common::decision::lookup::Lookup;
 use smartnat_common::maps;
 use smartnat_common::node::Settings;
+use smartnat_common::policy::Frontend;
 use smartnat_common::return_path::ReturnPath;
 use smartnat_dataplane::NextHop;
 
@@ -14,8 +15,9 @@ use super::walk::{Target, Walk};
 
 impl<A: Address> Walk<'_, A> {
     /// Whether a new flow gets source NAT although its frontend preserves clients' addresses.
-    pub(super) fn is_insider(&self, pod: IpAddr) -> Result<bool> {
-        Ok(self.return_path(pod)?.is_some() && self.maps.is_insider(self.packet.source)?)
+    pub(super) fn is_insider(&self, frontend: &Frontend, pod: IpAddr) -> Result<bool> {
+        let matters = frontend.has(Frontend::HIDE_INSIDERS) || self.return_path(pod)?.is_some();
+        Ok(matters && self.maps.is_insider(self.packet.source)?)
     }
 
     /// The next hop toward the pod's node, if the packet takes the return path.

@@ -422,7 +422,7 @@ spec:
                         type: string
                       type: array
                     reason:
-                      description: "Why it did: Elected, PeerDown, AgentDown, Drained or Released."
+                      description: "Why it did: Elected, PeerDown, AgentDown, Drained, Released or HasPod."
                       type: string
                     since:
                       description: When the latest of them began to.

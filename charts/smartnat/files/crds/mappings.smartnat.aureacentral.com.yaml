@@ -174,8 +174,8 @@ spec:
                   rule: size(self) > 0
               preserveClientIP:
                 description: >-
-                  Pods see the client's address, so their replies must route back through the NAT
-                  node. The default is the agent's --preserve-client-ip.
+                  Pods see the client's address, so on other nodes they need the return path, or
+                  routes back through the NAT node. The default is the agent's --preserve-client-ip.
                 type: boolean
               serviceName:
                 description: The Service, in the Mapping's namespace, whose endpoints get the traffic.

@@ -1,10 +1,13 @@
 //! The ways between NAT nodes and the nodes that have their pods, as each end sees them.
 
 use std::collections::BTreeSet;
-use std::io;
 use std::net::IpAddr;
+use std::{fs, io};
 
-use super::links::Kind;
+use smartnat_common::return_path::obstacle;
+
+use super::addresses::Address;
+use super::links::{Kind, Link};
 use super::route::Query;
 use super::state::Host;
 
@@ -65,9 +68,36 @@ impl Host {
         (by_default.chain(addressed.map(|(address, _)| address.ifindex))).collect()
     }
 
-    /// Whether replies to any client of this family would get as far as an interface.
-    pub fn has_default_route(&self, is_ipv4: bool) -> bool {
+    /// On a worker: one of [`obstacle`] for each of its addresses. With `any_route`, a route of any
+    /// length may be the one to the clients.
+    pub(crate) fn return_obstacles(
+        &self,
+        attached: &BTreeSet<u32>,
+        any_route: bool,
+    ) -> Vec<(IpAddr, u8)> {
         let routed = self.tables.routed(&self.nexthops);
-        (routed.iter()).any(|(key, is_default)| key.1 == is_ipv4 && *is_default)
+        let obstacle_of = |address: &Address, link: &Link| {
+            let is_ipv4 = address.ip.is_ipv4();
+            let leads_out = |ifindex: &u32| {
+                (routed.get(&(*ifindex, is_ipv4)))
+                    .is_some_and(|is_default| *is_default || any_route)
+            };
+            let is_side_door = attached.contains(&address.ifindex) && !leads_out(&address.ifindex);
+            match attached.iter().any(leads_out) {
+                false => obstacle::NO_ROUTE,
+                true if is_ipv4 && is_side_door && is_rp_filter_strict(&link.name) => {
+                    obstacle::RP_FILTER
+                }
+                true => obstacle::NONE,
+            }
+        };
+        (self.held().map(|(it, link)| (it.ip, obstacle_of(it, link)))).collect()
     }
+}
+
+/// The kernel takes the higher of the two settings.
+fn is_rp_filter_strict(interface: &str) -> bool {
+    let setting =
+        |name| fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{name}/rp_filter")).ok();
+    (setting("all").max(setting(interface))).is_some_and(|it| it.trim() == "1")
 }

@@ -5,7 +5,7 @@
 mod hooks;
 mod view;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -85,10 +85,9 @@ impl ReturnAgent {
         self.changes = Changes::default();
         self.pins.reopen()?;
         self.held.pin_all().try_for_each(|it| it.map(drop))?;
-        self.write_addresses()?;
 
         let (folder, wanted) = (self.pins.folder(LINKS), self.interfaces()?);
-        let mut outcome = Ok(());
+        let mut outcome = self.write_addresses(&wanted);
         for &ifindex in &wanted {
             outcome = outcome.and(self.attach(&folder, ifindex));
         }
@@ -151,15 +150,17 @@ impl ReturnAgent {
         Ok(())
     }
 
-    fn write_addresses(&self) -> Result<()> {
-        let mut map = self.pins.map(maps::ADDRESSES)?;
-        let mut stale: BTreeSet<Ip6> = map.keys().collect::<Result<_, _>>()?;
-        for (address, _) in self.host.held() {
-            if !stale.remove(&address.ip.into()) {
-                map.insert(Ip6::from(address.ip), address.ifindex, 0)?;
+    fn write_addresses(&self, attached: &BTreeSet<u32>) -> Result<()> {
+        let mut map = self.pins.map(maps::WORKER_ADDRESSES)?;
+        let mut stale: BTreeMap<Ip6, u32> = map.iter().collect::<Result<_, _>>()?;
+        let any_route = self.options.interfaces.is_some();
+        let obstacles = self.host.return_obstacles(attached, any_route);
+        for (address, obstacle) in BTreeMap::from_iter(obstacles) {
+            if stale.remove(&address.into()) != Some(obstacle.into()) {
+                map.insert(Ip6::from(address), u32::from(obstacle), 0)?;
             }
         }
-        stale.iter().try_for_each(|it| Ok(map.remove(it)?))
+        stale.keys().try_for_each(|it| Ok(map.remove(it)?))
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use smartnat_common::LAYOUT;
 use smartnat_common::maps;
-use smartnat_common::return_path::ReturnCounters;
+use smartnat_common::return_path::{ReturnCounters, obstacle};
 
 use super::FOLDER;
 use super::hooks::Hook;
@@ -33,6 +33,18 @@ impl View {
         let gateways = maps::GATEWAYS.open(&self.0.join(MAPS))?;
         let addresses = gateways.iter().map(|it| Ok(it?.1.address.into()));
         addresses.collect()
+    }
+
+    /// The worker's addresses that have an obstacle, each with that.
+    pub fn obstacles(&self) -> Result<Vec<(IpAddr, u8)>> {
+        let addresses = maps::WORKER_ADDRESSES.open(&self.0.join(MAPS))?;
+        let all = addresses
+            .iter()
+            .map(|it| it.map(|(ip, obstacle)| (ip.into(), obstacle as u8)));
+        let mut all: Vec<_> = all.collect::<Result<_, _>>()?;
+        all.retain(|(_, it)| *it != obstacle::NONE);
+        all.sort_unstable();
+        Ok(all)
     }
 
     pub fn counters(&self) -> Result<ReturnCounters> {

@@ -9,7 +9,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use smartnat_common::return_path::{HELLO_TTL, Header, Hello, ReturnSettings, token};
+use smartnat_common::return_path::{HELLO_TTL, Header, Hello, ReturnSettings, obstacle, token};
 use socket2::{Domain, Socket, Type};
 use tokio::net::UdpSocket;
 use tokio::time::Instant;
@@ -43,6 +43,8 @@ pub struct Welcome {
     /// Where it sends the replies to plain packets. `None` if it is behind a router.
     pub returns_to: Option<IpAddr>,
     pub mtu: u16,
+    /// One of [`obstacle`].
+    pub obstacle: u8,
 }
 
 impl Worker {
@@ -52,6 +54,23 @@ impl Worker {
             welcome: Some(welcome),
             misses: 0,
         }
+    }
+}
+
+impl Welcome {
+    /// Why the worker with this address cannot return replies, if it says that it cannot.
+    fn why_unable(&self, node: IpAddr) -> Option<String> {
+        let family = if node.is_ipv4() { "IPv4" } else { "IPv6" };
+        let why = match self.obstacle {
+            obstacle::NONE => return None,
+            obstacle::NO_ROUTE => &format!("has no {family} default route over Ethernet; add one"),
+            obstacle::RP_FILTER => {
+                "has its default route on another interface, and would drop clients' packets; set \
+                 rp_filter to 2 on the one with that address"
+            }
+            _ => "cannot return replies; run `smartnat doctor` there",
+        };
+        Some(format!("the node {node} {why}"))
     }
 }
 
@@ -66,7 +85,14 @@ impl Hellos {
         })
     }
 
-    pub fn port(&self) -> u16 {
+    /// The last answer of a worker that can return replies, or else the cause and the remedy.
+    pub fn welcome_of(&self, node: IpAddr) -> Result<Welcome, String> {
+        let welcome = self.workers.get(&node).and_then(|it| it.welcome);
+        let welcome = welcome.ok_or_else(|| why_silent(node, self.port()))?;
+        welcome.why_unable(node).map_or(Ok(welcome), Err)
+    }
+
+    fn port(&self) -> u16 {
         self.settings.port as u16
     }
 
@@ -159,7 +185,7 @@ impl Hellos {
     }
 }
 
-pub fn why_silent(node: IpAddr, port: u16) -> String {
+fn why_silent(node: IpAddr, port: u16) -> String {
     format!(
         "the node {node} does not answer on the return path; run `--role return` there with the \
          same key, and allow UDP port {port} between the nodes"
@@ -171,6 +197,7 @@ fn read_welcome(settings: &ReturnSettings, datagram: &[u8]) -> Option<Welcome> {
     (header.token == settings.tokens[token::WELCOME as usize]).then(|| Welcome {
         returns_to: (header.is_on_link != 0).then(|| returns_to.into()),
         mtu: u16::from_be_bytes(header.mtu),
+        obstacle: header.obstacle,
     })
 }
 

@@ -2,6 +2,7 @@
 
 mod hellos;
 mod insiders;
+mod preference;
 mod settle;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,14 +13,18 @@ use anyhow::{Context, Result};
 use smartnat_common::address::Ip6;
 use smartnat_common::maps;
 use smartnat_common::node::Settings;
-use smartnat_common::return_path::{MAX_RETURN_PATHS, ReturnPath, ReturnSettings, overhead};
+use smartnat_common::return_path::{
+    MAX_RETURN_PATHS, ReturnPath, ReturnSettings, obstacle, overhead,
+};
 use smartnat_core::floating::Method;
 use smartnat_core::plan::{ObjectPlan, Plan};
 use smartnat_core::report::WorkerState;
 use tokio::time::sleep_until;
 
-use self::hellos::{Hellos, Welcome, Worker, why_silent};
+use self::hellos::{Hellos, Welcome, Worker};
 use self::insiders::Insiders;
+pub use self::preference::missing_pods;
+use self::settle::Refusals;
 use crate::host::{Host, WayToWorker};
 use crate::options::ReturnTunnel;
 use crate::pins::Pins;
@@ -38,6 +43,7 @@ pub struct Returns {
     /// The pods on known nodes that have no path, each with the cause and the remedy.
     closed: BTreeMap<IpAddr, String>,
     states: BTreeMap<IpAddr, WorkerState>,
+    refusals: Refusals,
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +75,7 @@ impl Returns {
                 let welcome = Welcome {
                     returns_to: (path.returns_to != Ip6::default()).then(|| path.returns_to.into()),
                     mtu: (path.tunnel_mtu.saturating_add(overhead(pod.is_ipv6()))).max(path.mtu),
+                    obstacle: obstacle::NONE,
                 };
                 (hellos.workers).insert(path.node.into(), Worker::known(welcome));
             }
@@ -84,6 +91,7 @@ impl Returns {
             written,
             closed: BTreeMap::new(),
             states: BTreeMap::new(),
+            refusals: Refusals::new(),
         })
     }
 
@@ -136,10 +144,13 @@ impl Returns {
                 });
                 greeting.public =
                     (greeting.public).or(sourced.iter().find(is_on_link).map(|it| it.0));
-                let Some(mut welcome) = hellos.workers.get(&node).and_then(|it| it.welcome) else {
-                    closed.insert(pod, why_silent(node, hellos.port()));
-                    states.insert(node, WorkerState::Silent);
-                    continue;
+                let mut welcome = match hellos.welcome_of(node) {
+                    Ok(welcome) => welcome,
+                    Err(why) => {
+                        closed.insert(pod, why);
+                        states.insert(node, WorkerState::Closed);
+                        continue;
+                    }
                 };
                 welcome.returns_to =
                     (welcome.returns_to).filter(|_| way.is_neighbour && !always_tunnels);
@@ -187,9 +198,7 @@ impl Returns {
 
     /// It comes before the pods' frontends are written, and [`prune`](Self::prune) after.
     pub fn write(&mut self, plan: &Plan) -> Result<()> {
-        if self.hellos.is_some() {
-            self.insiders.write(&plan.insiders)?;
-        }
+        self.insiders.write(&plan.insiders)?;
         for (&pod, path) in &self.desired {
             if self.written.get(&pod) != Some(path) {
                 (self.map.insert(Ip6::from(pod), path, 0)).with_context(|| {

@@ -48,6 +48,10 @@ pub fn features(plan: &Plan, sources: &BTreeSet<IpAddr>) -> u32 {
         if !object.egress.is_empty() {
             features |= Settings::RANGES | Settings::EGRESS | Settings::TRANSIT;
         }
+        // Its flows may outlast the time in which its frontends preserve the client's address.
+        if object.prefers_client_ip {
+            features |= Settings::TRANSIT;
+        }
         for (listener, frontend) in &object.frontends {
             if sources.contains(&listener.address) {
                 features |= Settings::MAPPED_SOURCES;

@@ -64,7 +64,7 @@ pub struct Input<'a> {
     /// The peers have all flows from before the drain.
     pub is_flushed: bool,
     pub hooks: &'a HookOutcomes,
-    /// `Plan::missing_pods`, once there is a plan.
+    /// `Programmed::missing_pods`, once there is a plan.
     pub missing_pods: Option<&'a BTreeMap<IpAddr, u16>>,
 }
 

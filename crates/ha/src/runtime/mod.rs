@@ -13,7 +13,7 @@ use anyhow::Result;
 use futures::future::LocalBoxFuture;
 use smartnat_core::ownership::{Drain, Ownership};
 use smartnat_core::plan::Plan;
-use smartnat_core::report::NodeState;
+use smartnat_core::report::{NodeState, Programmed};
 use smartnat_dataplane::Dataplane;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{MissedTickBehavior, interval};
@@ -73,7 +73,7 @@ struct Outputs {
 struct Progress {
     /// The one that is in the maps.
     plan: Option<Arc<Plan>>,
-    /// That plan's [`Plan::missing_pods`].
+    /// That plan's [`Programmed::missing_pods`].
     missing_pods: Option<BTreeMap<IpAddr, u16>>,
     knows_peers: bool,
     report: Report,
@@ -189,14 +189,17 @@ impl Runtime {
     fn follow_state(&mut self) {
         self.routers.review(Instant::now());
         let state = self.inputs.state.borrow_and_update().clone();
-        let Some(plan) = state.programmed.as_ref().map(|it| &it.plan) else {
+        let Some(Programmed {
+            plan, missing_pods, ..
+        }) = &state.programmed
+        else {
             self.targets = targets_of(self.announcer.entries(), self.routers.inherited_link());
             return;
         };
         let link = |pool: &_| self.routers.link(&plan.floating, pool);
         self.targets = targets::from_plan(&plan.floating, &state.placements, link);
         self.progress.plan = Some(plan.clone());
-        self.progress.missing_pods = (!self.targets.is_empty()).then(|| plan.missing_pods());
+        self.progress.missing_pods = Some(missing_pods.clone());
         // A changed route can admit a replica too, so this does not wait for another plan.
         self.replication.policy_changed(Some(plan));
     }

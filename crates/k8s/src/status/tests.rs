@@ -58,7 +58,7 @@ fn programmed(plan: &Arc<Plan>, fault: Option<Fault>) -> Option<Programmed> {
     Some(Programmed {
         plan: plan.clone(),
         faults: faults.into_iter().collect(),
-        hidden_clients: Default::default(),
+        ..Programmed::default()
     })
 }
 

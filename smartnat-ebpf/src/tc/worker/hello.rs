@@ -57,7 +57,7 @@ fn welcome<A: Address>(skb: Skb, packet: &Packet<A>) -> Option<u32> {
         token: return_maps::settings()?.tokens[token::WELCOME as usize],
         mtu: (skb.link_mtu().min(u16::MAX.into()) as u16).to_be_bytes(),
         is_on_link: is_on_link.into(),
-        reserved: 0,
+        obstacle: return_maps::obstacle(&packet.tuple.dst)?,
     };
     let (old, new): ([u32; 3], [u32; 3]) = (cast(hello.header), cast(header));
     skb.store(at, &packet.tuple.reversed().wire_ports())?;

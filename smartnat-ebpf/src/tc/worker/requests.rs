@@ -2,7 +2,6 @@
 
 use smartnat_common::UDP;
 use smartnat_common::address::Address;
-use smartnat_common::decision::lookup::Lookup;
 use smartnat_common::lifecycle::SYN;
 use smartnat_common::return_path::{overhead, token};
 use smartnat_common::scratch::Packet;
@@ -12,7 +11,6 @@ use super::super::headers::kind;
 use super::super::{mss, tunnel};
 use super::{count, flows, hello, read};
 use crate::kernel::function::global_fn;
-use crate::kernel::maps::Maps;
 use crate::kernel::return_maps::{self, Use};
 use crate::kernel::skb::Skb;
 
@@ -24,7 +22,7 @@ pub fn handle<A: Address>(skb: Skb) -> Option<u32> {
         && packet.protocol == UDP
         && return_maps::settings()?.port == packet.tuple.dst_port.into();
     // What this node only routes is for another worker.
-    if is_for_port && Maps.held_ifindex(&packet.tuple.dst.widen()).is_some() {
+    if is_for_port && return_maps::obstacle(&packet.tuple.dst).is_some() {
         return Some(from_nat_node(skb, packet));
     }
     has_ports(packet, kind).then_some(())?;

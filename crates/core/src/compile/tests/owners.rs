@@ -97,7 +97,7 @@ impl Lab {
                     programmed: Some(Programmed {
                         plan,
                         faults,
-                        hidden_clients: BTreeMap::new(),
+                        ..Programmed::default()
                     }),
                     error: None,
                 };

@@ -51,7 +51,8 @@ pub fn lower_objects<'a>(
         let mut object = ObjectBuilder::default();
         let mut refusal = None;
         for (listener, frontend) in &planned.frontends {
-            let (lowered, why) = lower_frontend(listener, frontend, &mut sets);
+            let (lowered, why) =
+                lower_frontend(listener, frontend, planned.prefers_client_ip, &mut sets);
             refusal = refusal.or(why);
             object.add(
                 Side::Destination,
@@ -81,6 +82,7 @@ pub fn lower_objects<'a>(
 fn lower_frontend(
     listener: &Listener,
     frontend: &Frontend,
+    hides_insiders: bool,
     sets: &mut Interner,
 ) -> (DesiredFrontend, Option<String>) {
     let Frontend::Serve {
@@ -102,6 +104,7 @@ fn lower_frontend(
         ),
         (Flag::AFFINITY, *affinity),
         (Flag::PRESERVE_CLIENT, *preserve_client_ip),
+        (Flag::HIDE_INSIDERS, *preserve_client_ip && hides_insiders),
     ];
     let lowered = DesiredFrontend {
         flags: flags

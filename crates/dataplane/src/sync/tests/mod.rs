@@ -62,11 +62,7 @@ fn every_prefix_of_an_update_is_safe_and_any_failure_converges() {
         let mut actual = adopt(&tables);
         // Each object's epoch and frontends after the last sync.
         let mut last_seen: BTreeMap<u16, (u32, Vec<_>)> = BTreeMap::new();
-        let mut previous = Programmed {
-            plan: Arc::default(),
-            faults: BTreeMap::new(),
-            hidden_clients: BTreeMap::new(),
-        };
+        let mut previous = Programmed::default();
         for _ in 0..12 {
             let plan = random_plan(&mut rng, &previous.plan, extended);
             let (before, after) = (in_maps(&tables), in_plan(&plan));
@@ -156,11 +152,7 @@ fn an_incremental_update_ends_where_a_full_sync_would_even_near_the_limits() {
         };
         let (routes, mut tables) = (routes(1), Tables::default());
         let mut actual = adopt(&tables);
-        let mut previous = Programmed {
-            plan: Arc::default(),
-            faults: BTreeMap::new(),
-            hidden_clients: BTreeMap::new(),
-        };
+        let mut previous = Programmed::default();
         for _ in 0..12 {
             let mut plan = random_plan(&mut rng, &previous.plan, extended);
             plan.dedicated

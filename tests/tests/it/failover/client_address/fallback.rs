@@ -57,10 +57,31 @@ fn source_nat_serves_until_the_worker_answers_with_the_right_key() {
         "{said}"
     );
 
+    let worker = &site.lab.ends.node;
+    let gateway = site.lab.layout.bystander(Segment::Inside, V6);
+    worker.ip(&format!("route delete default via {gateway}"));
+    eventually_eq("doctor names the route", true, || {
+        doctor(&site.worker).contains("for fd00:10::fe: no default route")
+    });
+    eventually_eq("IPv6 gets source NAT", true, || {
+        let status = site.lab.nodes[site.lab.owner(V6.public)]
+            .agent
+            .status_of("web");
+        status
+            .to_string()
+            .contains("fd00:10::fe has no IPv6 default route")
+    });
+    assert_ne!(site.ask(Protocol::Tcp, V6).1, V6.allowed);
+    assert_eq!(site.ask(Protocol::Tcp, V4).1, V4.allowed);
+
     assert!(site.worker.cleanup().starts_with("Detached from 2 hooks"));
     assert!(!site.worker.pin_dir().exists());
     site.wait_for_condition("SourceNAT");
-    assert_ne!(site.ask(Protocol::Tcp, V6).1, V6.allowed);
+    eventually_eq("IPv4 gets source NAT too", true, || {
+        let nat = &site.lab.nodes[site.lab.owner(V4.public)].agent;
+        metric(nat, "smartnat_return_nodes{way=\"closed\"}") == 2
+    });
+    assert_ne!(site.ask(Protocol::Tcp, V4).1, V4.allowed);
     translated.echo(b"and still works").unwrap();
 }
 
@@ -179,4 +200,42 @@ fn a_pod_on_the_standby_sees_its_client_through_a_strict_firewall() {
     stream.echo(&super::noise(4_000_000)).unwrap();
     site.lab.power_off(1 - standby);
     stream.echo(&super::noise(4_000_000)).unwrap();
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_client_on_the_pods_bridge_gets_source_nat_and_a_host_network_pod_draws_no_address() {
+    let mut site = Site::new(Layout::nodes(2), Network::Routed);
+    site.move_pod(0, 0);
+    let (node, neighbour) = (site.lab.nodes[0].netns.clone(), Netns::new());
+    node.veth("pod9", &neighbour, "eth0");
+    node.ip("link add cni0 up type bridge
+         address flush dev pod0 scope global
+         link set pod0 master cni0
+         link set pod9 master cni0
+         address add 10.244.1.1/24 dev cni0
+         address add fd00:244:1::1/64 dev cni0 nodad");
+    site.lab.ends.pods[0].ip("neighbour flush all");
+    neighbour.ip("address add 10.244.1.9/24 dev eth0\nroute add default via 10.244.1.1");
+    site.configure([Some("nat-1"), None], Site::app().local_balancer());
+    site.lab.start_from_files();
+    eventually_eq("the owner", 0, || site.lab.owner(V4.public));
+    assert_eq!(site.ask(Protocol::Tcp, V4), (0, V4.allowed));
+    let insider = Client::new(&neighbour, "10.244.1.9".parse().unwrap());
+    insider.tcp((V4.public, PORT)).unwrap().echo(b"hi").unwrap();
+    let seen = site.servers[0].last_peer().unwrap().ip();
+    assert!(site.lab.sources(0).contains(&seen), "{seen}");
+
+    // The second pod's address is now nat-2's own, so that node could show it no client.
+    let host = &site.lab.nodes[1].netns;
+    host.ip(&format!("address add {} dev lo", V4.pods[1]));
+    site.configure([None, Some("nat-2")], Site::app().local_balancer());
+    for node in &site.lab.nodes {
+        eventually_eq("the Services with source NAT", 1, || {
+            metric(&node.agent, "smartnat_client_ip_hidden_services ")
+        });
+    }
+    // IPv6 has no such obstacle, and its move shows that the election has seen the change.
+    eventually_eq("the owner in IPv6", 1, || site.lab.owner(V6.public));
+    assert_eq!(site.lab.owner(V4.public), 0);
 }

@@ -210,17 +210,20 @@ fn the_workers_firewall_applies_and_its_other_traffic_is_left_alone() {
         worker.nft("delete table inet own");
         site.assert_clients_are_seen();
 
-        let turned = || {
-            let ways = ["direct", "tunnel"].into_iter();
-            ways.map(|way| format!("smartnat_return_replies_total{{way=\"{way}\"}}"))
-                .map(|series| metric(&site.worker, &series))
-                .sum::<u64>()
+        let remembered = || {
+            let mut dump = std::process::Command::new("bpftool");
+            let table = site.worker.pin(smartnat_common::maps::RETURN_BRIEF.name());
+            dump.args(["map", "dump", "pinned"])
+                .arg(table)
+                .run()
+                .lines()
+                .count()
         };
-        let (before, outer) = (turned(), site.lab.layout.node(Segment::Inside, V4, 0));
-        let direct = Client::new(&site.lab.nodes[0].netns, outer);
-        let flow = direct.udp((V4.pods[0], PORT)).unwrap();
-        (0..100).for_each(|_| drop(flow.ask().unwrap()));
-        // The last packets of the connections above may still be counted.
-        assert!((1..before + 50).contains(&turned()));
+        let (before, own) = (remembered(), site.lab.layout.node(Segment::Inside, V4, 0));
+        let direct = Client::new(&site.lab.nodes[0].netns, own);
+        direct.ask(Protocol::Udp, (V4.pods[0], PORT)).unwrap();
+        assert_eq!(remembered(), before);
+        site.ask(Protocol::Udp, V4);
+        assert!(remembered() > before);
     }
 }

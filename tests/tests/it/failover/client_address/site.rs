@@ -150,7 +150,7 @@ impl Site {
     pub fn wait_for_workers(&self) {
         for node in &self.lab.nodes {
             eventually_eq("the nodes that do not answer", 0, || {
-                super::metric(&node.agent, "smartnat_return_nodes{way=\"silent\"}")
+                super::metric(&node.agent, "smartnat_return_nodes{way=\"closed\"}")
             });
         }
     }
