@@ -49,7 +49,7 @@ spec:
               addresses:
                 description: >-
                   External IPv4 and IPv6 addresses. A NAT node serves those that are on its
-                  interfaces.
+                  interfaces. Give either these or pool.
                 items:
                   description: An IP address.
                   maxLength: 64
@@ -60,7 +60,7 @@ spec:
                 maxItems: 64
                 type: array
                 x-kubernetes-validations:
-                - message: is empty; list at least one address of a NAT node
+                - message: is empty; list at least one address of a NAT node, or name a pool instead
                   rule: size(self) > 0
               allowedSources:
                 description: >-
@@ -80,6 +80,56 @@ spec:
                   What the pods start through the NAT node leaves from the Mapping's address. The
                   default is the agent's --egress.
                 type: boolean
+              healthCheck:
+                description: >-
+                  Each NAT node probes the backends of every TCP port. One that fails takes no
+                  new flows there, unless all fail.
+                properties:
+                  failureThreshold:
+                    description: How many probes in a row must fail. The default is 3.
+                    type: integer
+                    x-kubernetes-validations:
+                    - messageExpression: "'%d is not in range; write a number from 1 to 1000'.format([self])"
+                      rule: self >= 1 && self <= 1000
+                  interval:
+                    description: The time from one probe of a backend to the next. The default is 10s.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a duration from 100ms to 1h; write one like 10s'"
+                      rule: >-
+                        self.matches('^([0-9]{1,6}([.][0-9]+)?(h|m|s|ms))+$') && duration(self) >=
+                        duration('100ms') && duration(self) <= duration('1h')
+                  path:
+                    description: What an http probe asks for. The default is /.
+                    maxLength: 1024
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a path; write one like /healthz, and percent-encode spaces and non-ASCII letters'"
+                      rule: self.trim().matches('^/[!-~]*$')
+                  timeout:
+                    description: How long a probe may take. The default is 2s.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a duration from 100ms to 1m; write one like 2s'"
+                      rule: >-
+                        self.matches('^([0-9]{1,6}([.][0-9]+)?(h|m|s|ms))+$') && duration(self) >=
+                        duration('100ms') && duration(self) <= duration('1m')
+                  type:
+                    description: >-
+                      tcp opens a connection. http also sends a GET, and wants a status from 200 to
+                      399. The default is tcp, or http if there is a path.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a type of probe; write tcp or http'"
+                      rule: self.trim().lowerAscii() in ['tcp', 'http']
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-validations:
+                - message: path is only for type http; set that type, or remove the path
+                  rule: "!has(self.path) || !has(self.type) || self.type.trim().lowerAscii() == 'http'"
               ipPolicies:
                 description: >-
                   IPPolicies of this namespace. A client must pass allowedSources and every one
@@ -123,6 +173,13 @@ spec:
                 x-kubernetes-validations:
                 - messageExpression: "'\"' + self + '\" is not a mode; write service, or leave the field out'"
                   rule: self.trim().lowerAscii() in ['', 'service']
+              pool:
+                description: "The AddressPool to take addresses from: one for each family of the Service. They are chosen once, and status.ports shows them."
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                  rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
               ports:
                 description: The ports to publish on every address.
                 items:
@@ -153,12 +210,13 @@ spec:
                         rule: self.trim().lowerAscii() in ['', 'tcp', 'udp']
                     servicePort:
                       description: >-
-                        A port of the Service, not its targetPort. The default is port, which 0 also
-                        means.
-                      type: integer
+                        A port of the Service, by number or by name, and not its targetPort. The
+                        default is port, which 0 also means.
+                      pattern: ^ *[-0-9]*[a-zA-Z][-a-zA-Z0-9]* *$
+                      x-kubernetes-int-or-string: true
                       x-kubernetes-validations:
-                      - messageExpression: "'%d is not a port; write a number from 0 to 65535'.format([self])"
-                        rule: self >= 0 && self <= 65535
+                      - message: is not a port; write a number from 0 to 65535, or the name of the Service's port
+                        rule: type(self) == string || self >= 0 && self <= 65535
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
@@ -208,14 +266,23 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             required:
-            - addresses
             - ports
             - serviceName
             type: object
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
+            - message: >-
+                has no addresses; list at least one address of a NAT node, or name a pool
+                instead
+              rule: has(self.addresses) || has(self.pool)
+            - message: pool cannot go with addresses; remove one of the two
+              rule: "!has(self.pool) || !has(self.addresses)"
+            - message: >-
+                healthCheck probes only TCP ports, and this Mapping has none; add one, or
+                remove healthCheck
+              rule: "!has(self.healthCheck) || self.ports.exists(it, !has(it.protocol) || it.protocol.trim().lowerAscii() != 'udp')"
             - message: addresses times ports is more than 4096; split the Mapping
-              rule: size(self.addresses) * size(self.ports) <= 4096
+              rule: "!has(self.addresses) || size(self.addresses) * size(self.ports) <= 4096"
           status:
             description: What smartnat made of the spec.
             properties:
@@ -253,7 +320,9 @@ spec:
                 additionalProperties:
                   properties:
                     podIPs:
-                      description: The pods that take new flows on this address.
+                      description: >-
+                        The pods that take new flows on this address, unless they fail a node's health
+                        check.
                       items:
                         type: string
                       type: array
@@ -354,6 +423,33 @@ spec:
                           type: integer
                       type: object
                       x-kubernetes-map-type: atomic
+                    healthCheck:
+                      description: What this node's probes have found, for a Mapping with healthCheck.
+                      properties:
+                        failed:
+                          description: How many of them have failed.
+                          minimum: 0
+                          type: integer
+                        failures:
+                          description: The first 16 that have failed.
+                          items:
+                            properties:
+                              backend:
+                                description: Its address and port.
+                                type: string
+                              reason:
+                                description: Why its last probe failed.
+                                type: string
+                            type: object
+                          type: array
+                        message:
+                          description: What that means for new flows.
+                          type: string
+                        probed:
+                          description: How many backends are probed. Each address and TCP port counts once.
+                          minimum: 0
+                          type: integer
+                      type: object
                     interfaces:
                       description: The interfaces that hold the addresses.
                       items:
@@ -434,7 +530,9 @@ spec:
                       description: tcp or udp.
                       type: string
                     servicePort:
-                      description: The port of the Service.
+                      description: >-
+                        The port of the Service, by number. 0 while the Service has no port of the name
+                        asked for.
                       maximum: 65535
                       minimum: 0
                       type: integer

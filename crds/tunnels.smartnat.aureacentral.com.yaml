@@ -38,7 +38,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Publishes one port of a Service on a reserved TCP port.
+        description: Publishes one port of a Service on a reserved TCP or UDP port.
         properties:
           spec:
             description: What to publish, and for whom.
@@ -69,28 +69,41 @@ spec:
                     rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
                 maxItems: 16
                 type: array
+              pool:
+                description: >-
+                  The AddressPool to allocate from. The default is any that is granted to the
+                  namespace.
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                  rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
               portOrAlias:
                 description: >-
                   The alias or the port of a TCPEndpoint in this namespace. Without it, the
                   Tunnel gets a port for as long as it exists.
                 x-kubernetes-int-or-string: true
               protocol:
-                description: Always tcp.
+                description: tcp or udp.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
-                - messageExpression: "'\"' + self + '\" is not a supported protocol; write tcp'"
-                  rule: self.trim().lowerAscii() in ['tcp']
+                - messageExpression: "'\"' + self + '\" is not a supported protocol; write tcp or udp'"
+                  rule: self.trim().lowerAscii() in ['tcp', 'udp']
               upstream:
                 description: Where connections go.
                 properties:
                   url:
-                    description: tcp://SERVICE:PORT, with a Service of this namespace and one of its ports.
+                    description: >-
+                      tcp://SERVICE:PORT or udp://SERVICE:PORT, with a Service of this namespace and
+                      one of its ports.
                     maxLength: 300
                     type: string
                     x-kubernetes-validations:
                     - messageExpression: "'\"' + self + '\" is not the URL of a Service; write one like tcp://postgres:5432'"
-                      rule: self.trim().lowerAscii().matches('^tcp://.+:[0-9]+/?$')
+                      rule: >-
+                        self.trim().lowerAscii().matches('^udp://.+:[0-9]+/?$') ||
+                        self.trim().lowerAscii().matches('^tcp://.+:[0-9]+/?$')
                 required:
                 - url
                 type: object
@@ -100,6 +113,9 @@ spec:
             - upstream
             type: object
             x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - message: pool cannot go with portOrAlias; set the pool on the TCPEndpoint
+              rule: "!has(self.pool) || !has(self.portOrAlias)"
           status:
             description: What smartnat made of the spec.
             properties:
@@ -223,6 +239,33 @@ spec:
                           type: integer
                       type: object
                       x-kubernetes-map-type: atomic
+                    healthCheck:
+                      description: What this node's probes have found, for a Mapping with healthCheck.
+                      properties:
+                        failed:
+                          description: How many of them have failed.
+                          minimum: 0
+                          type: integer
+                        failures:
+                          description: The first 16 that have failed.
+                          items:
+                            properties:
+                              backend:
+                                description: Its address and port.
+                                type: string
+                              reason:
+                                description: Why its last probe failed.
+                                type: string
+                            type: object
+                          type: array
+                        message:
+                          description: What that means for new flows.
+                          type: string
+                        probed:
+                          description: How many backends are probed. Each address and TCP port counts once.
+                          minimum: 0
+                          type: integer
+                      type: object
                     interfaces:
                       description: The interfaces that hold the addresses.
                       items:
@@ -303,7 +346,9 @@ spec:
                       description: tcp or udp.
                       type: string
                     servicePort:
-                      description: The port of the Service.
+                      description: >-
+                        The port of the Service, by number. 0 while the Service has no port of the name
+                        asked for.
                       maximum: 65535
                       minimum: 0
                       type: integer
@@ -334,7 +379,7 @@ spec:
                     type: string
                 type: object
               url:
-                description: Where clients connect, as tcp://ADDRESS:PORT.
+                description: Where clients connect, as tcp://ADDRESS:PORT or udp://ADDRESS:PORT.
                 type: string
             type: object
         required:

@@ -7,6 +7,7 @@ mod footprint;
 mod network;
 mod nftables;
 mod packets;
+mod probes;
 mod report;
 mod rounds;
 mod site;
@@ -100,6 +101,14 @@ fn main() -> Result<ExitCode> {
             Err(error) => fail(footprint::NAME, error),
         }
     }
+    if bench.args.has(probes::NAME) {
+        let lines = probes::measure(bench.args.quick);
+        progress("");
+        match lines {
+            Ok(lines) => bench.notes.extend(lines),
+            Err(error) => fail(probes::NAME, error),
+        }
+    }
     if !bench.notes.is_empty() {
         println!("\n{}", bench.notes.join("\n"));
     }
@@ -155,6 +164,10 @@ fn case_names() -> PossibleValuesParser {
         (
             footprint::NAME,
             "map memory, idle CPU and the verifier's work",
+        ),
+        (
+            probes::NAME,
+            "the CPU for 5,000 health checks, against HAProxy",
         ),
         (failover::NAME, "all of the following"),
     ];

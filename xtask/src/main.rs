@@ -97,6 +97,7 @@ fn demo(arguments: &[OsString]) -> Result<()> {
 fn bench(arguments: &[OsString]) -> Result<()> {
     packages::ensure(&[packages::LAB, packages::PEERS].concat())?;
     routers::ensure_conntrackd()?;
+    routers::ensure_haproxy()?;
     kubernetes::ensure()?;
     let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
     let built = Built::by("--release --bin smartnat --bin smartnat-bench")?;

@@ -20,6 +20,7 @@ const REQUIRED: &str = "every reservation has one";
 const OWNER_KINDS: &str = "write Mapping, TCPEndpoint or Tunnel";
 
 // Absent fields are written as null, so that the JSON also serves as a merge patch.
+// `servicePortName` is left out instead, since an earlier release refuses the field.
 declare! {
     /// The port and its holder.
     #[derive(Clone, Debug, PartialEq, Eq, CustomResource)]
@@ -46,6 +47,8 @@ declare! {
         pub alias: Option<String> = values::alias_format().nullable(),
         /// The port of a Mapping's Service that it leads to.
         pub service_port: Option<u16> = values::port_format().nullable(),
+        /// That port's name, if the Mapping asks for it by name. Empty if it no longer does.
+        pub service_port_name: Option<String> = format::text().optional(),
         /// The object that uses it now.
         pub owner: Option<Owner> = Owner::format().nullable(),
         /// Delete if it ends with its owner. The default is Retain.

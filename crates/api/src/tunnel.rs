@@ -1,4 +1,4 @@
-//! `Tunnel`: publishes one port of a Service on a reserved TCP port.
+//! `Tunnel`: publishes one port of a Service on an allocated TCP or UDP port.
 
 use std::net::IpAddr;
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::format::{self, Format, declare};
+use crate::forwarding::Protocol;
 use crate::meta::Key;
 use crate::publication::{Access, Publication};
 use crate::registry::{CompiledKind, custom_kind};
@@ -16,6 +17,7 @@ use crate::{field, values};
 
 const MAX_URL_CHARS: usize = 300;
 const NOT_A_URL: &str = "is not the URL of a Service; write one like tcp://postgres:5432";
+const NOT_BOTH: &str = "cannot go with portOrAlias; set the pool on the TCPEndpoint";
 
 /// [`Fields`] in the form that the compiler reads, which it shares with Mappings.
 #[allow(
@@ -26,7 +28,7 @@ const NOT_A_URL: &str = "is not the URL of a Service; write one like tcp://postg
 #[kube(group = "smartnat.aureacentral.com", version = "v1alpha1")]
 #[kube(crates(kube_core = "kube_core"))]
 #[kube(kind = "Tunnel", namespaced, status = "Status<TunnelDetails>")]
-#[kube(doc = "Publishes one port of a Service on a reserved TCP port.")]
+#[kube(doc = "Publishes one port of a Service on a reserved TCP or UDP port.")]
 #[kube(printcolumn(name = "URL", type_ = "string", json_path = ".status.url"))]
 #[kube(printcolumn(name = "Upstream", type_ = "string", json_path = ".spec.upstream.url"))]
 #[kube(printcolumn(
@@ -42,6 +44,8 @@ const NOT_A_URL: &str = "is not the URL of a Service; write one like tcp://postg
 pub struct Spec {
     /// `None` asks for a port of the Tunnel's own.
     pub endpoint: Option<PortOrAlias>,
+    pub pool: Option<Box<str>>,
+    pub protocol: Protocol,
     pub service_port: u16,
     pub publication: Publication,
 }
@@ -49,18 +53,24 @@ pub struct Spec {
 declare! {
     /// What to publish, and for whom.
     struct Fields {
-        /// Always tcp.
-        protocol: () = format::choice(&[("tcp", ())], "is not a supported protocol; write tcp")
-            .required("write tcp")
-            .or(()),
+        /// tcp or udp.
+        protocol: Protocol = format::choice(
+            &[("tcp", Protocol::Tcp), ("udp", Protocol::Udp)],
+            "is not a supported protocol; write tcp or udp",
+        )
+        .required("write tcp or udp")
+        .or(Protocol::Tcp),
         access: Access = Access::flattened(),
+        /// The AddressPool to allocate from. The default is any that is granted to the namespace.
+        pool: Option<String> = values::name_format(values::name).optional(),
         /// The alias or the port of a TCPEndpoint in this namespace. Without it, the Tunnel gets a
         /// port for as long as it exists.
         port_or_alias: Option<PortOrAlias> = PortOrAlias::format().optional(),
         /// Where connections go.
-        upstream: (String, u16) = url_format()
+        upstream: Upstream = url_format()
             .described(
-                "tcp://SERVICE:PORT, with a Service of this namespace and one of its ports.",
+                "tcp://SERVICE:PORT or udp://SERVICE:PORT, with a Service of this namespace and one \
+                 of its ports.",
             )
             .required("write one like tcp://postgres:5432")
             .inside("url")
@@ -68,11 +78,10 @@ declare! {
     }
 }
 
-custom_kind!(
-    Tunnel,
-    Spec,
-    (Fields::format().map(Spec::new, Spec::fields)).required("give protocol and upstream"),
-);
+custom_kind!(Tunnel, Spec, spec_format());
+
+/// The scheme of the URL, and the name and the port of a Service.
+type Upstream = (Protocol, String, u16);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum PortOrAlias {
@@ -83,7 +92,7 @@ pub enum PortOrAlias {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TunnelDetails {
-    /// Where clients connect, as tcp://ADDRESS:PORT.
+    /// Where clients connect, as tcp://ADDRESS:PORT or udp://ADDRESS:PORT.
     pub url: String,
     /// The port that this Tunnel holds.
     pub ports: Vec<GrantedPort>,
@@ -93,20 +102,24 @@ pub struct TunnelDetails {
 
 impl Spec {
     fn new(fields: Fields) -> Self {
-        let (service_name, service_port) = fields.upstream;
+        let (_, service_name, service_port) = fields.upstream;
         Self {
             endpoint: fields.port_or_alias,
+            pool: fields.pool.map(Into::into),
+            protocol: fields.protocol,
             service_port,
             publication: Publication::plain(&service_name, fields.access),
         }
     }
 
     fn fields(&self) -> Fields {
+        let service_name = self.publication.service_name.to_string();
         Fields {
-            protocol: (),
+            protocol: self.protocol,
+            pool: self.pool.as_deref().map(Into::into),
             access: self.publication.access.clone(),
             port_or_alias: self.endpoint.clone(),
-            upstream: (self.publication.service_name.to_string(), self.service_port),
+            upstream: (self.protocol, service_name, self.service_port),
         }
     }
 }
@@ -142,29 +155,60 @@ impl PortOrAlias {
     }
 }
 
-/// The name and the port of a Service.
-fn url_format() -> Format<(String, u16)> {
+fn spec_format() -> Format<Spec> {
+    Fields::format()
+        .and_then(check_combinations)
+        .rule(
+            "!has(self.pool) || !has(self.portOrAlias)",
+            &format!("pool {NOT_BOTH}"),
+        )
+        .map(Spec::new, Spec::fields)
+        .required("give protocol and upstream")
+}
+
+fn check_combinations(fields: Fields, spec: &field::Field) -> Option<Fields> {
+    let written = field::peek(spec.get("protocol").value(), values::protocol);
+    if let Some(protocol) = written.filter(|it| *it != fields.upstream.0) {
+        let complaint = format!("does not match protocol {protocol}; start it with {protocol}://");
+        spec.get("upstream").get("url").reject_value(&complaint);
+    }
+    if fields.port_or_alias.is_some() && fields.pool.is_some() {
+        spec.get("pool").reject_value(NOT_BOTH);
+    }
+    if fields.port_or_alias.is_some() && fields.protocol == Protocol::Udp {
+        (spec.get("portOrAlias")).reject_value(
+            "names a TCPEndpoint, which has no UDP port; remove it, or use a Mapping for a \
+             fixed port",
+        );
+    }
+    Some(fields)
+}
+
+fn url_format() -> Format<Upstream> {
     let read = |url: &field::Field| {
         let namespace = Key::namespace_of(url.root().value());
         url.parse(|text| parse_url(text, &namespace))
     };
-    let write = |(service, port): &(String, u16)| Some(json!(format!("tcp://{service}:{port}")));
+    let write =
+        |(scheme, service, port): &Upstream| Some(json!(format!("{scheme}://{service}:{port}")));
     let has_plain_port = |text: &str| {
         let port = text.trim().rsplit(':').next().unwrap_or_default();
         port.bytes().all(|it| it.is_ascii_digit() || it == b'/')
     };
     Format::new(json!({"type": "string"}), read, write)
         .cel(
-            "self.trim().lowerAscii().matches('^tcp://.+:[0-9]+/?$')",
+            "self.trim().lowerAscii().matches('^udp://.+:[0-9]+/?$') || \
+             self.trim().lowerAscii().matches('^tcp://.+:[0-9]+/?$')",
             NOT_A_URL,
         )
         .with("maxLength", MAX_URL_CHARS)
         .cluster_needs(has_plain_port, "write the port with digits only")
 }
 
-fn parse_url(text: &str, namespace: &str) -> Result<(String, u16), String> {
+fn parse_url(text: &str, namespace: &str) -> Result<Upstream, String> {
     let text = text.to_ascii_lowercase();
-    let authority = text.strip_prefix("tcp://").ok_or(NOT_A_URL)?;
+    let (scheme, authority) = text.split_once("://").ok_or(NOT_A_URL)?;
+    let scheme = values::protocol(scheme).map_err(|_| NOT_A_URL)?;
     let authority = authority.strip_suffix('/').unwrap_or(authority);
     let (host, port) = authority.rsplit_once(':').ok_or(NOT_A_URL)?;
     let port = values::port(port).map_err(|_| NOT_A_URL)?;
@@ -175,9 +219,9 @@ fn parse_url(text: &str, namespace: &str) -> Result<(String, u16), String> {
     }
     let host = values::name(host.trim_end_matches('.')).map_err(|_| NOT_A_URL)?;
     match host.split('.').collect::<Vec<_>>()[..] {
-        [service] => Ok((service.into(), port)),
+        [service] => Ok((scheme, service.into(), port)),
         [service, own] | [service, own, "svc", ..] if own == namespace => {
-            Ok((service.into(), port))
+            Ok((scheme, service.into(), port))
         }
         _ => Err(format!(
             "is outside namespace {namespace}; name a Service of the Tunnel's own namespace"

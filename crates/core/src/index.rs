@@ -14,6 +14,7 @@ use crate::compile::{
     Cache, Change, Compiled, Outcome, Snapshot, compile_cached, differing, object_id,
 };
 use crate::entries::Entries;
+use crate::health::{Failures, Health, Targets};
 use crate::node::Node;
 use crate::plan::{ObjectRef, Plan};
 use crate::report::{Counters, NodeState};
@@ -31,6 +32,8 @@ pub struct Index {
     /// By node, for the others that report any.
     pub(crate) faults: BTreeMap<String, ServiceFaults>,
     pub(crate) floating: Entries,
+    /// Makes the plan that is published from the one that is compiled.
+    pub(crate) health: Health,
     cache: Cache,
     /// A full compilation is needed.
     pub(crate) is_stale: bool,
@@ -53,6 +56,7 @@ impl Index {
             counters: CounterMap::new(),
             faults: BTreeMap::new(),
             floating: Entries::default(),
+            health: Health::default(),
             cache: Cache::default(),
             is_stale: true,
             stale_endpoints: HashSet::new(),
@@ -154,7 +158,19 @@ impl Index {
     }
 
     pub fn is_stale(&self) -> bool {
-        self.is_stale || !self.stale_endpoints.is_empty() || self.floating.is_stale
+        self.is_stale
+            || !self.stale_endpoints.is_empty()
+            || self.floating.is_stale
+            || self.health.is_stale()
+    }
+
+    /// What this node is to probe, as of the last compilation. The `Arc` changes only with its content.
+    pub fn probe_targets(&self) -> &Arc<Targets> {
+        self.health.targets()
+    }
+
+    pub fn set_probe_failures(&mut self, failures: Arc<Failures>) {
+        self.health.set_failures(failures);
     }
 
     pub fn set_node(&mut self, name: &str, node: Option<Node>) {
@@ -216,12 +232,23 @@ impl Index {
     /// Compiles if anything has changed, and calls `publish` if the plan differs. Returns the number
     /// of objects that were compiled.
     pub fn compile(&mut self, publish: impl FnOnce(Arc<Plan>)) -> usize {
-        let count = self.compile_objects(publish);
+        let (is_first, is_full) = (!self.has_compiled, self.is_stale);
+        let count = self.compile_objects();
+        if is_full {
+            self.health.find_checks(&self.snapshot);
+        }
+        if is_full || self.health.is_behind(&self.compiled.plan) {
+            let before = self.health.plan.clone();
+            self.changed.extend(self.health.apply(&self.compiled.plan));
+            if is_first || !Arc::ptr_eq(&before, &self.health.plan) {
+                publish(self.health.plan.clone());
+            }
+        }
         self.derive_floating();
         count
     }
 
-    fn compile_objects(&mut self, publish: impl FnOnce(Arc<Plan>)) -> usize {
+    fn compile_objects(&mut self) -> usize {
         let services = mem::take(&mut self.stale_endpoints);
         if !self.is_stale && services.is_empty() {
             return 0;
@@ -232,9 +259,6 @@ impl Index {
                 self.compiled
                     .update_endpoints(&self.snapshot, &services, &mut self.cache)
         {
-            if !Arc::ptr_eq(&before, &self.compiled.plan) {
-                publish(self.compiled.plan.clone());
-            }
             let count = users.len();
             self.changed.extend(users);
             return count;
@@ -248,8 +272,6 @@ impl Index {
         let mut new = compile_cached(&self.snapshot, &addresses, &mut self.cache);
         if self.has_compiled && new.plan == before {
             new.plan = before;
-        } else {
-            publish(new.plan.clone());
         }
         (self.changed).extend(differing(&self.compiled.outcomes, &new.outcomes).cloned());
         if self

@@ -5,6 +5,7 @@
 pub mod compile;
 mod entries;
 pub mod floating;
+pub mod health;
 pub mod index;
 pub mod node;
 pub mod ownership;

@@ -1,5 +1,5 @@
-//! Brings the state and the counters of this node's dataplane, and its view of the election, into
-//! the index.
+//! Brings the state and the counters of this node's dataplane, the results of its probes and its
+//! view of the election into the index.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -21,12 +21,14 @@ use tracing::warn;
 
 use super::health::Health;
 use super::options::Options;
+use super::probes::Probes;
 use super::socket::{self, Query, Reply};
 use crate::metrics::NodeMetrics;
 use crate::supervisor::Supervisor;
 
 pub struct Local {
     pub ha: Ha,
+    pub probes: Probes,
     dataplane: Dataplane,
     state: watch::Receiver<Arc<NodeState>>,
     protected_ports: Vec<PortRange>,
@@ -40,7 +42,7 @@ pub struct Local {
 }
 
 impl Local {
-    /// Also starts the status socket and the node's metrics.
+    /// Also starts the status socket, the probes and the node's metrics.
     pub fn start(
         supervisor: &Supervisor,
         options: &Options,
@@ -48,9 +50,16 @@ impl Local {
         (dataplane, ha): (Dataplane, Ha),
         health: &Health,
     ) -> anyhow::Result<Self> {
-        let queries = socket::serve(supervisor, state_dir, dataplane.clone(), ha.clone())?;
+        let queries = socket::serve(
+            supervisor,
+            state_dir,
+            (dataplane.clone(), ha.clone()),
+            health.objects.clone(),
+        )?;
         let metrics = NodeMetrics::new(Maps::open(pin_dir)?, &dataplane, ha.clone())?;
         health.set_metrics(metrics.clone());
+        let (snat_ports, results) = (&options.dataplane.snat_ports, metrics.probes.clone());
+        let probes = Probes::start(supervisor, state_dir.path(), snat_ports, results)?;
         supervisor.spawn_thread::<()>("ports", move || metrics.follow_ports())?;
         let listening = health.address;
         let mut protected_ports = options.protected_ports.clone();
@@ -69,6 +78,7 @@ impl Local {
             ownership,
             knows_node: options.config.is_some(),
             ha,
+            probes,
             dataplane,
             state,
             protected_ports,
@@ -104,6 +114,9 @@ impl Local {
             Ok(()) = self.ownership.changed() => {
                 index.set_ownership(self.ownership.borrow_and_update().clone());
                 self.update_peer_address(index);
+            }
+            Ok(()) = self.probes.failures.changed() => {
+                index.set_probe_failures(self.probes.failures.borrow_and_update().clone());
             }
             Some(counters) = self.counters.1.recv() => index.set_counters(counters),
             Some(query) = self.queries.recv() => {

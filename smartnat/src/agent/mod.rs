@@ -10,6 +10,7 @@ mod held_ports;
 mod local;
 mod options;
 mod pipeline;
+mod probes;
 pub mod socket;
 
 use std::path::Path;
@@ -19,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
 pub use self::options::{Options, Role};
+pub use self::probes::STATE_FILES;
 use crate::supervisor::Supervisor;
 
 /// Runs until SIGTERM or SIGINT, or until a task fails. Forwarding goes on after it returns.

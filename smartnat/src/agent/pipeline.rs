@@ -59,6 +59,7 @@ impl Pipeline {
             supervisor.spawn_thread("failover", || thread.run())?;
             let folders = (pin_dir, state_dir);
             let started = Local::start(supervisor, options, folders, (dataplane, ha), &health)?;
+            index.set_probe_failures(started.probes.failures.borrow().clone());
             local.insert(started).refresh(&mut index);
         }
         Ok(Self {
@@ -93,17 +94,25 @@ impl Pipeline {
             }
             let ready = condition::ready(conditions);
             let reason = outline.reason.or_else(|| Some(ready?.reason.clone()));
-            self.health
-                .objects
-                .set(id, reason, outline.addresses_on_no_node);
+            self.health.objects.set(
+                id,
+                reason,
+                outline.addresses_on_no_node,
+                outline.health_check,
+            );
         }
     }
 
-    /// Brings the dataplane's next report into the index. Returns the reply if a command is asking
-    /// for the status. Safe to cancel.
+    /// Tells the prober its targets, and brings the next report of the dataplane or the prober into
+    /// the index. Returns the reply if a command is asking for the status. Safe to cancel.
     pub async fn next_report(&mut self) -> Option<Reply> {
         match &mut self.local {
-            Some(local) => local.next_report(&mut self.index).await,
+            Some(local) => {
+                if self.index.has_compiled() {
+                    local.probes.set_targets(self.index.probe_targets());
+                }
+                local.next_report(&mut self.index).await
+            }
             None => pending().await,
         }
     }

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use smartnat_api::kind::Id;
-use smartnat_api::status::{Condition, NodeStatus};
+use smartnat_api::status::{Condition, HealthStatus, NodeStatus};
 use smartnat_config::state::{self, StateDir};
 use smartnat_core::index::{CounterMap, Index};
 use smartnat_dataplane::Dataplane;
@@ -29,6 +29,7 @@ use tracing::{debug, warn};
 
 use super::clients::{Client, Clients};
 use crate::failover::{Refused, View};
+use crate::metrics::Readiness;
 use crate::supervisor::Supervisor;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,6 +41,7 @@ pub enum Request {
     Ownership,
     Drain,
     Undrain,
+    Probes,
 }
 
 /// A request for the status, with the counters of that moment.
@@ -76,7 +78,13 @@ struct Failure {
 struct LazySequence<F>(F);
 
 impl Request {
-    const ALL: [Self; 4] = [Self::Status, Self::Ownership, Self::Drain, Self::Undrain];
+    const ALL: [Self; 5] = [
+        Self::Status,
+        Self::Ownership,
+        Self::Drain,
+        Self::Undrain,
+        Self::Probes,
+    ];
 
     fn line(self) -> &'static str {
         match self {
@@ -84,6 +92,7 @@ impl Request {
             Self::Ownership => "ownership\n",
             Self::Drain => "drain\n",
             Self::Undrain => "undrain\n",
+            Self::Probes => "probes\n",
         }
     }
 }
@@ -92,7 +101,12 @@ pub fn ask_status(state_dir: &Path) -> anyhow::Result<List> {
     ask(state_dir, Request::Status, TIMEOUT)
 }
 
-/// Every request but [`Request::Status`] is answered with the ownership that follows it.
+/// By the label of each object that the agent probes for.
+pub fn ask_probes(state_dir: &Path) -> anyhow::Result<BTreeMap<String, HealthStatus>> {
+    ask(state_dir, Request::Probes, BRIEF_TIMEOUT)
+}
+
+/// Every other request is answered with the ownership that follows it.
 pub fn ask_view(state_dir: &Path, request: Request) -> anyhow::Result<View> {
     ask(state_dir, request, TIMEOUT)
 }
@@ -131,8 +145,8 @@ fn ask<T: DeserializeOwned>(
 pub(super) fn serve(
     supervisor: &Supervisor,
     state_dir: &StateDir,
-    dataplane: Dataplane,
-    ha: Ha,
+    (dataplane, ha): (Dataplane, Ha),
+    objects: Readiness,
 ) -> anyhow::Result<mpsc::Receiver<Query>> {
     let path = state_dir.free_socket_path()?;
     let context = || format!("cannot listen on {}", path.display());
@@ -150,6 +164,7 @@ pub(super) fn serve(
                         client,
                         dataplane.clone(),
                         ha.clone(),
+                        objects.clone(),
                         sender.clone(),
                     );
                     async move {
@@ -173,6 +188,7 @@ async fn answer(
     client: Client,
     dataplane: Dataplane,
     ha: Ha,
+    objects: Readiness,
     queries: mpsc::Sender<Query>,
 ) -> std::io::Result<()> {
     let mut request = String::new();
@@ -184,6 +200,7 @@ async fn answer(
             .context("the agent does not know this request; use the same version of smartnat")?;
         match request {
             Request::Status => return status(&dataplane, &queries).await,
+            Request::Probes => return Ok(serde_json::to_vec(&objects.health_checks())?),
             Request::Ownership => {}
             Request::Drain => ha.set_drained(true).await?,
             Request::Undrain => ha.set_drained(false).await?,

@@ -17,7 +17,8 @@ pub struct Args {
 
 pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
     let hooks = dataplane::cleanup(&global.pin_dir)?;
-    state::remove(&global.state_dir, &smartnat_ha::STATE_FILES)?;
+    let files = [&smartnat_ha::STATE_FILES[..], &crate::agent::STATE_FILES].concat();
+    state::remove(&global.state_dir, &files)?;
     let pins = global.pin_dir.display();
     match (args.output.format, hooks) {
         (Format::Json, _) => print_json(

@@ -43,7 +43,12 @@ pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
     };
     let maps = Maps::open(&global.pin_dir)?;
     let view = socket::ask_view_briefly(&global.state_dir).ok();
-    let explanation = block_on(async { explain(&maps, &Host::watch()?, view.as_ref(), packet) })?;
+    let mut explanation =
+        block_on(async { explain(&maps, &Host::watch()?, view.as_ref(), packet) })?;
+    // An agent that has not answered is not waited for again.
+    if let Some(Ok(probed)) = view.map(|_| socket::ask_probes(&global.state_dir)) {
+        explanation.add_health_check(probed);
+    }
     match args.output.format {
         Format::Text => print(&text(&explanation))?,
         Format::Json => print_json(&explanation)?,

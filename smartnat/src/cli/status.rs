@@ -141,7 +141,7 @@ impl Item {
             .then(|| (self.name(), messages.join("; ")))
     }
 
-    /// Its name, and below that its problem and its drops. Empty if it has neither.
+    /// Its name, and below that its problem, its failed backends and its drops. Empty if it has none.
     fn notes(&self) -> String {
         let ready = condition::ready(&self.status.conditions);
         let ready = ready.map(|it| (&it.reason, &it.message));
@@ -159,7 +159,13 @@ impl Item {
             )
         });
         let problems = problem.map(|(reason, message)| format!("{reason}: {message}"));
-        let problems = problems.into_iter().chain(others);
+        let probes = self.status.nodes.iter().filter_map(|node| {
+            let check = node.health_check.as_ref()?;
+            let is_said = problem.is_some_and(|(_, message)| message.ends_with(&check.message));
+            ((check.failed > 0 || check.probed == 0) && !is_said)
+                .then(|| format!("on {}: {}", node.name, check.message))
+        });
+        let problems = problems.into_iter().chain(others).chain(probes);
         let dropped = self.status.counters.iter().flat_map(|it| &it.dropped);
         let dropped: Vec<_> = dropped.map(|(why, n)| format!("{n} {why}")).collect();
         let dropped = (!dropped.is_empty()).then(|| format!("dropped {}", dropped.join(", ")));

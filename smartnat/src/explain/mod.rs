@@ -7,6 +7,7 @@ mod backend;
 mod evidence;
 mod floating;
 mod frontend;
+mod health;
 mod overlay;
 mod reader;
 mod report;

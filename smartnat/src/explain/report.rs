@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use serde::Serialize;
+use smartnat_api::status::HealthStatus;
 use smartnat_dataplane::Neighbour;
 
 #[derive(Default, Serialize)]
@@ -22,6 +23,8 @@ pub struct Explanation {
     pub neighbour: Option<Neighbour>,
     /// `None` unless smartnat announces the public address.
     pub floating: Option<Floating>,
+    /// `None` unless a running agent probes the object's backends.
+    pub health_check: Option<HealthStatus>,
     pub steps: Vec<Step>,
     pub seen: Option<Seen>,
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::time::{ClockId, clock_gettime};
 use prometheus::core::Collector;
-use prometheus::{Gauge, GaugeVec, Opts, Registry, TextEncoder};
+use prometheus::{Gauge, GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
 use smartnat_core::index::CounterMap;
 use smartnat_core::report::NodeState;
 use smartnat_dataplane::inspect::Maps;
@@ -30,6 +30,8 @@ const PAUSE_FACTOR: u32 = 500;
 
 /// The metrics of a process that has a dataplane.
 pub struct NodeMetrics {
+    /// By `result`.
+    pub probes: IntCounterVec,
     maps: Maps,
     state: watch::Receiver<Arc<NodeState>>,
     timing: Arc<Timing>,
@@ -57,6 +59,7 @@ pub fn render(is_ready: bool, node: Option<&NodeMetrics>, readiness: &Readiness)
     if let Some(node) = node {
         let state = node.state.borrow().clone();
         node.add_node(&page, &state)?;
+        page.add(node.probes.clone())?;
         let counters = node.add_tables(&page).and_then(|()| node.maps.counters());
         let counters = match counters {
             // The pins may be gone, and the other series are what shows that.
@@ -75,7 +78,9 @@ pub fn render(is_ready: bool, node: Option<&NodeMetrics>, readiness: &Readiness)
 impl NodeMetrics {
     pub fn new(maps: Maps, dataplane: &Dataplane, ha: Ha) -> Result<Arc<Self>> {
         let help = "The share of the source ports in use toward the busiest pod port.";
+        let probes = Opts::new("probes_total", "Health probes of backends.");
         Ok(Arc::new(Self {
+            probes: IntCounterVec::new(probes, &["result"])?,
             maps,
             state: dataplane.state(),
             timing: dataplane.timing(),

@@ -1,4 +1,4 @@
-//! Each object's Ready condition, as a series.
+//! Each object's Ready condition and health check, as series.
 //!
 //! Every process has all objects, so the series is there even when no node serves the object.
 
@@ -7,8 +7,9 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use smartnat_api::kind::Id;
-use smartnat_api::status::Reason;
+use smartnat_api::status::{HealthStatus, Reason};
 use smartnat_core::compile::object_ref;
+use smartnat_core::plan::ObjectRef;
 
 use super::objects::{Family, Labels, write_family};
 
@@ -22,12 +23,23 @@ const ON_NO_NODE: Family = (
     "gauge",
     "The object's addresses that no live node holds.",
 );
+const PROBED: Family = (
+    "probed_backends",
+    "gauge",
+    "The backends that this node probes for the object.",
+);
+const FAILED: Family = (
+    "failed_backends",
+    "gauge",
+    "The probed backends that have failed their health check.",
+);
 /// Stands for the reason of an object that has no condition yet.
 const PENDING: &str = "Pending";
 
 struct State {
     reason: Option<Reason>,
     on_no_node: usize,
+    health_check: Option<Box<HealthStatus>>,
 }
 
 /// The main loop writes it, and scrapes read it.
@@ -35,13 +47,34 @@ struct State {
 pub struct Readiness(Arc<Mutex<BTreeMap<Id, State>>>);
 
 impl Readiness {
-    pub fn set(&self, id: Id, reason: Option<String>, on_no_node: usize) {
+    pub fn set(
+        &self,
+        id: Id,
+        reason: Option<String>,
+        on_no_node: usize,
+        health_check: Option<Box<HealthStatus>>,
+    ) {
         let reason = reason.and_then(|name| Reason::named(&name));
-        self.lock().insert(id, State { reason, on_no_node });
+        self.lock().insert(
+            id,
+            State {
+                reason,
+                on_no_node,
+                health_check,
+            },
+        );
     }
 
     pub fn remove(&self, id: &Id) {
         self.lock().remove(id);
+    }
+
+    /// By the label of each object that this node probes for.
+    pub fn health_checks(&self) -> BTreeMap<String, HealthStatus> {
+        let checks = self.probed(HealthStatus::clone).into_iter();
+        checks
+            .map(|(object, it)| (object.to_string(), it))
+            .collect()
     }
 
     pub(super) fn write(&self, page: &mut String) -> fmt::Result {
@@ -59,7 +92,19 @@ impl Readiness {
         write_family(page, READY, series)?;
         let lacking = objects.iter().filter(|(.., count)| *count > 0);
         let series = lacking.map(|(object, _, count)| (Labels::of(object), *count as u64));
-        write_family(page, ON_NO_NODE, series)
+        write_family(page, ON_NO_NODE, series)?;
+        let counts = self.probed(|it| [it.probed, it.failed]);
+        for (index, family) in [PROBED, FAILED].into_iter().enumerate() {
+            let series = (counts.iter()).map(|(object, it)| (Labels::of(object), it[index] as u64));
+            write_family(page, family, series)?;
+        }
+        Ok(())
+    }
+
+    fn probed<T>(&self, read: fn(&HealthStatus) -> T) -> Vec<(ObjectRef, T)> {
+        let objects = self.lock();
+        let checks = (objects.iter()).filter_map(|(id, it)| Some((id, it.health_check.as_ref()?)));
+        checks.map(|(id, it)| (object_ref(id), read(it))).collect()
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Id, State>> {

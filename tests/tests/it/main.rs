@@ -14,6 +14,7 @@ mod operate;
 mod packages;
 mod packets;
 mod ports;
+mod probes;
 mod restart;
 mod sizes;
 mod vm_only;

@@ -27,6 +27,7 @@ pub fn everything() -> Result<()> {
         ("tshark and promtool", observers::ensure),
         ("BIRD and FRR", routers::ensure),
         ("conntrackd", routers::ensure_conntrackd),
+        ("HAProxy", routers::ensure_haproxy),
         ("Kubernetes and etcd", kubernetes::ensure),
         ("containerd and Helm", kubelet::ensure),
         ("QEMU and Linux 6.1", || kernel::ensure().map(drop)),

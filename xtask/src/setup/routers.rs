@@ -1,5 +1,5 @@
-//! BIRD and FRR, which the tests run as routers, and the benchmark's conntrackd. Installing them
-//! would start their services.
+//! BIRD and FRR, which the tests run as routers, and the benchmark's conntrackd and HAProxy.
+//! Installing them would start their services.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -18,6 +18,10 @@ pub fn ensure() -> Result<()> {
 
 pub fn ensure_conntrackd() -> Result<()> {
     provide("conntrackd", &["conntrackd"])
+}
+
+pub fn ensure_haproxy() -> Result<()> {
+    provide("haproxy", &["haproxy"])
 }
 
 fn provide(package: &str, programs: &[&str]) -> Result<()> {

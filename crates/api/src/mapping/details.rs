@@ -30,7 +30,7 @@ pub struct MappingDetails {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ConfiguredAddress {
-    /// The pods that take new flows on this address.
+    /// The pods that take new flows on this address, unless they fail a node's health check.
     #[serde(rename = "podIPs")]
     pub pod_ips: Vec<String>,
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
+use super::ServicePort;
 use crate::field::{Field, peek};
-use crate::format::{self, Format, declare};
+use crate::format::{Format, declare};
 use crate::forwarding::Protocol;
 use crate::values;
 
@@ -11,7 +12,7 @@ pub const MAX_PORTS: usize = 1024;
 
 declare! {
     /// One external port, or a range.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Debug, PartialEq, Eq)]
     pub struct Port {
         /// The port that clients connect to. Without it, one is allocated from the address's
         /// AddressPool.
@@ -20,10 +21,11 @@ declare! {
         pub end_port: Option<u16> = values::port_format().and_then(above_port).optional(),
         /// tcp or udp, in any letter case. The default is tcp.
         pub protocol: Protocol = Protocol::format(),
-        /// A port of the Service, not its targetPort. The default is port, which 0 also means.
-        pub service_port: u16 = format::integer("a port", 0..=u16::MAX.into(), port_or_zero)
-            .and_then(|port, _| (port != 0).then_some(port))
-            .or_else(sibling_port),
+        /// A port of the Service, by number or by name, and not its targetPort. The default is
+        /// port, which 0 also means.
+        pub service_port: ServicePort = ServicePort::format()
+            .and_then(|port, _| (port != ServicePort::UNSET).then_some(port))
+            .or_else(|field| sibling_port(field).map(ServicePort::Number)),
     }
 }
 
@@ -76,19 +78,13 @@ impl fmt::Display for Port {
     }
 }
 
-/// A Go client writes 0 for a number that was not set.
-fn port_or_zero(text: &str) -> Result<u16, String> {
-    match text {
-        "0" | "0.0" => Ok(0),
-        _ => values::port(text),
-    }
-}
-
 fn require_port(port: &Field) {
     let service_port = port.sibling("servicePort");
     if !port.sibling("endPort").is_null() {
         port.require("give the first port of the range");
-    } else if service_port.is_null() || peek(service_port, port_or_zero) == Some(0) {
+    } else if service_port.is_null()
+        || peek(service_port, ServicePort::parse) == Some(ServicePort::UNSET)
+    {
         port.require("give the external port, or servicePort to have one allocated");
     }
 }

@@ -47,6 +47,8 @@ pub enum Reason {
     PortNotFound,
     BackendNotAllowed,
     NoReadyEndpoints,
+    /// Every backend of a port fails its probes, so all are tried.
+    HealthCheckFailed,
     EgressConflict,
     AddressNotOnAnyNode,
     NoEligibleNode,

@@ -12,7 +12,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
 pub use self::condition::{Condition, READY, Reason};
-pub use self::node::{Counters, InterfaceStatus, NodeStatus, RecentDrop};
+pub use self::node::{
+    Counters, FailedBackend, HealthStatus, InterfaceStatus, NodeStatus, RecentDrop,
+};
 pub use self::ranges::AddressRanges;
 use crate::Details;
 use crate::forwarding::{Listener, Protocol};
@@ -67,7 +69,7 @@ pub struct GrantedPort {
     /// The last port of a range.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub end_port: Option<u16>,
-    /// The port of the Service.
+    /// The port of the Service, by number. 0 while the Service has no port of the name asked for.
     pub service_port: u16,
     /// The port has a PortReservation.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

@@ -29,6 +29,32 @@ pub struct NodeStatus {
     /// The last eight different drops on this node, the latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recent_drops: Vec<RecentDrop>,
+    /// What this node's probes have found, for a Mapping with healthCheck.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health_check: Option<Box<HealthStatus>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct HealthStatus {
+    /// How many backends are probed. Each address and TCP port counts once.
+    pub probed: usize,
+    /// How many of them have failed.
+    pub failed: usize,
+    /// The first 16 that have failed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<FailedBackend>,
+    /// What that means for new flows.
+    pub message: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct FailedBackend {
+    /// Its address and port.
+    pub backend: String,
+    /// Why its last probe failed.
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

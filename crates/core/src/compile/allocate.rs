@@ -33,7 +33,10 @@ pub fn ports<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) 
                 Ok(port) => {
                     allocator.take(claimant, port.listener());
                     siblings.push(port);
-                    changes.push(Change::Create(reservations::desired(intent, port, false)));
+                    let name = request.service_port_name;
+                    changes.push(Change::Create(reservations::desired(
+                        intent, port, name, false,
+                    )));
                     intent.outcome.is_waiting = true;
                 }
                 Err(problem) => intent.outcome.report(problem),
@@ -52,13 +55,14 @@ impl<'a> Search<'a, '_> {
     ) -> Result<GrantedPort, Problem> {
         let allocator = self.allocator;
         let (pools, kind) = (&allocator.pools, claimant.id.kind);
+        let field = request.pool.map_or(kind.address_field(), |_| "spec.pool");
         let candidates = match request.address {
             Some(address) => {
                 let pool = pools.grant(kind, claimant.namespace, address)?;
                 let none = || pools.none_granted(kind.port_field(), claimant.namespace, None);
                 vec![Candidate::Held(address, pool.ok_or_else(none)?)]
             }
-            None => pools.candidates(kind.address_field(), claimant.namespace, request.pool)?,
+            None => pools.candidates(field, claimant.namespace, request.pool)?,
         };
         let mut refusal = None;
         for candidate in candidates {
@@ -77,9 +81,7 @@ impl<'a> Search<'a, '_> {
                 }
             }
         }
-        Err(refusal.unwrap_or_else(|| {
-            pools.none_granted(kind.address_field(), claimant.namespace, request.pool)
-        }))
+        Err(refusal.unwrap_or_else(|| pools.none_granted(field, claimant.namespace, request.pool)))
     }
 
     fn find_on(

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use smartnat_api::field::escape;
 use smartnat_api::kind::Kind;
+use smartnat_api::mapping::ServicePort;
 use smartnat_api::meta::Key;
 use smartnat_api::service::Service;
 use smartnat_api::status::{GrantedPort, Reason};
@@ -11,7 +13,7 @@ use smartnat_api::status::{GrantedPort, Reason};
 use super::endpoints::{EndpointCache, Endpoints, PortKey};
 use super::outcome::{Grant, NO_BACKENDS};
 use super::{Problem, Snapshot};
-use crate::plan::Backends;
+use crate::plan::{Backends, Protocol};
 
 /// The Service of one object.
 pub struct Target<'a> {
@@ -85,7 +87,16 @@ impl<'a> Target<'a> {
         (own.map(|it| it.backends), problem)
     }
 
-    fn port_name(&self, wanted: &GrantedPort) -> Result<&'a str, Problem> {
+    /// The number of a Mapping's `servicePort`. One that is given as a number is checked later.
+    pub fn port_number(&self, port: &ServicePort, protocol: Protocol) -> Result<u16, Problem> {
+        match port.number(self.service, protocol) {
+            Some(number) => Ok(number),
+            None => Err(self.no_such_port(self.usable()?, port, protocol)),
+        }
+    }
+
+    /// The Service, if it exists and can have endpoints.
+    pub fn usable(&self) -> Result<&'a Service, Problem> {
         let Key { namespace, name } = &self.key;
         let field = self.kind.service_field();
         let Some(service) = self.service else {
@@ -106,29 +117,37 @@ impl<'a> Target<'a> {
                 ),
             ));
         }
-        let mut ports = service.ports.iter();
-        let found =
-            ports.find(|it| (it.port, it.protocol) == (wanted.service_port, wanted.protocol));
-        found.map(|port| &*port.name).ok_or_else(|| {
-            let offered = service.ports.iter().take(8);
-            let offered: Vec<_> = offered
-                .map(|port| format!("{}/{}", port.port, port.protocol))
-                .collect();
-            let (field, fix) = match self.kind {
-                Kind::Tunnel => (field, "the URL's port"),
-                _ => ("spec.ports", "servicePort and protocol"),
-            };
-            Problem::new(
-                Reason::PortNotFound,
-                format!(
-                    "{field}: Service \"{name}\" has no port {}/{}; add it to the Service, or \
-                     set {fix} to one of [{}]",
-                    wanted.service_port,
-                    wanted.protocol,
-                    offered.join(", ")
-                ),
-            )
-        })
+        Ok(service)
+    }
+
+    fn port_name(&self, wanted: &GrantedPort) -> Result<&'a str, Problem> {
+        let service = self.usable()?;
+        let (number, protocol) = (wanted.service_port, wanted.protocol);
+        let found = (service.ports.iter()).find(|it| (it.port, it.protocol) == (number, protocol));
+        (found.map(|port| &*port.name))
+            .ok_or_else(|| self.no_such_port(service, &ServicePort::Number(number), protocol))
+    }
+
+    fn no_such_port(&self, service: &Service, wanted: &ServicePort, protocol: Protocol) -> Problem {
+        let offered = service.ports.iter().take(8).map(|port| {
+            match wanted.name().is_some() && !port.name.is_empty() {
+                true => format!("{}/{}", escape(&port.name), port.protocol),
+                false => format!("{}/{}", port.port, port.protocol),
+            }
+        });
+        let (field, fix) = match self.kind {
+            Kind::Tunnel => (self.kind.service_field(), "the URL's port"),
+            _ => ("spec.ports", "servicePort and protocol"),
+        };
+        Problem::new(
+            Reason::PortNotFound,
+            format!(
+                "{field}: Service \"{}\" has no port {wanted}/{protocol}; add it to the Service, \
+                 or set {fix} to one of [{}]",
+                self.key.name,
+                offered.collect::<Vec<_>>().join(", ")
+            ),
+        )
     }
 
     fn why_empty(

@@ -11,11 +11,16 @@ use smartnat_api::object::Spec;
 
 use super::cache::Cache;
 use super::intent::Intent;
+use super::mapping_addresses::Families;
 use super::{Compiled, Problem, Snapshot, frontends, object_ref};
 
 /// By Service, the objects that have a port for it.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Users(HashMap<Key, Vec<User>>);
+pub struct Users {
+    by_service: HashMap<Key, Vec<User>>,
+    /// The families of the Services of Mappings with a `pool`. A new one needs a new address.
+    families: HashMap<Key, Families>,
+}
 
 #[derive(Debug, PartialEq, Eq)]
 struct User {
@@ -42,7 +47,18 @@ impl Users {
                 wants_egress: snapshot.settings.wants_egress(publication),
             });
         }
-        Self(users)
+        let pooled = intents.iter().filter_map(|intent| match intent.spec? {
+            Spec::Mapping(spec) if spec.pool.is_some() => {
+                let service = intent.id.key.sibling(spec.publication.service_name.clone());
+                let families = Families::of(snapshot, &service);
+                Some((service, families))
+            }
+            _ => None,
+        });
+        Self {
+            by_service: users,
+            families: pooled.collect(),
+        }
     }
 
     /// Tells each object how many use its Service.
@@ -50,7 +66,7 @@ impl Users {
         for intent in intents {
             if let Some(publication) = intent.spec.and_then(Spec::publication) {
                 let service = intent.id.key.sibling(publication.service_name.clone());
-                let count = self.0.get(&service).map_or(0, Vec::len);
+                let count = self.by_service.get(&service).map_or(0, Vec::len);
                 intent.outcome.sharers = count.next_power_of_two();
             }
         }
@@ -67,7 +83,13 @@ impl Compiled {
         services: &HashSet<Key>,
         cache: &mut Cache,
     ) -> Option<Vec<Id>> {
-        let users = services.iter().filter_map(|key| self.users.0.get(key));
+        let mut pooled = (services.iter()).filter_map(|key| self.users.families.get_key_value(key));
+        if pooled.any(|(key, families)| Families::of(snapshot, key) != *families) {
+            return None;
+        }
+        let users = services
+            .iter()
+            .filter_map(|key| self.users.by_service.get(key));
         let users = users.flatten().map(|user| {
             let spec = snapshot.objects.get(&user.id)?.spec.as_ref().ok();
             (!user.wants_egress).then_some((user, spec?))

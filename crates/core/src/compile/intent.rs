@@ -6,10 +6,11 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use smartnat_api::kind::{Id, Kind};
+use smartnat_api::meta::Key;
 use smartnat_api::object::{Object, Spec};
 use smartnat_api::reservation::{self, Reservation};
 use smartnat_api::status::{GrantedPort, Reason};
-use smartnat_api::{mapping, tcp_endpoint};
+use smartnat_api::tcp_endpoint;
 
 use super::port_allocator::Claimant;
 use super::reservation_index::ReservationIndex;
@@ -23,6 +24,8 @@ pub struct Intent<'a> {
     pub spec: Option<&'a Spec>,
     pub claims: Vec<Claim<'a>>,
     pub port_requests: Vec<PortRequest<'a>>,
+    /// For a Mapping with a `pool`: the addresses that it was given earlier and keeps.
+    pub pool_addresses: Vec<IpAddr>,
     pub outcome: Outcome,
 }
 
@@ -31,6 +34,8 @@ pub struct Claim<'a> {
     pub port: GrantedPort,
     pub reservation: Option<&'a Reservation>,
     pub refusal: Option<Reason>,
+    /// For an allocated port whose `servicePort` is a name.
+    pub service_port_name: Option<&'a str>,
 }
 
 /// A request to allocate and reserve a port. The allocator chooses each field that is `None`.
@@ -41,6 +46,7 @@ pub struct PortRequest<'a> {
     pub port: Option<u16>,
     pub protocol: Protocol,
     pub service_port: u16,
+    pub service_port_name: Option<&'a str>,
 }
 
 /// The owner of each TCPEndpoint alias, by namespace and alias.
@@ -63,6 +69,7 @@ impl<'a> Intent<'a> {
                 spec: object.spec.as_ref().ok(),
                 claims: Vec::new(),
                 port_requests: Vec::new(),
+                pool_addresses: Vec::new(),
                 outcome: Outcome::default(),
             };
             if let Err(problem) = intent.ask(snapshot, reservations, &mut aliases) {
@@ -111,7 +118,11 @@ impl<'a> Intent<'a> {
             Spec::Mapping(spec) => self.ask_mapping(spec, snapshot, reservations)?,
             Spec::TcpEndpoint(spec) => self.ask_endpoint(spec, snapshot, reservations, aliases)?,
             Spec::Tunnel(spec) if spec.endpoint.is_none() => {
-                let request = PortRequest::any(Protocol::Tcp, spec.service_port);
+                check_pool_exists(spec.pool.as_deref(), snapshot)?;
+                let request = PortRequest {
+                    pool: spec.pool.as_deref(),
+                    ..PortRequest::any(spec.protocol, spec.service_port)
+                };
                 self.claim_or_request(request, reservations.owned_by(self.id), snapshot);
             }
             Spec::Service(spec) => {
@@ -126,43 +137,6 @@ impl<'a> Intent<'a> {
             | Spec::BgpPeer(_)
             | Spec::PortReservation(_) => {}
         }
-        Ok(())
-    }
-
-    fn ask_mapping(
-        &mut self,
-        spec: &mapping::Spec,
-        snapshot: &Snapshot,
-        reservations: &ReservationIndex<'a>,
-    ) -> Result<(), Problem> {
-        let count = spec.ports.len();
-        if let Some(limit) = snapshot.settings.max_ports.filter(|limit| count > *limit) {
-            let message = format!(
-                "spec.ports: has {count} entries and the agent's --max-ports-per-mapping is \
-                 {limit}; split the Mapping"
-            );
-            return Err(Problem::new(Reason::Invalid, message));
-        }
-        for &address in &spec.addresses {
-            for entry in &spec.ports {
-                let Some(port) = entry.port else {
-                    let request = PortRequest {
-                        address: Some(address),
-                        ..PortRequest::any(entry.protocol, entry.service_port)
-                    };
-                    let owned = reservations.owned_by(self.id);
-                    let owned = owned.filter(|it| it.service_port == Some(entry.service_port));
-                    self.claim_or_request(request, owned, snapshot);
-                    continue;
-                };
-                self.claims.push(Claim::chosen(GrantedPort {
-                    end_port: entry.end_port,
-                    ..GrantedPort::new(address, entry.protocol, port, entry.service_port)
-                }));
-            }
-        }
-        // Named ports first: if one has the number of an earlier allocation, the named one wins.
-        self.claims.sort_by_key(|claim| claim.port.allocated);
         Ok(())
     }
 
@@ -205,7 +179,7 @@ impl<'a> Intent<'a> {
     }
 
     /// Claims the port that was allocated for `request` before, or else queues it for allocation.
-    fn claim_or_request(
+    pub(super) fn claim_or_request(
         &mut self,
         request: PortRequest<'a>,
         candidates: impl Iterator<Item = &'a Reservation>,
@@ -245,7 +219,10 @@ impl<'a> Intent<'a> {
             }))
         };
         match reserved.or_else(remembered) {
-            Some(claim) => self.claims.push(claim),
+            Some(claim) => self.claims.push(Claim {
+                service_port_name: request.service_port_name,
+                ..claim
+            }),
             None => self.port_requests.push(request),
         }
     }
@@ -274,11 +251,12 @@ impl<'a> Intent<'a> {
 }
 
 impl<'a> Claim<'a> {
-    fn chosen(port: GrantedPort) -> Self {
+    pub(super) fn chosen(port: GrantedPort) -> Self {
         Self {
             port,
             reservation: None,
             refusal: None,
+            service_port_name: None,
         }
     }
 
@@ -296,18 +274,32 @@ impl<'a> Claim<'a> {
             },
             reservation: Some(reservation),
             refusal: None,
+            service_port_name: None,
         }
     }
 }
 
 impl PortRequest<'_> {
-    fn any(protocol: Protocol, service_port: u16) -> Self {
+    pub(super) fn any(protocol: Protocol, service_port: u16) -> Self {
         Self {
             address: None,
             pool: None,
             port: None,
             protocol,
             service_port,
+            service_port_name: None,
         }
+    }
+}
+
+/// A misspelt name may have meant a private pool, so the object is closed until it is corrected.
+pub fn check_pool_exists(pool: Option<&str>, snapshot: &Snapshot) -> Result<(), Problem> {
+    let exists = |name| (snapshot.objects).contains_key(&Kind::AddressPool.id(Key::new("", name)));
+    match pool {
+        Some(name) if !exists(name) => Err(Problem::absence(
+            Reason::AddressNotAllowed,
+            format!("spec.pool: there is no AddressPool \"{name}\"; create it or correct the name"),
+        )),
+        _ => Ok(()),
     }
 }

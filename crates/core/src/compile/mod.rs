@@ -20,6 +20,8 @@ mod grants;
 mod incremental;
 mod intent;
 mod last_valid;
+mod mapping_addresses;
+mod mapping_ports;
 mod node_labels;
 mod node_ports;
 mod outcome;
@@ -82,7 +84,9 @@ pub fn compile_cached(
     let mut allocator = PortAllocator::new(snapshot);
     grants::decide(&mut intents, &mut allocator);
     let mut changes = reservations::reconcile(&reserved, &mut intents);
+    mapping_addresses::offer(&mut intents, &mut allocator);
     changes.extend(allocate::ports(&mut intents, &mut allocator));
+    mapping_addresses::remember(&mut intents, &mut allocator);
     tunnels::attach(&mut intents);
     node_ports::guard(&mut intents, &allocator);
 

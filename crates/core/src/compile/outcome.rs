@@ -28,7 +28,8 @@ pub struct Outcome {
     pub problem: Option<Problem>,
     /// It was allocated a port or an address that no reservation or status records yet.
     pub is_waiting: bool,
-    /// Ports on a new address for a LoadBalancer Service, which are granted once its status has them.
+    /// Ports on a new address for a LoadBalancer Service or a Mapping with a `pool`, which are
+    /// granted once its status has them. Also the port by which such a Mapping remembers an address.
     pub offers: Vec<GrantedPort>,
     pub facts: Facts,
     pub guards: Box<[Guard]>,
@@ -73,6 +74,8 @@ pub enum Facts {
     None,
     Adopted,
     Users(Vec<Id>),
+    /// For a Mapping that names a port of its Service: the number of each entry's, or 0.
+    ServicePorts(Vec<u16>),
     Pool {
         details: Box<PoolDetails>,
         /// Primary addresses, to which `dedicated` does not apply.

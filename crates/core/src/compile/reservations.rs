@@ -52,7 +52,10 @@ pub fn reconcile(reservations: &ReservationIndex, intents: &mut [Intent]) -> Vec
             if intent.spec.is_some() {
                 let owner = Some(owner(intent));
                 adopted |= old.is_some_and(|old| old.is_kept() && old.owner != owner);
-                let new = desired(intent, claim.port, adopted);
+                // A merge patch cannot remove a field that is left out, so it is emptied.
+                let emptied = old.and_then(|it| it.service_port_name.as_ref()).map(|_| "");
+                let name = claim.service_port_name.or(emptied);
+                let new = desired(intent, claim.port, name, adopted);
                 let change = match old {
                     Some(old) => (*old != new).then_some(Change::Update(new)),
                     None => claim.refusal.is_none().then_some(Change::Create(new)),
@@ -83,7 +86,12 @@ pub fn reconcile(reservations: &ReservationIndex, intents: &mut [Intent]) -> Vec
 }
 
 /// The reservation that `intent` should have for `port`.
-pub fn desired(intent: &Intent, port: GrantedPort, adopted: bool) -> Reservation {
+pub fn desired(
+    intent: &Intent,
+    port: GrantedPort,
+    service_port_name: Option<&str>,
+    adopted: bool,
+) -> Reservation {
     let endpoint = match intent.spec {
         Some(Spec::TcpEndpoint(spec)) => Some(spec),
         _ => None,
@@ -94,7 +102,9 @@ pub fn desired(intent: &Intent, port: GrantedPort, adopted: bool) -> Reservation
         port: port.port,
         namespace: intent.namespace().into(),
         alias: endpoint.map(|spec| spec.alias.clone()),
-        service_port: (intent.id.kind == Kind::Mapping).then_some(port.service_port),
+        service_port: Some(port.service_port)
+            .filter(|it| intent.id.kind == Kind::Mapping && *it != 0),
+        service_port_name: service_port_name.map(Into::into),
         owner: Some(owner(intent)),
         reclaim_policy: match adopted {
             true => Reclaim::Retain,

@@ -157,6 +157,10 @@ impl Snapshot {
         self.services.get(key)
     }
 
+    pub(super) fn cluster_ips_of(&self, service: &Key) -> &[IpAddr] {
+        self.service(service).map_or(&[], |it| &it.cluster_ips)
+    }
+
     pub fn service_keys(&self) -> impl Iterator<Item = &Key> {
         self.services.keys()
     }

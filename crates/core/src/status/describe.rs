@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::object::Object;
 use smartnat_api::status::{
-    Condition, Counters, InterfaceStatus, NodeStatus, READY, Reason, RecentDrop, Status,
+    Condition, Counters, HealthStatus, InterfaceStatus, NodeStatus, READY, Reason, RecentDrop,
+    Status,
 };
 use smartnat_api::{Details, balancer};
 
@@ -29,6 +30,8 @@ pub struct Outline {
     /// Of Ready. `None` if the condition stays as it is.
     pub reason: Option<String>,
     pub addresses_on_no_node: usize,
+    /// `None` unless this node probes for the object.
+    pub health_check: Option<Box<HealthStatus>>,
     pub is_pending: bool,
 }
 
@@ -103,6 +106,7 @@ impl Index {
         Some(Outline {
             reason: readiness.map(|(reason, _)| reason),
             addresses_on_no_node: self.on_no_node(&addresses).len(),
+            health_check: self.health.verdict(id).map(|it| it.status.clone().into()),
             is_pending,
         })
     }
@@ -177,6 +181,7 @@ impl Index {
             (None, None) => Default::default(),
         };
         let has_counted = counters != Counters::default();
+        let verdict = self.health.verdict(id);
         let entry = |reason: Reason, message: &str| {
             OwnEntry::Current(Box::new(NodeStatus {
                 name: self.node_name.clone(),
@@ -186,11 +191,12 @@ impl Index {
                 interfaces: interfaces(local, outcome),
                 counters,
                 recent_drops,
+                health_check: verdict.map(|it| it.status.clone().into()),
             }))
         };
         // The plan keeps an address for a while after it has left.
         let floating = &self.compiled.plan.floating;
-        let wanted = self.compiled.plan.objects.get(&name).filter(|wanted| {
+        let wanted = self.health.plan.objects.get(&name).filter(|wanted| {
             (wanted.frontends.keys()).any(|it| {
                 local.addresses.contains_key(&it.address) || floating.pool_of(it.address).is_some()
             })
@@ -205,8 +211,10 @@ impl Index {
             };
         };
         // A port is not reserved yet. If this node reported now, the leader could set Ready as soon
-        // as the reservation exists, before the port is programmed.
-        if outcome.is_waiting && outcome.problem.is_none() && id.kind.stores_nodes() {
+        // as the reservation exists, before the port is programmed. An offer cannot wait like that:
+        // it is recorded by the very write of the status.
+        let awaits_reservation = outcome.is_waiting && outcome.offers.is_empty();
+        if awaits_reservation && outcome.problem.is_none() && id.kind.stores_nodes() {
             return OwnEntry::Pending;
         }
         let programmed = local.programmed.as_ref();
@@ -219,7 +227,10 @@ impl Index {
                 (Some(Fault::Unservable(why)), _) => (Reason::Unservable, why.as_str()),
                 (_, Some(problem)) => (problem.reason, problem.message.as_str()),
                 (Some(Fault::NoRoute(why)), None) => (Reason::NoReadyEndpoints, why.as_str()),
-                (None, None) => (Reason::Programmed, ""),
+                (None, None) => match verdict.filter(|it| it.fails_open) {
+                    Some(it) => (Reason::HealthCheckFailed, it.status.message.as_str()),
+                    None => (Reason::Programmed, ""),
+                },
             },
         };
         entry(reason, message)

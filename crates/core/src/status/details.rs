@@ -144,18 +144,29 @@ fn summary(spec: Option<&Spec>, outcome: &Outcome, announcements: &Announcements
     let (addresses, ports): (Vec<_>, Vec<_>) = match spec {
         // As written, so that a refused port shows too.
         Some(Spec::Mapping(spec)) => {
-            let ports = spec.ports.iter().map(|entry| {
+            let ports = spec.ports.iter().enumerate().map(|(index, entry)| {
                 let mut allocated = outcome
                     .ports()
                     .filter(|it| it.allocated && entry.port.is_none());
-                match allocated.find(|it| {
-                    (it.protocol, it.service_port) == (entry.protocol, entry.service_port)
-                }) {
+                let number = match &outcome.facts {
+                    Facts::ServicePorts(numbers) => numbers.get(index).copied(),
+                    _ => entry.service_port.number(None, entry.protocol),
+                };
+                match allocated
+                    .find(|it| it.protocol == entry.protocol && Some(it.service_port) == number)
+                {
                     Some(it) => format!("{}/{}", it.port, it.protocol),
                     None => entry.to_string(),
                 }
             });
-            (spec.addresses.to_vec(), ports.collect())
+            let addresses = match spec.pool {
+                Some(_) => {
+                    let recorded = outcome.record().into_iter().map(|it| it.address);
+                    Vec::from_iter(recorded.collect::<BTreeSet<_>>())
+                }
+                None => spec.addresses.to_vec(),
+            };
+            (addresses, ports.collect())
         }
         _ => {
             let ports: BTreeSet<_> = outcome.ports().map(|it| (it.port, it.protocol)).collect();

@@ -9,6 +9,7 @@ mod floating;
 mod install;
 mod kube_proxy;
 mod liveness;
+mod mappings;
 mod nodes;
 mod outage;
 mod soak;

@@ -53,6 +53,12 @@ pub fn documented_for_failover() -> BTreeSet<&'static str> {
     documented(sections.find(|it| it.starts_with("Failover")).unwrap())
 }
 
+/// The same for health checks.
+pub fn documented_for_probes() -> BTreeSet<&'static str> {
+    let mut sections = MANUAL.split("\n## ");
+    documented(sections.find(|it| it.starts_with("Health checks")).unwrap())
+}
+
 fn documented(text: &str) -> BTreeSet<&str> {
     let rows = text.lines().filter_map(|line| line.strip_prefix('|'));
     rows.flat_map(|row| names(row.split('|').next().unwrap()))
@@ -137,7 +143,8 @@ fn metrics_count_real_traffic_and_promtool_accepts_them() {
             .all(|it| !page.contains(&it.to_string()))
     );
     let (manual, failover) = (documented(MANUAL), documented_for_failover());
-    assert_eq!(&manual - &failover, &names(&page) - &failover);
+    let always = &(&manual - &failover) - &documented_for_probes();
+    assert_eq!(always, &names(&page) - &failover);
     // No alert about failover can fire on a node that announces nothing.
     assert!(
         names(ALERTS)

@@ -1,9 +1,11 @@
 mod floating;
+mod health;
 mod incremental;
 mod load;
 mod node_ports;
 mod owners;
 mod policies;
+mod pooled;
 mod ports;
 mod sharing;
 
