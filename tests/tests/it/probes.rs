@@ -74,6 +74,14 @@ pub fn answering(lab: &Lab) -> String {
     Vec::from_iter(sets.collect::<BTreeSet<_>>()).join(" or ")
 }
 
+/// The check is added once the servers listen, so that no probe fails before.
+fn start(check: Value) -> Gateway {
+    let app = Gateway::web(&[0, 1]);
+    let gateway = Gateway::start(Lab::new(Mode::Auto), &app, &[]);
+    gateway.apply(&app.spec("healthCheck", check).yaml());
+    gateway
+}
+
 /// Returns once the maps follow that many failures, since a node reports only what is programmed.
 #[track_caller]
 fn wait_for_failures(agent: &Agent, name: &str, count: usize) -> Value {
@@ -94,8 +102,7 @@ fn probes(agent: &Agent, result: &str) -> u64 {
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn a_failed_backend_keeps_its_flows_and_takes_no_new_ones_unless_all_fail() {
-    let app = Gateway::web(&[0, 1]).spec("healthCheck", quick());
-    let gateway = Gateway::start(Lab::new(Mode::Auto), &app, &[]);
+    let gateway = start(quick());
     let (lab, agent) = (&gateway.lab, &gateway.agent);
     assert_eq!(answering(lab), "ab");
     let open = FAMILIES.map(|family| {
@@ -193,8 +200,7 @@ fn the_example_follows_the_status_of_an_http_answer() {
 #[ignore = "needs root; run cargo xtask test"]
 fn a_restart_sends_nothing_to_a_backend_that_had_failed() {
     let check = json!({"interval": "200ms", "timeout": "1m"});
-    let app = Gateway::web(&[0, 1]).spec("healthCheck", check);
-    let mut gateway = Gateway::start(Lab::new(Mode::Auto), &app, &[]);
+    let mut gateway = start(check);
     refuse(&gateway.lab.pods[0]);
     wait_for_failures(&gateway.agent, "web", 2);
     let saved = gateway.agent.state_dir().join("probes.json");
@@ -217,8 +223,7 @@ fn a_restart_sends_nothing_to_a_backend_that_had_failed() {
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn a_node_that_cannot_probe_blames_no_backend() {
-    let app = Gateway::web(&[0, 1]).spec("healthCheck", quick());
-    let mut gateway = Gateway::start(Lab::new(Mode::Auto), &app, &[]);
+    let mut gateway = start(quick());
     let prlimit = format!("prlimit --pid {} --nofile", gateway.agent.process().id());
     let limit = gateway
         .lab
@@ -252,7 +257,7 @@ fn thousands_of_silent_backends_delay_no_other_check_and_probes_avoid_snat_ports
     lab.node
         .sysctl("net.ipv4.ip_local_port_range", "40000 59999");
     let web = Gateway::web(&[0, 1]).spec("healthCheck", quick());
-    let mut gateway = Gateway::start(lab, &web, &[("--snat-ports", "40000-44999")]);
+    let mut gateway = Gateway::start(lab, &Gateway::web(&[0, 1]), &[("--snat-ports", "40000-44999")]);
     let silent = (0..5).map(|app| {
         let pods = (0..1000).map(|pod| Ipv4Addr::from_bits(0x0af5_0001 + app * 1000 + pod).into());
         let it = App::new(&format!("silent-{app}"))

@@ -39,17 +39,15 @@ impl ServicePort {
         }
     }
 
-    /// A name is checked by `pattern`, since a CEL rule on each of 1,024 strings costs too much.
+    /// It has no CEL rule: on 1,024 values that may be strings, any rule is over the server's budget.
     pub(super) fn format() -> Format<Self> {
         let write = |port: &Self| match port {
             Self::Number(number) => json!(number),
             Self::Name(name) => json!(name),
         };
         format::int_or_string(Self::parse, write)
-            .rule(
-                "type(self) == string || self >= 0 && self <= 65535",
-                "is not a port; write a number from 0 to 65535, or the name of the Service's port",
-            )
+            .with("minimum", 0)
+            .with("maximum", u16::MAX)
             .with("pattern", "^ *[-0-9]*[a-zA-Z][-a-zA-Z0-9]* *$")
             .cluster_needs(has_letter, "write the number without quotes")
     }
