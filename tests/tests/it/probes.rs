@@ -257,7 +257,11 @@ fn thousands_of_silent_backends_delay_no_other_check_and_probes_avoid_snat_ports
     lab.node
         .sysctl("net.ipv4.ip_local_port_range", "40000 59999");
     let web = Gateway::web(&[0, 1]).spec("healthCheck", quick());
-    let mut gateway = Gateway::start(lab, &Gateway::web(&[0, 1]), &[("--snat-ports", "40000-44999")]);
+    let mut gateway = Gateway::start(
+        lab,
+        &Gateway::web(&[0, 1]),
+        &[("--snat-ports", "40000-44999")],
+    );
     let silent = (0..5).map(|app| {
         let pods = (0..1000).map(|pod| Ipv4Addr::from_bits(0x0af5_0001 + app * 1000 + pod).into());
         let it = App::new(&format!("silent-{app}"))

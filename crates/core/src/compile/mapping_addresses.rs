@@ -3,6 +3,7 @@
 //! A new address is offered, and granted once `status.ports` or a reservation records it.
 
 use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant};
 use std::net::{IpAddr, Ipv6Addr};
 
 use smartnat_api::balancer::Family;
@@ -26,9 +27,9 @@ const FIELD: &str = "spec.pool";
 #[derive(Debug, PartialEq, Eq)]
 pub struct Families(Vec<Family>);
 
-/// By pool, namespace and ports, the address below which an announcing pool has them taken. It keeps
-/// the search for many new Mappings linear.
-type Progress<'a> = HashMap<(&'a str, &'a str, Vec<Listener>), IpAddr>;
+/// By pool, kind of candidate, namespace and ports: the address at which the last search ended. It
+/// keeps the search for many new Mappings linear.
+type Progress<'a> = HashMap<(&'a str, Discriminant<Candidate<'a>>, &'a str, Vec<Listener>), IpAddr>;
 
 impl Families {
     pub fn of(snapshot: &Snapshot, service: &Key) -> Self {
@@ -154,17 +155,26 @@ fn find<'a>(
     let mut refusal = None;
     for &candidate in candidates {
         let pool = candidate.pool();
-        let key = (pool.name, claimant.namespace, fixed(lowest).collect());
-        let is_remembered = matches!(candidate, Candidate::Announced(_)) && allocated == 0;
-        let start = progress.get(&key).filter(|_| is_remembered);
-        let addresses = (allocator.pools).addresses(candidate, Some(*start.unwrap_or(&lowest)));
+        let ports = fixed(lowest).collect();
+        let key = (
+            pool.name,
+            discriminant(&candidate),
+            claimant.namespace,
+            ports,
+        );
+        let mut unshared = lowest;
+        let start = match !matches!(candidate, Candidate::Held(..)) && allocated == 0 {
+            true => progress.entry(key).or_insert(lowest),
+            false => &mut unshared,
+        };
+        let addresses = (allocator.pools).addresses(candidate, Some(*start));
         for address in addresses.take_while(|it| Family::of(*it) == family) {
-            let count = fixed(address).map(size).sum::<u64>() + allocated as u64;
-            allocator.check_quota(claimant, address, count)?;
+            *start = address;
             if fixed(address).all(|it| allocator.is_free(it))
                 && has_room(address, pool, entries, allocator)
             {
-                progress.extend(is_remembered.then_some((key, address)));
+                let count = fixed(address).map(size).sum::<u64>() + allocated as u64;
+                allocator.check_quota(claimant, address, count)?;
                 return Ok(Some(address));
             }
             refusal.get_or_insert_with(|| {
