@@ -212,11 +212,10 @@ spec:
                       description: >-
                         A port of the Service, by number or by name, and not its targetPort. The
                         default is port, which 0 also means.
+                      maximum: 65535
+                      minimum: 0
                       pattern: ^ *[-0-9]*[a-zA-Z][-a-zA-Z0-9]* *$
                       x-kubernetes-int-or-string: true
-                      x-kubernetes-validations:
-                      - message: is not a port; write a number from 0 to 65535, or the name of the Service's port
-                        rule: type(self) == string || self >= 0 && self <= 65535
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-validations:
