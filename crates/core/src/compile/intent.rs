@@ -15,7 +15,7 @@ use smartnat_api::tcp_endpoint;
 use super::port_allocator::Claimant;
 use super::reservation_index::ReservationIndex;
 use super::{Outcome, Problem, Snapshot, balancer_ports};
-use crate::plan::Protocol;
+use crate::plan::{Listener, Protocol};
 
 pub struct Intent<'a> {
     pub id: &'a Id,
@@ -26,6 +26,8 @@ pub struct Intent<'a> {
     pub port_requests: Vec<PortRequest<'a>>,
     /// For a Mapping with a `pool`: the addresses that it was given earlier and keeps.
     pub pool_addresses: Vec<IpAddr>,
+    /// For the allocated ports among its claims whose `servicePort` is a name.
+    pub service_port_names: HashMap<Listener, &'a str>,
     pub outcome: Outcome,
 }
 
@@ -34,8 +36,6 @@ pub struct Claim<'a> {
     pub port: GrantedPort,
     pub reservation: Option<&'a Reservation>,
     pub refusal: Option<Reason>,
-    /// For an allocated port whose `servicePort` is a name.
-    pub service_port_name: Option<&'a str>,
 }
 
 /// A request to allocate and reserve a port. The allocator chooses each field that is `None`.
@@ -70,6 +70,7 @@ impl<'a> Intent<'a> {
                 claims: Vec::new(),
                 port_requests: Vec::new(),
                 pool_addresses: Vec::new(),
+                service_port_names: HashMap::new(),
                 outcome: Outcome::default(),
             };
             if let Err(problem) = intent.ask(snapshot, reservations, &mut aliases) {
@@ -219,10 +220,13 @@ impl<'a> Intent<'a> {
             }))
         };
         match reserved.or_else(remembered) {
-            Some(claim) => self.claims.push(Claim {
-                service_port_name: request.service_port_name,
-                ..claim
-            }),
+            Some(claim) => {
+                let named = request
+                    .service_port_name
+                    .map(|it| (claim.port.listener(), it));
+                self.service_port_names.extend(named);
+                self.claims.push(claim);
+            }
             None => self.port_requests.push(request),
         }
     }
@@ -256,7 +260,6 @@ impl<'a> Claim<'a> {
             port,
             reservation: None,
             refusal: None,
-            service_port_name: None,
         }
     }
 
@@ -274,7 +277,6 @@ impl<'a> Claim<'a> {
             },
             reservation: Some(reservation),
             refusal: None,
-            service_port_name: None,
         }
     }
 }

@@ -170,7 +170,8 @@ fn find<'a>(
         let addresses = (allocator.pools).addresses(candidate, Some(*start));
         for address in addresses.take_while(|it| Family::of(*it) == family) {
             *start = address;
-            if fixed(address).all(|it| allocator.is_free(it))
+            if !allocator.pools.occupancy.is_set_aside(address)
+                && fixed(address).all(|it| allocator.is_free(it))
                 && has_room(address, pool, entries, allocator)
             {
                 let count = fixed(address).map(size).sum::<u64>() + allocated as u64;

@@ -54,7 +54,8 @@ pub fn reconcile(reservations: &ReservationIndex, intents: &mut [Intent]) -> Vec
                 adopted |= old.is_some_and(|old| old.is_kept() && old.owner != owner);
                 // A merge patch cannot remove a field that is left out, so it is emptied.
                 let emptied = old.and_then(|it| it.service_port_name.as_ref()).map(|_| "");
-                let name = claim.service_port_name.or(emptied);
+                let name = intent.service_port_names.get(&claim.port.listener());
+                let name = name.copied().or(emptied);
                 let new = desired(intent, claim.port, name, adopted);
                 let change = match old {
                     Some(old) => (*old != new).then_some(Change::Update(new)),

@@ -5,6 +5,7 @@
 
 mod http;
 mod probe;
+mod queue;
 mod saved;
 mod schedule;
 #[cfg(test)]

@@ -1,13 +1,15 @@
 //! Decides when each backend is probed, and when it has failed. It does no I/O and reads no clock.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::collections::{BinaryHeap, HashMap};
 use std::mem;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smartnat_core::health::{Check, Failure, Failures, Targets};
+
+use super::queue::{FairQueue, Place};
 
 /// How long a failure is remembered after its backend has left, in case it comes back.
 const FAILURE_GRACE: Duration = Duration::from_secs(60);
@@ -16,12 +18,9 @@ pub struct Schedule {
     serials: HashMap<Check, HashMap<SocketAddr, Serial>>,
     targets: HashMap<Serial, Target>,
     next_serial: Serial,
-    /// A target is here, in a lane, or running.
+    /// A target is here, in the queue, or running.
     timers: BinaryHeap<Reverse<(Instant, Serial)>>,
-    lanes: HashMap<LaneKey, Lane>,
-    /// The lanes in which probes wait, in round-robin order.
-    turns: VecDeque<LaneKey>,
-    free_slots: usize,
+    queue: FairQueue<Lane>,
     failures: Failures,
     /// The failures that have no target, each with when it is forgotten.
     orphans: HashMap<(Check, SocketAddr), Instant>,
@@ -33,7 +32,7 @@ pub struct Job {
     pub check: Check,
     pub backend: SocketAddr,
     serial: Serial,
-    standing: Standing,
+    place: Place<Lane>,
     started: Instant,
 }
 
@@ -45,6 +44,8 @@ struct Target {
     backend: SocketAddr,
     standing: Standing,
     failures_in_a_row: u32,
+    /// The same for the backends of one list: the serial of the first.
+    group: Serial,
 }
 
 /// How the last probe went.
@@ -56,13 +57,7 @@ enum Standing {
 }
 
 /// Probes queue by namespace and standing, so those that time out do not hold up the others.
-type LaneKey = (Arc<str>, Standing);
-
-#[derive(Default)]
-struct Lane {
-    waiting: VecDeque<Serial>,
-    running: usize,
-}
+type Lane = (Arc<str>, Standing);
 
 impl Schedule {
     /// At most `slots` probes run at once. The `known` failures hold until a probe passes.
@@ -72,9 +67,7 @@ impl Schedule {
             targets: HashMap::new(),
             next_serial: 0,
             timers: BinaryHeap::new(),
-            lanes: HashMap::new(),
-            turns: VecDeque::new(),
-            free_slots: slots,
+            queue: FairQueue::new(slots),
             failures: known,
             orphans: HashMap::new(),
             has_news: false,
@@ -87,23 +80,23 @@ impl Schedule {
         for (check, list) in targets {
             let known = old_serials.get(check);
             let serials = self.serials.entry(check.clone()).or_default();
+            let mut group = None;
             for &backend in &list.active {
                 serials.entry(backend).or_insert_with(|| {
                     let kept = known.and_then(|it| old.remove_entry(it.get(&backend)?));
-                    let (serial, target) = kept.unwrap_or_else(|| {
+                    let (serial, mut target) = kept.unwrap_or_else(|| {
                         self.next_serial += 1;
                         self.timers.push(Reverse((now, self.next_serial)));
                         (self.next_serial, Target::new(check, backend))
                     });
+                    target.group = *group.get_or_insert(serial);
                     self.targets.insert(serial, target);
                     serial
                 });
             }
         }
         self.timers.retain(|it| self.targets.contains_key(&it.0.1));
-        for lane in self.lanes.values_mut() {
-            lane.waiting.retain(|it| self.targets.contains_key(it));
-        }
+        self.queue.retain(|it| self.targets.contains_key(it));
 
         let deadlines = mem::take(&mut self.orphans);
         for (check, failed) in &self.failures {
@@ -117,52 +110,25 @@ impl Schedule {
         }
     }
 
-    /// Up to `limit` of the probes that are due. A lane gets a slot only while it holds fewer than
-    /// are free. So one lane takes at most half of them, and some are always left for another.
+    /// Up to `limit` of the probes that are due.
     pub fn start(&mut self, now: Instant, limit: usize) -> Vec<Job> {
         self.advance(now);
-        let (mut jobs, mut blocked) = (Vec::new(), Vec::new());
-        while jobs.len() < limit
-            && let Some(key) = self.turns.pop_front()
-        {
-            let lane = self.lanes.entry(key.clone()).or_default();
-            if lane.running >= self.free_slots {
-                blocked.push(key);
-                continue;
+        let jobs = self.queue.take(limit).into_iter().map(|(place, serial)| {
+            let target = &self.targets[&serial];
+            Job {
+                check: target.check.clone(),
+                backend: target.backend,
+                serial,
+                place,
+                started: now,
             }
-            let next = lane.waiting.pop_front();
-            if let Some((&serial, target)) = next.and_then(|it| self.targets.get_key_value(&it)) {
-                lane.running += 1;
-                self.free_slots -= 1;
-                jobs.push(Job {
-                    check: target.check.clone(),
-                    backend: target.backend,
-                    serial,
-                    standing: key.1,
-                    started: now,
-                });
-            }
-            if !lane.waiting.is_empty() {
-                self.turns.push_back(key);
-            }
-        }
-        blocked
-            .into_iter()
-            .rev()
-            .for_each(|it| self.turns.push_front(it));
-        (self.lanes).retain(|_, it| it.running > 0 || !it.waiting.is_empty());
-        jobs
+        });
+        jobs.collect()
     }
 
     /// Without a `verdict`, this node could not make the probe, and the backend stays as it is.
     pub fn finish(&mut self, job: &Job, verdict: Option<Result<(), Failure>>) {
-        self.free_slots += 1;
-        if let Some(lane) = self
-            .lanes
-            .get_mut(&(job.check.namespace.clone(), job.standing))
-        {
-            lane.running -= 1;
-        }
+        self.queue.release(&job.place);
         let Some(target) = self.targets.get_mut(&job.serial) else {
             return;
         };
@@ -216,12 +182,9 @@ impl Schedule {
             let Some(target) = self.targets.get(&serial) else {
                 continue;
             };
-            let key = (target.check.namespace.clone(), target.standing);
-            let lane = self.lanes.entry(key.clone()).or_default();
-            if lane.waiting.is_empty() {
-                self.turns.push_back(key);
-            }
-            lane.waiting.push_back(serial);
+            let lane = (target.check.namespace.clone(), target.standing);
+            let group = target.group;
+            self.queue.push(Place { lane, group }, serial);
         }
         let expired = self.orphans.extract_if(|_, deadline| *deadline <= now);
         for ((check, backend), _) in Vec::from_iter(expired) {
@@ -246,6 +209,7 @@ impl Target {
             backend,
             standing: Standing::New,
             failures_in_a_row: 0,
+            group: 0,
         }
     }
 }

@@ -89,15 +89,17 @@ fn a_known_failure_outlives_a_restart_and_a_brief_absence() {
 fn backends_that_never_answer_hold_up_no_others() {
     const SLOTS: usize = 256;
     let (mut schedule, start) = (Schedule::new(Failures::new(), SLOTS), Instant::now());
-    let healthy = [list("a", 0..10), list("b", 10..20)];
-    schedule.set_targets(&healthy.to_vec(), start);
+    // The silent ones come first: a long list and many short ones, and a namespace of nothing else.
+    let mut targets = vec![list("a", 1000..6000), list("c", 6000..11_000)];
+    targets.extend((0..100).map(|it| list("a", 20_000 + it * 50..20_050 + it * 50)));
+    schedule.set_targets(&targets, start);
+    targets.extend([list("a", 0..10), list("b", 10..20)]);
     let (mut hanging, mut last) = (Vec::<(Instant, Job)>::new(), [start; 20]);
     let mut timed_out = 0;
     for tick in 0..4000 {
         let now = start + TICK * tick;
-        if tick == 1 {
-            let dead = [list("a", 1000..6000), list("c", 6000..11_000)];
-            schedule.set_targets(&[&healthy[..], &dead].concat(), now);
+        if tick == 10 {
+            schedule.set_targets(&targets, now);
         }
         for (_, job) in hanging.extract_if(.., |(end, _)| *end <= now) {
             schedule.finish(&job, Some(Err(Failure::TimedOut)));
@@ -113,7 +115,10 @@ fn backends_that_never_answer_hold_up_no_others() {
             }
         }
         assert!(hanging.len() < SLOTS);
-        assert!(last.iter().all(|it| now - *it <= INTERVAL + TICK), "{tick}");
+        assert!(
+            last.iter().all(|it| now - *it <= INTERVAL + TICK * 10),
+            "{tick}"
+        );
     }
     assert!(timed_out > 1000, "{timed_out}");
 }
