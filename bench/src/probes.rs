@@ -4,7 +4,6 @@ use std::fmt::Write;
 use std::fs;
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -29,7 +28,8 @@ const PORTS: [u16; 2] = [8080, 8081];
 /// Answers probes on one port of all backends, and counts them.
 struct Server {
     listener: Arc<TcpListener>,
-    probes: Arc<AtomicU32>,
+    netns: Netns,
+    port: u16,
 }
 
 pub fn measure(is_quick: bool) -> Result<Vec<String>> {
@@ -129,14 +129,19 @@ impl Server {
     fn start(netns: &Netns, port: u16) -> Result<Self> {
         let listener = netns.enter(|| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)))?;
         SockRef::from(&listener).listen(4096)?;
+        // HAProxy resets a TCP check before the handshake ends, so the listener never sees it.
+        netns.nft(&format!(
+            "table ip port{port} {{ chain input {{ type filter hook input priority 0; \
+             tcp dport {port} tcp flags == syn counter; }}; }}"
+        ));
         let server = Self {
             listener: listener.into(),
-            probes: Arc::default(),
+            netns: netns.clone(),
+            port,
         };
-        let (listener, probes) = (server.listener.clone(), server.probes.clone());
+        let listener = server.listener.clone();
         thread::spawn(move || {
             while let Ok((stream, _)) = listener.accept() {
-                probes.fetch_add(1, Ordering::Relaxed);
                 let _ = http::read(&stream).and_then(|_| http::respond(&stream, 200, "ok"));
             }
         });
@@ -144,11 +149,16 @@ impl Server {
     }
 
     fn count(&self) -> u32 {
-        self.probes.load(Ordering::Relaxed)
+        let table = self
+            .netns
+            .run(&format!("nft list table ip port{}", self.port));
+        let mut words = table.split_whitespace().skip_while(|it| *it != "packets");
+        (words.nth(1).and_then(|it| it.parse().ok())).expect("the table has a counter")
     }
 
     fn reached(&self, count: u32) -> Result<(), u32> {
-        (self.count() >= count).then_some(()).ok_or(self.count())
+        let seen = self.count();
+        (seen >= count).then_some(()).ok_or(seen)
     }
 }
 

@@ -20,7 +20,7 @@ use smartnat_core::status::condition;
 use smartnat_dataplane::Dataplane;
 use smartnat_ha::Setup;
 use tokio::sync::watch;
-use tracing::debug;
+use tracing::{debug, info};
 
 use super::health::Health;
 use super::local::Local;
@@ -77,7 +77,8 @@ impl Pipeline {
         });
     }
 
-    /// Updates the metric of each changed object, so call it before [`Index::take_changed`].
+    /// Updates the metrics of each changed object, and logs a new number of failed backends. Call it
+    /// before [`Index::take_changed`].
     /// `earlier` gives the nodes' entries and the conditions that an object had so far.
     pub fn export_readiness<'a>(
         &mut self,
@@ -91,6 +92,11 @@ impl Pipeline {
             };
             if outline.is_pending {
                 self.index.await_dataplane(id.clone());
+            }
+            if let Some(check) = &outline.health_check
+                && check.failed != self.health.objects.failed_backends(&id)
+            {
+                info!("{id}: {}", check.message);
             }
             let ready = condition::ready(conditions);
             let reason = outline.reason.or_else(|| Some(ready?.reason.clone()));

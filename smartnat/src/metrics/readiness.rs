@@ -69,6 +69,12 @@ impl Readiness {
         self.lock().remove(id);
     }
 
+    pub fn failed_backends(&self, id: &Id) -> usize {
+        let objects = self.lock();
+        let check = objects.get(id).and_then(|it| it.health_check.as_ref());
+        check.map_or(0, |it| it.failed)
+    }
+
     /// By the label of each object that this node probes for.
     pub fn health_checks(&self) -> BTreeMap<String, HealthStatus> {
         let checks = self.probed(HealthStatus::clone).into_iter();

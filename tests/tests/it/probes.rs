@@ -125,6 +125,7 @@ fn a_failed_backend_keeps_its_flows_and_takes_no_new_ones_unless_all_fail() {
     for line in ["status", &explain] {
         let said = "2 of 4 backends failed the health check: 10.244.1.5:80 (connection refused)";
         assert!(unwrapped(&text(agent, line).1).contains(said));
+        assert!(agent.log().contains(said));
     }
     assert_eq!(
         parsed(agent, &explain).1["healthCheck"]["failures"][0],
