@@ -63,8 +63,14 @@ pub fn refuse(pod: &Netns) {
 
 /// The pods that answer new flows of each family and protocol.
 pub fn answering(lab: &Lab) -> String {
+    // An ephemeral port may repeat, and would then continue an earlier UDP flow.
+    static NEXT_PORT: AtomicU16 = AtomicU16::new(10_000);
     let sets = Gateway::kinds().map(|(family, protocol)| {
-        let ask = |_| lab.ask(protocol, family.allowed, Gateway::at(family));
+        let ask = |_| {
+            let port = NEXT_PORT.fetch_add(1, Ordering::SeqCst);
+            let client = lab.from(family.allowed).source_port(port);
+            client.ask(protocol, Gateway::at(family))
+        };
         let names = (0..40).map(ask).map(|it| it.unwrap_or("!".into()));
         names
             .collect::<BTreeSet<_>>()
