@@ -20,7 +20,7 @@ use smartnat_core::status::condition;
 use smartnat_dataplane::Dataplane;
 use smartnat_ha::Setup;
 use tokio::sync::watch;
-use tracing::debug;
+use tracing::{debug, info};
 
 use super::health::Health;
 use super::local::Local;
@@ -59,6 +59,7 @@ impl Pipeline {
             supervisor.spawn_thread("failover", || thread.run())?;
             let folders = (pin_dir, state_dir);
             let started = Local::start(supervisor, options, folders, (dataplane, ha), &health)?;
+            index.set_probe_failures(started.probes.failures.borrow().clone());
             local.insert(started).refresh(&mut index);
         }
         Ok(Self {
@@ -76,7 +77,8 @@ impl Pipeline {
         });
     }
 
-    /// Updates the metric of each changed object, so call it before [`Index::take_changed`].
+    /// Updates the metrics of each changed object, and logs a new number of failed backends. Call it
+    /// before [`Index::take_changed`].
     /// `earlier` gives the nodes' entries and the conditions that an object had so far.
     pub fn export_readiness<'a>(
         &mut self,
@@ -91,19 +93,32 @@ impl Pipeline {
             if outline.is_pending {
                 self.index.await_dataplane(id.clone());
             }
+            if let Some(check) = &outline.health_check
+                && check.failed != self.health.objects.failed_backends(&id)
+            {
+                info!("{id}: {}", check.message);
+            }
             let ready = condition::ready(conditions);
             let reason = outline.reason.or_else(|| Some(ready?.reason.clone()));
-            self.health
-                .objects
-                .set(id, reason, outline.addresses_on_no_node);
+            self.health.objects.set(
+                id,
+                reason,
+                outline.addresses_on_no_node,
+                outline.health_check,
+            );
         }
     }
 
-    /// Brings the dataplane's next report into the index. Returns the reply if a command is asking
-    /// for the status. Safe to cancel.
+    /// Tells the prober its targets, and brings the next report of the dataplane or the prober into
+    /// the index. Returns the reply if a command is asking for the status. Safe to cancel.
     pub async fn next_report(&mut self) -> Option<Reply> {
         match &mut self.local {
-            Some(local) => local.next_report(&mut self.index).await,
+            Some(local) => {
+                if self.index.has_compiled() {
+                    local.probes.set_targets(self.index.probe_targets());
+                }
+                local.next_report(&mut self.index).await
+            }
             None => pending().await,
         }
     }
