@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-pub use self::placement::{POOL_ANNOTATION, Placement, Request};
+pub use self::placement::{POOL_ANNOTATION, Placement};
 pub use self::sharing::{EXCLUSIVE_ANNOTATION, Sharing, is_exclusive};
 pub use self::sources::SourceRules;
 use self::vendors::Setting;
@@ -45,6 +45,13 @@ pub struct Doubt {
     pub key: String,
     /// Quoted for a message.
     pub value: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request<T> {
+    pub wanted: T,
+    /// The setting that asks for it, to be named if the request is not met.
+    pub origin: Doubt,
 }
 
 impl<'a> Metadata<'a> {

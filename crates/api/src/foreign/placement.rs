@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Doubt, Metadata, Sharing, entries};
+use super::{Doubt, Metadata, Request, Sharing, entries};
 use crate::field::Field;
 use crate::values;
 
@@ -26,13 +26,6 @@ pub struct Placement {
     pub addresses: Vec<Request<IpAddr>>,
     pub pool: Option<Request<String>>,
     pub sharing: Option<Sharing>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Request<T> {
-    pub wanted: T,
-    /// The setting that asks for it, to be named if the request is not met.
-    pub origin: Doubt,
 }
 
 impl Placement {
