@@ -13,6 +13,8 @@ use crate::registry::{CompiledKind, custom_kind};
 use crate::status::Status;
 use crate::values;
 
+/// In characters.
+pub const MAX_DESCRIPTION: usize = 255;
 const MAX_RULES: usize = 100_000;
 /// The longest that a prefix can be. With a higher bound, the API server estimates the CEL rule
 /// as too costly.
@@ -33,7 +35,8 @@ declare! {
         /// deny rules, everything else is. No rules admit nobody.
         pub rules: Arc<Rules> = Rules::format(),
         /// A note for people, which kubectl get shows.
-        pub description: Option<String> = format::text().with("maxLength", 255).optional(),
+        pub description: Option<String> =
+            format::text().with("maxLength", MAX_DESCRIPTION).optional(),
     }
 }
 

@@ -52,8 +52,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         bail!(match failed {
             true => "nothing was converted; correct the errors above",
             false =>
-                "nothing to convert; give Tuna's TCPEndpoints or TCP Tunnels, ngrok's IPPolicies, \
-                 TCPEdges or tcp:// AgentEndpoints, or ingress-nginx's tcp or udp ConfigMap",
+                "nothing to convert; give MetalLB's pools or peers, Cilium's pools, kube-vip's \
+                 ConfigMap, Tuna's TCPEndpoints or TCP Tunnels, ngrok's IPPolicies, TCPEdges or \
+                 tcp:// AgentEndpoints, or ingress-nginx's tcp or udp ConfigMap",
         });
     }
     match args.output.format {

@@ -78,7 +78,7 @@ enum Command {
     Crds(crds::Args),
     /// Print an install for kubectl or GitOps
     Manifest(manifest::Args),
-    /// Rewrite Tuna, ngrok and ingress-nginx manifests as smartnat's
+    /// Rewrite MetalLB, Cilium, kube-vip, Tuna, ngrok and ingress-nginx manifests as smartnat's
     Convert(convert::Args),
     /// Print a shell's completions
     Completions(completions::Args),

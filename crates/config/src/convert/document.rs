@@ -227,6 +227,14 @@ impl<'a> SourceField<'a> {
         items.map(item).collect()
     }
 
+    /// A list of plain values. A blank one is an error, since an empty list often stands for all.
+    pub fn texts(&self) -> BTreeSet<String> {
+        let text = |item: Self| {
+            (item.required("write a value, or remove the entry")).parse(|it| Ok(it.into()))
+        };
+        self.items().into_iter().filter_map(text).collect()
+    }
+
     pub fn entries(&self) -> Vec<(&'a str, Self)> {
         if !self.is_absent() && !self.value.is_object() {
             self.fail("is not an object; write its fields as \"name: value\"");
@@ -275,8 +283,15 @@ impl<'a> SourceField<'a> {
 
 impl fmt::Display for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.kind, self.key)
+        match is_cluster_wide(self.kind) {
+            true => write!(f, "{} {}", self.kind, self.key.name),
+            false => write!(f, "{} {}", self.kind, self.key),
+        }
     }
+}
+
+fn is_cluster_wide(kind: &str) -> bool {
+    matches!(kind, "Namespace" | "Node") || kind.starts_with("Cilium")
 }
 
 impl fmt::Display for Severity {

@@ -13,6 +13,9 @@ use smartnat_api::meta::Key;
 
 pub type Kind = TypeMeta<'static>;
 
+pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
+pub const SERVICE: Kind = ("v1", "Service");
+
 #[derive(Default)]
 pub struct Input {
     /// Objects of any other kind are left out, with a warning.
@@ -44,6 +47,13 @@ impl Input {
 
     pub fn get(&self, kind: Kind, key: &Key) -> Option<&Document> {
         self.objects.get(&kind)?.get(key)
+    }
+
+    /// For a kind that has no namespace, or whose objects are all in one.
+    pub fn named(&self, kind: Kind, name: &str) -> Option<&Document> {
+        // An object without a namespace is read as one of `default`.
+        (self.get(kind, &Key::new("default", name)))
+            .or_else(|| self.all(kind).find(|it| *it.key.name == *name))
     }
 
     /// In the order of files and lines.

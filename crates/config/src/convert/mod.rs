@@ -3,11 +3,15 @@
 //! A field that cannot be carried over is an error if it may restrict access, and otherwise a
 //! warning. What is made from an object with an error admits nobody.
 
+mod cilium;
 mod document;
 mod ingress_nginx;
 mod input;
+mod kube_vip;
+mod metallb;
 mod ngrok;
 mod output;
+mod pool;
 mod tuna;
 mod upstream;
 
@@ -18,14 +22,30 @@ use serde_json::Value;
 
 use self::document::Note;
 pub use self::document::Severity;
-pub use self::ingress_nginx::Options;
 use self::input::Input;
 use self::output::Output;
 
+#[derive(clap::Args)]
+#[group(id = "convert")]
+pub struct Options {
+    #[command(flatten)]
+    ingress_nginx: ingress_nginx::Options,
+
+    #[command(flatten)]
+    pools: pool::Options,
+}
+
 /// Makes nothing unless all of the input can be read, since the rest could hold a restriction.
 pub fn convert(paths: &[PathBuf], options: &Options) -> (Vec<Value>, BTreeSet<Note>) {
-    let kinds = [tuna::KINDS, ngrok::KINDS, ingress_nginx::KINDS].concat();
-    let input = match Input::read(paths, kinds) {
+    let kinds = [
+        tuna::KINDS,
+        ngrok::KINDS,
+        ingress_nginx::KINDS,
+        metallb::KINDS,
+        cilium::KINDS,
+        pool::KINDS,
+    ];
+    let input = match Input::read(paths, kinds.concat()) {
         Ok(input) => input,
         Err(failures) => {
             let errors = failures.into_iter().map(|it| (it, Severity::Error));
@@ -38,6 +58,10 @@ pub fn convert(paths: &[PathBuf], options: &Options) -> (Vec<Value>, BTreeSet<No
     let policies = ngrok::policies(&input, &mut output);
     tuna::tunnels(&input, &mut output);
     ngrok::endpoints(&input, &policies, &mut output);
-    ingress_nginx::config_maps(&input, options, &mut output);
+    ingress_nginx::config_maps(&input, &options.ingress_nginx, &mut output);
+    let mut pools = metallb::convert(&input, &mut output);
+    pools.extend(cilium::pools(&input, &options.pools));
+    pools.extend(kube_vip::pools(&input, &options.pools));
+    pool::add_all(pools, &input, &mut output);
     (output.into_resources(), input.notes())
 }

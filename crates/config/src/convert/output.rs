@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use super::document::Document;
 use super::upstream::Upstream;
-use smartnat_api::API_VERSION;
 use smartnat_api::meta::Key;
+use smartnat_api::registry::KindSpec;
+use smartnat_api::{API_VERSION, field};
 
 pub const NEW_ADDRESS: &str = "the public address and port will come from an AddressPool";
 
@@ -26,7 +27,7 @@ pub struct Output {
 /// Where a resource comes from, and what it will be called if that name is free.
 #[derive(Clone)]
 pub struct Origin<'a> {
-    object: &'a Document,
+    pub object: &'a Document,
     key: Key,
     /// Without one, kubectl chooses the namespace, as it did for the source.
     has_namespace: bool,
@@ -66,6 +67,15 @@ impl Output {
 
     /// `None` admits nobody.
     pub fn policy(&mut self, origin: &Origin, rules: Option<&[Rule]>) -> String {
+        self.described_policy(origin, rules, None)
+    }
+
+    pub fn described_policy(
+        &mut self,
+        origin: &Origin,
+        rules: Option<&[Rule]>,
+        description: Option<String>,
+    ) -> String {
         let rule = |cidr: &str, deny| {
             let action = if deny { "deny" } else { "allow" };
             json!({"action": action, "cidr": cidr})
@@ -74,7 +84,11 @@ impl Output {
             Some(rules) => (rules.iter().map(|it| rule(&it.cidr.to_string(), it.deny))).collect(),
             None => vec![rule("0.0.0.0/0", true), rule("::/0", true)],
         };
-        self.add("IPPolicy", origin, json!({"rules": rules}))
+        let mut spec = json!({"rules": rules});
+        if let Some(description) = description {
+            spec["description"] = description.into();
+        }
+        self.add("IPPolicy", origin, spec)
     }
 
     /// Makes a policy that denies everyone, in place of a restriction that could not be converted.
@@ -155,12 +169,32 @@ impl<'a> Origin<'a> {
         }
     }
 
+    /// For a resource that has no namespace.
+    pub fn cluster_wide(object: &'a Document, name: &str) -> Self {
+        Self {
+            key: Key::new("", name),
+            has_namespace: false,
+            ..Self::of(object)
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.key.name
+    }
+
     pub fn suffixed(&self, suffix: &str) -> Self {
         let name = format!("{}-{suffix}", self.key.name);
         Self {
             key: self.key.sibling(name.into()),
             ..self.clone()
         }
+    }
+}
+
+/// Reports what smartnat would refuse in a new spec as errors of its `source`.
+pub fn check<S: KindSpec>(kind: &str, spec: &Value, source: &Document) {
+    for error in field::read(&json!({"spec": spec}), S::read).1 {
+        (source.peek()).fail(&format!("its {kind} would be invalid: {error}"));
     }
 }
 

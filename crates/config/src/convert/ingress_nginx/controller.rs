@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use super::exposure::Exposure;
-use super::{CONFIG_MAP, INGRESS, SERVICE, service_ports};
+use super::{INGRESS, service_ports};
 use crate::convert::document::Document;
-use crate::convert::input::Input;
+use crate::convert::input::{CONFIG_MAP, Input, SERVICE};
 use smartnat_api::foreign::SourceRules;
 use smartnat_api::{field, values};
 

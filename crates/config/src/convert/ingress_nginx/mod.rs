@@ -10,16 +10,17 @@ use serde_json::json;
 
 use self::controller::Controller;
 use super::document::{Document, SourceField};
-use super::input::{Input, Kind};
+use super::input::{CONFIG_MAP, Input, Kind, SERVICE};
 use super::output::{Origin, Output, Rule};
 use smartnat_api::meta::Key;
 use smartnat_api::values;
 
 pub const KINDS: &[Kind] = &[CONFIG_MAP, INGRESS, SERVICE];
 
-const CONFIG_MAP: Kind = ("v1", "ConfigMap");
 const INGRESS: Kind = ("networking.k8s.io/v1", "Ingress");
-const SERVICE: Kind = ("v1", "Service");
+/// The defaults of the controller's flags for HTTP, SSL passthrough, HTTPS, the default server, the
+/// profiler, the status, streams and health. It ignores entries on these, for UDP too.
+const OWN_PORTS: &str = "80,442,443,8181,10245,10246,10247,10254";
 
 #[derive(clap::Args)]
 #[group(id = "ingress-nginx")]
@@ -38,6 +39,11 @@ pub struct Options {
     #[arg(long, env = "SMARTNAT_UDP_CONFIGMAP", value_name = "NAME")]
     #[arg(value_delimiter = ',')]
     udp_configmap: Vec<String>,
+
+    /// The ports that ingress-nginx keeps for itself, if its flags moved them
+    #[arg(long, env = "SMARTNAT_CONTROLLER_PORTS", value_name = "PORT")]
+    #[arg(value_delimiter = ',', value_parser = own_port, default_value = OWN_PORTS)]
+    controller_ports: Vec<u16>,
 }
 
 pub fn config_maps(input: &Input, options: &Options, output: &mut Output) {
@@ -101,6 +107,13 @@ fn config_map(
 
     let mut services: BTreeMap<Key, BTreeMap<u16, u16>> = BTreeMap::new();
     for (key, entry) in data.entries() {
+        if values::port(key).is_ok_and(|port| options.controller_ports.contains(&port)) {
+            entry.warn(
+                "left out: ingress-nginx ignores an entry on one of its own ports; \
+                 if its flags moved them, give --controller-ports",
+            );
+            continue;
+        }
         let entry = entry.required("write namespace/service:port");
         let target = entry.parse(|text| target(text, protocol, input));
         let port = values::port(key).and_then(|port| controller.public_port(port, protocol));
@@ -184,6 +197,10 @@ fn service_ports<'a>(
         let own = port.get("protocol").text().unwrap_or("tcp");
         own.eq_ignore_ascii_case(protocol)
     })
+}
+
+fn own_port(text: &str) -> Result<u16, String> {
+    values::port(text.trim()).map_err(|error| format!("it {error}"))
 }
 
 fn public_address(text: &str) -> Result<IpAddr, String> {

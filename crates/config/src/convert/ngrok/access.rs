@@ -7,6 +7,7 @@ use crate::convert::document::SourceField;
 use crate::convert::input::Input;
 use crate::convert::output::{Origin, Output, Rule};
 use smartnat_api::field::quote;
+use smartnat_api::ip_policy::MAX_DESCRIPTION;
 use smartnat_api::meta::Key;
 use smartnat_api::values;
 
@@ -25,7 +26,9 @@ pub fn policies(input: &Input, output: &mut Output) -> Policies {
     let mut policies = Policies::new();
     for object in input.all(IP_POLICY) {
         let spec = object.body("spec");
-        described(&spec, &["rules"]);
+        spec.only(&["description", "metadata", "rules"]);
+        spec.lose(&["metadata"], "smartnat has no such field");
+        let description = description(&spec.get("description"));
         let list = spec.get("rules");
         let rules: Vec<_> = list.items().iter().filter_map(read_rule).collect();
         let origin = Origin::of(object);
@@ -35,7 +38,8 @@ pub fn policies(input: &Input, output: &mut Output) -> Policies {
             list.warn("has only deny rules, so in smartnat it admits every other source");
         }
         let rules = (!object.is_faulty()).then_some(rules);
-        output.policy(&origin, rules.as_deref().filter(|it| !it.is_empty()));
+        let kept = rules.as_deref().filter(|it| !it.is_empty());
+        output.described_policy(&origin, kept, description);
         policies.insert(object.key.clone(), rules);
     }
     policies
@@ -190,6 +194,22 @@ impl<'a> Access<'a> {
             Err(problem.into())
         })
     }
+}
+
+fn description(field: &SourceField) -> Option<String> {
+    let Some(text) = field.text() else {
+        if !field.is_empty() {
+            field.warn("not carried over: it is not a text");
+        }
+        return None;
+    };
+    let kept: String = text.chars().take(MAX_DESCRIPTION).collect();
+    if kept != text {
+        field.warn(&format!(
+            "only its first {MAX_DESCRIPTION} characters are carried over"
+        ));
+    }
+    (!kept.is_empty()).then_some(kept)
 }
 
 fn read_rule(rule: &SourceField) -> Option<Rule> {

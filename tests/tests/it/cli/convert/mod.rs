@@ -1,5 +1,10 @@
 //! `smartnat convert`.
 
+mod cilium;
+mod kube_vip;
+mod metallb;
+mod metallb_bgp;
+
 use std::fs;
 
 use serde_json::{Value, json};
@@ -8,7 +13,15 @@ use smartnat_tests::{Run, smartnat};
 use super::EXAMPLES;
 
 const ADDRESS: &str = "--address=203.0.113.10";
-const PRODUCTS: [&str; 3] = ["tuna", "ngrok", "ingress-nginx"];
+const ANNOUNCE: &str = "--announce=Layer2";
+const PRODUCTS: [&str; 6] = [
+    "tuna",
+    "ngrok",
+    "ingress-nginx",
+    "metallb",
+    "cilium",
+    "kube-vip",
+];
 
 struct Converted {
     code: Option<i32>,
@@ -49,6 +62,22 @@ impl Converted {
         assert!(policies.unwrap().contains(&json!(closed)), "{note}");
         assert_eq!(self.rules(&closed), ["deny 0.0.0.0/0", "deny ::/0"]);
     }
+
+    #[track_caller]
+    fn assert_pool_closed(&self, name: &str, note: &str) {
+        self.assert_ends(1, note);
+        let pool = self.spec("AddressPool", name);
+        assert_eq!(pool["namespaceSelector"], no_namespace(), "{note}");
+        assert!(pool["announce"].is_null(), "{note}");
+    }
+}
+
+fn no_namespace() -> Value {
+    json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "DoesNotExist"}]})
+}
+
+fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap()
 }
 
 fn convert(text: &str, arguments: &[&str]) -> Converted {
@@ -143,7 +172,9 @@ fn a_tunnel_that_cannot_be_one_of_ours_is_left_out() {
 #[test]
 fn ngrok_keeps_its_restrictions() {
     let ngrok = convert(&example("ngrok"), &[]);
-    ngrok.assert_ends(0, ":6: IPPolicy shop/office: spec.description: not carried");
+    assert_eq!((ngrok.code, &*ngrok.notes), (Some(0), ""));
+    let description = &ngrok.spec("IPPolicy", "office")["description"];
+    assert_eq!(description, "The office, without its guest network");
     let office = ["allow 198.51.100.0/24", "deny 198.51.100.128/26"];
     assert_eq!(ngrok.rules("office"), office);
     assert_eq!(ngrok.spec("TCPEndpoint", "orders")["alias"], "orders");
@@ -174,6 +205,17 @@ fn ngrok_keeps_its_restrictions() {
     );
     reserved.assert_ends(0, "spec.url: not carried over");
     assert_eq!(reserved.spec("Tunnel", "cache")["portOrAlias"], "cache");
+}
+
+#[test]
+fn a_long_description_is_cut_to_what_a_policy_holds() {
+    let ngrok = edited("ngrok", "The office", &"é".repeat(300));
+    ngrok.assert_ends(0, "only its first 255 characters");
+    assert_eq!(
+        ngrok.spec("IPPolicy", "office")["description"],
+        "é".repeat(255)
+    );
+    assert_valid(&json!(ngrok.items).to_string());
 }
 
 #[test]
@@ -296,6 +338,27 @@ fn config_maps_become_a_mapping_for_each_service() {
     }
     let restricted = "LoadBalancer\n  loadBalancerSourceRanges: [198.51.100.0/24]";
     edited("ingress-nginx", restricted, "ClusterIP").assert_ends(0, "admit everyone");
+}
+
+#[test]
+fn an_entry_on_one_of_the_controllers_own_ports_is_left_out() {
+    let on = |port: &str, arguments: &[&str]| {
+        let text = example("ingress-nginx")
+            .replace("2222", port)
+            .replace("27015", port);
+        convert(&text, arguments)
+    };
+    for port in [
+        "80", "442", "443", "8181", "10245", "10246", "10247", "10254",
+    ] {
+        let nginx = on(port, &[ADDRESS]);
+        nginx.assert_ends(0, &format!("data.{port}: left out: ingress-nginx ignores"));
+        let rest = json!([{"port": 9418, "protocol": "tcp", "servicePort": 9418}]);
+        assert_eq!(nginx.spec("Mapping", "git-tcp")["ports"], rest);
+        assert_eq!(nginx.find("Mapping", "arena-udp"), None);
+    }
+    let moved = on("443", &[ADDRESS, "--controller-ports=8080, 8443"]);
+    assert_eq!(moved.spec("Mapping", "git-tcp")["ports"][0]["port"], 443);
 }
 
 #[test]
@@ -488,6 +551,47 @@ fn yaml_and_json_say_the_same_and_a_list_is_read() {
 fn validate_accepts_the_output() {
     for product in PRODUCTS {
         let path = format!("{EXAMPLES}/convert/{product}.yaml");
-        assert_valid(&smartnat().args(["convert", ADDRESS, &path]).run());
+        assert_valid(&smartnat().args(["convert", ADDRESS, ANNOUNCE, &path]).run());
+    }
+}
+
+/// Whatever is damaged, the command ends in order, and what it prints is valid.
+#[test]
+fn damaged_pools_convert_to_valid_resources_or_to_none() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let words = [
+        "~",
+        "[]",
+        "{}",
+        "''",
+        "0",
+        "-1",
+        "4294967296",
+        "[[a]]",
+        "{a: b}",
+        "'::/0'",
+        "é(",
+    ];
+    for product in ["metallb", "cilium", "kube-vip"] {
+        let text = example(product);
+        for _ in 0..25 {
+            let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
+            let index = rng.usize(..lines.len());
+            if let Some((key, _)) = lines[index].split_once(": ") {
+                lines[index] = format!("{key}: {}", words[rng.usize(..words.len())]);
+            } else {
+                lines[index].clear();
+            }
+            let result = convert(&lines.join("\n"), &[ANNOUNCE]);
+            assert!(
+                matches!(result.code, Some(0 | 1)),
+                "{}: {}",
+                lines[index],
+                result.notes
+            );
+            if !result.items.is_empty() {
+                assert_valid(&json!(result.items).to_string());
+            }
+        }
     }
 }
