@@ -8,7 +8,7 @@ use smartnat_tests::{
 };
 
 const PUBLIC: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 10));
-const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 100));
+pub const CLIENT: IpAddr = IpAddr::V4(Ipv4Addr::new(198, 18, 0, 100));
 const PORT: u16 = 9000;
 const SILENCE_NODE1: &str = r#"table inet death {
     chain in { type filter hook prerouting priority raw; iifname "node1" drop; }
@@ -79,15 +79,15 @@ pub fn keep_a_stream(site: &Kubelets) -> Netns {
 }
 
 /// Returns the network of the switch and the client. `node2`'s pods are routed over it.
-fn join_on_one_link(site: &Kubelets) -> Netns {
+pub fn join_on_one_link(site: &Kubelets) -> Netns {
     let lan = Netns::new();
     // A bridge with no MAC of its own borrows a port's, so the client's could change at a node's death.
     lan.ip("link add switch up address 02:00:00:00:00:64 type bridge");
-    lan.add_address("switch", CLIENT, 24);
+    lan.add_address("switch", CLIENT, 23);
     for (node, host) in site.nodes.iter().zip(1..) {
         lan.veth(&node.name, &node.netns, "lan0");
         lan.ip(&format!("link set {} master switch", node.name));
-        (node.netns).add_address("lan0", Ipv4Addr::new(198, 18, 0, host).into(), 24);
+        (node.netns).add_address("lan0", Ipv4Addr::new(198, 18, 0, host).into(), 23);
     }
     for (node, other) in site.nodes.iter().zip([2, 1]) {
         let route = format!("route add 10.244.{other}.0/24 via 198.18.0.{other}");

@@ -4,5 +4,6 @@ mod chart;
 mod definitions;
 mod failover;
 mod kubelets;
+mod metallb;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/smartnat");

@@ -1,0 +1,125 @@
+//! A field of an object of the input.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Document, Severity};
+use smartnat_api::field::{child_path, quote, resembles};
+
+/// One place in an object. Unlike the API's own reader, it has warnings and no limit on notes.
+pub struct SourceField<'a> {
+    pub object: &'a Document,
+    value: &'a Value,
+    path: String,
+}
+
+impl<'a> SourceField<'a> {
+    pub(super) fn root_of(object: &'a Document) -> Self {
+        Self {
+            object,
+            value: &object.value,
+            path: String::new(),
+        }
+    }
+
+    pub fn get(&self, name: &str) -> Self {
+        self.child(&self.value[name], child_path(&self.path, name))
+    }
+
+    pub fn is_absent(&self) -> bool {
+        self.value.is_null()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        match self.value {
+            Value::Array(items) => items.is_empty(),
+            Value::Object(fields) => fields.is_empty(),
+            _ => self.is_absent() || self.text() == Some(""),
+        }
+    }
+
+    /// The reader keeps numbers and booleans as text.
+    pub fn text(&self) -> Option<&'a str> {
+        self.value.as_str().map(str::trim)
+    }
+
+    /// The parser's error continues a sentence that starts with the value.
+    pub fn parse<T>(&self, parser: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
+        let parsed = match self.text() {
+            Some(text) => parser(text).map_err(|error| format!("{} {error}", quote(text))),
+            None if self.is_absent() => return None,
+            None => Err("is a list or an object; give one plain value".into()),
+        };
+        parsed.map_err(|error| self.fail(&error)).ok()
+    }
+
+    pub fn required(self, remedy: &str) -> Self {
+        if self.is_absent() {
+            self.fail(&format!("is missing; {remedy}"));
+        }
+        self
+    }
+
+    pub fn items(&self) -> Vec<Self> {
+        if !self.is_absent() && !self.value.is_array() {
+            self.fail("is not a list; put it in [brackets] or start each entry with \"- \"");
+        }
+        let items = self.value.as_array().into_iter().flatten().enumerate();
+        let item = |(index, value)| self.child(value, format!("{}[{index}]", self.path));
+        items.map(item).collect()
+    }
+
+    /// A list of plain values. A null one is an error, since an empty list often stands for all.
+    pub fn texts(&self) -> BTreeSet<String> {
+        let text = |item: Self| {
+            (item.required("write a value, or remove the entry")).parse(|it| Ok(it.into()))
+        };
+        self.items().into_iter().filter_map(text).collect()
+    }
+
+    pub fn entries(&self) -> Vec<(&'a str, Self)> {
+        if !self.is_absent() && !self.value.is_object() {
+            self.fail("is not an object; write its fields as \"name: value\"");
+        }
+        let names = self.value.as_object().into_iter().flat_map(|it| it.keys());
+        names.map(|name| (&**name, self.get(name))).collect()
+    }
+
+    /// Any other field is an error, because it may be a restriction.
+    pub fn only(&self, known: &[&str]) {
+        for (name, field) in self.entries() {
+            if !known.contains(&name) {
+                field.fail(&match resembles(name, known) {
+                    Some(meant) => format!("unknown field; did you mean {meant}?"),
+                    None => "unknown field, which may restrict access; if not, remove it".into(),
+                });
+            }
+        }
+    }
+
+    /// Warns of each of these fields that is set. Only for fields that do not restrict access.
+    pub fn lose(&self, names: &[&str], why: &str) {
+        for field in names.iter().map(|name| self.get(name)) {
+            if !field.is_empty() {
+                field.warn(&format!("not carried over: {why}"));
+            }
+        }
+    }
+
+    pub fn warn(&self, message: &str) {
+        self.object.note(Severity::Warning, &self.path, message);
+    }
+
+    pub fn fail(&self, message: &str) {
+        self.object.note(Severity::Error, &self.path, message);
+    }
+
+    fn child(&self, value: &'a Value, path: String) -> Self {
+        Self {
+            object: self.object,
+            value,
+            path,
+        }
+    }
+}
