@@ -8,7 +8,9 @@ use std::os::unix::fs::symlink;
 
 use serde_json::{Value, json};
 use smartnat_tests::Protocol::{Tcp, Udp};
-use smartnat_tests::{Client, Cluster, Echo, Folder, Kubelets, Netns, Run, binary, eventually_eq};
+use smartnat_tests::{
+    Client, Cluster, Echo, Folder, Kubelets, Netns, Run, binary, eventually_eq, smartnat,
+};
 
 use self::stand_in::{Service, TARGET_PORT};
 use super::CHART;
@@ -22,6 +24,7 @@ const SERVICES: &[Service] = &[
     Service {
         name: "web",
         app: "pod2",
+        traffic_policy: "Cluster",
         port: (Tcp, 80),
         annotations: &[("metallb.io/ip-allocated-from-pool", "lan")],
         addresses: &["198.18.0.255", "2001:db8:2:1::"],
@@ -29,6 +32,7 @@ const SERVICES: &[Service] = &[
     Service {
         name: "dns-tcp",
         app: "pod1",
+        traffic_policy: "Cluster",
         port: (Tcp, 53),
         annotations: &[("metallb.universe.tf/allow-shared-ip", "dns")],
         addresses: &["198.18.0.253"],
@@ -36,6 +40,7 @@ const SERVICES: &[Service] = &[
     Service {
         name: "dns-udp",
         app: "pod2",
+        traffic_policy: "Cluster",
         port: (Udp, 53),
         annotations: &[("metallb.universe.tf/allow-shared-ip", "dns")],
         addresses: &["198.18.0.253"],
@@ -43,6 +48,7 @@ const SERVICES: &[Service] = &[
     Service {
         name: "mail",
         app: "pod1",
+        traffic_policy: "Local",
         port: (Tcp, 80),
         annotations: &[("metallb.io/loadBalancerIPs", "198.18.0.251,2001:db8:2:1::3")],
         addresses: &["198.18.0.251", "2001:db8:2:1::3"],
@@ -51,6 +57,7 @@ const SERVICES: &[Service] = &[
     Service {
         name: "admin",
         app: "pod2",
+        traffic_policy: "Cluster",
         port: (Tcp, 80),
         annotations: &[("metallb.io/address-pool", "internal")],
         addresses: &["198.18.0.35"],
@@ -98,6 +105,18 @@ fn every_service_answers_on_the_address_that_metallb_gave_it() {
     lan.ip("neighbour flush dev switch");
     assert_served(cluster, &lan, "VIP");
     assert_eq!(identities(), before);
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes; run cargo xtask test"]
+fn an_api_server_takes_the_converted_examples() {
+    let cluster = crate::cluster::start();
+    let mut convert = smartnat();
+    convert.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/convert"));
+    convert.args("convert --announce=Layer2 metallb.yaml cilium.yaml kube-vip.yaml".split(' '));
+    cluster.apply(&convert.run());
+    let names = cluster.kubectl("get addresspools,bgppeers -o jsonpath={.items[*].metadata.name}");
+    assert_eq!(names, "cidr-shop lan public range-global shop tor");
 }
 
 /// Under `VIP` kube-proxy forwards, and under `Proxy` it does not.

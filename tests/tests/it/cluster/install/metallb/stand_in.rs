@@ -20,6 +20,7 @@ pub const TARGET_PORT: u16 = 8080;
 pub struct Service {
     pub name: &'static str,
     pub app: &'static str,
+    pub traffic_policy: &'static str,
     pub port: (Protocol, u16),
     pub annotations: &'static [(&'static str, &'static str)],
     /// What MetalLB gave it.
@@ -78,6 +79,7 @@ impl Service {
             "metadata": {"name": self.name, "annotations": Value::from_iter(annotations)},
             "spec": {
                 "type": "LoadBalancer",
+                "externalTrafficPolicy": self.traffic_policy,
                 "selector": {"app": self.app},
                 "ipFamilies": Value::from_iter(self.addresses().map(family)),
                 "ipFamilyPolicy": if self.addresses.len() == 2 { "RequireDualStack" } else { "SingleStack" },
