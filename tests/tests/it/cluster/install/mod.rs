@@ -5,5 +5,6 @@ mod client_address;
 mod definitions;
 mod failover;
 mod kubelets;
+mod metallb;
 
 const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../charts/smartnat");
