@@ -66,6 +66,9 @@ declare! {
         /// The alias or the port of a TCPEndpoint in this namespace. Without it, the Tunnel gets a
         /// port for as long as it exists.
         port_or_alias: Option<PortOrAlias> = PortOrAlias::format().optional(),
+        /// Pods see the client's address, so on other nodes they need the return path, or routes back
+        /// through the NAT node. The default is false.
+        preserve_client_ip as "preserveClientIP": Option<bool> = values::boolean_format().optional(),
         /// Where connections go.
         upstream: Upstream = url_format()
             .described(
@@ -108,7 +111,10 @@ impl Spec {
             pool: fields.pool.map(Into::into),
             protocol: fields.protocol,
             service_port,
-            publication: Publication::plain(&service_name, fields.access),
+            publication: Publication {
+                preserve_client_ip: fields.preserve_client_ip.or(Some(false)),
+                ..Publication::plain(&service_name, fields.access)
+            },
         }
     }
 
@@ -119,6 +125,7 @@ impl Spec {
             pool: self.pool.as_deref().map(Into::into),
             access: self.publication.access.clone(),
             port_or_alias: self.endpoint.clone(),
+            preserve_client_ip: self.publication.preserve_client_ip.filter(|it| *it),
             upstream: (self.protocol, service_name, self.service_port),
         }
     }

@@ -38,7 +38,18 @@ pub fn tightened(path: &str, released: &Value, current: &Value) -> Vec<String> {
             "type" | "enum" => new.is_null() || !old.is_null() && is_subset(old, new),
             "required" => is_subset(new, old),
             "x-kubernetes-validations" => {
-                rules(new).all(|new| rules(old).any(|old| implies(old, new)))
+                let is_implied = |new| rules(old).any(|old| implies(old, new));
+                rules(new).all(|new| is_implied(new) || always_held(released, new))
+            }
+            // It applies only to strings.
+            "pattern" if released["type"] == "integer" => true,
+            // A range may move from a CEL rule to the keywords.
+            "minimum" | "maximum" if old.is_null() => {
+                let mut ranges = rules(&released["x-kubernetes-validations"]).filter_map(range);
+                ranges.any(|(least, most)| match keyword {
+                    "minimum" => new.as_i64().is_some_and(|new| new <= least),
+                    _ => new.as_i64().is_some_and(|new| new >= most),
+                })
             }
             _ if new.is_null() || old == new => true,
             _ if old.is_null() => false,
@@ -82,14 +93,34 @@ fn is_subset(part: &Value, whole: &Value) -> bool {
     part.iter().all(|item| whole.contains(item))
 }
 
-/// Decided only for ranges of numbers. Any other CEL rule that is rewritten counts as new.
+/// Decided only for a wider range of numbers, a longer list, and an added alternative. Any other CEL
+/// rule that is rewritten counts as new.
 fn implies(old: &str, new: &str) -> bool {
-    let range = |rule: &str| {
-        let (least, most) = rule.strip_prefix("self >= ")?.split_once(" && self <= ")?;
-        Some((least.parse::<i64>().ok()?, most.parse::<i64>().ok()?))
-    };
     let ranges = range(old).zip(range(new));
-    old == new || ranges.is_some_and(|(old, new)| new.0 <= old.0 && old.1 <= new.1)
+    let list = old.strip_suffix(']').filter(|it| it.contains(" in ["));
+    let more = list.and_then(|it| new.strip_prefix(it)?.strip_prefix(", ")?.strip_suffix(']'));
+    old == new
+        || ranges.is_some_and(|(old, new)| new.0 <= old.0 && old.1 <= new.1)
+        || more.is_some_and(|it| !it.contains(']'))
+        || new.strip_suffix(old).is_some_and(|it| it.ends_with(" || "))
+        || new
+            .strip_prefix(old)
+            .is_some_and(|it| it.starts_with(" || "))
+}
+
+/// Whether the rule's first alternative is that a new field is absent, or a required one present.
+fn always_held(released: &Value, rule: &str) -> bool {
+    let field = |prefix| Some(rule.strip_prefix(prefix)?.split_once(") || ")?.0);
+    let is_name = |name: &&str| name.chars().all(|it| it.is_ascii_alphanumeric());
+    let is_new = |name| released["properties"].get(name).is_none();
+    let was_required = |name: &str| is_subset(&name.into(), &released["required"]);
+    field("!has(self.").filter(is_name).is_some_and(is_new)
+        || field("has(self.").is_some_and(was_required)
+}
+
+fn range(rule: &str) -> Option<(i64, i64)> {
+    let (least, most) = rule.strip_prefix("self >= ")?.split_once(" && self <= ")?;
+    Some((least.parse().ok()?, most.parse().ok()?))
 }
 
 fn rules(validations: &Value) -> impl Iterator<Item = &str> {

@@ -239,3 +239,31 @@ fn a_client_on_the_pods_bridge_gets_source_nat_and_a_host_network_pod_draws_no_a
     eventually_eq("the owner in IPv6", 1, || site.lab.owner(V6.public));
     assert_eq!(site.lab.owner(V4.public), 0);
 }
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_udp_tunnel_shows_its_client() {
+    let mut site = Site::new(Layout::nodes(1), Network::Routed);
+    let spec = serde_json::json!({
+        "protocol": "udp",
+        "upstream": {"url": format!("udp://web:{PORT}")},
+        "preserveClientIP": true,
+    });
+    site.configure([Some("worker"), None], object("Tunnel", "game", spec));
+    site.worker.restart();
+    site.lab.use_files();
+    site.lab.start_agents();
+    let agent = &site.lab.nodes[0].agent;
+    eventually("the pod answers", || {
+        let status = agent.status_of("game");
+        let url = status["url"]
+            .as_str()
+            .and_then(|it| it.strip_prefix("udp://"));
+        let public: std::net::SocketAddr = url.ok_or(status.to_string())?.parse().unwrap();
+        let client = site
+            .client(V4)
+            .timeout(std::time::Duration::from_millis(300));
+        (client.ask(Protocol::Udp, public)).map_err(|it| it.to_string())
+    });
+    assert_eq!(site.servers[0].last_peer().unwrap().ip(), V4.allowed);
+}
