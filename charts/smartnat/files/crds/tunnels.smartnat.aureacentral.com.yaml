@@ -83,6 +83,11 @@ spec:
                   The alias or the port of a TCPEndpoint in this namespace. Without it, the
                   Tunnel gets a port for as long as it exists.
                 x-kubernetes-int-or-string: true
+              preserveClientIP:
+                description: >-
+                  Pods see the client's address, so on other nodes they need the return path, or
+                  routes back through the NAT node. The default is false.
+                type: boolean
               protocol:
                 description: tcp or udp.
                 maxLength: 64
