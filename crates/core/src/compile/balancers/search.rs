@@ -21,10 +21,11 @@ type Scope<'a> = (&'a str, Option<&'a str>, Family);
 
 #[derive(Default)]
 pub struct Search<'a> {
-    /// The addresses that only one namespace uses. Those that it is given go to the end.
-    own: HashMap<Scope<'a>, Vec<IpAddr>>,
-    /// Positions in `own`.
-    in_own: Cursors<'a, usize>,
+    /// The addresses that only one namespace uses: those that it had, and those that it is given
+    /// now. Each list ascends, which a single one would not.
+    own: HashMap<Scope<'a>, [Vec<IpAddr>; 2]>,
+    /// Positions in the lists of `own`.
+    in_own: [Cursors<'a, usize>; 2],
     in_pool: Cursors<'a, Position>,
 }
 
@@ -83,7 +84,7 @@ impl<'a> Search<'a> {
                 Ok(()) => {
                     if let Candidate::Unused(pool) = candidate {
                         let own = self.own.get_mut(&(pool.name, Some(namespace), family));
-                        own.into_iter().for_each(|own| own.push(address));
+                        own.into_iter().for_each(|[_, given]| given.push(address));
                     }
                     return Ok(address);
                 }
@@ -129,13 +130,17 @@ impl<'a> Search<'a> {
             Candidate::Held(..) | Candidate::Unused(_) => from(lowest).find(|it| fits(*it, ports)),
             Candidate::Own(_, namespace) => {
                 let scope = (pool, Some(namespace), family);
-                let own = (self.own.entry(scope)).or_insert_with(|| from(lowest).collect());
-                let index = self.in_own.resume(scope, ports, 0, |ports, start| {
-                    let is_own = |address| pools.occupancy.use_of(address, namespace) == Use::Own;
-                    let unfit = own[start..].iter();
-                    start + (unfit.take_while(|it| !is_own(**it) || !fits(**it, ports))).count()
-                });
-                own.get(index).copied()
+                let lists = self.own.entry(scope);
+                let lists = lists.or_insert_with(|| [from(lowest).collect(), Vec::new()]);
+                let is_own = |address| pools.occupancy.use_of(address, namespace) == Use::Own;
+                let first = |(own, cursors): (&Vec<IpAddr>, &mut Cursors<'a, usize>)| {
+                    let index = cursors.resume(scope, ports, 0, |ports, start| {
+                        let unfit = own[start..].iter();
+                        start + (unfit.take_while(|it| !is_own(**it) || !fits(**it, ports))).count()
+                    });
+                    own.get(index).copied()
+                };
+                lists.iter().zip(&mut self.in_own).filter_map(first).min()
             }
             Candidate::Announced(_) => {
                 let scan = |ports: &[Port], start| {

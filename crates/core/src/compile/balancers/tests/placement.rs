@@ -75,7 +75,7 @@ fn a_pool_without_auto_assign_serves_only_those_that_ask() {
 
 /// The model tries every address for every Service.
 #[test]
-fn the_search_finds_as_good_an_address_as_trying_them_all() {
+fn the_search_finds_the_same_address_as_trying_them_all() {
     let all = Vec::from_iter((1..=6).map(|it| format!("203.0.113.{it}")));
     for seed in 0..100 {
         let mut rng = Rng::with_seed(seed);
@@ -97,12 +97,8 @@ fn the_search_finds_as_good_an_address_as_trying_them_all() {
                 Some((users, _)) => Some(if users.iter().eq([&namespace]) { 0 } else { 1 }),
             };
             let given = Some(site.at(&name)).filter(|it| !it.is_empty());
-            let best = all.iter().filter_map(rank).min();
-            assert_eq!(
-                given.as_ref().map(rank),
-                best.map(Some),
-                "seed {seed}, {name}"
-            );
+            let best = all.iter().filter_map(|it| Some((rank(it)?, it))).min();
+            assert_eq!(given.as_ref(), best.map(|it| it.1), "seed {seed}, {name}");
             if let Some(address) = given {
                 let (users, used) = taken.entry(address).or_default();
                 users.insert(namespace);
