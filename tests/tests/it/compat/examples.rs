@@ -90,7 +90,9 @@ fn convert_makes_the_same_resources() {
         for line in conversions(release) {
             let released = outcome(release, release, &line);
             assert!(released["printed"]["items"][0].is_object(), "{line}");
-            assert_eq!(outcome(current, release, &line), released, "{line}");
+            // The release dropped an IPPolicy's description, which changes nothing about access.
+            let converted = without(outcome(current, release, &line), &["description"]);
+            assert_eq!(converted, released, "{line}");
         }
     });
 }
