@@ -6,7 +6,6 @@ use std::fs;
 use anyhow::Result;
 use smartnat_tests::{Agent, Config, Folder, cluster_node, eventually, to_yaml};
 
-use crate::contender::check_ready;
 use crate::network::Network;
 use crate::site::{MAPPINGS, Site};
 
@@ -40,7 +39,6 @@ pub fn start(network: &mut Network) -> Result<Box<Agents>> {
     let worker = worker.flag("--return-key-file", &key).start();
     let nat = Agent::new(&network.node).config(&config);
     let nat = nat.flag("--return-key-file", &key).start();
-    check_ready(&nat, MAPPINGS)?;
     eventually("the pods' node answers", || {
         let (_, page) = nat.get("/metrics").map_err(|it| it.to_string())?;
         let is_direct = page.contains("smartnat_return_nodes{way=\"direct\"} 1");

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use anyhow::{Result, anyhow, ensure};
 
-use crate::contender::{Contender, Running};
+use crate::contender::{Contender, Running, check_ready};
 use crate::network::{INSIDE, Network};
 use crate::return_path;
 use crate::rounds::{Runner, Sample};
@@ -34,7 +34,11 @@ impl Sockets {
     pub fn start(contender: Contender, work: Work, is_quick: bool) -> Result<Self> {
         let mut network = Network::new()?;
         let running = match contender {
-            Contender::Returning => Running::Returning(return_path::start(&mut network)?),
+            Contender::Returning => {
+                let agents = return_path::start(&mut network)?;
+                check_ready(&agents.nat, MAPPINGS)?;
+                Running::Returning(agents)
+            }
             _ => contender.start(&network.node, Site::TCP, INSIDE)?,
         };
         Ok(Self {

@@ -26,7 +26,6 @@ pub use self::overlay::FloatingPod;
 pub use self::placements::Placer;
 #[cfg(test)]
 pub use self::routes::Route;
-pub use self::routes::{BackendRoutes, FastSet, Refusal, Traffic};
+pub use self::routes::{BackendRoutes, FastSet, Refusal, Traffic, WayToWorker};
 pub use self::state::{Changes, Host};
 pub use self::steering::SnatSources;
-pub use self::workers::WayToWorker;

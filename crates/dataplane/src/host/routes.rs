@@ -8,7 +8,6 @@ use ipnet::IpNet;
 use smartnat_core::plan::{Listener, Protocol};
 
 use super::ipsec::Policies;
-use super::workers::WayToWorker;
 
 /// For the sets of all pods, which every sync builds anew. Its hasher is faster than the default.
 pub type FastSet<T> = HashSet<T, foldhash::fast::RandomState>;
@@ -28,6 +27,18 @@ pub enum Obstacle {
     Encapsulation(u16),
     /// The pod is on this node, and Cilium routes it through `cilium_host`.
     CiliumHost,
+}
+
+/// The route to another node that has pods.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WayToWorker {
+    /// An Ethernet link.
+    pub ifindex: u32,
+    /// The source address of the route.
+    pub own: IpAddr,
+    /// No router is between.
+    pub is_neighbour: bool,
+    pub mtu: u16,
 }
 
 /// What a frontend's packets have in common, whichever pod they go to.

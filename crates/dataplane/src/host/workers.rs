@@ -9,18 +9,8 @@ use smartnat_common::return_path::obstacle;
 use super::addresses::Address;
 use super::links::{Kind, Link};
 use super::route::Query;
+use super::routes::WayToWorker;
 use super::state::Host;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct WayToWorker {
-    /// An Ethernet link.
-    pub ifindex: u32,
-    /// The source address of the route.
-    pub own: IpAddr,
-    /// No router is between.
-    pub is_neighbour: bool,
-    pub mtu: u16,
-}
 
 impl Host {
     /// `None` if the node has no plain route there over Ethernet.

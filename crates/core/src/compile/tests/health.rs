@@ -23,6 +23,7 @@ fn pods(pods: &[&str]) -> Value {
 fn start(objects: &[Value]) -> (Index, Arc<Plan>) {
     let mut index = Index::new("nat-1".into(), snapshot(objects));
     let state = crate::report::NodeState {
+        workers: Default::default(),
         addresses: Default::default(),
         address_grace: [floating::ip(V4)].into(),
         ephemeral_ports: 32_768..=60_999,
