@@ -5,33 +5,25 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use smartnat_common::address::Ip6;
 use smartnat_common::bypass::{Bypass, MAX_BYPASSES};
 use smartnat_common::maps;
-use smartnat_common::node::Settings;
 use smartnat_core::plan::{Frontend, Plan};
 use tracing::warn;
 
 use crate::host::{FloatingPod, Host};
 use crate::pins::Pins;
+use crate::pod_map::PodMap;
 
 pub struct Bypasses {
-    map: maps::handle::BYPASSES,
-    written: BTreeMap<IpAddr, Bypass>,
-    desired: BTreeMap<IpAddr, Bypass>,
+    pub map: PodMap<Bypass>,
     /// By pool: why the connections to one of its pods would not outlive this node.
     pub unkept: BTreeMap<String, String>,
 }
 
 impl Bypasses {
     pub fn open(pins: &Pins) -> Result<Self> {
-        let map = pins.map(maps::BYPASSES)?;
-        let entries = map.iter().map(|it| it.map(|(pod, way)| (pod.into(), way)));
-        let written: BTreeMap<_, _> = entries.collect::<Result<_, _>>()?;
         Ok(Self {
-            map,
-            desired: written.clone(),
-            written,
+            map: PodMap::adopt(pins.map(maps::BYPASSES)?)?,
             unkept: BTreeMap::new(),
         })
     }
@@ -64,50 +56,18 @@ impl Bypasses {
                 warn!("some connections of the pool {pool} would not survive a failover: {why}");
             }
         }
-        (self.desired, self.unkept) = (desired, unkept);
+        (self.map.desired, self.unkept) = (desired, unkept);
         Ok(())
     }
 
     pub fn links(&self) -> impl Iterator<Item = u32> {
-        (self.desired.values().map(|it| it.ifindex)).filter(|&it| it != 0)
+        (self.map.desired.values().map(|it| it.ifindex)).filter(|&it| it != 0)
     }
 
-    /// The bit of `Settings::features` that the entries need.
-    pub fn feature(&self) -> u32 {
-        match self.desired.is_empty() {
-            true => 0,
-            false => Settings::BYPASSES,
-        }
-    }
-
-    /// Whether [`write`](Self::write) changes the way to a pod, which its flows have cached.
-    pub fn moves_flows(&self) -> bool {
-        (self.desired.iter()).any(|(pod, way)| self.written.get(pod).is_some_and(|it| it != way))
-    }
-
-    /// It comes before the pods' frontends are written, and [`prune`](Self::prune) after.
     pub fn write(&mut self) -> Result<()> {
-        for (&pod, bypass) in &self.desired {
-            if self.written.get(&pod) != Some(bypass) {
-                (self.map.insert(Ip6::from(pod), bypass, 0)).with_context(|| {
-                    format!(
-                        "cannot store the way to {pod}; pools with sourceAddresses can have \
-                         {MAX_BYPASSES} pods behind tunnels"
-                    )
-                })?;
-                self.written.insert(pod, *bypass);
-            }
-        }
-        Ok(())
-    }
-
-    pub fn prune(&mut self) -> Result<()> {
-        let gone = (self.written.keys()).filter(|it| !self.desired.contains_key(it));
-        for pod in gone.copied().collect::<Vec<_>>() {
-            self.map.remove(&pod.into())?;
-            self.written.remove(&pod);
-        }
-        Ok(())
+        self.map.write().with_context(|| {
+            format!("pools with sourceAddresses can have {MAX_BYPASSES} pods behind tunnels")
+        })
     }
 }
 

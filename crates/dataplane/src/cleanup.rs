@@ -29,9 +29,9 @@ pub fn cleanup(pin_dir: &Path) -> Result<Option<usize>> {
         layouts.iter().all(|&layout| layout <= LAYOUT),
         "{shown} is from a newer smartnat; run that one's `smartnat cleanup`"
     );
+    let mut detached = return_agent::cleanup(pin_dir)?;
     // Without the programs, the host's own sockets would get what is routed to loopback.
     presence::remove_all()?;
-    let mut detached = return_agent::cleanup(pin_dir)?;
     for folder in layouts.into_iter().map(|layout| pins.layout(layout)) {
         if !folder.join(pins::MAPS).is_dir() {
             continue;

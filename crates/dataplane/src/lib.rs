@@ -28,6 +28,7 @@ mod nic;
 mod options;
 mod pins;
 mod placement;
+mod pod_map;
 mod reconciler;
 pub mod replicas;
 pub mod return_agent;

@@ -214,7 +214,7 @@ impl Reconciler {
         }
         self.host.judge_all(traffic, snat)?;
         let resolved = self.bypasses.resolve(&given, &plan, &mut self.host);
-        self.pending.next_hops |= self.bypasses.moves_flows() || self.returns.moves_flows();
+        self.pending.next_hops |= self.bypasses.map.moves_flows() || self.returns.map.moves_flows();
         // Attach toward the pods before any packet is sent there, or its reply would miss us.
         let attached = self.attach_toward_pods();
         let bypassed = resolved.and(self.bypasses.write());
@@ -223,7 +223,9 @@ impl Reconciler {
         let routes = &self.host.routes;
         let sources = routes.known.values().flatten().map(|route| route.source);
         let features = features(&plan, &sources.chain(self.snat.given()).collect());
-        let features = features | self.bypasses.feature() | self.returns.feature();
+        let features = features
+            | self.bypasses.map.feature(Settings::BYPASSES)
+            | self.returns.map.feature(Settings::RETURNS);
         // Features are turned on before the frontends that need them, and off afterwards.
         (self.settings).update(|settings| settings.features |= features)?;
         let previous = previous.zip(self.settled.take());
@@ -242,7 +244,7 @@ impl Reconciler {
             hidden_clients,
             missing_pods,
         });
-        (self.bypasses.prune().and(self.returns.prune())).and(bypassed)?;
+        (self.bypasses.map.prune().and(self.returns.map.prune())).and(bypassed)?;
         self.sync_failed = false;
         attached
     }

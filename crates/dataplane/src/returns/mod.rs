@@ -12,7 +12,6 @@ use std::net::IpAddr;
 use anyhow::{Context, Result};
 use smartnat_common::address::Ip6;
 use smartnat_common::maps;
-use smartnat_common::node::Settings;
 use smartnat_common::return_path::{
     MAX_RETURN_PATHS, ReturnPath, ReturnSettings, obstacle, overhead,
 };
@@ -28,9 +27,10 @@ use self::settle::Refusals;
 use crate::host::{Host, WayToWorker};
 use crate::options::ReturnTunnel;
 use crate::pins::Pins;
+use crate::pod_map::PodMap;
 
 pub struct Returns {
-    map: maps::handle::RETURNS,
+    pub map: PodMap<ReturnPath>,
     floating: maps::handle::FLOATING,
     insiders: Insiders,
     /// `None` without a key.
@@ -38,8 +38,6 @@ pub struct Returns {
     tunnel: ReturnTunnel,
     /// For each worker: what to tell it.
     greetings: BTreeMap<IpAddr, Greeting>,
-    written: BTreeMap<IpAddr, ReturnPath>,
-    desired: BTreeMap<IpAddr, ReturnPath>,
     /// The pods on known nodes that have no path, each with the cause and the remedy.
     closed: BTreeMap<IpAddr, String>,
     states: BTreeMap<IpAddr, WorkerState>,
@@ -63,15 +61,11 @@ impl Returns {
         settings: Option<ReturnSettings>,
         tunnel: ReturnTunnel,
     ) -> Result<Self> {
-        let map = pins.map(maps::RETURNS)?;
-        let entries = map
-            .iter()
-            .map(|it| it.map(|(pod, path)| (pod.into(), path)));
-        let written: BTreeMap<IpAddr, ReturnPath> = entries.collect::<Result<_, _>>()?;
+        let map = PodMap::adopt(pins.map(maps::RETURNS)?)?;
         let mut hellos = settings.map(Hellos::new).transpose()?;
         if let Some((hellos, settings)) = hellos.as_mut().zip(settings) {
             pins.map(maps::RETURN_KEY)?.set(0, settings, 0)?;
-            for (pod, path) in written.iter().filter(|(_, it)| it.ifindex != 0) {
+            for (pod, path) in map.desired.iter().filter(|(_, it)| it.ifindex != 0) {
                 let welcome = Welcome {
                     returns_to: (path.returns_to != Ip6::default()).then(|| path.returns_to.into()),
                     mtu: (path.tunnel_mtu.saturating_add(overhead(pod.is_ipv6()))).max(path.mtu),
@@ -87,8 +81,6 @@ impl Returns {
             hellos,
             tunnel,
             greetings: BTreeMap::new(),
-            desired: written.clone(),
-            written,
             closed: BTreeMap::new(),
             states: BTreeMap::new(),
             refusals: Refusals::new(),
@@ -116,7 +108,7 @@ impl Returns {
     /// Finds the path of each pod that is to see its clients. `host` must know the routes to the pods.
     pub fn resolve(&mut self, plan: &Plan, host: &mut Host) -> Result<()> {
         let Some(hellos) = &mut self.hellos else {
-            self.desired.clear();
+            self.map.desired.clear();
             return Ok(());
         };
         let always_tunnels = self.tunnel == ReturnTunnel::Always
@@ -170,7 +162,7 @@ impl Returns {
                 hellos.greet(node, greeting.returns_to(&self.floating));
             }
         }
-        (self.desired, self.closed) = (desired, closed);
+        (self.map.desired, self.closed) = (desired, closed);
         (self.greetings, self.states) = (greetings, states);
         Ok(())
     }
@@ -180,46 +172,12 @@ impl Returns {
     }
 
     pub fn links(&self) -> impl Iterator<Item = u32> {
-        (self.desired.values().map(|it| it.ifindex)).filter(|&it| it != 0)
+        (self.map.desired.values().map(|it| it.ifindex)).filter(|&it| it != 0)
     }
 
-    /// The bit of `Settings::features` that the entries need.
-    pub fn feature(&self) -> u32 {
-        match self.desired.is_empty() {
-            true => 0,
-            false => Settings::RETURNS,
-        }
-    }
-
-    /// Whether [`write`](Self::write) changes the way to a pod, which its flows have cached.
-    pub fn moves_flows(&self) -> bool {
-        (self.desired.iter()).any(|(pod, path)| self.written.get(pod).is_some_and(|it| it != path))
-    }
-
-    /// It comes before the pods' frontends are written, and [`prune`](Self::prune) after.
     pub fn write(&mut self, plan: &Plan) -> Result<()> {
         self.insiders.write(&plan.insiders)?;
-        for (&pod, path) in &self.desired {
-            if self.written.get(&pod) != Some(path) {
-                (self.map.insert(Ip6::from(pod), path, 0)).with_context(|| {
-                    format!(
-                        "cannot store the return path of {pod}; {MAX_RETURN_PATHS} pods can see \
-                         their clients"
-                    )
-                })?;
-                self.written.insert(pod, *path);
-            }
-        }
-        Ok(())
-    }
-
-    pub fn prune(&mut self) -> Result<()> {
-        let gone = (self.written.keys()).filter(|it| !self.desired.contains_key(it));
-        for pod in gone.copied().collect::<Vec<_>>() {
-            self.map.remove(&pod.into())?;
-            self.written.remove(&pod);
-        }
-        Ok(())
+        (self.map.write()).with_context(|| format!("{MAX_RETURN_PATHS} pods can see their clients"))
     }
 }
 

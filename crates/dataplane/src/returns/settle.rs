@@ -89,7 +89,7 @@ impl Returns {
 
     fn why_no_way_back(&self, object: &ObjectPlan, pod: IpAddr) -> Option<String> {
         let is_elsewhere = object.pod_nodes.contains_key(&pod);
-        let has_path = is_elsewhere && self.desired.get(&pod).is_some_and(|it| it.ifindex != 0);
+        let has_path = is_elsewhere && self.map.desired.get(&pod).is_some_and(|it| it.ifindex != 0);
         match self.closed.get(&pod) {
             _ if has_path || object.local_pods.contains(&pod) => None,
             Some(why) => Some(why.clone()),

@@ -335,7 +335,8 @@ fn a_pod_on_another_node_is_listed_with_it_if_its_flows_leave_from_a_floating_so
         nodes("10.0.0.240/29", false),
         json!({"10.244.0.1": "10.0.0.9"})
     );
-    assert_eq!(nodes("10.0.0.240/29", true), json!({}));
+    // The return path needs the node too.
+    assert_eq!(nodes("fd00::f0/125", true), nodes("10.0.0.240/29", false));
     assert_eq!(nodes("fd00::f0/125", false), json!({}));
 }
 
