@@ -16,10 +16,11 @@ use smartnat_api::status::Reason;
 use super::backends::Target;
 use super::intent::Intent;
 use super::mapping_ports::Entry;
-use super::pools::{Candidate, NamedPool};
+use super::mapping_room::Room;
+use super::pools::Candidate;
 use super::port_allocator::{Claimant, PortAllocator, size};
 use super::{Problem, Snapshot};
-use crate::plan::{Listener, Protocol};
+use crate::plan::Listener;
 
 const FIELD: &str = "spec.pool";
 
@@ -137,6 +138,8 @@ fn complete<'a>(
 }
 
 /// The first address with room for all entries. `None` if the pool has no address of the family.
+///
+/// A prefix may be too long to walk. The search ends at its first unused address, where any [`Room`] fits.
 fn find<'a>(
     candidates: &[Candidate<'a>],
     family: Family,
@@ -155,6 +158,7 @@ fn find<'a>(
     let mut refusal = None;
     for &candidate in candidates {
         let pool = candidate.pool();
+        let room = Room::new(pool, entries, lowest);
         let ports = fixed(lowest).collect();
         let key = (
             pool.name,
@@ -170,9 +174,11 @@ fn find<'a>(
         let addresses = (allocator.pools).addresses(candidate, Some(*start));
         for address in addresses.take_while(|it| Family::of(*it) == family) {
             *start = address;
+            // All candidates are of the one pool that the Mapping names.
+            let room = room.as_ref().map_err(Problem::clone)?;
             if !allocator.pools.occupancy.is_set_aside(address)
                 && fixed(address).all(|it| allocator.is_free(it))
-                && has_room(address, pool, entries, allocator)
+                && room.is_free(address, allocator)
             {
                 let count = fixed(address).map(size).sum::<u64>() + allocated as u64;
                 allocator.check_quota(claimant, address, count)?;
@@ -190,33 +196,4 @@ fn find<'a>(
         }
     }
     refusal.map_or(Ok(None), Err)
-}
-
-/// Whether the pool's range has enough free ports on `address` for the entries that are allocated one.
-fn has_room(
-    address: IpAddr,
-    pool: NamedPool,
-    entries: &[Entry],
-    allocator: &PortAllocator,
-) -> bool {
-    [Protocol::Tcp, Protocol::Udp].into_iter().all(|protocol| {
-        let requests = entries.iter().filter(|it| it.is_allocatable());
-        let needed = (requests.filter(|it| it.request(address).protocol == protocol)).count();
-        let is_own = |port: u16| {
-            let mut fixed = entries
-                .iter()
-                .filter_map(|it| Some(it.fixed(address)?.listener()));
-            fixed.any(|it| it.protocol == protocol && (it.port..=it.last_port).contains(&port))
-        };
-        let free = pool.spec.ports.clone().filter(|&port| {
-            let listener = Listener {
-                address,
-                protocol,
-                port,
-                last_port: port,
-            };
-            allocator.is_free(listener) && !is_own(port)
-        });
-        free.take(needed).count() == needed
-    })
 }

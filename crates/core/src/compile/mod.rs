@@ -22,6 +22,7 @@ mod intent;
 mod last_valid;
 mod mapping_addresses;
 mod mapping_ports;
+mod mapping_room;
 mod node_labels;
 mod node_ports;
 mod outcome;
