@@ -107,7 +107,7 @@ fn probes(agent: &Agent, result: &str) -> u64 {
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
-fn a_failed_backend_keeps_its_flows_and_takes_no_new_ones_unless_all_fail() {
+fn a_failed_backend_keeps_only_its_tcp_flows_and_takes_no_new_ones_unless_all_fail() {
     let gateway = start(quick());
     let (lab, agent) = (&gateway.lab, &gateway.agent);
     assert_eq!(answering(lab), "ab");
@@ -119,9 +119,15 @@ fn a_failed_backend_keeps_its_flows_and_takes_no_new_ones_unless_all_fail() {
             .find(|it| it.pod == "a"))
         .unwrap()
     });
+    let ask_from = |index: usize, port| {
+        let client = lab.from(FAMILIES[index].allowed).source_port(port);
+        (client.ask(Protocol::Udp, Gateway::at(FAMILIES[index]))).unwrap()
+    };
+    let fixed = [0, 1].map(|it| (9000..9100).find(|port| ask_from(it, *port) == "a"));
 
     refuse(&lab.pods[0]);
     let status = wait_for_failures(agent, "web", 2);
+    assert_eq!([0, 1].map(|it| ask_from(it, fixed[it].unwrap())), ["b"; 2]);
     assert_eq!(answering(lab), "b");
     open.iter().for_each(|it| it.echo(b"still here").unwrap());
     assert_eq!(status["conditions"][0]["reason"], "Programmed");

@@ -80,7 +80,12 @@ impl Verdict {
             if active.is_empty() {
                 verdict.fails_open = true;
             } else if !out.is_empty() {
-                let new = Backends::new(active, &out | &list.draining);
+                // A UDP flow lasts while its client sends, so it would never leave a draining backend.
+                let draining = match protocol {
+                    Protocol::Tcp => &out | &list.draining,
+                    Protocol::Udp => list.draining.clone(),
+                };
+                let new = Backends::new(active, draining);
                 verdict.replacements.insert(id(protocol, list), new.into());
             }
         }

@@ -29,6 +29,7 @@ fn start(objects: &[Value]) -> (Index, Arc<Plan>) {
         interfaces: Vec::new(),
         placements: Default::default(),
         unkept: Default::default(),
+        workers: Default::default(),
         programmed: None,
         error: None,
     };
@@ -114,7 +115,7 @@ fn a_failed_backend_drains_for_the_users_of_its_check_alone() {
 }
 
 #[test]
-fn udp_follows_tcp_and_a_range_is_probed_on_its_first_port() {
+fn udp_follows_tcp_without_draining_and_a_range_is_probed_on_its_first_port() {
     let ports = |port| json!([{"name": "http", "port": port}, {"name": "dns", "port": 53, "protocol": "UDP"}]);
     let (mut it, mut slice) = (checked("a", 80, json!({})), pods(&PODS));
     it["spec"]["ports"] = json!([{"port": 80, "endPort": 89}, {"port": 53, "protocol": "udp"}]);
@@ -123,7 +124,7 @@ fn udp_follows_tcp_and_a_range_is_probed_on_its_first_port() {
     let probed = Vec::from_iter(index.probe_targets().iter().flat_map(|it| &it.1.active));
     assert_eq!(json!(probed), json!(PODS.map(|it| format!("{it}:8080"))));
     let plan = fail(&mut index, &["10.244.0.1:8080"]).unwrap();
-    assert_eq!(lists(&plan, "a"), json!([[[2, 3], [1]], [[2, 3], [1]]]));
+    assert_eq!(lists(&plan, "a"), json!([[[2, 3], [1]], [[2, 3], []]]));
 }
 
 #[test]
