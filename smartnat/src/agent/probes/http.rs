@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use httparse::{EMPTY_HEADER, Response, Status};
 use smartnat_core::health::Failure;
 
+const MAX_INTERIM_RESPONSES: usize = 8;
 const MAX_INTERIM_HEADERS: usize = 64;
 
 /// `path` has only visible ASCII, which the reader of a Mapping has checked.
@@ -19,7 +20,7 @@ pub fn request(backend: SocketAddr, path: &str) -> String {
 /// `None` until `answer` has the whole status line of a final response. What follows that line does
 /// not matter.
 pub fn judge(mut answer: &[u8]) -> Option<Result<(), Failure>> {
-    loop {
+    for _ in 0..=MAX_INTERIM_RESPONSES {
         let mut headers = [EMPTY_HEADER; MAX_INTERIM_HEADERS];
         let mut response = Response::new(&mut headers);
         let parsed = response.parse(answer);
@@ -32,4 +33,5 @@ pub fn judge(mut answer: &[u8]) -> Option<Result<(), Failure>> {
             (None, Err(_)) => return Some(Err(Failure::NotHttp)),
         }
     }
+    Some(Err(Failure::NotHttp))
 }

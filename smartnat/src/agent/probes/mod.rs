@@ -3,6 +3,7 @@
 //! The probes have a thread of their own. A long compilation then makes none of them time out, and
 //! many of them delay nothing else.
 
+mod backoff;
 mod http;
 mod probe;
 mod queue;

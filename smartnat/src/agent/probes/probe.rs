@@ -8,14 +8,17 @@ use std::time::Duration;
 use smartnat_api::mapping::HealthCheck;
 use smartnat_core::health::Failure;
 use socket2::SockRef;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, copy, sink};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::timeout;
 
 use super::http;
 
-/// The most that is read of an answer before its status line ends, and again after that.
-const MAX_ANSWER_BYTES: usize = 16 << 10;
+/// The most that is read of an answer before its status line ends.
+const MAX_HEAD_BYTES: u64 = 8 << 10;
+/// The most reads until then, and again after that. An answer that comes byte by byte would else
+/// keep the thread busy.
+const MAX_READS: usize = 32;
 /// How long a server gets to finish its answer, so that it logs no broken connection.
 const FAREWELL: Duration = Duration::from_millis(100);
 const MAX_BINDS: usize = 16;
@@ -40,8 +43,7 @@ pub async fn run(
     match timeout(check.timeout, exchange).await {
         Ok(Ok((verdict, stream))) => {
             if let Some(stream) = stream {
-                let mut rest = stream.take(MAX_ANSWER_BYTES as u64);
-                let _ = timeout(FAREWELL, copy(&mut rest, &mut sink())).await;
+                let _ = timeout(FAREWELL, discard(stream)).await;
             }
             Ok(verdict)
         }
@@ -74,10 +76,13 @@ fn open(backend: SocketAddr, snat_ports: &[RangeInclusive<u16>]) -> io::Result<T
     }
 }
 
-async fn read_verdict(stream: &mut TcpStream) -> io::Result<Result<(), Failure>> {
+pub async fn read_verdict(stream: impl AsyncRead + Unpin) -> io::Result<Result<(), Failure>> {
     let mut answer = Vec::with_capacity(512);
-    let mut stream = stream.take(MAX_ANSWER_BYTES as u64);
-    while stream.read_buf(&mut answer).await? > 0 {
+    let mut stream = stream.take(MAX_HEAD_BYTES);
+    for _ in 0..MAX_READS {
+        if stream.read_buf(&mut answer).await? == 0 {
+            break;
+        }
         if let Some(verdict) = http::judge(&answer) {
             return Ok(verdict);
         }
@@ -86,6 +91,15 @@ async fn read_verdict(stream: &mut TcpStream) -> io::Result<Result<(), Failure>>
         true => Failure::Closed,
         false => Failure::NotHttp,
     }))
+}
+
+async fn discard(mut stream: TcpStream) {
+    let mut buffer = [0; 512];
+    for _ in 0..MAX_READS {
+        if !matches!(stream.read(&mut buffer).await, Ok(1..)) {
+            break;
+        }
+    }
 }
 
 /// Only the errors that come from the network or the backend count against it.

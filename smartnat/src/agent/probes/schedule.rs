@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use smartnat_core::health::{Check, Failure, Failures, Targets};
 
+use super::backoff::Backoff;
 use super::queue::{FairQueue, Place};
 
 /// How long a failure is remembered after its backend has left, in case it comes back.
@@ -21,6 +22,7 @@ pub struct Schedule {
     /// A target is here, in the queue, or running.
     timers: BinaryHeap<Reverse<(Instant, Serial)>>,
     queue: FairQueue<Lane>,
+    backoff: Backoff,
     failures: Failures,
     /// The failures that have no target, each with when it is forgotten.
     orphans: HashMap<(Check, SocketAddr), Instant>,
@@ -44,6 +46,8 @@ struct Target {
     backend: SocketAddr,
     standing: Standing,
     failures_in_a_row: u32,
+    /// It counts in the [`Backoff`].
+    is_silent: bool,
     /// The same for the backends of one list: the serial of the first.
     group: Serial,
 }
@@ -68,6 +72,7 @@ impl Schedule {
             next_serial: 0,
             timers: BinaryHeap::new(),
             queue: FairQueue::new(slots),
+            backoff: Backoff::default(),
             failures: known,
             orphans: HashMap::new(),
             has_news: false,
@@ -95,7 +100,18 @@ impl Schedule {
                 });
             }
         }
-        self.timers.retain(|it| self.targets.contains_key(&it.0.1));
+        self.backoff = Backoff::default();
+        for target in self.targets.values().filter(|it| it.is_silent) {
+            self.backoff.add(&target.check.namespace);
+        }
+        // Once silent backends have left, the others of their namespace wait no longer for them.
+        let timers = mem::take(&mut self.timers).into_iter();
+        let timers = timers.filter_map(|Reverse((due, serial))| {
+            let Check { namespace, spec } = &self.targets.get(&serial)?.check;
+            let latest = now + spec.interval.max(self.backoff.pause(namespace));
+            Some(Reverse((due.min(latest), serial)))
+        });
+        self.timers = timers.collect();
         self.queue.retain(|it| self.targets.contains_key(it));
 
         let deadlines = mem::take(&mut self.orphans);
@@ -134,15 +150,15 @@ impl Schedule {
         };
         let (spec, is_first) = (&job.check.spec, target.standing == Standing::New);
         // Backends that came together are spread over the interval, by Fibonacci hashing.
-        let pause = match is_first && verdict.is_some() {
+        let mut pause = match is_first && verdict.is_some() {
             true => (spec.interval).mul_f64((job.serial as f64 * 0.618_033_988_75).fract()),
             false => spec.interval,
         };
-        self.timers.push(Reverse((job.started + pause, job.serial)));
+        let was_silent = target.is_silent;
         match verdict {
             Some(Ok(())) => {
                 (target.standing, target.failures_in_a_row) = (Standing::Passing, 0);
-                self.forget(&job.check, job.backend);
+                target.is_silent = false;
             }
             Some(Err(why)) => {
                 target.standing = Standing::Failing;
@@ -154,9 +170,22 @@ impl Schedule {
                 if target.failures_in_a_row >= spec.failure_threshold {
                     let failed = self.failures.entry(job.check.clone()).or_default();
                     self.has_news |= failed.insert(job.backend, why) != Some(why);
+                    target.is_silent = matches!(why, Failure::TimedOut | Failure::Unreachable);
                 }
             }
             None => {}
+        }
+        let namespace = &job.check.namespace;
+        if was_silent {
+            self.backoff.remove(namespace);
+        }
+        if target.is_silent {
+            self.backoff.add(namespace);
+            pause = pause.max(self.backoff.pause(namespace));
+        }
+        self.timers.push(Reverse((job.started + pause, job.serial)));
+        if verdict == Some(Ok(())) {
+            self.forget(&job.check, job.backend);
         }
     }
 
@@ -209,6 +238,7 @@ impl Target {
             backend,
             standing: Standing::New,
             failures_in_a_row: 0,
+            is_silent: false,
             group: 0,
         }
     }

@@ -124,6 +124,58 @@ fn backends_that_never_answer_hold_up_no_others() {
 }
 
 #[test]
+fn the_silent_backends_of_a_namespace_share_a_hundred_probes_a_second() {
+    let quick = |namespace, numbers| {
+        let (mut check, backends) = list(namespace, numbers);
+        Arc::make_mut(&mut check.spec).interval = TICK * 2;
+        (check, backends)
+    };
+    let (mut schedule, mut now) = (Schedule::new(Failures::new(), 4096), Instant::now());
+    schedule.set_targets(&vec![quick("a", 0..3000), quick("b", 0..1)], now);
+    // The probes in so many seconds: of a's silent backends, of its refusing one, and of b's.
+    let count = |schedule: &mut Schedule, now: &mut Instant, seconds: u32| {
+        let mut counts = [0; 3];
+        for _ in 0..seconds * 20 {
+            *now += TICK;
+            for job in schedule.start(*now, MAX_STARTS_PER_TICK) {
+                let (index, why) = match &*job.check.namespace {
+                    "a" if job.backend == backend(0) => (1, Failure::Refused),
+                    "a" => (0, Failure::Unreachable),
+                    _ => (2, Failure::TimedOut),
+                };
+                counts[index] += 1;
+                schedule.finish(&job, Some(Err(why)));
+            }
+        }
+        counts
+    };
+    count(&mut schedule, &mut now, 2);
+    let [silent, refusing, other] = count(&mut schedule, &mut now, 30);
+    assert!((2900..=3100).contains(&silent), "{silent}");
+    assert_eq!((refusing, other), (300, 300));
+
+    schedule.set_targets(&vec![quick("a", 2000..2001)], now);
+    assert_eq!(count(&mut schedule, &mut now, 1), [10, 0, 0]);
+}
+
+#[tokio::test]
+async fn an_answer_may_have_only_so_many_pieces_and_interim_responses() {
+    let (interim, last) = ("HTTP/1.1 100 Continue\r\n\r\n", "HTTP/1.1 200 OK\r\n");
+    for (interims, piece, expected) in [
+        (0, 1, Ok(())),
+        (1, 1, Err(Failure::NotHttp)),
+        (8, 512, Ok(())),
+        (9, 512, Err(Failure::NotHttp)),
+    ] {
+        let answer = interim.repeat(interims) + last;
+        let (mut server, client) = tokio::io::duplex(piece);
+        let sent = tokio::io::AsyncWriteExt::write_all(&mut server, answer.as_bytes());
+        let (verdict, _) = tokio::join!(probe::read_verdict(client), sent);
+        assert_eq!(verdict.unwrap(), expected, "{interims} {piece}");
+    }
+}
+
+#[test]
 fn an_answer_means_the_same_however_it_is_cut_and_damage_causes_no_panic() {
     let cases: [(&[u8], _); 8] = [
         (b"HTTP/1.1 200 OK\r\nbroken header\r\n\r\n", Ok(())),
