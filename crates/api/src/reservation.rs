@@ -20,7 +20,7 @@ const REQUIRED: &str = "every reservation has one";
 const OWNER_KINDS: &str = "write Mapping, TCPEndpoint or Tunnel";
 
 // Absent fields are written as null, so that the JSON also serves as a merge patch.
-// `servicePortName` is left out instead, since an earlier release refuses the field.
+// `servicePortName` is left out instead, since an earlier release refuses the field. A patch adds its null.
 declare! {
     /// The port and its holder.
     #[derive(Clone, Debug, PartialEq, Eq, CustomResource)]
@@ -47,7 +47,7 @@ declare! {
         pub alias: Option<String> = values::alias_format().nullable(),
         /// The port of a Mapping's Service that it leads to.
         pub service_port: Option<u16> = values::port_format().nullable(),
-        /// That port's name, if the Mapping asks for it by name. Empty if it no longer does.
+        /// That port's name, if the Mapping asks for it by name.
         pub service_port_name: Option<String> = format::text().optional(),
         /// The object that uses it now.
         pub owner: Option<Owner> = Owner::format().nullable(),

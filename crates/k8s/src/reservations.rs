@@ -11,7 +11,7 @@ use std::time::Duration;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DynamicObject;
 use kube::{Api, Client};
-use serde_json::json;
+use serde_json::{Value, json};
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::reservation::Reservation;
 use smartnat_core::compile::Change;
@@ -155,7 +155,7 @@ impl Request {
                 api.create(&PostParams::default(), &object).await?;
             }
             Change::Update(spec) => {
-                let patch = json!({"metadata": {"resourceVersion": self.based_on}, "spec": spec});
+                let patch = merge_patch(spec, self.based_on.as_deref());
                 api.patch(name, &PatchParams::default(), &Patch::Merge(patch))
                     .await?;
             }
@@ -169,5 +169,52 @@ impl Request {
             }
         }
         Ok(())
+    }
+}
+
+/// A reservation's JSON leaves out a `servicePortName` that it lacks, and only a null removes one.
+fn merge_patch(spec: &Reservation, based_on: Option<&str>) -> Value {
+    let mut patch = json!({"metadata": {"resourceVersion": based_on}, "spec": spec});
+    patch["spec"]["servicePortName"] = json!(spec.service_port_name);
+    patch
+}
+
+#[cfg(test)]
+mod tests {
+    use smartnat_api::forwarding::Protocol;
+    use smartnat_api::reservation::{Owner, Reclaim};
+
+    use super::*;
+
+    #[test]
+    fn a_patch_removes_every_field_that_the_reservation_has_lost() {
+        let bare = Reservation {
+            address: [203, 0, 113, 10].into(),
+            protocol: Protocol::Tcp,
+            port: 10_000,
+            namespace: "default".into(),
+            alias: None,
+            service_port: None,
+            service_port_name: None,
+            owner: None,
+            reclaim_policy: Reclaim::Delete,
+            adopted: false,
+        };
+        let full = Reservation {
+            alias: Some("web".into()),
+            service_port: Some(80),
+            service_port_name: Some("http".into()),
+            owner: Some(Owner {
+                kind: Kind::Mapping,
+                name: "web".into(),
+                uid: "1".into(),
+            }),
+            ..bare.clone()
+        };
+        assert_eq!(merge_patch(&full, None)["spec"], json!(full));
+        let patch = merge_patch(&bare, None);
+        for field in ["alias", "servicePort", "servicePortName", "owner"] {
+            assert_eq!(patch["spec"].get(field), Some(&Value::Null), "{field}");
+        }
     }
 }

@@ -120,9 +120,7 @@ spec:
                 - messageExpression: "'%d is not a port; write a number from 1 to 65535'.format([self])"
                   rule: self >= 1 && self <= 65535
               servicePortName:
-                description: >-
-                  That port's name, if the Mapping asks for it by name. Empty if it no longer
-                  does.
+                description: That port's name, if the Mapping asks for it by name.
                 type: string
             required:
             - address

@@ -52,11 +52,8 @@ pub fn reconcile(reservations: &ReservationIndex, intents: &mut [Intent]) -> Vec
             if intent.spec.is_some() {
                 let owner = Some(owner(intent));
                 adopted |= old.is_some_and(|old| old.is_kept() && old.owner != owner);
-                // A merge patch cannot remove a field that is left out, so it is emptied.
-                let emptied = old.and_then(|it| it.service_port_name.as_ref()).map(|_| "");
                 let name = intent.service_port_names.get(&claim.port.listener());
-                let name = name.copied().or(emptied);
-                let new = desired(intent, claim.port, name, adopted);
+                let new = desired(intent, claim.port, name.copied(), adopted);
                 let change = match old {
                     Some(old) => (*old != new).then_some(Change::Update(new)),
                     None => claim.refusal.is_none().then_some(Change::Create(new)),

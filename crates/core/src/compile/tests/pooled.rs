@@ -186,6 +186,37 @@ fn an_announcing_pool_gives_each_mapping_of_one_port_an_address() {
 }
 
 #[test]
+fn ports_that_fit_on_no_address_are_refused_without_walking_the_prefix() {
+    let problem = |ports: &str, entries: Value| {
+        let pool = json!({"addresses": ["2001:db8:1::/64"], "ports": ports});
+        let ports = json!([{"name": "http", "port": 80}, {"name": "other", "port": 81}]);
+        Host::start(&[
+            floating::pool("public", pool),
+            service(json!({"clusterIPs": ["fd00:96::20"], "ports": ports})),
+            pooled("a", entries),
+        ])
+        .problem("a")
+    };
+    let beside = |first: u16, last: u16| json!([{"port": first, "endPort": last, "servicePort": 80}, {"servicePort": 81}]);
+    let two = || json!([{"servicePort": 80}, {"servicePort": 81}]);
+    for (ports, entries, fits) in [
+        ("10000-65535", beside(10_000, 65_535), false),
+        ("10000-65535", beside(10_001, 65_535), true),
+        ("10000-65535", beside(10_000, 65_534), true),
+        ("10000-10001", beside(9000, 11_000), false),
+        ("10000-10001", beside(20_000, 21_000), true),
+        ("10000-10000", two(), false),
+        ("10000-10001", two(), true),
+    ] {
+        let found = problem(ports, entries);
+        let expected =
+            format!("PoolExhausted: spec.ports: AddressPool public allocates from {ports}");
+        assert_eq!(found.starts_with(&expected), !fits, "{found}");
+        assert_eq!(found.contains("PoolExhausted"), !fits, "{found}");
+    }
+}
+
+#[test]
 fn a_named_port_keeps_its_public_port_whatever_becomes_of_the_service() {
     let with = |entries: Value, ports: Value| {
         let mut objects = site(&[pooled("a", entries)]);
@@ -227,6 +258,10 @@ fn a_named_port_keeps_its_public_port_whatever_becomes_of_the_service() {
         );
         assert_eq!(host.0.snapshot().reservations().count(), 1);
     }
+    // An earlier release refuses the field, even if it is empty.
+    let reservation = json!(host.0.snapshot().reservations().next().unwrap());
+    assert_eq!(reservation["servicePort"], 81);
+    assert_eq!(reservation.get("servicePortName"), None);
 }
 
 #[test]
