@@ -2,6 +2,7 @@
 //!
 //! Each returns the breaks that it found, one sentence for each. A later build may always add.
 
+mod cel;
 pub mod crd;
 pub mod help;
 pub mod json;

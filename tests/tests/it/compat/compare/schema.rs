@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use super::cel::{always_held, implies, range};
+
 /// What `current` removes, redefines or tightens. A keyword that is not known here counts as a
 /// constraint, so it may only stay or go.
 pub fn tightened(path: &str, released: &Value, current: &Value) -> Vec<String> {
@@ -39,7 +41,7 @@ pub fn tightened(path: &str, released: &Value, current: &Value) -> Vec<String> {
             "required" => is_subset(new, old),
             "x-kubernetes-validations" => {
                 let is_implied = |new| rules(old).any(|old| implies(old, new));
-                rules(new).all(|new| is_implied(new) || always_held(released, new))
+                rules(new).all(|new| is_implied(new) || always_held(released, current, new))
             }
             // It applies only to strings.
             "pattern" if released["type"] == "integer" => true,
@@ -93,36 +95,6 @@ fn is_subset(part: &Value, whole: &Value) -> bool {
     part.iter().all(|item| whole.contains(item))
 }
 
-/// Decided only for a wider range of numbers, a longer list, and an added alternative. Any other CEL
-/// rule that is rewritten counts as new.
-fn implies(old: &str, new: &str) -> bool {
-    let ranges = range(old).zip(range(new));
-    let list = old.strip_suffix(']').filter(|it| it.contains(" in ["));
-    let more = list.and_then(|it| new.strip_prefix(it)?.strip_prefix(", ")?.strip_suffix(']'));
-    old == new
-        || ranges.is_some_and(|(old, new)| new.0 <= old.0 && old.1 <= new.1)
-        || more.is_some_and(|it| !it.contains(']'))
-        || new.strip_suffix(old).is_some_and(|it| it.ends_with(" || "))
-        || new
-            .strip_prefix(old)
-            .is_some_and(|it| it.starts_with(" || "))
-}
-
-/// Whether the rule's first alternative is that a new field is absent, or a required one present.
-fn always_held(released: &Value, rule: &str) -> bool {
-    let field = |prefix| Some(rule.strip_prefix(prefix)?.split_once(") || ")?.0);
-    let is_name = |name: &&str| name.chars().all(|it| it.is_ascii_alphanumeric());
-    let is_new = |name| released["properties"].get(name).is_none();
-    let was_required = |name: &str| is_subset(&name.into(), &released["required"]);
-    field("!has(self.").filter(is_name).is_some_and(is_new)
-        || field("has(self.").is_some_and(was_required)
-}
-
-fn range(rule: &str) -> Option<(i64, i64)> {
-    let (least, most) = rule.strip_prefix("self >= ")?.split_once(" && self <= ")?;
-    Some((least.parse().ok()?, most.parse().ok()?))
-}
-
 fn rules(validations: &Value) -> impl Iterator<Item = &str> {
     let validations = validations.as_array().into_iter().flatten();
     validations.filter_map(|it| it["rule"].as_str())
@@ -135,11 +107,22 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_range_may_only_widen() {
-        let rule = |least, most| format!("self >= {least} && self <= {most}");
-        assert!(implies(&rule(1, 9), &rule(0, 9)));
-        assert!(!implies(&rule(1, 9), &rule(2, 9)));
-        assert!(!implies(&rule(1, 9), &rule(0, 8)));
+    fn a_keyword_may_be_added_if_it_refuses_nothing_that_was_valid() {
+        let rules = json!([{"rule": "self >= 1 && self <= 9"}]);
+        for (kind, keyword, value, is_kept) in [
+            ("integer", "pattern", json!("^a$"), true),
+            ("string", "pattern", json!("^a$"), false),
+            ("integer", "minimum", json!(1), true),
+            ("integer", "minimum", json!(2), false),
+            ("integer", "maximum", json!(9), true),
+            ("integer", "maximum", json!(8), false),
+        ] {
+            let released = json!({"type": kind, "x-kubernetes-validations": rules});
+            let mut current = released.clone();
+            current[keyword] = value;
+            let breaks = tightened("spec", &released, &current);
+            assert_eq!(breaks.is_empty(), is_kept, "{current}");
+        }
     }
 
     /// The breaks after one keyword of a nested field is set, or removed with null.
