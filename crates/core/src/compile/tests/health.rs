@@ -30,7 +30,6 @@ fn start(objects: &[Value]) -> (Index, Arc<Plan>) {
         interfaces: Vec::new(),
         placements: Default::default(),
         unkept: Default::default(),
-        workers: Default::default(),
         programmed: None,
         error: None,
     };
