@@ -30,6 +30,7 @@ pub fn decide<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>)
         .iter()
         .map(|it| keep_recorded(it, allocator))
         .collect();
+    exclusive::count_recorded(intents, allocator);
     for turn in [Turn::Reserved, Turn::Adopted, Turn::New] {
         for ((intent, kept), adopted) in intents.iter_mut().zip(&mut kept).zip(&adopted) {
             for (index, parts) in kept.iter_mut().enumerate() {

@@ -16,21 +16,28 @@ use crate::compile::{Problem, Snapshot};
 
 /// The addresses that its status shows, unless its record or a request of its own replaces them.
 pub fn shown(intent: &Intent, snapshot: &Snapshot) -> Vec<IpAddr> {
-    let service = (intent.id.kind == Kind::Service).then(|| snapshot.service(&intent.id.key));
-    let shown = service.flatten().into_iter().flat_map(|it| &it.shown);
     let is_current = |address: &IpAddr| {
         let is_rival = |other| Family::of(other) == Family::of(*address);
-        let is_wanted = match intent.spec {
+        match intent.spec {
             Some(Spec::Service(spec)) => {
                 spec.families.contains(&Family::of(*address))
                     && spec.addresses().all(|it| it == *address || !is_rival(it))
                     && !snapshot.pool_excludes(spec.pool(), *address)
             }
             _ => true,
-        };
-        is_wanted && !intent.object.recorded.iter().any(|it| is_rival(it.address))
+        }
     };
-    shown.copied().filter(is_current).collect()
+    foreign(intent, snapshot).filter(is_current).collect()
+}
+
+/// Call once the claims are decided. Clients may still dial an address that stays in the status,
+/// whatever the reason why the Service holds no port there.
+pub fn set_aside<'a>(intent: &Intent<'a>, allocator: &mut PortAllocator<'a>) {
+    for address in foreign(intent, allocator.snapshot) {
+        if intent.outcome.ports().all(|it| it.address != address) {
+            (allocator.pools.occupancy).set_aside(address, intent.namespace());
+        }
+    }
 }
 
 /// Adds the claims on the addresses that can be adopted, and returns those addresses. A Service that
@@ -47,7 +54,6 @@ pub fn claim<'a>(intent: &mut Intent<'a>, allocator: &mut PortAllocator<'a>) -> 
         (intent.claims).retain(|it| Family::of(it.port.address) != family);
         let Some(address) = all.find(|it| allocator.pools.governing(namespace, *it).is_some())
         else {
-            allocator.pools.occupancy.set_aside(first);
             intent.outcome.report(not_granted(namespace, first));
             continue;
         };
@@ -57,9 +63,6 @@ pub fn claim<'a>(intent: &mut Intent<'a>, allocator: &mut PortAllocator<'a>) -> 
         let mut ports = Vec::from_iter(ports);
         ports.sort_unstable();
         ports.dedup();
-        if ports.is_empty() {
-            allocator.pools.occupancy.set_aside(address);
-        }
         intent.claims.extend(ports.into_iter().map(|port| Claim {
             port,
             reservation: None,
@@ -68,6 +71,15 @@ pub fn claim<'a>(intent: &mut Intent<'a>, allocator: &mut PortAllocator<'a>) -> 
         adopted.push(address);
     }
     adopted
+}
+
+/// The addresses of another load balancer in its status, in the families that its record lacks.
+fn foreign(intent: &Intent, snapshot: &Snapshot) -> impl Iterator<Item = IpAddr> {
+    let service = (intent.id.kind == Kind::Service).then(|| snapshot.service(&intent.id.key));
+    let shown = service.flatten().into_iter().flat_map(|it| &it.shown);
+    shown.copied().filter(|address| {
+        (intent.object.recorded.iter()).all(|it| Family::of(it.address) != Family::of(*address))
+    })
 }
 
 fn not_granted(namespace: &str, address: IpAddr) -> Problem {

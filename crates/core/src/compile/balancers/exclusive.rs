@@ -26,20 +26,33 @@ pub fn lock<'a>(intent: &Intent<'a>, address: IpAddr, allocator: &mut PortAlloca
     }
 }
 
-/// Locks each address that it claims and is alone on. An address in its record counts as its own
-/// also while it holds no port there, so that it can change all its ports at once.
-pub fn lock_claimed<'a>(intent: &Intent<'a>, allocator: &mut PortAllocator<'a>) {
-    if !is_asked(intent.id, allocator.snapshot) {
+/// Call before any lock. An object that still wants an address of its record counts as a user also
+/// while it holds no port there, so that it can change all its ports at once.
+pub fn count_recorded<'a>(intents: &[Intent<'a>], allocator: &mut PortAllocator<'a>) {
+    if !intents.iter().any(|it| is_asked(it.id, allocator.snapshot)) {
         return;
     }
-    let (id, namespace, pools) = (intent.id, intent.namespace(), &mut allocator.pools);
-    let addresses: BTreeSet<_> = intent.claims.iter().map(|it| it.port.address).collect();
-    for address in addresses {
-        let is_recorded = (intent.object.recorded.iter()).any(|it| it.address == address);
-        if is_recorded && pools.grant(id.kind, namespace, address).is_ok() {
-            pools.occupancy.add(address, id, namespace);
+    let pools = &mut allocator.pools;
+    for intent in intents {
+        let (id, namespace, recorded) = (intent.id, intent.namespace(), &intent.object.recorded);
+        let wanted = (intent.claims.iter().map(|it| it.port.address))
+            .chain(intent.port_requests.iter().filter_map(|it| it.address))
+            .chain(intent.pool_addresses.iter().copied());
+        for address in BTreeSet::from_iter(wanted) {
+            let is_recorded = (recorded.binary_search_by_key(&address, |it| it.address)).is_ok();
+            if is_recorded && pools.grant(id.kind, namespace, address).is_ok() {
+                pools.occupancy.add(address, id, namespace);
+            }
         }
-        pools.occupancy.lock(address, id);
+    }
+}
+
+/// Locks each address that it claims and is alone on.
+pub fn lock_claimed<'a>(intent: &Intent<'a>, allocator: &mut PortAllocator<'a>) {
+    if is_asked(intent.id, allocator.snapshot) {
+        for claim in &intent.claims {
+            (allocator.pools.occupancy).lock(claim.port.address, intent.id);
+        }
     }
 }
 

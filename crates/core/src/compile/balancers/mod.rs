@@ -14,12 +14,14 @@ use std::net::IpAddr;
 
 use smartnat_api::balancer::{self, Family};
 use smartnat_api::object::Spec;
+use smartnat_api::status::Reason;
 
 use self::search::Search;
 use self::sharing::Groups;
 use super::Problem;
 use super::balancer_ports::ports;
 use super::intent::Intent;
+use super::pools::NamedPool;
 use super::port_allocator::PortAllocator;
 
 pub fn offer_addresses<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) {
@@ -56,6 +58,7 @@ pub fn offer_addresses<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAlloc
 /// the offers, because an incremental compilation starts from the problems that are known by now.
 pub fn check_requests<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) {
     for intent in intents.iter() {
+        adoption::set_aside(intent, allocator);
         if let Ok(Spec::Service(spec)) = &intent.object.spec {
             (intent.outcome.ports()).for_each(|it| keep_apart(spec, it.address, allocator));
         }
@@ -119,7 +122,7 @@ struct Placer<'a> {
 impl<'a> Placer<'a> {
     fn new(intents: &[Intent<'a>], allocator: &PortAllocator) -> Self {
         Self {
-            groups: Groups::new(intents, allocator.snapshot),
+            groups: Groups::new(intents, allocator),
             search: Search::default(),
         }
     }
@@ -132,9 +135,40 @@ impl<'a> Placer<'a> {
         allocator: &PortAllocator<'a>,
     ) -> Result<IpAddr, Problem> {
         let claimant = intent.claimant(None);
-        let shared = self.groups.join(claimant, spec, family, allocator);
-        shared.unwrap_or_else(|| self.search.find(claimant, spec, family, allocator))
+        let home = home_pool(intent, spec, allocator)?;
+        let shared = self.groups.join(claimant, spec, family, home, allocator);
+        shared.unwrap_or_else(|| self.search.find(claimant, spec, family, home, allocator))
     }
+}
+
+/// The pool of the address that a Service without a class shows, holds or asks for. Its other family
+/// must come from there too, as under MetalLB: that pool may be all that keeps it private.
+fn home_pool<'a>(
+    intent: &Intent,
+    spec: &balancer::Spec,
+    allocator: &PortAllocator<'a>,
+) -> Result<Option<NamedPool<'a>>, Problem> {
+    if spec.has_class || spec.pool().is_some() {
+        return Ok(None);
+    }
+    let Some(address) = own_addresses(intent, allocator).next() else {
+        return Ok(None);
+    };
+    let namespace = intent.namespace();
+    let pool = allocator.pools.governing(namespace, address);
+    pool.map(Some).ok_or_else(|| {
+        let message = format!(
+            "spec.ipFamilies: both addresses come from one pool, and no valid AddressPool grants \
+             {address} to namespace {namespace}; add it to a pool"
+        );
+        Problem::absence(Reason::AddressNotAllowed, message)
+    })
+}
+
+/// Those that it claims, and then those that it waits to adopt.
+fn own_addresses(intent: &Intent, allocator: &PortAllocator) -> impl Iterator<Item = IpAddr> {
+    let claimed = intent.claims.iter().map(|claim| claim.port.address);
+    claimed.chain(adoption::shown(intent, allocator.snapshot))
 }
 
 /// The families in which it neither claims an address nor waits to adopt one.
@@ -143,9 +177,8 @@ fn missing_families(
     spec: &balancer::Spec,
     allocator: &PortAllocator,
 ) -> Vec<Family> {
-    let claimed = intent.claims.iter().map(|claim| claim.port.address);
     let mut families = spec.families.clone();
-    for address in claimed.chain(adoption::shown(intent, allocator.snapshot)) {
+    for address in own_addresses(intent, allocator) {
         families.remove(&Family::of(address));
     }
     Vec::from_iter(families)

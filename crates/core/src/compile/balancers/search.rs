@@ -9,7 +9,7 @@ use smartnat_api::status::{GrantedPort, Reason};
 
 use super::exclusive;
 use crate::compile::Problem;
-use crate::compile::pools::{Candidate, Use};
+use crate::compile::pools::{Candidate, NamedPool, Use};
 use crate::compile::port_allocator::{Claimant, PortAllocator};
 use crate::plan::Protocol;
 
@@ -40,11 +40,13 @@ enum Position {
 struct Cursors<'a, P>(HashMap<(Scope<'a>, Vec<Port>), P>);
 
 impl<'a> Search<'a> {
+    /// With a `home`, only that pool is searched.
     pub fn find(
         &mut self,
         claimant: Claimant<'a>,
         spec: &balancer::Spec,
         family: Family,
+        home: Option<NamedPool>,
         allocator: &PortAllocator<'a>,
     ) -> Result<IpAddr, Problem> {
         let field = match &spec.placement.pool {
@@ -53,7 +55,8 @@ impl<'a> Search<'a> {
             None => "spec.type",
         };
         let (pools, namespace) = (&allocator.pools, claimant.namespace);
-        let mut candidates = pools.candidates(field, namespace, spec.pool())?;
+        let home = home.map(|it| it.name);
+        let mut candidates = pools.candidates(field, namespace, spec.pool().or(home))?;
         let is_announced = candidates.iter().any(|it| it.pool().spec.announces());
         let is_exclusive = exclusive::is_asked(claimant.id, allocator.snapshot);
         if is_exclusive {
@@ -96,8 +99,9 @@ impl<'a> Search<'a> {
                 true => "",
                 false => " and held by a NAT node",
             };
+            let of = home.map_or(String::new(), |name| format!(" of AddressPool {name}"));
             let none = format!(
-                "no {} address that is granted to namespace {namespace}{held}",
+                "no {} address{of} that is granted to namespace {namespace}{held}",
                 family.name()
             );
             exhausted(&none, &ports, is_exclusive)

@@ -7,12 +7,14 @@ use smartnat_api::balancer::{self, Family};
 use smartnat_api::foreign::Sharing;
 use smartnat_api::kind::Id;
 use smartnat_api::object::Spec;
+use smartnat_api::status::Reason;
 
-use super::{adoption, check_pool};
+use super::{check_pool, own_addresses};
+use crate::compile::Problem;
 use crate::compile::balancer_ports::{check_in_pool, ports};
 use crate::compile::intent::Intent;
+use crate::compile::pools::NamedPool;
 use crate::compile::port_allocator::{Claimant, PortAllocator};
-use crate::compile::{Problem, Snapshot};
 
 /// How many namespaces that a Service does not name are tried for an address to share. Every
 /// install of a chart may have the same key.
@@ -22,52 +24,62 @@ const MAX_UNNAMED_NAMESPACES: usize = 64;
 type Group<'a> = BTreeMap<&'a str, BTreeMap<IpAddr, (&'a Id, &'a Sharing)>>;
 
 /// By sharing key.
-pub struct Groups<'a>(HashMap<&'a str, Group<'a>>);
+#[derive(Default)]
+pub struct Groups<'a> {
+    /// The addresses that are granted or offered. Only these count for another namespace.
+    held: HashMap<&'a str, Group<'a>>,
+    /// Also those that a Service only asks for or waits to adopt. The others of its key in its own
+    /// namespace would else be placed apart from it for good.
+    wanted: HashMap<&'a str, Group<'a>>,
+}
 
 impl<'a> Groups<'a> {
-    /// An address that a Service only asks for or waits to adopt counts too. The others of its key
-    /// would else be placed apart from it for good.
-    pub fn new(intents: &[Intent<'a>], snapshot: &Snapshot) -> Self {
-        let mut groups = Self(HashMap::new());
+    pub fn new(intents: &[Intent<'a>], allocator: &PortAllocator) -> Self {
+        let mut groups = Self::default();
         for intent in intents {
             if let Ok(Spec::Service(spec)) = &intent.object.spec
                 && spec.placement.sharing.is_some()
             {
-                let claimed = intent.claims.iter().map(|it| it.port.address);
-                for address in claimed.chain(adoption::shown(intent, snapshot)) {
-                    groups.add(intent.id, spec, address);
+                for address in own_addresses(intent, allocator) {
+                    insert(&mut groups.wanted, intent.id, spec, address);
+                }
+                for grant in intent.outcome.grants.iter().filter(|it| !it.is_suspended) {
+                    insert(&mut groups.held, intent.id, spec, grant.port.address);
                 }
             }
         }
         groups
     }
 
+    /// For an address that is offered.
     pub fn add(&mut self, id: &'a Id, spec: &'a balancer::Spec, address: IpAddr) {
-        if let Some(sharing) = &spec.placement.sharing {
-            let group = self.0.entry(&sharing.key.wanted).or_default();
-            let addresses = group.entry(&id.key.namespace).or_default();
-            addresses.entry(address).or_insert((id, sharing));
-        }
+        insert(&mut self.held, id, spec, address);
+        insert(&mut self.wanted, id, spec, address);
     }
 
     /// The address to share, or why the Service cannot. `None` if it is to be placed by itself.
     ///
     /// A key binds it to its own namespace, and to those that it names. It joins any other only if
-    /// it fits there, so that no namespace can keep another out by using its key.
+    /// it fits there, so that no namespace can keep another out by using its key. With a `home`, only
+    /// the addresses of that pool count.
     pub fn join(
         &self,
         claimant: Claimant,
         spec: &balancer::Spec,
         family: Family,
+        home: Option<NamedPool>,
         allocator: &PortAllocator<'a>,
     ) -> Option<Result<IpAddr, Problem>> {
         let (sharing, own) = (spec.placement.sharing.as_ref()?, claimant.namespace);
-        let group = self.0.get(&*sharing.key.wanted)?;
+        let [held, wanted] = [&self.held, &self.wanted].map(|it| it.get(&*sharing.key.wanted));
         let members = |namespace: &str| {
             let is_own = namespace == own;
-            let all = group.get(namespace).into_iter().flatten();
+            let group = if is_own { wanted } else { held };
+            let all = group.and_then(|it| it.get(namespace)).into_iter().flatten();
             all.filter(move |(address, (_, theirs))| {
-                Family::of(**address) == family && (is_own || theirs.admits(own))
+                Family::of(**address) == family
+                    && home.is_none_or(|it| it.spec.contains(**address))
+                    && (is_own || theirs.admits(own))
             })
         };
         let mut refusal = None;
@@ -86,15 +98,28 @@ impl<'a> Groups<'a> {
             );
             return Some(Err(problem));
         }
-        let unnamed = group.keys().take(MAX_UNNAMED_NAMESPACES);
+        let unnamed = held?.keys().take(MAX_UNNAMED_NAMESPACES);
         let unnamed = unnamed.filter(|_| sharing.admits_all);
         let mut addresses = unnamed.flat_map(|it| members(it)).map(|it| *it.0);
         let fits = |address: &IpAddr| {
             let pool = allocator.pools.governing(own, *address);
-            pool.is_some_and(|it| it.spec.auto_assigns || spec.pool().is_some())
+            pool.is_some_and(|it| it.spec.auto_assigns || spec.pool().is_some() || home.is_some())
                 && check(claimant, spec, *address, allocator).is_ok()
         };
         addresses.find(fits).map(Ok)
+    }
+}
+
+fn insert<'a>(
+    groups: &mut HashMap<&'a str, Group<'a>>,
+    id: &'a Id,
+    spec: &'a balancer::Spec,
+    address: IpAddr,
+) {
+    if let Some(sharing) = &spec.placement.sharing {
+        let group = groups.entry(&sharing.key.wanted).or_default();
+        let addresses = group.entry(&id.key.namespace).or_default();
+        addresses.entry(address).or_insert((id, sharing));
     }
 }
 
@@ -104,6 +129,11 @@ fn check(
     address: IpAddr,
     allocator: &PortAllocator,
 ) -> Result<(), Problem> {
+    if (allocator.pools.occupancy).is_set_aside_for_another(address, claimant.namespace) {
+        let message =
+            "a Service of another namespace still shows it; wait until that one is served";
+        return Err(Problem::new(Reason::PortConflict, message.to_owned()));
+    }
     check_pool(spec, claimant.namespace, allocator)?;
     check_in_pool(spec, address, "the shared address", allocator.snapshot)?;
     ports(spec, address).try_for_each(|port| allocator.check(claimant, port.listener()))?;

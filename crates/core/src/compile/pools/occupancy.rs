@@ -1,7 +1,7 @@
 //! Who uses each address, during one compilation.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use smartnat_api::kind::Id;
@@ -23,7 +23,8 @@ pub struct Occupancy<'a> {
     /// Runs of consecutive addresses that are not unused, from the first to the last. A search for
     /// an unused address skips a run in one step.
     runs: BTreeMap<IpAddr, IpAddr>,
-    set_aside: HashSet<IpAddr>,
+    /// Each with the namespaces whose Services show it.
+    set_aside: HashMap<IpAddr, BTreeSet<&'a str>>,
 }
 
 struct Users<'a> {
@@ -69,15 +70,20 @@ impl<'a> Occupancy<'a> {
         }
     }
 
-    /// Keeps Services from being placed on an address that one waits to adopt.
-    pub fn set_aside(&mut self, address: IpAddr) {
-        self.set_aside.insert(address);
+    /// Keeps Services from being placed on an address that one of `namespace` shows and does not hold.
+    pub fn set_aside(&mut self, address: IpAddr, namespace: &'a str) {
+        self.set_aside.entry(address).or_default().insert(namespace);
         self.treat_as_shared(address);
         self.extend_runs(address);
     }
 
     pub fn is_set_aside(&self, address: IpAddr) -> bool {
-        self.set_aside.contains(&address)
+        self.set_aside.contains_key(&address)
+    }
+
+    pub fn is_set_aside_for_another(&self, address: IpAddr, namespace: &str) -> bool {
+        let mut all = self.set_aside.get(&address).into_iter().flatten();
+        all.any(|it| *it != namespace)
     }
 
     /// Gives the address to the object alone, if that is its only user.

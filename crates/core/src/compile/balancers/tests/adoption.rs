@@ -1,5 +1,9 @@
 use super::*;
 
+fn only(namespace: &str) -> Value {
+    json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}})
+}
+
 #[test]
 fn a_shown_address_is_kept_against_older_services_and_stays_shared() {
     let site = Site::new([
@@ -41,7 +45,6 @@ fn a_service_waits_for_the_pool_that_grants_its_address() {
 
 #[test]
 fn an_address_that_waits_to_be_adopted_is_given_to_no_other_service() {
-    let only = |namespace| json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}});
     let mut site = Site::new([
         pool("of-b", &[A]).set("namespaceSelector", only("b")),
         service("b/new", &[80]),
@@ -80,4 +83,71 @@ fn a_request_replaces_the_shown_address_and_a_closed_service_keeps_it() {
     site.assert_refused("a/doubted", A, &["UnknownRestriction"]);
     site.assert_refused("a/invalid", A, &["Invalid"]);
     assert_eq!(site.at("a/on-each-node"), B);
+}
+
+#[test]
+fn the_other_family_comes_only_from_the_pool_of_the_first() {
+    let dual = |name, port| service(name, &[port]).set("ipFamilies", json!(["IPv4", "IPv6"]));
+    let mut site = Site::new([
+        pool("public", &[C, A6]),
+        dual("a/public", 1).annotate(KEY, "k"),
+        dual("a/shows", 2).showing(&[A]),
+        dual("a/keyed", 3).annotate(KEY, "k").showing(&[A]),
+        dual("a/asks", 4).set("loadBalancerIP", A).showing(&[]),
+        (dual("a/strict", 5).set("ipFamilyPolicy", "RequireDualStack")).showing(&[A]),
+    ]);
+    let all = |site: &Site| ["a/shows", "a/keyed", "a/asks", "a/strict"].map(|it| site.at(it));
+    assert_eq!(all(&site), [""; 4]);
+    site.assert_refused("a/strict", "", &["not adopted yet"]);
+
+    site.apply([pool("internal", &[A])]);
+    assert_eq!(all(&site), [A; 4]);
+    assert_eq!(site.refusal("a/shows"), "");
+    site.assert_refused("a/strict", A, &["no IPv6 address of AddressPool internal"]);
+
+    site.apply([pool("internal", &[A, "fd00::1"]).set("autoAssign", false)]);
+    assert_eq!(all(&site), [&*format!("{A} fd00::1"); 4]);
+}
+
+#[test]
+fn a_shown_address_is_set_aside_until_another_replaces_it() {
+    let asks = service("a/web", &[80]).set("loadBalancerIP", B);
+    let names = service("a/web", &[80]).annotate("metallb.io/address-pool", "office");
+    for web in [asks, names] {
+        let mut site = Site::new([
+            pool("world", &[A]),
+            pool("office", &[B]).set("namespaceSelector", only("c")),
+            service("b/new", &[80]),
+            web.showing(&[A]),
+        ]);
+        site.assert_refused("a/web", "", &["AddressNotAllowed"]);
+        site.assert_refused("b/new", "", &["PoolExhausted"]);
+        site.apply([pool("office", &[B]).set("autoAssign", false)]);
+        assert_eq!([site.at("a/web"), site.at("b/new")], [B, A]);
+    }
+}
+
+#[test]
+fn a_key_leads_to_no_address_that_another_namespace_only_shows_or_asks_for() {
+    let keyed = |name, port| service(name, &[port]).annotate(KEY, "k");
+    let of_b = || three_addresses().set("namespaceSelector", only("b"));
+    for ungranted in [
+        keyed("a/web", 80).showing(&[C]),
+        keyed("a/web", 80).set("loadBalancerIP", C),
+    ] {
+        let site = Site::new([of_b(), ungranted, keyed("b/new", 80)]);
+        assert_eq!(site.at("b/new"), A);
+    }
+
+    let site = Site::new([
+        of_b(),
+        service("a/web", &[80]).showing(&[C]),
+        keyed("b/asks", 81).set("loadBalancerIP", C),
+        keyed("b/new", 80),
+    ]);
+    site.assert_refused("b/new", "", &["PortConflict", "another namespace"]);
+
+    let adopts = keyed("a/web", 80).showing(&[C]);
+    let site = Site::new([three_addresses(), keyed("b/new", 81), adopts]);
+    assert_eq!(site.at("b/new"), C);
 }

@@ -185,3 +185,16 @@ fn asking_to_be_alone_evicts_nobody_and_keeps_the_guards_of_node_ports() {
     assert_eq!(site.refusal("a/web"), "");
     assert_eq!(site.index.outcomes()[&site.id("a/web")].guards.len(), 1);
 }
+
+#[test]
+fn an_earlier_user_of_an_exclusive_address_may_change_all_its_ports() {
+    let kinds: [fn(u16) -> Value; 2] = [|it| service("b/y", &[it]), |it| mapping("b/y", A, it)];
+    for other in kinds {
+        let mut site = Site::new([pool("world", &[A]), service("a/x", &[80]), other(81)]);
+        let alone = service("a/x", &[80]).annotate(EXCLUSIVE, "true");
+        site.apply([three_addresses(), alone]);
+        site.apply([other(82)]);
+        assert_eq!([site.at("b/y"), site.refusal("b/y")], [A, ""]);
+        site.assert_refused("a/x", A, &["b/y also uses"]);
+    }
+}
