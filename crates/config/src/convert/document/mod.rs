@@ -154,7 +154,7 @@ impl Document {
         self.notes.into_inner()
     }
 
-    fn note(&self, severity: Severity, path: &str, message: &str) {
+    pub fn note(&self, severity: Severity, path: &str, message: &str) {
         self.faulty.update(|was| was || severity == Severity::Error);
         let mut place = self.place();
         let mut message = message.to_owned();

@@ -60,27 +60,27 @@ impl Options {
 }
 
 /// Makes the AddressPools, and checks that the input's Services would keep their addresses.
-pub fn add_all(mut pools: Vec<Pool>, input: &Input, output: &mut Output) {
+pub fn add_all(pools: Vec<Pool>, input: &Input, output: &mut Output) {
     if pools.is_empty() {
         return;
     }
-    pools.retain(|pool| pool.add(input, output));
-    services::check(&pools, input);
+    let granting = (pools.iter()).filter_map(|pool| Some((pool.add(input, output)?, pool)));
+    services::check(&granting.collect(), input);
     for object in input.all(NAMESPACES.kind).chain(input.all(NODES.kind)) {
         object.root();
     }
 }
 
 impl Pool<'_> {
-    /// Returns whether the pool grants its addresses. One whose source has an error does not.
-    fn add(&self, input: &Input, output: &mut Output) -> bool {
+    /// Returns its new name if the pool grants its addresses. One whose source has an error does not.
+    fn add(&self, input: &Input, output: &mut Output) -> Option<String> {
         let object = self.origin.object;
         if self.addresses.is_empty() {
             let name = self.origin.name();
             (object.peek()).fail(&format!(
                 "left out: pool {name} has no usable address; list a prefix or a range"
             ));
-            return false;
+            return None;
         }
         let addresses = Vec::from_iter(self.addresses.iter().map(ToString::to_string));
         let mut spec = json!({"addresses": addresses});
@@ -95,8 +95,7 @@ impl Pool<'_> {
         }
         output::check::<pool::Spec>("AddressPool", &spec, object);
         if !object.is_faulty() {
-            output.add("AddressPool", &self.origin, spec);
-            return true;
+            return Some(output.add("AddressPool", &self.origin, spec));
         }
         // It is not left out, because with no pool at all every address may be used.
         let nobody = NAMESPACES.named(Operator::In, []).to_json();
@@ -105,6 +104,6 @@ impl Pool<'_> {
         object.peek().fail(&format!(
             "AddressPool {name} is granted to no namespace; correct the errors and convert again"
         ));
-        false
+        None
     }
 }

@@ -178,6 +178,11 @@ fn a_service_that_would_not_go_on_as_it_is_is_named() {
         (NAMESPACES, "serviceSelectors: [{matchLabels: {a: b}}]", 1, "it would lose 203.0.113.1"),
         (NAMESPACES, "namespaceSelectors: [{matchLabels: {a: b}}]", 0, "depends on the labels of Namespace shop"),
         ("{port: 443}", "{port: 443, protocol: SCTP}", 1, "spec.ports[0].protocol"),
+        (pool, "metallb.io/address-pool: old", 1, "no converted pool named old"),
+        (pool, "metallb.io/address-pool: lan", 1, "it would lose 203.0.113.1, which is outside the pool lan"),
+        (pool, "metallb.io/loadBalancerIPs: 10.9.9.9", 1, "it would not get 10.9.9.9, which no converted pool"),
+        (pool, "metallb.io/loadBalancerIPs: 203.0.113.2", 1, "it would lose 203.0.113.1, because it asks for 203.0.113.2"),
+        ("type: LoadBalancer", "type: LoadBalancer\n  loadBalancerIP: 10.9.9.9", 1, "spec.loadBalancerIP: it would not get 10.9.9.9, which is outside the pool public"),
         (pool, "example.com/allowed-cidrs: 10.0.0.0/8", 1, "may restrict"),
         ("type: LoadBalancer", "type: LoadBalancer\n  loadBalancerClass: metallb", 0, "will not serve it"),
     ];
