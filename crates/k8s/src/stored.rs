@@ -81,12 +81,18 @@ pub fn read(kind: Kind, object: &Value) -> (Object, Stored) {
 pub fn read_disowned(service: &Value) -> Option<Stored> {
     let mut conditions = items(&service["status"]["conditions"]);
     let ready = conditions.find(|condition| condition["type"] == READY)?;
-    Reason::named(ready["reason"].as_str()?)?;
+    let reason = Reason::named(ready["reason"].as_str()?)?;
     Some(Stored {
         is_disowned: true,
-        kept: kept(service, LoadBalancer::released),
+        kept: kept(service, LoadBalancer::released).filter(|_| was_served(reason)),
         ..read_status(Kind::Service, service)
     })
+}
+
+/// Whether a Service's Ready condition with this reason is smartnat's. Other controllers use these
+/// common words too, and smartnat gives no Service one of them.
+pub fn was_served(reason: Reason) -> bool {
+    ![Reason::Programmed, Reason::Accepted, Reason::Reserved].contains(&reason)
 }
 
 /// What is left of smartnat's part of the status of a Service that it no longer serves.
@@ -150,4 +156,26 @@ fn digest(details: &Details) -> u64 {
     let mut hasher = DefaultHasher::new();
     details.hash(&mut hasher);
     hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_addresses_of_a_service_that_another_controller_made_ready_are_not_written() {
+        let written = |reason: &str| {
+            let ports = json!([{"port": 80, "protocol": "TCP"}]);
+            let service = json!({"spec": {"type": "LoadBalancer"}, "status": {
+                "loadBalancer": {"ingress": [{"ip": "192.0.2.1", "ipMode": "Proxy", "ports": ports}]},
+                "conditions": [{"type": READY, "reason": reason}],
+            }});
+            read_disowned(&service).map_or(json!({}), |it| released_status(&it))
+        };
+        for reason in ["Programmed", "Accepted", "Reserved", "Satisfied"] {
+            assert_eq!(written(reason), json!({}), "{reason}");
+        }
+        let ingress = json!([{"ip": "192.0.2.1", "ipMode": "Proxy"}]);
+        assert_eq!(written("Assigned")["loadBalancer"]["ingress"], ingress);
+    }
 }

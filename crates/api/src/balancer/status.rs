@@ -84,12 +84,13 @@ impl LoadBalancer {
     }
 
     /// The Service's entries, with smartnat's reduced to the pool's addresses. The next load
-    /// balancer can adopt those, and so can a new install.
+    /// balancer can adopt those, and so can a new install. The mode stays, or kube-proxy would serve
+    /// clients that smartnat kept out.
     pub fn released(service: &Value) -> Self {
         let (mut shown, own) = (Self::of(service), own_addresses(&service["status"]));
         for entry in shown.ingress.iter_mut().filter(|it| it.is_ours()) {
             entry.ip = entry.ip.map(|it| *own.get(&it).unwrap_or(&it));
-            (entry.ip_mode, entry.ports) = Default::default();
+            entry.ports.clear();
         }
         shown
     }
@@ -195,7 +196,9 @@ mod tests {
         assert_eq!(keeping(json!([])), others);
         assert_eq!(keeping(json!([own])), json!([own, others[0]]));
         assert_eq!(LoadBalancer::of(&service).granted().count(), 1);
-        let released = json!([{"ip": "10.0.0.1"}, others[0], others[1]]);
+        let released = json!([{"ip": "10.0.0.1", "ipMode": "Proxy"}, others[0], others[1]]);
         assert_eq!(json!(LoadBalancer::released(&service).ingress), released);
+        let service = json!({"status": {"loadBalancer": {"ingress": released}}});
+        assert_eq!(json!(LoadBalancer::foreign(&service).ingress), released);
     }
 }

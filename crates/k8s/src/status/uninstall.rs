@@ -207,10 +207,8 @@ impl Trim for Found {
         let ready = conditions.find(|it| it["type"] == READY);
         let is_ours = balancer::is_ours(object);
         let disowned = stored::read_disowned(object).filter(|_| !is_ours);
-        // Other controllers use these common words too, and smartnat gives no Service one of them.
-        let common = [Reason::Programmed, Reason::Accepted, Reason::Reserved].map(Some);
-        let reason = disowned.as_ref().and_then(|it| it.ready());
-        let was_served = reason.is_some_and(|it| !common.contains(&Reason::named(&it.reason)));
+        let reason = (disowned.as_ref()).and_then(|it| Reason::named(&it.ready()?.reason));
+        let was_served = reason.is_some_and(stored::was_served);
         Self {
             uid: object["metadata"]["uid"]
                 .as_str()

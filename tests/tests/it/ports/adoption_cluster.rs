@@ -43,6 +43,10 @@ fn theirs(address: IpAddr) -> Value {
     json!({"ip": address, "ipMode": "VIP"})
 }
 
+fn left(address: IpAddr) -> Value {
+    json!({"ip": address, "ipMode": "Proxy"})
+}
+
 fn ours(address: IpAddr, port: u16) -> Value {
     json!({"ip": address, "ipMode": "Proxy", "ports": [{"port": port, "protocol": "TCP"}]})
 }
@@ -91,9 +95,9 @@ fn a_service_keeps_its_address_before_the_pools_through_adoption_and_after_an_un
     // Without the flag, the addresses are left for the next load balancer.
     agent.set_flag(FLAG, "false");
     agent.restart();
-    let released = json!({"loadBalancer": {"ingress": [theirs(V4.public), theirs(V6.public)]}});
+    let released = json!({"loadBalancer": {"ingress": [left(V4.public), left(V6.public)]}});
     eventually_eq("the status", released.clone(), || status("web"));
-    shows("a-older", &[theirs(V4.other_public)]);
+    shows("a-older", &[left(V4.other_public)]);
     agent.set_flag(FLAG, "true");
     agent.restart();
     is_served();
