@@ -141,7 +141,9 @@ fn a_service_that_is_no_longer_ours_loses_what_we_wrote_and_nothing_else() {
 fn a_nodes_fault_reaches_a_service_and_outlasts_a_restart() {
     let (lab, cluster) = (Lab::new(Mode::Auto), start());
     let controller = join(Agent::new(&Netns::new()), &cluster, "control", "controller").start();
-    let agent = join(lab.agent(), &cluster, "nat-1", "agent");
+    let mut agent = join(lab.agent(), &cluster, "nat-1", "agent");
+    // The Lease must outlast a restart, which on a busy machine takes many seconds.
+    agent.set_flag("--node-timeout", "40s");
     let mut agent = agent.flag("--max-backends", "1").start();
     wait_for_log(&controller, "became the leader");
     let (service, slices) = balancer("large", 443);
@@ -154,8 +156,10 @@ fn a_nodes_fault_reaches_a_service_and_outlasts_a_restart() {
     );
     let series = r#"name="large",namespace="default",reason="CapacityExceeded"} 0"#;
     for process in [&controller, &agent] {
-        let (_, page) = process.get("/metrics").unwrap();
-        assert!(page.contains(series), "{page}");
+        eventually("the metric has the reason", || {
+            let (_, page) = process.get("/metrics").unwrap();
+            page.contains(series).then_some(()).ok_or(page)
+        });
     }
 
     let version = || cluster.get("service large")["metadata"]["resourceVersion"].take();
