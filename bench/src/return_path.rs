@@ -36,6 +36,8 @@ pub fn start(network: &mut Network) -> Result<Box<Agents>> {
     }
     let config = Config::new(&to_yaml(&objects));
     let worker = Agent::new(&network.pods).flag("--role", "return");
+    // The pods have the default port.
+    let worker = worker.listen(([127, 0, 0, 1], 9751).into());
     let worker = worker.flag("--return-key-file", &key).start();
     let nat = Agent::new(&network.node).config(&config);
     let nat = nat.flag("--return-key-file", &key).start();
