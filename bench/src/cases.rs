@@ -154,7 +154,7 @@ pub const CASES: [Case; 13] = [
         name: "tcp-return",
         about: "short TCP connections on the return path, against smartnat's own source NAT",
         method: Method::Sockets(Work::Connect, [Contender::Returning, DEFAULTS]),
-        target: 1.0 / 1.1,
+        target: 0.91,
     },
     Case {
         name: "update-1k",

@@ -70,7 +70,7 @@ map_bytes! {
     GatewayKey = 8,
     ReturnGateway = 32,
     ReturnKey = 40,
-    ReturnFlow = 48,
+    ReturnFlow = 52,
     ReturnCounters = 48,
     ClientKey = 20,
     Affinity = 24,

@@ -137,6 +137,8 @@ pub struct ReturnFlow {
     /// Zero for a flow that does not take the tunnel.
     pub tunnel_mtu: u16,
     pub phase: u32,
+    /// The tick of the last request.
+    pub heard: u32,
 }
 
 impl ReturnFlow {

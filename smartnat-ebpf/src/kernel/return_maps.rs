@@ -74,8 +74,8 @@ impl Table {
             Self::Confirmed => RETURN_FLOWS.get_ptr_mut(key),
             Self::Brief => RETURN_BRIEF.get_ptr_mut(key),
         };
-        // SAFETY: any bytes are valid. Only `phase` is written in place, and a lost write of it
-        // changes no more than which table the flow is in.
+        // SAFETY: any bytes are valid. Only `phase` and `heard` are written in place, and the next
+        // request makes up for a lost write.
         flow.map(|flow| unsafe { &mut *flow })
     }
 

@@ -5,12 +5,14 @@
 
 use bytemuck::cast;
 use smartnat_common::address::Address;
+use smartnat_common::clock;
 use smartnat_common::flow::Tuple;
 use smartnat_common::lifecycle::{FIN, RST, SYN};
 use smartnat_common::return_path::{ReturnFlow, ReturnKey};
 use smartnat_common::scratch::Packet;
 
 use crate::kernel::function::global_fn;
+use crate::kernel::helpers;
 use crate::kernel::return_maps::Table::{Brief, Confirmed};
 
 #[inline(always)]
@@ -35,6 +37,7 @@ global_fn!(
             mac: packet.hop.mac,
             tunnel_mtu: packet.gateway.mtu,
             phase: ReturnFlow::OPENING,
+            heard: now(),
         };
         let (opens, closes) = (packet.segment.has(SYN), packet.segment.has(FIN | RST));
         if closes {
@@ -44,7 +47,9 @@ global_fn!(
             if closes {
                 Brief.set(&key, &new);
                 Confirmed.remove(&key);
-            } else if !has_same_way(old, &new) {
+            } else if has_same_way(old, &new) {
+                old.heard = new.heard;
+            } else {
                 Confirmed.set(&key, &new);
             }
             return;
@@ -59,7 +64,7 @@ global_fn!(
             // The old entry stays until it is evicted, since another CPU may be about to read it.
             Confirmed.set(&key, &new);
         } else if has_same_way(old, &new) {
-            old.phase = new.phase;
+            (old.phase, old.heard) = (new.phase, new.heard);
         } else {
             Brief.set(&key, &new);
         }
@@ -81,7 +86,8 @@ global_fn!(
 );
 
 global_fn!(
-    /// Finds a reply's flow. It sets `packet.gateway`, `packet.route_ifindex` and `packet.hop.mac`.
+    /// Finds a reply's flow. It sets `packet.gateway`, `packet.route_ifindex` and `packet.hop.mac`, and
+    /// `packet.via_kernel` unless that MAC has only just sent a request.
     #[symbols(sn_recall4, sn_recall6)]
     pub fn find<A: Address>(packet: &mut Packet<A>) -> bool {
         let mut key = key_of(&packet.tuple.reversed(), packet.protocol);
@@ -102,6 +108,7 @@ global_fn!(
         packet.gateway.mtu = flow.tunnel_mtu;
         packet.route_ifindex = flow.ifindex;
         packet.hop.mac = flow.mac;
+        packet.via_kernel = now().wrapping_sub(flow.heard) > 1;
 
         if packet.segment.has(RST) {
             flow.phase = ReturnFlow::CLOSED;
@@ -122,9 +129,14 @@ global_fn!(
     }
 );
 
-/// Compares all but the phase.
+#[inline(always)]
+fn now() -> u32 {
+    clock::from_nanos(helpers::nanos())
+}
+
+/// Compares all but the phase and the time.
 #[inline(always)]
 fn has_same_way(old: &ReturnFlow, new: &ReturnFlow) -> bool {
-    let (old, new): ([u32; 12], [u32; 12]) = (cast(*old), cast(*new));
+    let (old, new): ([u32; 13], [u32; 13]) = (cast(*old), cast(*new));
     (0..11).fold(0, |bits, i| bits | (old[i] ^ new[i])) == 0
 }

@@ -37,6 +37,11 @@ pub fn handle<A: Address>(skb: Skb, purpose: Use) -> Option<u32> {
         return Some(NEXT);
     }
     count(|it| &mut it.replies_direct);
+    // That NAT node has only just been heard from. This spares most replies a second pass of egress.
+    if !packet.via_kernel && packet.route_ifindex == packet.ingress {
+        skb.store(0, &packet.hop.mac)?;
+        return Some(NEXT);
+    }
     skb.set_tc_index(TURNED);
     packet.gateway.family = fib::family::<A>().into();
     Some(fib::redirect_to(packet.route_ifindex, &packet.gateway).cast_unsigned())
