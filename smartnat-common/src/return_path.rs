@@ -136,16 +136,19 @@ pub struct ReturnFlow {
     pub mac: [u8; 6],
     /// Zero for a flow that does not take the tunnel.
     pub tunnel_mtu: u16,
-    pub phase: u32,
+    pub phase: u16,
+    /// One if the worker's own route has led a reply to that neighbour, as for a pod of the NAT node or
+    /// for source NAT. The route then also knows best after a failover.
+    pub is_routed: u16,
     /// The tick of the last request.
     pub heard: u32,
 }
 
 impl ReturnFlow {
-    pub const OPENING: u32 = 0;
+    pub const OPENING: u16 = 0;
     /// The pod has replied, so the client's next packet confirms the flow.
-    pub const ANSWERED: u32 = 1;
-    pub const CLOSED: u32 = 2;
+    pub const ANSWERED: u16 = 1;
+    pub const CLOSED: u16 = 2;
 }
 
 /// A worker's counters.

@@ -9,18 +9,27 @@
 {{- end }}
 
 {{/*
-Not empty if the peers' key is in a Secret of this release. Helm refuses to adopt a Secret, and deletes
-one that leaves the release, even if a user has replaced it. So the DaemonSet records that it is ours.
+Not empty if a key is in a Secret of this release. It takes the root, the value existingSecret, the
+Secret's default name and its DaemonSet. Helm refuses to adopt a Secret, and deletes one that leaves the
+release, even if a user has replaced it. So the DaemonSet records that it is ours.
 */}}
-{{- define "smartnat.makesKey" -}}
-{{- $existing := (include "smartnat.failover" . | fromYaml).existingSecret }}
-{{- if and (or (not $existing) (eq $existing "smartnat-peer-key")) (include "smartnat.seesCluster" .) }}
-{{- $found := lookup "v1" "Secret" .Release.Namespace "smartnat-peer-key" }}
-{{- $agent := lookup "apps/v1" "DaemonSet" .Release.Namespace "smartnat-agent" }}
+{{- define "smartnat.ownsKey" -}}
+{{- $root := first . }}
+{{- $existing := index . 1 }}
+{{- $name := index . 2 }}
+{{- if and (or (not $existing) (eq $existing $name)) (include "smartnat.seesCluster" $root) }}
+{{- $found := lookup "v1" "Secret" $root.Release.Namespace $name }}
+{{- $agent := lookup "apps/v1" "DaemonSet" $root.Release.Namespace (last .) }}
 {{- $owner := dig "metadata" "annotations" "meta.helm.sh/release-name" "" $found }}
 {{- $wasOurs := dig "metadata" "annotations" "smartnat.aureacentral.com/chart-key" "" $agent }}
-{{- if or (not (or $found $existing)) (and $found (or $wasOurs (eq $owner .Release.Name))) }}true{{ end }}
+{{- if or (not (or $found $existing)) (and $found (or $wasOurs (eq $owner $root.Release.Name))) }}true{{ end }}
 {{- end }}
+{{- end }}
+
+{{/* The same for the peers' key. */}}
+{{- define "smartnat.makesKey" -}}
+{{- $existing := (include "smartnat.failover" . | fromYaml).existingSecret }}
+{{- include "smartnat.ownsKey" (list . $existing "smartnat-peer-key" "smartnat-agent") }}
 {{- end }}
 
 {{/* Variables rather than flags, so that an older image still starts, and `env` can replace them. */}}

@@ -4,9 +4,13 @@
   (include "smartnat.field" (list "POD_IP" "status.podIP") | fromYaml)
   (dict "name" "SMARTNAT_PIN_DIR" "value" "/run/bpf/smartnat") }}
 {{- $env = concat $env (include "smartnat.return.env" . | fromYamlArray) ($return.env | default list) }}
+{{- $makesKey := include "smartnat.ownsKey" (list . $return.existingSecret "smartnat-return-key" "smartnat-return") }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "smartnat.metadata" (list . "return") | nindent 2 }}
+  {{- if $makesKey }}
+  annotations: {smartnat.aureacentral.com/chart-key: "true"}
+  {{- end }}
 spec:
   selector:
     matchLabels: {{- include "smartnat.labels" "return" | nindent 6 }}
@@ -48,8 +52,7 @@ spec:
   type: ClusterIP
   selector: {{- include "smartnat.labels" "return" | nindent 4 }}
   ports: [{name: http, port: 9750, targetPort: http}]
-{{- /* A key is made only where the last one can be seen. */}}
-{{- if and (not $return.existingSecret) (include "smartnat.seesCluster" .) }}
+{{- if $makesKey }}
 {{- $found := lookup "v1" "Secret" .Release.Namespace "smartnat-return-key" }}
 ---
 apiVersion: v1

@@ -14,6 +14,7 @@ use smartnat_common::scratch::Packet;
 use crate::kernel::function::global_fn;
 use crate::kernel::helpers;
 use crate::kernel::return_maps::Table::{Brief, Confirmed};
+use crate::parse;
 
 #[inline(always)]
 fn key_of<A: Address>(request: &Tuple<A>, protocol: u8) -> ReturnKey {
@@ -37,6 +38,7 @@ global_fn!(
             mac: packet.hop.mac,
             tunnel_mtu: packet.gateway.mtu,
             phase: ReturnFlow::OPENING,
+            is_routed: 0,
             heard: now(),
         };
         let (opens, closes) = (packet.segment.has(SYN), packet.segment.has(FIN | RST));
@@ -44,10 +46,12 @@ global_fn!(
             new.phase = ReturnFlow::CLOSED;
         }
         if let Some(old) = Confirmed.get(&key) {
+            let is_same = has_same_way(old, &new);
+            new.is_routed = if is_same { old.is_routed } else { 0 };
             if closes {
                 Brief.set(&key, &new);
                 Confirmed.remove(&key);
-            } else if has_same_way(old, &new) {
+            } else if is_same {
                 old.heard = new.heard;
             } else {
                 Confirmed.set(&key, &new);
@@ -57,13 +61,15 @@ global_fn!(
         let Some(old) = Brief.get(&key) else {
             return Brief.set(&key, &new);
         };
+        let is_same = has_same_way(old, &new);
+        new.is_routed = if is_same { old.is_routed } else { 0 };
         if !opens && !closes {
             new.phase = old.phase;
         }
         if new.phase == ReturnFlow::ANSWERED {
             // The old entry stays until it is evicted, since another CPU may be about to read it.
             Confirmed.set(&key, &new);
-        } else if has_same_way(old, &new) {
+        } else if is_same {
             (old.phase, old.heard) = (new.phase, new.heard);
         } else {
             Brief.set(&key, &new);
@@ -86,10 +92,10 @@ global_fn!(
 );
 
 global_fn!(
-    /// Finds a reply's flow. It sets `packet.gateway`, `packet.route_ifindex` and `packet.hop.mac`, and
+    /// Whether the reply must be turned. If so, it sets `packet.gateway`, `packet.route_ifindex` and `packet.hop.mac`, and
     /// `packet.via_kernel` unless that MAC has only just sent a request.
-    #[symbols(sn_recall4, sn_recall6)]
-    pub fn find<A: Address>(packet: &mut Packet<A>) -> bool {
+    #[symbols(sn_must_turn4, sn_must_turn6)]
+    pub fn must_turn<A: Address>(packet: &mut Packet<A>) -> bool {
         let mut key = key_of(&packet.tuple.reversed(), packet.protocol);
         let mut is_confirmed = false;
         let found = if packet.layout.fragment_offset != 0 {
@@ -109,6 +115,13 @@ global_fn!(
         packet.route_ifindex = flow.ifindex;
         packet.hop.mac = flow.mac;
         packet.via_kernel = now().wrapping_sub(flow.heard) > 1;
+        let [first, second, _] = parse::macs(flow.mac, [0; 6]);
+        if first == packet.macs[0] && second as u16 == packet.macs[1] as u16 {
+            flow.is_routed = 1;
+        } else if !packet.via_kernel {
+            flow.is_routed = 0;
+        }
+        let must_turn = flow.is_routed == 0 || flow.tunnel_mtu != 0;
 
         if packet.segment.has(RST) {
             flow.phase = ReturnFlow::CLOSED;
@@ -125,7 +138,7 @@ global_fn!(
                 Brief.set(&key, flow);
             }
         }
-        true
+        must_turn
     }
 );
 
@@ -134,7 +147,7 @@ fn now() -> u32 {
     clock::from_nanos(helpers::nanos())
 }
 
-/// Compares all but the phase and the time.
+/// Compares the fields before `phase`.
 #[inline(always)]
 fn has_same_way(old: &ReturnFlow, new: &ReturnFlow) -> bool {
     let (old, new): ([u32; 13], [u32; 13]) = (cast(*old), cast(*new));

@@ -18,16 +18,15 @@ use crate::kernel::return_maps::{self, Use};
 use crate::kernel::skb::Skb;
 use crate::kernel::wire::Wire;
 
-/// The `tc_index` of a reply that has been turned, and so passes egress a second time.
+/// The `tc_index` of a reply that has been turned. It may pass this hook again, and that of a lower device.
 const TURNED: u32 = 0x534e;
 /// That of a fragment that the program has cut from a reply.
 const PIECE: u32 = TURNED + 1;
 
 #[inline(always)]
 pub fn requests(skb: Skb) -> i32 {
-    let is_tagged = skb.vlan_present() != 0 && skb.vlan_tci() & VLAN_ID != 0;
     let action = match skb.protocol() as u16 {
-        _ if is_tagged || skb.pkt_type() == PACKET_OTHERHOST => None,
+        _ if is_tagged(skb) || skb.pkt_type() == PACKET_OTHERHOST => None,
         ETHER_IPV4 => requests::handle::<Ip4>(skb),
         ETHER_IPV6 => requests::handle::<Ip6>(skb),
         _ => None,
@@ -38,10 +37,8 @@ pub fn requests(skb: Skb) -> i32 {
 #[inline(always)]
 pub fn replies(skb: Skb) -> i32 {
     let purpose = match skb.tc_index() {
-        TURNED => {
-            skb.set_tc_index(0);
-            return NEXT.cast_signed();
-        }
+        TURNED => return NEXT.cast_signed(),
+        _ if is_tagged(skb) => return NEXT.cast_signed(),
         PIECE => Use::Piece,
         _ => Use::Reply,
     };
@@ -51,6 +48,12 @@ pub fn replies(skb: Skb) -> i32 {
         _ => None,
     };
     action.unwrap_or(NEXT).cast_signed()
+}
+
+/// A frame of a VLAN is handled on that VLAN's device.
+#[inline(always)]
+fn is_tagged(skb: Skb) -> bool {
+    skb.vlan_present() != 0 && skb.vlan_tci() & VLAN_ID != 0
 }
 
 /// Parses the packet, and returns one of [`headers::kind`].

@@ -27,22 +27,17 @@ pub fn handle<A: Address>(skb: Skb, purpose: Use) -> Option<u32> {
         kind::ICMP => icmp::identify(skb, packet) == Verdict::AGAIN,
         _ => false,
     };
-    (has_flow && flows::find(packet)).then_some(())?;
+    (has_flow && flows::must_turn(packet)).then_some(())?;
     if packet.gateway.mtu != 0 {
         return Some(through_tunnel(skb, packet));
     }
-    // The node's own route leads there, as for a pod of the NAT node.
-    let [first, second, _] = parse::macs(packet.hop.mac, [0; 6]);
-    if first == packet.macs[0] && second as u16 == packet.macs[1] as u16 {
-        return Some(NEXT);
-    }
     count(|it| &mut it.replies_direct);
+    skb.set_tc_index(TURNED);
     // That NAT node has only just been heard from. This spares most replies a second pass of egress.
     if !packet.via_kernel && packet.route_ifindex == packet.ingress {
         skb.store(0, &packet.hop.mac)?;
         return Some(NEXT);
     }
-    skb.set_tc_index(TURNED);
     packet.gateway.family = fib::family::<A>().into();
     Some(fib::redirect_to(packet.route_ifindex, &packet.gateway).cast_unsigned())
 }

@@ -78,9 +78,10 @@ fn peer(object: &Document, input: &Input) -> Value {
     });
     let is_on = |name| spec.get(name).parse(values::boolean);
     let nodes = Selector::read_all(&spec.get("nodeSelectors"));
+    let own_asn = given("localASN").or(given("myASN"));
     let mut peer = json!({
-        "myASN": given("localASN").or(given("myASN")),
-        "peerASN": given("peerASN").or(given("myASN").filter(|_| is_internal == Some(true))),
+        "myASN": own_asn,
+        "peerASN": given("peerASN").or(own_asn.filter(|_| is_internal == Some(true))),
         "peerAddress": address(&spec.get("peerAddress")),
         "peerPort": given("peerPort").filter(|it| *it != 179),
         "sourceAddress": address(&spec.get("sourceAddress")),

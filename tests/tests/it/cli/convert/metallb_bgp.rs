@@ -31,6 +31,7 @@ fn a_peer_keeps_its_session_and_takes_in_its_bfd_profile() {
         (HOLD, "enableGracefulRestart: false", "enableGracefulRestart", "false"),
         (HOLD, "nodeSelectors: [{matchLabels: {a: b}}, {matchLabels: {c: d}}]", "nodeSelectors", "[{matchLabels: {a: b}}, {matchLabels: {c: d}}]"),
         ("peerASN: 65000", "dynamicASN: internal", "peerASN", "65001"),
+        ("peerASN: 65000", "dynamicASN: internal\n  localASN: 65009", "peerASN", "65009"),
         ("receiveInterval: 150, ", "", "bfd", "{interval: 300ms, multiplier: 4}"),
     ];
     for (old, new, field, expected) in cases {

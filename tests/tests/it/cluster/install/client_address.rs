@@ -55,6 +55,11 @@ fn a_pod_on_another_node_sees_its_clients_through_a_failover_and_a_restart() {
     kubectl_wait("True");
     site.lives_through_everything("tunnel", 100);
 
+    let key = || cluster.get("secret smartnat-return-key -n edge")["data"]["key"].take();
+    let made = key();
+    site.helm("upgrade --reuse-values --set returnPath.existingSecret=smartnat-return-key");
+    assert!(made.is_string() && key() == made);
+
     site.put_worker_on_the_link();
     site.lives_through_everything("direct", 1);
     site.add_overlay();

@@ -59,6 +59,28 @@ fn both_ends(site: &Site) -> [(TcpStream, TcpStream); 2] {
     })
 }
 
+/// Moves both families to this node, and leaves the other as a standby.
+fn gather_on(site: &Site, owner: usize) {
+    site.lab.settle();
+    site.lab.drain(1 - owner);
+    site.lab.undrain(1 - owner);
+    site.lab.settle();
+}
+
+/// The clients send nothing after the death, so the worker alone must find the new owner.
+fn push_through_a_death(site: &mut Site, owner: usize) {
+    let mut quiet = both_ends(site);
+    eventually_eq("the flows on the standby", true, || {
+        let text = site.lab.nodes[1 - owner].agent.command("flows").run();
+        (quiet.iter()).all(|(near, _)| text.contains(&near.local_addr().unwrap().to_string()))
+    });
+    site.lab.power_off(owner);
+    for (near, far) in &mut quiet {
+        far.write_all(b"pushed").unwrap();
+        near.read_exact(&mut [0; 6]).unwrap();
+    }
+}
+
 fn survives_restarts_and_a_death(mut site: Site, megabytes: usize, way: &str) {
     site.assert_clients_are_seen();
     let payload = noise(megabytes * 1_000_000);
@@ -113,23 +135,9 @@ fn survives_restarts_and_a_death(mut site: Site, megabytes: usize, way: &str) {
     site.assert_clients_are_seen();
     check("after the NAT agent's restart", 100_000);
 
-    // Both families go to that node, whose death the clients do not notice.
-    site.lab.settle();
-    site.lab.drain(1 - owner);
-    site.lab.undrain(1 - owner);
-    site.lab.settle();
+    gather_on(&site, owner);
     check("after a drain", 100_000);
-    let mut quiet = both_ends(&site);
-    eventually_eq("the flows on the standby", true, || {
-        let mut flows = site.lab.nodes[1 - owner].agent.command("flows");
-        let text = flows.run();
-        (quiet.iter()).all(|(near, _)| text.contains(&near.local_addr().unwrap().to_string()))
-    });
-    site.lab.power_off(owner);
-    for (near, far) in &mut quiet {
-        far.write_all(b"pushed").unwrap();
-        near.read_exact(&mut [0; 6]).unwrap();
-    }
+    push_through_a_death(&mut site, owner);
     check("after the owner's death", 2_000_000);
     site.assert_clients_are_seen();
 }
@@ -226,4 +234,42 @@ fn the_workers_firewall_applies_and_its_other_traffic_is_left_alone() {
         site.ask(Protocol::Udp, V4);
         assert!(remembered() > before);
     }
+}
+
+/// The worker is told each NAT node's own address, and the other flows leave from floating ones.
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn flows_with_source_nat_to_the_same_worker_outlive_their_node() {
+    let mut site = Site::new(Layout::nodes(2), Network::Routed);
+    let plain = ["198.18.0.1", "2001:db8:f::1"];
+    for (node, address) in site
+        .lab
+        .nodes
+        .iter()
+        .flat_map(|it| plain.map(|ip| (it, ip)))
+    {
+        node.netns.ip(&format!("address add {address} dev lo"));
+    }
+    let shown = Site::app().addresses(plain.map(|it| it.parse().unwrap()));
+    let mut shown = shown.spec("preserveClientIP", true.into()).mapping();
+    shown["metadata"]["name"] = "shown".into();
+    let pool = object(
+        "AddressPool",
+        "plain",
+        serde_json::json!({"addresses": plain}),
+    );
+    site.configure(
+        [Some("worker"); 2],
+        [pool, shown, Site::app().mapping()].as_slice().into(),
+    );
+    site.worker.restart();
+    site.lab.start_from_files();
+    eventually_eq("the worker's addresses on the link", 2, || {
+        metric(
+            &site.lab.nodes[0].agent,
+            "smartnat_return_nodes{way=\"direct\"}",
+        )
+    });
+    gather_on(&site, 0);
+    push_through_a_death(&mut site, 0);
 }

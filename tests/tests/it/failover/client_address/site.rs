@@ -102,7 +102,7 @@ impl Site {
         )
     }
 
-    /// `homes` names each pod's node, or leaves the pod out. `front` is the Service, or a Mapping.
+    /// `homes` names each pod's node, or leaves the pod out. `front` is the Service, or other objects.
     pub fn configure(&self, homes: [Option<&str>; 2], front: Value) {
         let mut worker = cluster_node("worker", &self.addresses);
         worker["spec"]["podCIDRs"] = ["10.244.0.0/16", "fd00:244::/32"].as_slice().into();
@@ -114,7 +114,7 @@ impl Site {
         if front["kind"] != "Service" {
             objects.push(Self::app().service());
         }
-        objects.push(front);
+        objects.extend(front.as_array().cloned().unwrap_or(vec![front]));
         for mut slice in Self::app().slices() {
             let endpoints = slice["endpoints"].as_array_mut().unwrap();
             for (endpoint, home) in endpoints.iter_mut().zip(homes) {
