@@ -69,7 +69,7 @@ failover:
 returnPath:
   enabled: false
   # A Secret whose entry `key` has the key of the return path. Empty: smartnat-return-key, which
-  # `helm install` makes and `helm upgrade` keeps. `helm template` and Argo CD never make it.
+  # `helm install` makes and `helm upgrade` keeps while `enabled` is true. `helm template` and Argo CD never make it.
   existingSecret: ""
   # UDP between the NAT nodes and all others, in both directions.
   port: 7951

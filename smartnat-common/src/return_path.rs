@@ -132,7 +132,7 @@ pub struct ReturnFlow {
     /// The address that the tunnel's packets came to.
     pub own: Ip6,
     pub ifindex: u32,
-    /// The neighbour that plain requests came from.
+    /// The neighbour that plain requests came from. With `is_routed`, it follows the route.
     pub mac: [u8; 6],
     /// Zero for a flow that does not take the tunnel.
     pub tunnel_mtu: u16,

@@ -3,6 +3,8 @@
 //! Any request renews its flow's entry, so a lost entry or a failover mends itself. Nothing expires:
 //! both tables evict the least recently used.
 
+use core::ops::Range;
+
 use bytemuck::cast;
 use smartnat_common::address::Address;
 use smartnat_common::clock;
@@ -47,7 +49,7 @@ global_fn!(
         }
         if let Some(old) = Confirmed.get(&key) {
             let is_same = has_same_way(old, &new);
-            new.is_routed = if is_same { old.is_routed } else { 0 };
+            new.is_routed = is_still_routed(old, &new);
             if closes {
                 Brief.set(&key, &new);
                 Confirmed.remove(&key);
@@ -62,7 +64,7 @@ global_fn!(
             return Brief.set(&key, &new);
         };
         let is_same = has_same_way(old, &new);
-        new.is_routed = if is_same { old.is_routed } else { 0 };
+        new.is_routed = is_still_routed(old, &new);
         if !opens && !closes {
             new.phase = old.phase;
         }
@@ -120,6 +122,9 @@ global_fn!(
             flow.is_routed = 1;
         } else if !packet.via_kernel {
             flow.is_routed = 0;
+        } else if flow.is_routed != 0 {
+            // The route has followed a failover, and the next request will come from there too.
+            [flow.mac, _] = cast::<_, [[u8; 6]; 2]>(packet.macs);
         }
         let must_turn = flow.is_routed == 0 || flow.tunnel_mtu != 0;
 
@@ -150,6 +155,21 @@ fn now() -> u32 {
 /// Compares the fields before `phase`.
 #[inline(always)]
 fn has_same_way(old: &ReturnFlow, new: &ReturnFlow) -> bool {
+    agree(old, new, 0..11)
+}
+
+/// The old entry's `is_routed`, if the fields from `ifindex` to `tunnel_mtu` have not changed.
+#[inline(always)]
+fn is_still_routed(old: &ReturnFlow, new: &ReturnFlow) -> u16 {
+    if agree(old, new, 8..11) {
+        old.is_routed
+    } else {
+        0
+    }
+}
+
+#[inline(always)]
+fn agree(old: &ReturnFlow, new: &ReturnFlow, words: Range<usize>) -> bool {
     let (old, new): ([u32; 13], [u32; 13]) = (cast(*old), cast(*new));
-    (0..11).fold(0, |bits, i| bits | (old[i] ^ new[i])) == 0
+    words.fold(0, |bits, i| bits | (old[i] ^ new[i])) == 0
 }

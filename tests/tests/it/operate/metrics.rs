@@ -59,6 +59,13 @@ pub fn documented_for_probes() -> BTreeSet<&'static str> {
     documented(sections.find(|it| it.starts_with("Health checks")).unwrap())
 }
 
+/// The same for the return path.
+pub fn documented_for_return_path() -> BTreeSet<&'static str> {
+    let mut all = documented(MANUAL);
+    all.retain(|it| it.starts_with("smartnat_return_"));
+    all
+}
+
 fn documented(text: &str) -> BTreeSet<&str> {
     let rows = text.lines().filter_map(|line| line.strip_prefix('|'));
     rows.flat_map(|row| names(row.split('|').next().unwrap()))
@@ -143,7 +150,8 @@ fn metrics_count_real_traffic_and_promtool_accepts_them() {
             .all(|it| !page.contains(&it.to_string()))
     );
     let (manual, failover) = (documented(MANUAL), documented_for_failover());
-    let always = &(&manual - &failover) - &documented_for_probes();
+    let optional = &documented_for_probes() | &documented_for_return_path();
+    let always = &(&manual - &failover) - &optional;
     assert_eq!(always, &names(&page) - &failover);
     // No alert about failover can fire on a node that announces nothing.
     assert!(

@@ -10,6 +10,7 @@ use std::time::Duration;
 use smartnat_tests::*;
 
 use self::site::{Network, PORT, SPARE_PORT, Site};
+use crate::operate::metrics::{documented_for_return_path, names};
 
 const CONDITION: &str = "smartnat.aureacentral.com/ClientIPPreserved";
 
@@ -69,16 +70,26 @@ fn gather_on(site: &Site, owner: usize) {
 
 /// The clients send nothing after the death, so the worker alone must find the new owner.
 fn push_through_a_death(site: &mut Site, owner: usize) {
-    let mut quiet = both_ends(site);
+    let mut quiet = replicated(site, owner);
+    site.lab.power_off(owner);
+    push(&mut quiet);
+}
+
+fn push(quiet: &mut [(TcpStream, TcpStream)]) {
+    for (near, far) in quiet {
+        far.write_all(b"pushed").unwrap();
+        near.read_exact(&mut [0; 6]).unwrap();
+    }
+}
+
+/// Opens a connection of each family, and waits until the standby has both.
+fn replicated(site: &Site, owner: usize) -> [(TcpStream, TcpStream); 2] {
+    let quiet = both_ends(site);
     eventually_eq("the flows on the standby", true, || {
         let text = site.lab.nodes[1 - owner].agent.command("flows").run();
         (quiet.iter()).all(|(near, _)| text.contains(&near.local_addr().unwrap().to_string()))
     });
-    site.lab.power_off(owner);
-    for (near, far) in &mut quiet {
-        far.write_all(b"pushed").unwrap();
-        near.read_exact(&mut [0; 6]).unwrap();
-    }
+    quiet
 }
 
 fn survives_restarts_and_a_death(mut site: Site, megabytes: usize, way: &str) {
@@ -124,6 +135,8 @@ fn survives_restarts_and_a_death(mut site: Site, megabytes: usize, way: &str) {
             &format!("smartnat_return_replies_total{{way=\"{way}\"}}")
         ) > 0
     );
+    let pages = [&site.worker, &site.lab.nodes[0].agent].map(|it| it.get("/metrics").unwrap().1);
+    assert!(documented_for_return_path().is_subset(&names(&pages.concat())));
 
     site.worker.kill();
     check("without the return agent", 100_000);
@@ -237,9 +250,7 @@ fn the_workers_firewall_applies_and_its_other_traffic_is_left_alone() {
 }
 
 /// The worker is told each NAT node's own address, and the other flows leave from floating ones.
-#[test]
-#[ignore = "needs root; run cargo xtask test"]
-fn flows_with_source_nat_to_the_same_worker_outlive_their_node() {
+fn with_and_without_source_nat() -> Site {
     let mut site = Site::new(Layout::nodes(2), Network::Routed);
     let plain = ["198.18.0.1", "2001:db8:f::1"];
     for (node, address) in site
@@ -271,5 +282,28 @@ fn flows_with_source_nat_to_the_same_worker_outlive_their_node() {
         )
     });
     gather_on(&site, 0);
-    push_through_a_death(&mut site, 0);
+    site
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn flows_with_source_nat_to_the_same_worker_outlive_their_node() {
+    push_through_a_death(&mut with_and_without_source_nat(), 0);
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn flows_with_source_nat_to_the_same_worker_outlive_a_rolling_reboot() {
+    let mut site = with_and_without_source_nat();
+    let mut quiet = replicated(&site, 0);
+    site.lab.drain(0);
+    // The worker believes a request's MAC for up to two ticks of its clock.
+    let pause = || std::thread::sleep(Duration::from_millis(300));
+    pause();
+    push(&mut quiet);
+    pause();
+    site.lab.undrain(0);
+    gather_on(&site, 0);
+    site.lab.power_off(1);
+    push(&mut quiet);
 }
