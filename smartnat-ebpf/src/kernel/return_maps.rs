@@ -74,8 +74,8 @@ impl Table {
             Self::Confirmed => RETURN_FLOWS.get_ptr_mut(key),
             Self::Brief => RETURN_BRIEF.get_ptr_mut(key),
         };
-        // SAFETY: any bytes are valid. Only the last three fields are written in place, and the next
-        // request makes up for a lost write.
+        // SAFETY: any bytes are valid. Only `mac` and the last three fields are written in place, and
+        // the next request makes up for a lost write.
         flow.map(|flow| unsafe { &mut *flow })
     }
 
