@@ -227,6 +227,13 @@ impl Index {
         self.local = Some(state);
     }
 
+    /// `None` while this node has no edge.
+    pub fn set_edge(&mut self, _state: Option<Arc<crate::edge::EdgeState>>) {}
+
+    /// The totals of this node's edges since the agent started.
+    pub fn set_edge_counters(&mut self, _counters: BTreeMap<ObjectRef, crate::edge::EdgeCounters>) {
+    }
+
     pub fn set_counters(&mut self, counters: CounterMap) {
         (self.changed).extend(differing(&self.counters, &counters).filter_map(object_id));
         self.counters = counters;

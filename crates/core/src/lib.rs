@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock, so files and Kubernetes share all of it.
 
 pub mod compile;
+pub mod edge;
 mod entries;
 pub mod floating;
 pub mod health;

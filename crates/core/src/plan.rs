@@ -10,8 +10,10 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use litemap::LiteMap;
+use serde::{Deserialize, Serialize};
 pub use smartnat_api::forwarding::{Limits, Listener, Protocol, Timeouts};
 
+use crate::edge;
 use crate::floating::Floating;
 
 /// The objects with a frontend on this node. No two of their [`Listener`]s overlap.
@@ -28,10 +30,12 @@ pub struct Plan {
     /// Objects that exist and have no frontend here. Those that had one keep their counters.
     pub idle: Arc<BTreeSet<ObjectRef>>,
     pub floating: Arc<Floating>,
+    /// The hosts behind the [`Frontend::Edge`] ports.
+    pub edge: Arc<edge::Table>,
 }
 
 /// Names an object; displays as `kind/namespace/name`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectRef {
     pub kind: Cow<'static, str>,
     pub namespace: Arc<str>,
@@ -71,9 +75,16 @@ pub enum Frontend {
         /// No source NAT.
         preserve_client_ip: bool,
     },
+    /// A TCP port of the edge, which belongs to its AddressPool. Packets of admitted sources go to
+    /// the edge's socket on this node, with no flow and no translation.
+    Edge {
+        /// The union of the sources of all its hosts.
+        sources: Sources,
+    },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub enum Sources {
     Everyone,
     /// Prefixes of either family, with host bits cleared. An empty set admits nobody.
@@ -103,7 +114,7 @@ impl Frontend {
     pub fn backends(&self) -> Option<&Arc<Backends>> {
         match self {
             Self::Serve { backends, .. } => Some(backends),
-            Self::Withdrawn => None,
+            Self::Withdrawn | Self::Edge { .. } => None,
         }
     }
 

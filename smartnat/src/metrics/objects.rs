@@ -145,7 +145,7 @@ fn pods(plan: &ObjectPlan) -> u64 {
         let frontends = frontends.filter(|(it, _)| it.address.is_ipv4() == is_ipv4);
         Backends::count_pods(frontends.filter_map(|(_, frontend)| match frontend {
             Frontend::Serve { backends, .. } => Some(&**backends),
-            Frontend::Withdrawn => None,
+            Frontend::Withdrawn | Frontend::Edge { .. } => None,
         }))
     };
     count(true).max(count(false)) as u64

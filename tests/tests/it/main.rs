@@ -6,6 +6,7 @@ mod cli;
 mod cluster;
 mod compat;
 mod corpus;
+mod edge;
 mod failover;
 mod flows;
 mod lab;

@@ -12,14 +12,19 @@ use crate::shell::{Run, cargo};
 const LAYERS: &[(&str, &[&str])] = &[
     ("smartnat-common", &[]),
     ("smartnat-ebpf", &["smartnat-common"]),
-    ("smartnat-api", &[]),
+    ("smartnat-policy", &[]),
+    ("smartnat-api", &["smartnat-policy"]),
     ("smartnat-core", &["smartnat-api"]),
     ("smartnat-dataplane", &["smartnat-core", "smartnat-common"]),
     ("smartnat-k8s", &["smartnat-core"]),
     ("smartnat-config", &["smartnat-core"]),
     ("smartnat-tailnet", &["smartnat-k8s", "smartnat-config"]),
     ("smartnat-ha", &["smartnat-dataplane"]),
-    ("smartnat", &["smartnat-tailnet", "smartnat-ha"]),
+    ("smartnat-edge", &["smartnat-core"]),
+    (
+        "smartnat",
+        &["smartnat-tailnet", "smartnat-ha", "smartnat-edge"],
+    ),
     // The lab sees the product as users do, apart from the layout of its maps.
     ("smartnat-packaging", &[]),
     ("smartnat-tests", &["smartnat-common", "smartnat-packaging"]),

@@ -68,7 +68,7 @@ fn lists(plan: &Plan, name: &str) -> Value {
                     .map(|it| Vec::from_iter(it.iter().map(byte)))
             )
         }
-        Frontend::Withdrawn => Value::Null,
+        Frontend::Withdrawn | Frontend::Edge { .. } => Value::Null,
     });
     lists.collect()
 }

@@ -1,0 +1,59 @@
+//! The settings of an HTTP route that are not rules. The edge gets them from the agent as JSON.
+
+use serde::{Deserialize, Serialize};
+
+/// `None` is the edge's default.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct RouteOptions {
+    /// Plain HTTP is answered with 308.
+    pub redirects_to_https: bool,
+    pub connect_timeout_ms: Option<u32>,
+    /// How long the upstream may be silent, once it has the whole request.
+    pub read_timeout_ms: Option<u32>,
+    /// How long the upstream may take no more of a request.
+    pub send_timeout_ms: Option<u32>,
+    /// `None` is no limit.
+    pub max_body_bytes: Option<u64>,
+    pub affinity: Option<Box<AffinityCookie>>,
+    /// The `Host` that the upstream gets in place of the client's.
+    pub upstream_host: Option<Box<str>>,
+}
+
+/// A cookie that ties a client to one pod.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct AffinityCookie {
+    /// An HTTP token.
+    pub name: String,
+    /// What follows the value in `Set-Cookie`, such as `Path=/; HttpOnly`. The edge adds `Secure` under TLS.
+    pub attributes: String,
+}
+
+/// How the edge speaks to an upstream.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Transport {
+    /// With prior knowledge, or by ALPN under TLS.
+    pub is_http2: bool,
+    pub tls: Option<Box<UpstreamTls>>,
+    pub proxy_protocol: Option<ProxyProtocol>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct UpstreamTls {
+    /// The name to send and to verify. The default is the upstream's own.
+    pub server_name: Option<String>,
+    /// Whether the upstream's certificate is checked.
+    pub verifies: bool,
+    /// A Secret of the route's namespace. Its `ca.crt` replaces the system's roots, and its `tls.crt`
+    /// and `tls.key`, if it has them, are the edge's client certificate.
+    pub secret: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ProxyProtocol {
+    V1,
+    V2,
+}

@@ -1,0 +1,1 @@
+//! The edge: hostnames on ports 80 and 443.
