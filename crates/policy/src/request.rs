@@ -1,0 +1,74 @@
+//! The request as policies and routes see it.
+
+use std::borrow::Cow;
+
+use http::header::HOST;
+use http::uri::PathAndQuery;
+use http::{HeaderValue, Method, Uri, request};
+
+use crate::path;
+
+/// A request whose path is normalised. Routes and guards both read [`Self::path`].
+#[derive(Debug)]
+pub struct Request {
+    /// Its URI has only the path and the query, as they are forwarded. Its headers include `Host`.
+    pub head: request::Parts,
+    /// In lower case, without a port or a final dot.
+    pub host: String,
+    /// `None` if the URI's own path is normal.
+    decoded: Option<String>,
+}
+
+impl Request {
+    /// The error says why the path is ambiguous, and is answered with 400.
+    pub fn new(mut head: request::Parts, host: String) -> Result<Self, &'static str> {
+        if let Some(authority) = head.uri.authority() {
+            if !head.headers.contains_key(HOST)
+                && let Ok(value) = HeaderValue::from_str(authority.as_str())
+            {
+                head.headers.insert(HOST, value);
+            }
+            head.uri = match head.uri.path_and_query() {
+                Some(target) if target.as_str().starts_with('/') => target.clone().into(),
+                _ => origin_form(head.uri.path(), head.uri.query())?,
+            };
+        }
+        let raw = head.uri.path();
+        if !(raw.starts_with('/') || raw == "*" && head.method == Method::OPTIONS) {
+            return Err("the path does not start with a slash");
+        }
+        let mut decoded = None;
+        if !path::is_plain(raw) {
+            let resolved = path::resolve_dots(raw)?;
+            decoded = Some(decode(&resolved)?);
+            if let Cow::Owned(resolved) = resolved {
+                head.uri = origin_form(&resolved, head.uri.query())?;
+            }
+        }
+        Ok(Self {
+            head,
+            host,
+            decoded,
+        })
+    }
+
+    /// Percent-decoded once, with no dot segments and no repeated slashes.
+    pub fn path(&self) -> &str {
+        self.decoded
+            .as_deref()
+            .unwrap_or_else(|| self.head.uri.path())
+    }
+}
+
+fn decode(raw: &str) -> Result<String, &'static str> {
+    Ok(String::from_utf8_lossy(&path::decode(raw)?).into_owned())
+}
+
+fn origin_form(path: &str, query: Option<&str>) -> Result<Uri, &'static str> {
+    let target = match query {
+        Some(query) => format!("{path}?{query}"),
+        None => path.to_owned(),
+    };
+    let target = PathAndQuery::try_from(target).map_err(|_| "the target is not a valid path")?;
+    Ok(target.into())
+}

@@ -1,0 +1,40 @@
+//! What a policy decides.
+
+use bytes::Bytes;
+
+#[derive(Debug)]
+pub enum Verdict {
+    Continue,
+    /// Answer the client with this.
+    Respond(Box<Answer>),
+    /// Close the connection without an answer. The text is the reason for the log.
+    Close(&'static str),
+    /// Hand over to this `.internal` host.
+    Forward(String),
+}
+
+#[derive(Debug)]
+pub struct Answer {
+    pub response: http::Response<Bytes>,
+    /// One word for the log and the metrics, such as `RateLimited`.
+    pub reason: &'static str,
+    /// Whether it keeps a client out, unlike a redirect or a custom response.
+    pub is_refusal: bool,
+    /// For the log alone, such as the error of an expression.
+    pub detail: Option<String>,
+}
+
+/// What the response phase decided. Changed headers are already in the response.
+#[derive(Debug)]
+pub struct Finish {
+    /// Never `Forward`.
+    pub verdict: Verdict,
+    /// The edge is to compress the body, and sets `Content-Encoding` and the other headers for it.
+    pub encoding: Option<Encoding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    Gzip,
+    Deflate,
+}
