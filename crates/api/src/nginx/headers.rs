@@ -1,0 +1,190 @@
+//! Changes to the headers of requests and responses.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use http::{HeaderName, HeaderValue};
+use serde_json::{Value, json};
+
+use super::rules::{Rules, action};
+use super::settings::entries;
+use super::template::Template;
+use crate::field::quote;
+
+/// They frame a message or belong to one connection, so only the edge sets them.
+const RESERVED: &[&str] = &[
+    "connection",
+    "content-length",
+    "host",
+    "keep-alive",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+/// What `add_header` applies to without `always`.
+const SUCCESSES: [u16; 10] = [200, 201, 204, 206, 301, 302, 303, 304, 307, 308];
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Headers {
+    request: Changes,
+    response: Changes,
+    /// The request headers that are set to their own value.
+    kept: BTreeSet<String>,
+}
+
+/// All removals come before all additions.
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Changes {
+    removed: BTreeSet<String>,
+    added: Vec<Addition>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Addition {
+    name: String,
+    value: Template,
+    is_always: bool,
+}
+
+impl Headers {
+    /// An empty value removes the header.
+    pub fn set_request(&mut self, name: &str, value: Template) {
+        if !name.contains('_') && value.is(&format!("$http_{}", name.replace('-', "_"))) {
+            self.kept.insert(name.into());
+        } else {
+            self.request.set(name, value);
+        }
+    }
+
+    pub fn hide_unless_set(&mut self, name: &str) {
+        if !self.kept.contains(name) {
+            self.request.removed.insert(name.into());
+        }
+    }
+
+    /// An empty value removes the header.
+    pub fn set_response(&mut self, name: &str, value: Template) {
+        self.response.set(name, value);
+    }
+
+    /// Removes only what the upstream sent.
+    pub fn hide_response(&mut self, name: &str) {
+        self.response.removed.insert(name.into());
+    }
+
+    pub fn add_response(&mut self, name: &str, value: Template, is_always: bool) {
+        self.response.add(name, value, is_always);
+    }
+
+    /// The headers of a response that the policy makes itself.
+    pub fn of_reply(&self, status: u16) -> BTreeMap<String, String> {
+        let mut headers = BTreeMap::<String, String>::new();
+        let added = self.response.added.iter();
+        for it in added.filter(|it| it.is_always || SUCCESSES.contains(&status)) {
+            let value = headers.entry(it.name.clone()).or_default();
+            if !value.is_empty() {
+                value.push_str(", ");
+            }
+            value.push_str(&it.value.render());
+        }
+        headers
+    }
+
+    /// Variables are read before anything changes, since nginx's describe the client's request.
+    pub fn translate(&self, rules: &mut Rules) {
+        let mut variables = Vec::new();
+        let request = self.request.rules(&mut variables);
+        let response = self.response.rules(&mut variables);
+        if !variables.is_empty() {
+            rules.on_request([], [action("set-vars", json!({"vars": variables}))]);
+        }
+        for (phase, changes) in [("on_http_request", request), ("on_http_response", response)] {
+            for (conditions, action) in changes {
+                rules.add(phase, conditions, [action]);
+            }
+        }
+    }
+}
+
+impl Changes {
+    fn set(&mut self, name: &str, value: Template) {
+        self.removed.insert(name.into());
+        self.added.retain(|it| it.name != name);
+        self.add(name, value, true);
+    }
+
+    fn add(&mut self, name: &str, value: Template, is_always: bool) {
+        if value.constant() != Some("") {
+            let name = name.into();
+            self.added.push(Addition {
+                name,
+                value,
+                is_always,
+            });
+        }
+    }
+
+    fn rules(&self, variables: &mut Vec<Value>) -> Vec<(Vec<String>, Value)> {
+        let mut rules = Vec::new();
+        if !self.removed.is_empty() {
+            rules.push((
+                vec![],
+                action("remove-headers", json!({"headers": self.removed})),
+            ));
+        }
+        for Addition {
+            name,
+            value,
+            is_always,
+        } in &self.added
+        {
+            let (mut conditions, mut text) = (Vec::new(), value.render());
+            if !is_always {
+                conditions.push(format!("res.status_code in {SUCCESSES:?}"));
+            }
+            if value.constant().is_none() {
+                let variable = format!("nginx_{}", variables.len());
+                variables.push(json!({&variable: text}));
+                // nginx sends no header whose value is empty.
+                conditions.push(format!("vars.{variable} != ''"));
+                text = format!("${{vars.{variable}}}");
+            }
+            rules.push((
+                conditions,
+                action("add-headers", json!({"headers": {name: text}})),
+            ));
+        }
+        rules
+    }
+}
+
+/// In lower case.
+pub fn name(text: &str) -> Result<String, String> {
+    let name = HeaderName::try_from(text)
+        .ok()
+        .filter(|_| !text.contains(['*', '$']));
+    match name {
+        None => Err(format!(
+            "has {}, which is not the name of one header; write it out",
+            quote(text)
+        )),
+        Some(name) if RESERVED.contains(&name.as_str()) => Err(format!(
+            "changes {name}, which the edge sets itself; remove that"
+        )),
+        Some(name) => Ok(name.to_string()),
+    }
+}
+
+pub fn names(text: &str) -> Result<Vec<String>, String> {
+    entries(text).map(name).collect()
+}
+
+/// A value of several lines is folded into one.
+pub fn value(text: &str) -> Result<Template, String> {
+    let lines = text.split(['\r', '\n']).map(str::trim);
+    let line = Vec::from_iter(lines.filter(|it| !it.is_empty())).join(" ");
+    match HeaderValue::try_from(&line) {
+        Ok(_) => Template::parse(&line),
+        Err(_) => Err("has a control character in a header; remove it".into()),
+    }
+}
