@@ -77,6 +77,8 @@ jobs:
     - uses: actions/checkout@v4
     - *rust
     - *bpftool
+    # Autobahn needs Python 2, which comes from conda-forge.
+    - uses: mamba-org/setup-micromamba@v2
     # With `arm64`, these are all of `cargo xtask test --long`.
     - run: cargo xtask test --long network
     - run: cargo xtask test --long cluster

@@ -88,10 +88,7 @@ impl Client {
     }
 
     pub fn tcp(&self, server: impl Into<SocketAddr>) -> io::Result<Stream> {
-        let socket = self.bind(Type::STREAM)?;
-        socket.connect_timeout(&server.into().into(), self.timeout)?;
-        let socket = TcpStream::from(socket);
-        socket.set_nodelay(true)?;
+        let socket = self.connect(server)?;
         let mut greeting = String::new();
         // Nothing follows the greeting until the client sends, so the buffer swallows nothing.
         BufReader::new(&socket).read_line(&mut greeting)?;
@@ -100,6 +97,14 @@ impl Client {
             .ok_or(ErrorKind::UnexpectedEof)?
             .to_owned();
         Ok(Stream { socket, pod })
+    }
+
+    /// A TCP connection to any kind of server.
+    pub fn connect(&self, server: impl Into<SocketAddr>) -> io::Result<TcpStream> {
+        let socket = self.bind(Type::STREAM)?;
+        socket.connect_timeout(&server.into().into(), self.timeout)?;
+        socket.set_tcp_nodelay(true)?;
+        Ok(socket.into())
     }
 
     pub fn udp(&self, server: impl Into<SocketAddr>) -> io::Result<Datagrams> {

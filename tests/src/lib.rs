@@ -22,6 +22,7 @@ mod client;
 mod cluster;
 mod config;
 mod echo;
+pub mod edge;
 mod failover;
 mod folder;
 mod gateway;

@@ -24,7 +24,7 @@ use clap::Parser;
 
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubernetes, packages, routers};
+use crate::setup::{kubernetes, packages, routers, web};
 use crate::shell::{Run, as_root, check_root, command};
 
 /// Builds, checks and measures smartnat. Each task installs what it needs.
@@ -51,7 +51,7 @@ enum Task {
     Dist(dist::Args),
     /// Build the agent and run its demo
     Demo(Forwarded),
-    /// Measure the agent against nftables, kube-proxy and keepalived; --help lists the cases
+    /// Measure smartnat against nftables, kube-proxy, keepalived and other proxies; --help lists the cases
     Bench(Forwarded),
     /// Run traffic under a flood, edits, pod churn and restarts; --help lists the options
     Soak(Forwarded),
@@ -97,7 +97,7 @@ fn demo(arguments: &[OsString]) -> Result<()> {
 fn bench(arguments: &[OsString]) -> Result<()> {
     packages::ensure(&[packages::LAB, packages::PEERS].concat())?;
     routers::ensure_conntrackd()?;
-    routers::ensure_haproxy()?;
+    web::ensure_peers()?;
     kubernetes::ensure()?;
     let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
     let built = Built::by("--release --bin smartnat --bin smartnat-bench")?;

@@ -64,6 +64,9 @@ pub fn search_path() -> OsString {
         "containers/bin",
         "prometheus/bin",
         "routers/bin",
+        "web/bin",
+        "grpcurl/bin",
+        "traefik/bin",
     ] {
         path.push(":");
         path.push(cache().join(tools));

@@ -3,6 +3,7 @@
 pub mod actionlint;
 pub mod arm64;
 pub mod bpf;
+pub mod checkers;
 mod download;
 pub mod kernel;
 pub mod kubelet;
@@ -10,9 +11,11 @@ pub mod kubernetes;
 pub mod observers;
 pub mod packages;
 pub mod routers;
+pub mod web;
 
 use anyhow::{Result, ensure};
 
+use self::checkers::Checker;
 use crate::shell::{Step, say};
 
 /// Goes on after a failure, since most tasks need only some of the tools.
@@ -27,7 +30,12 @@ pub fn everything() -> Result<()> {
         ("tshark and promtool", observers::ensure),
         ("BIRD and FRR", routers::ensure),
         ("conntrackd", routers::ensure_conntrackd),
-        ("HAProxy", routers::ensure_haproxy),
+        ("nginx, pebble, curl and h2load", web::ensure),
+        ("grpcurl", web::ensure_grpcurl),
+        ("HAProxy and Traefik", web::ensure_peers),
+        ("Autobahn", || Checker::Autobahn.ensure()),
+        ("httpwg", || Checker::Httpwg.ensure()),
+        ("testssl.sh", || Checker::Testssl.ensure()),
         ("Kubernetes and etcd", kubernetes::ensure),
         ("containerd and Helm", kubelet::ensure),
         ("QEMU and Linux 6.1", || kernel::ensure().map(drop)),

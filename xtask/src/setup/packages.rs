@@ -102,6 +102,28 @@ pub fn unpack(packages: &[&str], programs: &[&str], bin: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Installs the libraries that an unpacked package needs.
+pub fn install_libraries(package: &str) -> Result<()> {
+    refresh();
+    let mut apt = command("apt-cache");
+    let listed = apt.env("LC_ALL", "C").args(["depends", package]).read()?;
+    let is_installed = |library: &str| {
+        let mut query = command("dpkg-query");
+        let status = query
+            .args(["-W", "-f=${db:Status-Status}", library])
+            .probe();
+        status.is_some_and(|it| it.trim() == "installed")
+    };
+    let missing: Vec<_> = (listed.lines())
+        .filter_map(|line| line.trim().strip_prefix("Depends: "))
+        .filter(|name| name.starts_with("lib") && !is_installed(name))
+        .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    install(&missing)
+}
+
 fn refresh() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use super::packages;
-use crate::shell::{Run, cache, command, staging, which};
+use crate::shell::{cache, staging, which};
 
 const ROUTERS: [(&str, &[&str]); 2] = [("bird2", &["bird"]), ("frr", &["zebra", "bgpd", "bfdd"])];
 
@@ -36,7 +36,7 @@ fn unpack(package: &str, programs: &[&str]) -> Result<()> {
     let (folder, staging) = (cache().join("routers"), staging()?);
     let (tree, bin) = (folder.join(package), folder.join("bin"));
     let fresh = packages::extract(&[package], staging.path(), &tree)?;
-    install_libraries(package)?;
+    packages::install_libraries(package)?;
     fs::create_dir_all(&bin)?;
     if tree.exists() {
         fs::remove_dir_all(&tree)?;
@@ -57,24 +57,4 @@ fn unpack(package: &str, programs: &[&str]) -> Result<()> {
         fs::set_permissions(path, Permissions::from_mode(0o755))?;
     }
     Ok(())
-}
-
-fn install_libraries(package: &str) -> Result<()> {
-    let mut apt = command("apt-cache");
-    let listed = apt.env("LC_ALL", "C").args(["depends", package]).read()?;
-    let is_installed = |library: &str| {
-        let mut query = command("dpkg-query");
-        let status = query
-            .args(["-W", "-f=${db:Status-Status}", library])
-            .probe();
-        status.is_some_and(|it| it.trim() == "installed")
-    };
-    let missing: Vec<_> = (listed.lines())
-        .filter_map(|line| line.trim().strip_prefix("Depends: "))
-        .filter(|name| name.starts_with("lib") && !is_installed(name))
-        .collect();
-    if missing.is_empty() {
-        return Ok(());
-    }
-    packages::install(&missing)
 }

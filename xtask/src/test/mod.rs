@@ -21,12 +21,13 @@ use clap::ValueEnum;
 use tempfile::TempDir;
 
 use self::background::Job;
+use self::harness::Test;
 use self::suite::Suite;
 use self::tally::Tally;
 use crate::ebpf;
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubelet, kubernetes, observers, packages, routers};
+use crate::setup::{kubelet, kubernetes, observers, packages, routers, web};
 use crate::shell::{as_root, cargo, check_root, say};
 
 #[derive(clap::Args)]
@@ -166,7 +167,7 @@ impl Session<'_> {
             if tests.is_empty() {
                 continue;
             }
-            if let Err(reason) = install_tools(suite) {
+            if let Err(reason) = install_tools(suite, &tests) {
                 self.tally.cannot_run(name, tests.len(), &reason);
                 continue;
             }
@@ -203,7 +204,7 @@ impl Session<'_> {
     }
 }
 
-fn install_tools(suite: Suite) -> Result<()> {
+fn install_tools(suite: Suite, tests: &[Test]) -> Result<()> {
     if suite != Suite::Unit {
         check_root()?;
         packages::ensure(&[packages::LAB, packages::NEIGHBOURS].concat())?;
@@ -216,5 +217,12 @@ fn install_tools(suite: Suite) -> Result<()> {
         kubernetes::ensure()?;
         kubelet::ensure()?;
     }
-    Ok(())
+    if matches!(suite, Suite::Network | Suite::Cluster) {
+        web::ensure()?;
+    }
+    if suite == Suite::Cluster {
+        web::ensure_grpcurl()?;
+    }
+    let mut checkers = tests.iter().flat_map(|test| &test.needs.checkers);
+    checkers.try_for_each(|checker| checker.ensure())
 }

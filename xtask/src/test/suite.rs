@@ -8,6 +8,8 @@ use std::fmt;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 
+use crate::setup::checkers::Checker;
+
 /// In the order in which they run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Suite {
@@ -52,18 +54,29 @@ enum Provider {
     Suite(Suite),
     /// A file that no task installs, named by this variable. Even CI may skip the test.
     Variable(&'static str),
+    /// Installed only when a test that needs it is about to run.
+    Checker(Checker),
     /// `cargo xtask test --long`.
     Long,
 }
 
 /// A test belongs to the last suite that provides one of its needs.
-const NEEDS: [(&str, Provider); 10] = [
+const NEEDS: [(&str, Provider); 19] = [
     ("root", Provider::Suite(Suite::Network)),
     ("promtool", Provider::Suite(Suite::Network)),
+    ("curl", Provider::Suite(Suite::Network)),
+    ("h2load", Provider::Suite(Suite::Network)),
+    ("nginx", Provider::Suite(Suite::Network)),
+    ("pebble", Provider::Suite(Suite::Network)),
+    ("etcd", Provider::Suite(Suite::Cluster)),
+    ("grpcurl", Provider::Suite(Suite::Cluster)),
     ("Kubernetes", Provider::Suite(Suite::Cluster)),
     ("Helm", Provider::Suite(Suite::Cluster)),
     ("the release", Provider::Suite(Suite::Compat)),
     ("the VM", Provider::Suite(Suite::Vm)),
+    ("Autobahn", Provider::Checker(Checker::Autobahn)),
+    ("httpwg", Provider::Checker(Checker::Httpwg)),
+    ("testssl.sh", Provider::Checker(Checker::Testssl)),
     ("time", Provider::Long),
     ("Headscale", Provider::Variable("SMARTNAT_TEST_HEADSCALE")),
     ("tailscaled", Provider::Variable("SMARTNAT_TEST_TAILSCALED")),
@@ -78,6 +91,7 @@ pub struct Needs {
     pub suite: Suite,
     pub is_long: bool,
     pub variables: Vec<&'static str>,
+    pub checkers: Vec<Checker>,
 }
 
 impl Needs {
@@ -86,6 +100,7 @@ impl Needs {
         suite: Suite::Unit,
         is_long: false,
         variables: Vec::new(),
+        checkers: Vec::new(),
     };
 
     pub fn parse(ignore_reason: &str) -> Result<Self> {
@@ -102,6 +117,7 @@ impl Needs {
             match *provider {
                 Provider::Suite(suite) => needs.suite = needs.suite.max(suite),
                 Provider::Variable(name) => needs.variables.push(name),
+                Provider::Checker(checker) => needs.checkers.push(checker),
                 Provider::Long => needs.is_long = true,
             }
         }
@@ -140,8 +156,9 @@ mod tests {
             suite: Suite::Network,
             is_long: true,
             variables: vec!["SMARTNAT_TEST_HEADSCALE"],
+            checkers: vec![Checker::Httpwg],
         };
-        assert_eq!(parse("root, Headscale and time"), expected);
+        assert_eq!(parse("root, Headscale, httpwg and time"), expected);
     }
 
     #[test]

@@ -1,1 +1,3 @@
 //! The edge: hostnames on ports 80 and 443.
+
+mod lab;
