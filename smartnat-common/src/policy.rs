@@ -106,6 +106,8 @@ impl Frontend {
     pub const PRESERVE_CLIENT: u16 = 1 << 4;
     /// The clients in `sn_insiders` get source NAT all the same, whichever node has the pod.
     pub const HIDE_INSIDERS: u16 = 1 << 5;
+    /// A port of the edge. Admitted packets go to the host, with no flow.
+    pub const EDGE: u16 = 1 << 6;
 
     #[inline(always)]
     pub const fn has(&self, flags: u16) -> bool {

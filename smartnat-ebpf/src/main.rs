@@ -13,6 +13,7 @@
 mod flows;
 mod header;
 mod kernel;
+mod lookup;
 mod neighbour;
 mod overlay;
 mod packet;
@@ -25,12 +26,13 @@ mod transmit;
 mod verdict;
 mod xdp;
 
-use aya_ebpf::macros::{classifier, xdp};
-use aya_ebpf::programs::{TcContext, XdpContext};
+use aya_ebpf::macros::{classifier, sk_lookup, xdp};
+use aya_ebpf::programs::{SkLookupContext, TcContext, XdpContext};
 
 use crate::header::ETHERNET_LEN;
 use crate::kernel::frame::Frame;
 use crate::kernel::skb::Skb;
+use crate::kernel::socket::Query;
 
 /// The registry supplies the programs' names.
 macro_rules! define_programs {
@@ -44,6 +46,8 @@ macro_rules! define_programs {
         ;
         WORKER_IN = $worker_in:ident,
         WORKER_OUT = $worker_out:ident,
+        ;
+        LOOKUP = $lookup:ident,
     ) => {
         #[xdp]
         pub fn $xdp(context: XdpContext) -> u32 {
@@ -87,6 +91,12 @@ macro_rules! define_programs {
         #[classifier]
         pub fn $worker_out(context: TcContext) -> i32 {
             tc::worker::replies(Skb::new(context))
+        }
+
+        /// The kernel runs it when it looks for a listening socket.
+        #[sk_lookup]
+        pub fn $lookup(context: SkLookupContext) -> u32 {
+            lookup::run(&Query::new(context))
         }
     };
 }

@@ -22,6 +22,8 @@ impl Verdict {
     pub const MISS: Self = Self(2);
     /// It needs the slow path, or another CPU changed its flow meanwhile. Never final.
     pub const AGAIN: Self = Self(3);
+    /// It is for a port of the edge, and goes to the host with no flow.
+    pub const EDGE: Self = Self(4);
 
     const DROP: u32 = 1 << 8;
     const REJECT: u32 = 1 << 9;

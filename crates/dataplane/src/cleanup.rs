@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use nix::net::if_::if_indextoname;
 use smartnat_common::LAYOUT;
 
+use super::edge;
 use super::hooks::Hooks;
 use super::host::presence;
 use super::pins::{self, Pins};
@@ -45,7 +46,7 @@ pub fn cleanup(pin_dir: &Path) -> Result<Option<usize>> {
                 .and_then(|name| name.into_string().ok());
             hooks.detach(kind, ifindex, name.as_deref())?;
         }
-        *detached.get_or_insert(0) += attached.len();
+        *detached.get_or_insert(0) += attached.len() + usize::from(edge::detach(&hooks.0));
         fs::remove_dir_all(&folder)
             .with_context(|| format!("cannot remove {}", folder.display()))?;
     }

@@ -1,6 +1,7 @@
 //! The handle through which the rest of the agent reaches the dataplane's thread.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::thread;
@@ -15,7 +16,7 @@ use tokio::task::LocalSet;
 use crate::host::Host;
 use crate::options::Options;
 use crate::timing::Timing;
-use crate::worker::{CountersRequest, Worker};
+use crate::worker::{Request, Worker};
 
 const STOPPED: &str = "the dataplane's thread has stopped";
 
@@ -23,7 +24,7 @@ const STOPPED: &str = "the dataplane's thread has stopped";
 #[derive(Clone)]
 pub struct Dataplane {
     state: watch::Receiver<Arc<NodeState>>,
-    requests: mpsc::Sender<CountersRequest>,
+    requests: mpsc::Sender<Request>,
     floating: Arc<Notify>,
     timing: Arc<Timing>,
     /// Why the thread has ended. `None` while it runs.
@@ -90,8 +91,8 @@ impl Dataplane {
         self.state.clone()
     }
 
-    /// Says that served floating addresses have come, gone or changed their interface. Their routes
-    /// and multicast groups then follow at once, and not only at the next resync.
+    /// Says that served floating addresses have come, gone, or changed their interface or owner.
+    /// Their routes and multicast groups then follow at once, and not only at the next resync.
     pub fn floating_changed(&self) {
         self.floating.notify_one();
     }
@@ -102,6 +103,22 @@ impl Dataplane {
 
     pub async fn counters(&self) -> Result<BTreeMap<ObjectRef, Counters>> {
         let (request, answer) = oneshot::channel();
+        self.ask(Request::Counters(request), answer).await
+    }
+
+    /// Gives the edge's new connections to these listening TCP sockets, at most one of each family.
+    /// Each replaces its family's socket atomically, and a family without one is refused.
+    ///
+    /// They stay in the pinned map, with or without a port of the edge and through the agent's
+    /// restarts, until they are replaced or closed. These descriptors are closed here, so the caller
+    /// must keep none of its own: a listener that outlived the edge would take connections for nobody.
+    pub async fn set_edge_listeners(&self, listeners: Vec<OwnedFd>) -> Result<()> {
+        let (request, answer) = oneshot::channel();
+        self.ask(Request::Listeners(listeners, request), answer)
+            .await
+    }
+
+    async fn ask<T>(&self, request: Request, answer: oneshot::Receiver<Result<T>>) -> Result<T> {
         self.requests.send(request).await.ok().context(STOPPED)?;
         answer.await.context(STOPPED)?
     }

@@ -11,6 +11,7 @@ mod cleanup;
 pub mod clock;
 mod counters;
 mod devices;
+mod edge;
 mod encoding;
 pub mod floating;
 mod gc;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result};
-use aya::programs::{Program, ProgramError, SchedClassifier, Xdp};
+use aya::programs::{Program, ProgramError, SchedClassifier, SkLookup, Xdp};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use smartnat_common::backlog::BACKLOGS;
@@ -131,6 +131,16 @@ impl Programs {
             program::TC_L3
         };
         Ok(self.ebpf.program_mut(name).context(name)?.try_into()?)
+    }
+
+    /// It is loaded when it is first asked for. Only its link keeps it after the agent has ended.
+    pub fn lookup(&mut self) -> Result<&SkLookup> {
+        let name = program::LOOKUP;
+        let program: &mut SkLookup = self.ebpf.program_mut(name).context(name)?.try_into()?;
+        if program.fd().is_err() {
+            (program.load()).map_err(|error| verifier_error(name, error))?;
+        }
+        Ok(program)
     }
 
     pub fn gc(&self) -> Result<&SchedClassifier> {

@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! v1/maps/NAME       v1/programs/NAME       v1/links/{xdp,tcx,clsact}-IFINDEX
+//!                                           v1/links/lookup
 //! ```
 
 use std::fs::{self, File, TryLockError};

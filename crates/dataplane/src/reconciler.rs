@@ -9,12 +9,14 @@ use std::time::Duration;
 use anyhow::Result;
 use smartnat_common::node::Settings;
 use smartnat_core::plan::Plan;
-use smartnat_core::report::Programmed;
+use smartnat_core::report::{Fault, Programmed};
 use tokio::time::Instant;
 
 use crate::bypasses::Bypasses;
+use crate::edge::{self, Lookup};
 use crate::floating::{Follower, Placements};
 use crate::host::{Changes, Host};
+use crate::inspect;
 use crate::install::install;
 use crate::interfaces::{self, Interfaces};
 use crate::loader::Programs;
@@ -43,6 +45,9 @@ pub struct Reconciler {
     pub placements: Placements,
     pub bypasses: Bypasses,
     pub returns: Returns,
+    pub lookup: Lookup,
+    /// The addresses that have a port of the edge in the maps.
+    pub edge: BTreeSet<IpAddr>,
     /// The last plan that was written in full.
     pub programmed: Option<Programmed>,
     /// The host's changes that are still to be acted on.
@@ -74,9 +79,16 @@ impl Reconciler {
             programs.route_mtus.write(host.route_mtus())?;
             interfaces::swap_programs(&pins, &host, programs)
         };
-        let (programs, mut settings) = install(&pins, &options, swap)?;
+        let (mut programs, mut settings) = install(&pins, &options, swap)?;
         snat.sync(&host, &pins, &mut settings)?;
+        let lookup = Lookup::open(&pins, &mut programs)?;
+        let edge = match lookup.is_wanted() {
+            true => inspect::edge_ports(&pins)?,
+            false => BTreeMap::new(),
+        };
         Ok(Self {
+            lookup,
+            edge: edge.keys().map(|it| it.ip()).collect(),
             interfaces: Interfaces::open(&pins, &options)?,
             syncer: MapSyncer::open(&pins, &options)?,
             follower: Follower::open(&pins)?,
@@ -121,13 +133,17 @@ impl Reconciler {
     pub fn reconcile(&mut self) -> Result<()> {
         let has_reloaded = self.pending.links;
         let interfaces = self.sync_interfaces().and(self.place_floating());
+        let edge_before = self.edge.clone();
         let mut plan = self.sync_plan();
         if let Some(last) = self.programmed.as_ref().filter(|_| self.sync_failed) {
             let floating = &last.plan.floating;
             plan = plan.and(self.placements.update(&self.host, &self.options, floating));
         }
-        if has_reloaded {
-            self.follower.sync_presence(&self.host);
+        if has_reloaded && self.lookup.is_wanted() {
+            plan = plan.and(self.lookup.attach(&mut self.programs));
+        }
+        if has_reloaded || self.edge != edge_before {
+            self.follower.sync_presence(&self.host, &self.edge);
         }
         if self.pending.next_hops && self.next_invalidation <= Instant::now() {
             let mtus = self.programs.route_mtus.write(self.host.route_mtus());
@@ -209,6 +225,16 @@ impl Reconciler {
         let (given, snat) = (plan, &self.snat.sources);
         let returns = self.returns.resolve(&given, &mut self.host);
         let (plan, hidden_clients) = self.returns.settle(&given, &self.host, snat);
+        // The sk_lookup program is attached before the first port of the edge, and stays for the last.
+        let mut edge = edge::addresses(&plan);
+        let steered = match edge.is_empty() {
+            true => Ok(()),
+            false => self.lookup.attach(&mut self.programs),
+        };
+        let (plan, closed) = match steered {
+            Ok(()) => (plan, Vec::new()),
+            Err(_) => edge::withdraw(&plan),
+        };
         if !Arc::ptr_eq(&plan, &given) {
             traffic = backend_traffic(&plan, &self.host.routes);
         }
@@ -230,7 +256,13 @@ impl Reconciler {
         (self.settings).update(|settings| settings.features |= features)?;
         let previous = previous.zip(self.settled.take());
         let previous = previous.map(|(it, plan)| Programmed { plan, ..it });
-        let faults = self.syncer.apply(&plan, previous.as_ref(), routes)?;
+        let mut faults = self.syncer.apply(&plan, previous.as_ref(), routes)?;
+        if let Err(error) = &steered {
+            let fault = Fault::Unservable(format!("{error:#}"));
+            faults.extend(closed.into_iter().map(|name| (name, fault.clone())));
+            edge.clear();
+        }
+        self.edge = edge;
         let objects = plan.objects.len().max(1) as u32;
         self.settings.update(|settings| {
             settings.objects = objects;
@@ -245,6 +277,9 @@ impl Reconciler {
             missing_pods,
         });
         (self.bypasses.map.prune().and(self.returns.map.prune())).and(bypassed)?;
+        if self.edge.is_empty() {
+            steered.and(self.lookup.detach())?;
+        }
         self.sync_failed = false;
         attached
     }

@@ -21,6 +21,7 @@ const BPF_LINK_CREATE: u32 = 28;
 const BPF_LINK_UPDATE: u32 = 29;
 const BPF_LINK_DETACH: u32 = 34;
 
+const BPF_SK_LOOKUP: u32 = 36;
 const BPF_XDP: u32 = 37;
 const BPF_TCX_INGRESS: u32 = 46;
 const BPF_TCX_EGRESS: u32 = 47;
@@ -96,6 +97,10 @@ pub fn link_tcx(program: BorrowedFd, ifindex: u32) -> io::Result<OwnedFd> {
 /// The program goes to the head of the egress chain.
 pub fn link_tcx_egress(program: BorrowedFd, ifindex: u32) -> io::Result<OwnedFd> {
     create_link([number(program), ifindex, BPF_TCX_EGRESS, BPF_F_BEFORE])
+}
+
+pub fn link_sk_lookup(program: BorrowedFd, netns: BorrowedFd) -> io::Result<OwnedFd> {
+    create_link([number(program), number(netns), BPF_SK_LOOKUP, 0])
 }
 
 /// Does nothing if the link has this program already. Fails if the link is detached.

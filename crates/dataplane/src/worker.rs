@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::{error, warn};
 
 use crate::address_grace::AddressGrace;
+use crate::edge::{self, Listeners};
 use crate::gc::Gc;
 use crate::held::{self, HeldObjects};
 use crate::host::Host;
@@ -27,12 +29,18 @@ const RETRY: Duration = Duration::from_secs(1);
 /// How often the pins are checked. An agent that ends while they are missing takes the flows with it.
 const PIN_CHECK: Duration = Duration::from_secs(1);
 
-pub type CountersRequest = oneshot::Sender<Result<BTreeMap<ObjectRef, Counters>>>;
+pub enum Request {
+    Counters(oneshot::Sender<Result<BTreeMap<ObjectRef, Counters>>>),
+    Listeners(Vec<OwnedFd>, oneshot::Sender<Result<()>>),
+}
 
 pub struct Worker {
     reconciler: Reconciler,
     gc: Gc,
     held: HeldObjects,
+    listeners: Listeners,
+    /// The families that had a listener when the state was last made. No event says that one closed.
+    listening: [bool; 2],
     /// Why the pins cannot be put back.
     unpinned: Option<String>,
     next_pin_check: Instant,
@@ -62,6 +70,8 @@ impl Worker {
             warn!("no interface matches --interfaces, so this node serves no address");
         }
         Ok(Self {
+            listeners: Listeners::open(&reconciler.pins)?,
+            listening: [false; 2],
             reconciler,
             gc,
             held,
@@ -78,7 +88,7 @@ impl Worker {
     pub async fn run(
         mut self,
         mut plans: watch::Receiver<Option<Arc<Plan>>>,
-        mut requests: mpsc::Receiver<CountersRequest>,
+        mut requests: mpsc::Receiver<Request>,
         floating_changes: &Notify,
         publisher: watch::Sender<Arc<NodeState>>,
     ) -> Result<()> {
@@ -95,13 +105,18 @@ impl Worker {
                     };
                     reconciler.set_plan(plan);
                 }
-                request = requests.recv() => {
-                    let Some(request) = request else {
-                        return Ok(());
-                    };
-                    drop(request.send(reconciler.syncer.counters()));
-                    continue;
-                }
+                request = requests.recv() => match request {
+                    None => return Ok(()),
+                    Some(Request::Counters(answer)) => {
+                        drop(answer.send(reconciler.syncer.counters()));
+                        continue;
+                    }
+                    Some(Request::Listeners(sockets, answer)) => {
+                        let outcome = self.listeners.set(&sockets);
+                        drop(sockets);
+                        drop(answer.send(outcome));
+                    }
+                },
                 () = floating_changes.notified() => reconciler.pending.links = true,
                 () = sleep_until(self.gc.due) => {
                     if let Err(error) = self.collect_garbage() {
@@ -113,7 +128,7 @@ impl Worker {
                 () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
                 () = sleep_until(self.next_pin_check) => {
                     self.next_pin_check = Instant::now() + PIN_CHECK;
-                    if self.restore_pins().is_ok() {
+                    if self.restore_pins().is_ok() && self.listening == self.listeners.families() {
                         continue;
                     }
                 }
@@ -139,6 +154,7 @@ impl Worker {
     }
 
     pub fn state(&mut self) -> NodeState {
+        self.listening = self.listeners.families();
         let Reconciler { options, host, .. } = &self.reconciler;
         let mut addresses = BTreeMap::new();
         for (address, link) in host.held().filter(|(_, link)| options.serves(&link.name)) {
@@ -181,7 +197,8 @@ impl Worker {
         hooks.owns_folder = reopened.is_ok();
         reopened.context(LOST)?;
         // One pin that fails must not keep the others from being restored.
-        let outcomes: Vec<_> = self.held.pin_all().chain(hooks.pin_all()).collect();
+        let mut outcomes: Vec<_> = self.held.pin_all().chain(hooks.pin_all()).collect();
+        outcomes.push(self.reconciler.lookup.pin());
         let restored = outcomes.iter().filter(|it| matches!(it, Ok(true))).count();
         if restored > 0 {
             warn!(
@@ -210,7 +227,13 @@ impl Worker {
     fn programmed(&self) -> Option<Programmed> {
         let reconciler = &self.reconciler;
         let mut programmed = reconciler.programmed.clone()?;
-        let Programmed { plan, faults, .. } = &mut programmed;
+        let Programmed {
+            plan,
+            faults,
+            missing_pods,
+            ..
+        } = &mut programmed;
+        edge::prefer_listeners(missing_pods, plan, &reconciler.edge, self.listening);
         if let Some(why) = &self.unpinned {
             for name in plan.objects.keys() {
                 (faults.entry(name.clone())).or_insert_with(|| Fault::Unservable(why.clone()));

@@ -43,6 +43,11 @@ impl Announcer {
         &self.written
     }
 
+    pub fn announced(&self) -> Vec<IpAddr> {
+        let announced = self.written.iter().filter(|(_, it)| it.is_announced());
+        announced.map(|(address, _)| *address).collect()
+    }
+
     /// For how long no agent has taken part in the election.
     pub fn absence(&self) -> Result<Duration> {
         let seconds = Now::read()?.seconds_until(self.failover.agent_until);

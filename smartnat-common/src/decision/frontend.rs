@@ -19,6 +19,14 @@ pub fn by_destination<A: Address>(
     find(maps, &tuple.dst, tuple.dst_port, tcp, 0)
 }
 
+/// The port of the edge that a TCP packet is sent to.
+#[inline(always)]
+pub fn of_edge<A: Address>(maps: impl Lookup, tuple: &Tuple<A>) -> Option<Frontend> {
+    let found = by_destination(maps, tuple, 1)?;
+    // Without `black_box`, LLVM tests the flags of a `None` too, and the verifier refuses that.
+    core::hint::black_box(found.has(Frontend::EDGE)).then_some(found)
+}
+
 /// The egress frontend of the pod that sends a packet.
 #[inline(always)]
 pub fn by_source<A: Address>(maps: impl Lookup, tuple: &Tuple<A>, tcp: u32) -> Option<Frontend> {

@@ -78,6 +78,24 @@ impl<H> fmt::Display for Map<H> {
     }
 }
 
+/// A sockmap. Writing an entry takes a socket's descriptor, and reading it gives the socket's cookie.
+///
+/// aya's own handle is for values of four bytes, which the kernel does not let user space read.
+pub struct Sockets(pub HashMap<MapData, u32, u64>);
+
+impl TryFrom<aya::maps::Map> for Sockets {
+    type Error = MapError;
+
+    fn try_from(map: aya::maps::Map) -> Result<Self, MapError> {
+        match map {
+            aya::maps::Map::SockMap(data) => aya::maps::Map::HashMap(data),
+            other => other,
+        }
+        .try_into()
+        .map(Self)
+    }
+}
+
 macro_rules! handle {
     (Never $($any:tt)*) => { () };
     ($pinned:ident Array<$value:ty>) => { Array<MapData, $value> };
@@ -87,6 +105,7 @@ macro_rules! handle {
     ($pinned:ident Hash<$key:ty, $value:ty>) => { HashMap<MapData, $key, $value> };
     ($pinned:ident LruHash<$key:ty, $value:ty>) => { HashMap<MapData, $key, $value> };
     ($pinned:ident LpmTrie<$key:ty, $value:ty>) => { LpmTrie<MapData, $key, $value> };
+    ($pinned:ident SockMap<$cookie:ty>) => { Sockets };
     ($pinned:ident RingBuf<$record:ty>) => { RingBuf<MapData> };
 }
 

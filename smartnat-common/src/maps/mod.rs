@@ -18,10 +18,16 @@ pub use self::descriptors::*;
 /// sends a frame for the agent, or `IMPORT`, which takes [replicas](crate::replica::Replica).
 pub mod program {
     macro_rules! names {
-        ($($constant:ident = $name:ident,)* ; $($worker:ident = $its_name:ident,)*) => {
+        (
+            $($constant:ident = $name:ident,)* ;
+            $($worker:ident = $its_name:ident,)* ;
+            LOOKUP = $lookup:ident,
+        ) => {
             $(pub const $constant: &str = stringify!($name);)*
             $(pub const $worker: &str = stringify!($its_name);)*
-            /// All that a NAT node loads.
+            /// Loaded only while the node has a port of the edge.
+            pub const LOOKUP: &str = stringify!($lookup);
+            /// All that every NAT node loads.
             pub const ALL: &[&str] = &[$($constant),*];
             pub const OF_WORKERS: &[&str] = &[$($worker),*];
         };

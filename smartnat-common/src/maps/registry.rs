@@ -47,6 +47,8 @@ macro_rules! for_each_map {
             FAILOVER = "sn_failover": Array<Failover>, 1, Always;
             /// From each peer to the UDP port on which its probes are reflected.
             PEERS = "sn_peers": Hash<Ip6, u32>, MAX_PEERS, Always;
+            /// The edge's listening sockets: IPv4, then IPv6. A socket leaves it when it is closed.
+            LISTENERS = "sn_listeners": SockMap<u64>, 2, Always;
             AFFINITY = "sn_affinity": LruHash<ClientKey, Affinity>, 65_536, Always;
             BFD = "sn_bfd": Hash<BfdKey, BfdSession>, MAX_BFD_SESSIONS, Always;
             DATAGRAMS = "sn_datagrams": LruHash<DatagramKey, Datagram>, 16_384, Always;
@@ -106,8 +108,9 @@ macro_rules! for_each_map {
     };
 }
 
-/// Calls `$callback!` with `CONSTANT = name,` for each program: a NAT node's, a semicolon, and a
-/// worker's. [`crate::maps::program`] has them as strings.
+/// Calls `$callback!` with `CONSTANT = name,` for each program: a NAT node's, then a worker's,
+/// then the edge's, with semicolons between them.
+/// [`crate::maps::program`] has them as strings.
 #[macro_export]
 macro_rules! for_each_program {
     ($callback:ident) => {
@@ -121,6 +124,8 @@ macro_rules! for_each_program {
             ;
             WORKER_IN = sn_worker_in,
             WORKER_OUT = sn_worker_out,
+            ;
+            LOOKUP = sn_lookup,
         }
     };
 }

@@ -5,11 +5,11 @@ use smartnat_common::counters::Reason;
 use smartnat_common::decision::frontend;
 use smartnat_common::decision::lookup::Lookup;
 use smartnat_common::flow::{State, flag, occupancy, phase};
-use smartnat_common::policy::ObjectConfig;
+use smartnat_common::policy::{Frontend, ObjectConfig};
 use smartnat_common::scratch::Packet;
 use smartnat_common::{TCP, lifecycle};
 
-use super::{backend, cache};
+use super::{backend, cache, edge};
 use crate::kernel::function::global_fn;
 use crate::kernel::maps::{self, Maps};
 use crate::verdict::Verdict;
@@ -38,6 +38,9 @@ global_fn!(
         }
         if packet.malformed || !packet.tuple.src.is_unicast() {
             return Verdict::drop(Reason::Malformed);
+        }
+        if packet.frontend.has(Frontend::EDGE) {
+            return edge::hand_off(packet);
         }
         if packet.protocol == TCP && !packet.segment.opens() {
             // After a move, a retransmission may find the replica that is still on its way.

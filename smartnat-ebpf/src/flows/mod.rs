@@ -9,6 +9,7 @@ mod backlog;
 mod cache;
 mod choice;
 mod decide;
+pub mod edge;
 mod egress;
 pub mod established;
 mod evict;

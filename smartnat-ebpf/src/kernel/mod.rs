@@ -12,6 +12,8 @@ pub mod ring;
 pub mod shared;
 pub mod skb;
 pub mod slot;
+pub mod socket;
+mod sockmap;
 mod statics;
 pub mod wire;
 

@@ -8,6 +8,8 @@ use aya_ebpf::btf_maps::{
 use aya_ebpf::macros::btf_map;
 use smartnat_common::maps::types::*;
 
+use super::sockmap::SockMap;
+
 type Hash<K, V, const N: usize> = HashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
 type PerCpuHash<K, V, const N: usize> = PerCpuHashMap<K, V, N, { BPF_F_NO_PREALLOC as usize }>;
 /// Only a mappable array starts its values on a cache line.

@@ -5,11 +5,14 @@ use smartnat_common::counters::Reason;
 use smartnat_common::lifecycle::{RST, SYN};
 use smartnat_common::scratch::Packet;
 
-use super::action::{DISCARD, NEXT};
+use super::action::{DISCARD, NEXT, TO_EDGE};
 use super::{budget, forward, mss, reject, split};
+use crate::flows::edge;
 use crate::kernel::function::global_fn;
 use crate::kernel::skb::Skb;
 use crate::verdict::{self, Verdict};
+
+const LOOPBACK: u32 = 1;
 
 global_fn!(
     /// Acts on the verdict on a TCP or UDP packet.
@@ -40,6 +43,15 @@ global_fn!(
     #[symbols(sn_drop_or_pass4, sn_drop_or_pass6)]
     pub fn drop_or_pass<A: Address>(skb: Skb, packet: &mut Packet<A>, verdict: Verdict) -> u32 {
         if !verdict.is_drop() {
+            return if verdict == Verdict::EDGE {
+                TO_EDGE
+            } else {
+                NEXT
+            };
+        }
+        // The node's own connection to a dedicated address may have that address as its source.
+        let is_unmapped = verdict == Verdict::drop(Reason::UnmappedPort);
+        if is_unmapped && packet.ingress == LOOPBACK && edge::is_reply(packet) {
             return NEXT;
         }
         verdict::count_drop(skb, packet, verdict);

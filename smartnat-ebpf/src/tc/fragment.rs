@@ -57,7 +57,9 @@ global_fn!(
     pub fn finish<A: Address>(skb: Skb, packet: &mut Packet<A>, verdict: Verdict) -> u32 {
         if packet.layout.fragment_offset == 0 {
             let id = record(packet, verdict);
-            if verdict == Verdict::FORWARD && flush(skb, packet) {
+            // Fragments that came early have reached the host, unless their address is floating.
+            let awaits = verdict == Verdict::EDGE && packet.is_floating;
+            if (verdict == Verdict::FORWARD || awaits) && flush(skb, packet) {
                 return DISCARD;
             }
             packet.layout.fragment_id = id;
@@ -131,7 +133,8 @@ global_fn!(
             UDP_LEN
         } as u16;
         let verdict = Verdict::from_u32(datagram.verdict);
-        if verdict == Verdict::FORWARD && packet.layout.fragment_offset < header {
+        let is_admitted = matches!(verdict, Verdict::FORWARD | Verdict::EDGE);
+        if is_admitted && packet.layout.fragment_offset < header {
             return Verdict::drop(Reason::Fragment);
         }
         packet.segment.flags = 0;

@@ -3,6 +3,7 @@
 mod action;
 mod bfd;
 mod budget;
+mod edge;
 mod finish;
 mod forward;
 mod fragment;
@@ -23,7 +24,7 @@ use smartnat_common::node::Settings;
 use smartnat_common::policy::NODE_OBJECT;
 use smartnat_common::scratch::Packet;
 
-use self::action::{DISCARD, NEXT};
+use self::action::{DISCARD, NEXT, TO_EDGE};
 use self::headers::kind;
 use crate::flows::{self, established};
 use crate::header::{ETHER_ARP, ETHER_IPV4, ETHER_IPV6, ETHER_QINQ, ETHER_VLAN};
@@ -95,6 +96,7 @@ fn handle<A: Address>(skb: Skb, network: u32) -> Option<u32> {
         None | Some(NEXT) if kind != kind::IGNORED => {
             Some(unclaimed::handle(skb, packet, kind, network))
         }
+        Some(TO_EDGE) => Some(edge::deliver(skb, packet)),
         action => action,
     }
 }

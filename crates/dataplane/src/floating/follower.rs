@@ -1,5 +1,8 @@
 //! The dataplane thread's part: it follows what the election has written to `sn_floating`.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
 use anyhow::Result;
 use smartnat_common::maps;
 use smartnat_common::node::Settings;
@@ -41,21 +44,22 @@ impl Follower {
     }
 
     /// A failure is only logged, since clients may well be served. Each resync tries again.
-    pub fn sync_presence(&mut self, host: &Host) {
-        let warning = self.try_sync(host).err().map(|it| format!("{it:#}"));
+    /// `edge` has the addresses with a port of the edge.
+    pub fn sync_presence(&mut self, host: &Host, edge: &BTreeSet<IpAddr>) {
+        let warning = self.try_sync(host, edge).err().map(|it| format!("{it:#}"));
         if let Some(warning) = warning.as_ref().filter(|_| warning != self.warning) {
             warn!("{warning}; check that IPv6 is enabled, and that the agent has NET_ADMIN");
         }
         self.warning = warning;
     }
 
-    fn try_sync(&mut self, host: &Host) -> Result<()> {
+    fn try_sync(&mut self, host: &Host, edge: &BTreeSet<IpAddr>) -> Result<()> {
         let entries = entries(&self.floating)?;
         if self.is_clean && entries.is_empty() && !presence::has_routes(host) {
             return Ok(());
         }
         self.is_clean = false;
-        presence::sync(host, &entries)?;
+        presence::sync(host, &entries, edge)?;
         self.is_clean = entries.is_empty();
         Ok(())
     }

@@ -3,6 +3,9 @@
 //!
 //! - A route to loopback, where the TC program takes the node's own packets to a public address. It
 //!   is in the `local` table, which routing daemons do not export.
+//! - For an address with a port of the edge, that route is a local one, so that the host takes its
+//!   connections and answers from it. Only the owner has it. A standby has no route, and its own
+//!   packets go to the owner like a client's.
 //! - For IPv6, a proxy neighbour entry. It joins the solicited-node group, without which a NIC or a
 //!   switch that snoops MLD would withhold solicitations. An `autojoin` address would join it too,
 //!   but after its link has been down once, the kernel can neither add nor remove that again.
@@ -13,7 +16,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
-use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL};
+use rtnetlink::packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use smartnat_common::floating::Floating;
 
 use super::neighbours;
@@ -29,15 +32,26 @@ const METRIC: u32 = 1024;
 
 /// The address, and the interface on which its group is joined.
 type Membership = (IpAddr, u32);
+/// From an address to the source that its route names. IPv4's route is a local one if it names one.
+type Routes = BTreeMap<IpAddr, Option<IpAddr>>;
 
 /// Adds what these entries need, and removes the rest of smartnat's. One failure stops no other.
-pub fn sync(host: &Host, entries: &BTreeMap<IpAddr, Floating>) -> Result<()> {
+pub fn sync(
+    host: &Host,
+    entries: &BTreeMap<IpAddr, Floating>,
+    edge: &BTreeSet<IpAddr>,
+) -> Result<()> {
     let served = entries.iter().filter(|(_, it)| it.has(Floating::SERVED));
     let public = served.clone().filter(|(_, it)| !it.has(Floating::SOURCE));
     let on_link = served.filter(|(address, it)| {
         address.is_ipv6() && it.has(Floating::ON_LINK) && host.links.contains_key(&it.ifindex)
     });
-    let routes = sync_routes(&host.tables.own, &public.map(|it| *it.0).collect());
+    let routed = public.filter(|(address, it)| it.is_announced() || !edge.contains(address));
+    let routes = routed.map(|(&address, it)| {
+        let names_source = address.is_ipv4() && edge.contains(&address);
+        (address, names_source.then(|| own_source(host, address, it)))
+    });
+    let routes = sync_routes(&host.tables.own, &routes.collect());
     let groups = on_link.map(|(address, it)| (*address, it.ifindex));
     routes.and(sync_memberships(&groups.collect()))
 }
@@ -49,23 +63,32 @@ pub fn has_routes(host: &Host) -> bool {
 /// Without the address's entry, the host's own sockets would get what is routed to loopback. So the
 /// route must go first.
 pub fn remove_route(address: IpAddr) -> Result<()> {
-    change_route(address, false)
+    delete_route(address)
         .with_context(|| format!("cannot remove the node's own route to {address}"))
 }
 
 pub fn remove_all() -> Result<()> {
     let tables = Tables::load().context("cannot list the routes")?;
-    sync_routes(&tables.own, &BTreeSet::new()).and(sync_memberships(&BTreeSet::new()))
+    sync_routes(&tables.own, &Routes::new()).and(sync_memberships(&BTreeSet::new()))
 }
 
-fn sync_routes(present: &BTreeSet<IpAddr>, desired: &BTreeSet<IpAddr>) -> Result<()> {
-    let outcomes = present.symmetric_difference(desired).map(|&address| {
-        let is_desired = desired.contains(&address);
-        let verb = if is_desired { "add" } else { "remove" };
-        change_route(address, is_desired)
-            .with_context(|| format!("cannot {verb} the node's own route to {address}"))
+/// The source of the node's own packets to an IPv4 address that is local. Without one they would
+/// come from that address itself, which is in nobody's list of sources.
+fn own_source(host: &Host, address: IpAddr, entry: &Floating) -> IpAddr {
+    let held = host.held().map(|(it, _)| it).filter(|it| it.ip.is_ipv4());
+    let best = held.min_by_key(|it| (!it.primary, it.ifindex != entry.ifindex));
+    best.map_or(address, |it| it.ip)
+}
+
+fn sync_routes(present: &Routes, desired: &Routes) -> Result<()> {
+    let surplus = present.keys().filter(|it| !desired.contains_key(it));
+    let removed = surplus.map(|&address| remove_route(address));
+    let missing = (desired.iter()).filter(|(address, it)| present.get(address) != Some(it));
+    let added = missing.map(|(&address, &source)| {
+        add_route(address, source)
+            .with_context(|| format!("cannot add the node's own route to {address}"))
     });
-    outcomes.fold(Ok(()), Result::and)
+    removed.chain(added).fold(Ok(()), Result::and)
 }
 
 fn sync_memberships(desired: &BTreeSet<Membership>) -> Result<()> {
@@ -79,22 +102,41 @@ fn sync_memberships(desired: &BTreeSet<Membership>) -> Result<()> {
     outcomes.fold(Ok(()), Result::and)
 }
 
-/// IPv6 turns an ordinary route to loopback into an unreachable one. IPv4 must not have a local
-/// route, or it would answer ARP for the address.
-fn change_route(address: IpAddr, is_desired: bool) -> io::Result<()> {
-    let (family, kind) = match address {
-        IpAddr::V4(_) => (libc::AF_INET, libc::RTN_UNICAST),
-        IpAddr::V6(_) => (libc::AF_INET6, libc::RTN_LOCAL),
+/// IPv6 turns an ordinary route to loopback into an unreachable one. IPv4 gets a local route only
+/// for the edge, since the host then answers ARP for the address on its other interfaces.
+fn add_route(address: IpAddr, source: Option<IpAddr>) -> io::Result<()> {
+    let (scope, kind) = match (address, source) {
+        (IpAddr::V4(_), None) => (libc::RT_SCOPE_UNIVERSE, libc::RTN_UNICAST),
+        (IpAddr::V4(_), Some(_)) => (libc::RT_SCOPE_HOST, libc::RTN_LOCAL),
+        (IpAddr::V6(_), _) => (libc::RT_SCOPE_UNIVERSE, libc::RTN_LOCAL),
+    };
+    let mut request = route_request(libc::RTM_NEWROUTE, address, scope, kind);
+    if let Some(source) = source {
+        request.add(libc::RTA_PREFSRC, &octets(source));
+    }
+    request.change(NLM_F_CREATE | NLM_F_REPLACE)
+}
+
+/// It matches a route of any scope and kind.
+fn delete_route(address: IpAddr) -> io::Result<()> {
+    let (scope, kind) = (libc::RT_SCOPE_NOWHERE, libc::RTN_UNSPEC);
+    let request = route_request(libc::RTM_DELROUTE, address, scope, kind);
+    apply(&request, false)
+}
+
+fn route_request(verb: u16, address: IpAddr, scope: u8, kind: u8) -> Request {
+    let family = match address {
+        IpAddr::V4(_) => libc::AF_INET,
+        IpAddr::V6(_) => libc::AF_INET6,
     };
     let mut header = [0; route::HEADER];
     header[..2].copy_from_slice(&[family as u8, IpNet::from(address).prefix_len()]);
-    header[4..8].copy_from_slice(&[libc::RT_TABLE_LOCAL, OWN_PROTOCOL, 0, kind]);
-    let verbs = [libc::RTM_DELROUTE, libc::RTM_NEWROUTE];
-    let mut request = Request::route(verbs[usize::from(is_desired)], &header);
+    header[4..8].copy_from_slice(&[libc::RT_TABLE_LOCAL, OWN_PROTOCOL, scope, kind]);
+    let mut request = Request::route(verb, &header);
     request.add(libc::RTA_DST, &octets(address));
     request.add(libc::RTA_OIF, &LOOPBACK.to_ne_bytes());
     request.add(libc::RTA_PRIORITY, &METRIC.to_ne_bytes());
-    apply(&request, is_desired)
+    request
 }
 
 fn change_membership((address, ifindex): Membership, is_desired: bool) -> io::Result<()> {

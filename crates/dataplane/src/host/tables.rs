@@ -20,7 +20,8 @@ pub struct Tables {
     /// The prefixes that a `local` route gives to the node, each with its interface.
     pub local: BTreeSet<(IpNet, u32)>,
     /// The floating addresses that smartnat has routed to loopback. The host does not hold them.
-    pub own: BTreeSet<IpAddr>,
+    /// The value is the source that the route names.
+    pub own: BTreeMap<IpAddr, Option<IpAddr>>,
     pub has_source_prefixes: bool,
     /// The destinations that a table other than main drops, each after its table.
     dropped: BTreeSet<(u32, IpNet)>,
@@ -47,7 +48,7 @@ impl Tables {
     /// Returns whether the route says anything new.
     pub fn add(&mut self, route: &Entry) -> bool {
         if route.is_own {
-            return self.own.insert(route.prefix.addr());
+            return self.own.insert(route.prefix.addr(), route.source) != Some(route.source);
         }
         if let Some(local) = local_prefix(route) {
             return self.local.insert(local);
@@ -80,7 +81,7 @@ impl Tables {
     /// kind, only a new [`load`](Self::load) can tell.
     pub fn remove(&mut self, route: &Entry) -> bool {
         if route.is_own {
-            return self.own.remove(&route.prefix.addr());
+            return self.own.remove(&route.prefix.addr()).is_some();
         }
         local_prefix(route).is_some_and(|local| self.local.remove(&local))
     }

@@ -1,7 +1,7 @@
 //! Typed reads of the pinned maps.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
@@ -17,8 +17,9 @@ use smartnat_core::report::Counters;
 
 use super::names::Names;
 use crate::counters::CounterMaps;
+use crate::edge::{self, Listeners};
 use crate::encoding::decode_name;
-use crate::pins::Pins;
+use crate::pins::{LINKS, Pins};
 
 pub struct Maps {
     pub pins: Pins,
@@ -93,6 +94,21 @@ impl Maps {
         (all.filter_map(|(ip, entry)| entry.has(Floating::SOURCE).then_some(ip))).collect()
     }
 
+    /// The edge's ports, each with its object's id.
+    pub fn edge_ports(&self) -> Result<BTreeMap<SocketAddr, u16>> {
+        edge_ports(&self.pins)
+    }
+
+    /// Whether the `sk_lookup` program is attached.
+    pub fn steers_to_edge(&self) -> bool {
+        edge::is_attached(&self.pins.folder(LINKS))
+    }
+
+    /// Whether the edge listens for this address's family.
+    pub fn has_edge_listener(&self, family: IpAddr) -> Result<bool> {
+        Ok(Listeners::open(&self.pins)?.has(family))
+    }
+
     /// Whether the client is one of the cluster's nodes or pods.
     pub fn is_insider(&self, client: IpAddr) -> Result<bool> {
         let key = aya::maps::lpm_trie::Key::new(128, client.into());
@@ -123,6 +139,17 @@ impl Maps {
     pub fn counters(&self) -> Result<BTreeMap<ObjectRef, Counters>> {
         CounterMaps::open(&self.pins)?.read_all(self.names()?.iter())
     }
+}
+
+pub fn edge_ports(pins: &Pins) -> Result<BTreeMap<SocketAddr, u16>> {
+    let mut ports = BTreeMap::new();
+    for entry in pins.map(maps::FRONTENDS)?.iter() {
+        if let Some((key, frontend)) = found(entry)?.filter(|(_, it)| it.has(Frontend::EDGE)) {
+            let socket = SocketAddr::new(key.address.into(), key.port);
+            ports.insert(socket, frontend.object);
+        }
+    }
+    Ok(ports)
 }
 
 /// Turns a missing key into `None`.

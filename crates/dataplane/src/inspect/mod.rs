@@ -10,6 +10,7 @@ pub mod snat_pool;
 pub(crate) mod table;
 pub mod trace;
 
+pub(crate) use self::maps::edge_ports;
 pub use self::maps::{Maps, found};
 pub use self::names::{Names, label};
 pub use crate::encoding::protocol_number;

@@ -63,10 +63,14 @@ impl Runtime {
         // Without a floating source no replica is on its way, and a client is better told at once.
         let keeps_flows = entries.values().any(|it| it.has(Entry::SOURCE));
         self.announcer.renew(export, is_moving && keeps_flows)?;
+        let announced = self.announcer.announced();
         let written = self.announcer.write(&entries, &frames);
         if !matches!(written, Ok(false)) {
             self.dataplane.floating_changed();
             self.replication.policy_changed(plan.as_deref());
+        } else if announced != self.announcer.announced() {
+            // The route of an address with a port of the edge follows its owner.
+            self.dataplane.floating_changed();
         }
         if let Some(floating) = floating {
             self.routers

@@ -86,6 +86,9 @@ fn describe_map(root: &Path, pin: &Path) -> String {
         let size = [size_of::<Export>(), size_of::<Event>()][usize::from(is_trace)];
         return text + &format!("{name} record: size {size}\n");
     }
+    if map["type"] == "sockmap" {
+        return text;
+    }
     let types = bpftool(&format!("btf dump map pinned {pin} all"));
     let types = Types(types["types"].as_array().unwrap());
     for part in ["key", "value"] {

@@ -85,6 +85,15 @@ fn lower_frontend(
     hides_insiders: bool,
     sets: &mut Interner,
 ) -> (DesiredFrontend, Option<String>) {
+    if let Frontend::Edge { sources } = frontend {
+        // The host applies its IPsec policies to the edge's connections, so no client is barred.
+        let is_open = matches!(sources, Sources::Everyone);
+        let lowered = DesiredFrontend {
+            sources: sets.source_set(sources, listener.address, &[]),
+            ..DesiredFrontend::only(Flag::EDGE | if is_open { Flag::OPEN } else { 0 })
+        };
+        return (lowered, None);
+    }
     let Frontend::Serve {
         sources,
         backends,
