@@ -60,6 +60,8 @@ pub struct Host {
     pub tls: Option<Box<TerminateTls>>,
     /// The first that matches is taken. A host that only a Domain holds has none.
     pub routes: Vec<Route>,
+    /// A Domain holds it, so its name is looked up even if it needs no certificate.
+    pub has_domain: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
