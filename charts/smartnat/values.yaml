@@ -10,6 +10,12 @@ imagePullSecrets: []
 # Stop any other load balancer that serves them first.
 defaultLoadBalancer: false
 
+# Let the edge reach upstreams outside an object's own namespace. Whoever may write an Ingress or a
+# Tunnel can then publish anything that a NAT node reaches.
+allowExternalUpstreams: false
+# Serve a hostname only if its namespace has a Domain for it.
+requireDomain: false
+
 # Variables for both the agent and the controller. Every flag of `smartnat run` has one.
 env: []
 # - {name: SMARTNAT_BACKEND_CIDRS, value: 10.244.0.0/16}
@@ -83,6 +89,41 @@ returnPath:
   priorityClassName: ""
   resources:
     requests: {cpu: 10m, memory: 96Mi}
+
+# Serves hostnames on ports 80 and 443 of each AddressPool that has `edge`. It runs beside each agent,
+# with the agent's nodeSelector, affinity, tolerations and seLinuxOptions, and may read every Secret.
+edge:
+  enabled: false
+  acme:
+    # Empty: order no certificates. Setting it agrees to that CA's terms.
+    directory: ""
+    # directory: https://acme-v02.api.letsencrypt.org/directory
+    email: ""
+    # For a private CA: a Secret whose entry `ca.crt` verifies the ACME server.
+    caSecret: ""
+  # IP[:PORT] of the DNS server that checks hostnames. Empty: the node's.
+  dnsResolver: ""
+  # A line of JSON in the pod's log for each request.
+  accessLog: true
+  # How long a pod that is replaced waits for its open connections.
+  drainSeconds: 30
+  # Probes and metrics, on the node's own address.
+  port: 9752
+  # More flags of `smartnat edge`.
+  extraArgs: []
+  # - --upstream-timeout=5m
+  env: []
+  podAnnotations: {}
+  priorityClassName: ""
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+# Installed with the edge.
+ingressClass:
+  create: true
+  name: smartnat
+  # Also serve Ingresses that name no class.
+  default: false
 
 controller:
   # One is elected. Forwarding depends on none.

@@ -44,6 +44,12 @@ labels: {{- include "smartnat.labels" $component | nindent 2 }}
 {{- if .Values.defaultLoadBalancer }}
 - {name: SMARTNAT_DEFAULT_LOAD_BALANCER, value: "true"}
 {{- end }}
+{{- if .Values.allowExternalUpstreams }}
+- {name: SMARTNAT_ALLOW_EXTERNAL_UPSTREAMS, value: "true"}
+{{- end }}
+{{- if .Values.requireDomain }}
+- {name: SMARTNAT_REQUIRE_DOMAIN, value: "true"}
+{{- end }}
 {{- end }}
 
 {{- define "smartnat.field" -}}
@@ -87,7 +93,7 @@ initContainers:
   (include "smartnat.field" (list "POD_IP" "status.podIP") | fromYaml)
   (include "smartnat.field" (list "SMARTNAT_NODE_NAME" "spec.nodeName") | fromYaml)
   (dict "name" "SMARTNAT_PIN_DIR" "value" "/run/bpf/smartnat") -}}
-{{- $env = concat $env (include "smartnat.failover.env" . | fromYamlArray) (include "smartnat.return.env" . | fromYamlArray) (include "smartnat.policy.env" . | fromYamlArray) -}}
+{{- $env = concat $env (include "smartnat.failover.env" . | fromYamlArray) (include "smartnat.return.env" . | fromYamlArray) (include "smartnat.edge.env" . | fromYamlArray) (include "smartnat.policy.env" . | fromYamlArray) -}}
 name: smartnat
 image: {{ include "smartnat.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}

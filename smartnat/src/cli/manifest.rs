@@ -37,6 +37,11 @@ pub struct Args {
     #[arg(action = Set, num_args = 0..=1, default_missing_value = "true")]
     return_path: Option<bool>,
 
+    /// Also run `smartnat edge` on the NAT nodes, to serve hostnames
+    #[arg(long, env = "SMARTNAT_EDGE", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_missing_value = "true")]
+    edge: Option<bool>,
+
     /// Print the Job that detaches smartnat from the NAT nodes instead
     #[arg(long, env = "SMARTNAT_CLEANUP")]
     cleanup: bool,
@@ -65,6 +70,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         namespace: args.namespace.clone(),
         default_load_balancer: args.default_load_balancer,
         return_path: args.return_path,
+        edge: args.edge,
         nodes: args.node.clone(),
     };
     let manifest = match &args.file {

@@ -1,6 +1,7 @@
 //! The objects of an install, for those who do not use Helm.
 
 pub mod cleanup;
+mod edge;
 mod failover;
 mod pod;
 mod return_path;
@@ -8,6 +9,7 @@ mod return_path;
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
+use self::edge::Edge;
 use self::pod::switch;
 use self::return_path::ReturnPath;
 use crate::{kube_spec, yaml};
@@ -29,6 +31,7 @@ pub struct Overrides {
     pub namespace: Option<String>,
     pub default_load_balancer: Option<bool>,
     pub return_path: Option<bool>,
+    pub edge: Option<bool>,
     /// The nodes to clean, instead of the labelled ones.
     pub nodes: Vec<String>,
 }
@@ -66,8 +69,8 @@ impl Manifest {
 
 /// `file` is what the user wrote, or null.
 pub fn render(file: &Value, overrides: &Overrides) -> Result<Manifest> {
-    let [rbac, workloads] = [RBAC, WORKLOADS].map(yaml::values);
-    let manifest = customise(rbac?, workloads?, &Field::new(file), overrides);
+    let [rbac, workloads, edge] = [RBAC, WORKLOADS, edge::OBJECTS].map(yaml::values);
+    let manifest = customise(rbac?, workloads?, edge?, &Field::new(file), overrides);
     manifest.map_err(|error| match &*error.path {
         "" => anyhow!(error.message),
         _ => anyhow!("{error}"),
@@ -77,6 +80,7 @@ pub fn render(file: &Value, overrides: &Overrides) -> Result<Manifest> {
 fn customise(
     rbac: Vec<Value>,
     mut workloads: Vec<Value>,
+    edge_objects: Vec<Value>,
     file: &Field,
     overrides: &Overrides,
 ) -> Result<Manifest, FieldError> {
@@ -93,8 +97,12 @@ fn customise(
         "failover",
         "defaultLoadBalancer",
         "returnPath",
+        "edge",
+        "ingressClass",
+        "allowExternalUpstreams",
+        "requireDomain",
     ])?;
-    components.only(&["agent", "controller", "return", "cleanup"])?;
+    components.only(&["agent", "controller", "return", "edge", "cleanup"])?;
 
     let namespace = metadata.get("namespace");
     let written = namespace.string()?.map(values::name).transpose();
@@ -104,8 +112,9 @@ fn customise(
     let image = overrides.image.clone().unwrap_or(image(&spec)?);
     let secrets = pull_secrets(&spec)?;
     let mounts_bpffs = switch(&spec.get("mountBpffs"))?;
-    let is_default = switch(&spec.get("defaultLoadBalancer"))?;
-    let is_default = overrides.default_load_balancer.unwrap_or(is_default);
+    let policy = policy_variables(&spec, overrides)?;
+    let edge = Edge::read(&spec.get("edge"), &spec.get("ingressClass"))?;
+    let has_edge = overrides.edge.unwrap_or(edge.is_enabled);
     let return_path = ReturnPath::read(&spec.get("returnPath"))?;
     let returns = overrides.return_path.unwrap_or(return_path.is_enabled);
     workloads.retain(|it| returns || it["metadata"]["name"] != RETURN);
@@ -119,6 +128,10 @@ fn customise(
             if returns {
                 return_path.add(pod);
             }
+            if has_edge && !is_return {
+                let user = json!({"name": "SMARTNAT_EDGE_USER", "value": edge::USER});
+                pod::push(&mut pod["containers"][0]["env"], user);
+            }
             if mounts_bpffs {
                 pod["initContainers"] = json!([mount_bpffs(&image)]);
             }
@@ -126,11 +139,8 @@ fn customise(
         workload["metadata"]["namespace"] = namespace.into();
         fill_pod(workload, &image, &secrets);
         let env = workload.pointer_mut("/spec/template/spec/containers/0/env");
-        if let Some(env) = env
-            .and_then(Value::as_array_mut)
-            .filter(|_| is_default && !is_return)
-        {
-            env.push(json!({"name": "SMARTNAT_DEFAULT_LOAD_BALANCER", "value": "true"}));
+        if let Some(env) = env.and_then(Value::as_array_mut).filter(|_| !is_return) {
+            env.extend(policy.iter().cloned());
         }
     }
 
@@ -141,6 +151,15 @@ fn customise(
     change(&components.get("controller"), CONTROLLER, &mut install)?;
     if returns {
         change(&components.get("return"), RETURN, &mut install)?;
+    }
+    if has_edge {
+        let agent = install.iter().find(|it| it["kind"] == "DaemonSet");
+        let agent = agent.cloned().unwrap_or_default();
+        for mut object in edge_objects.into_iter().map(|it| moved(it, namespace)) {
+            fill_pod(&mut object, &image, &secrets);
+            install.extend(edge.fill(object, &agent));
+        }
+        change(&components.get("edge"), edge::NAME, &mut install)?;
     }
 
     let find = |kind: &str| install.iter().find(|it| it["kind"] == kind);
@@ -166,6 +185,29 @@ fn customise(
         install,
         cleanup,
     })
+}
+
+/// The variables that must be the same in the agent and the controller.
+fn policy_variables(spec: &Field, overrides: &Overrides) -> Result<Vec<Value>, FieldError> {
+    let mut variables = Vec::new();
+    for (field, name, flag) in [
+        (
+            "defaultLoadBalancer",
+            "SMARTNAT_DEFAULT_LOAD_BALANCER",
+            overrides.default_load_balancer,
+        ),
+        (
+            "allowExternalUpstreams",
+            "SMARTNAT_ALLOW_EXTERNAL_UPSTREAMS",
+            None,
+        ),
+        ("requireDomain", "SMARTNAT_REQUIRE_DOMAIN", None),
+    ] {
+        if flag.unwrap_or(switch(&spec.get(field))?) {
+            variables.push(json!({"name": name, "value": "true"}));
+        }
+    }
+    Ok(variables)
 }
 
 fn change(component: &Field, name: &str, objects: &mut [Value]) -> Result<(), FieldError> {
@@ -255,7 +297,7 @@ fn kept(mut definition: Value) -> Value {
     definition
 }
 
-/// An object of `examples/rbac.yaml`, in the install's namespace.
+/// An object of `examples/rbac.yaml` or of the edge, in the install's namespace.
 fn moved(mut object: Value, namespace: &str) -> Value {
     if object["kind"] == "Namespace" {
         let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});

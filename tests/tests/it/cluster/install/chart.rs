@@ -137,6 +137,58 @@ fn the_return_path_is_one_switch_and_its_agent_gets_no_account() {
 
 #[test]
 #[ignore = "needs Helm; run cargo xtask test"]
+fn the_edge_is_one_switch_follows_the_agent_and_writes_secrets_only_for_acme() {
+    let on = json!({"edge": {"enabled": true}, "returnPath": {"enabled": true}});
+    assert_equal(&on, &json!({"spec": on}));
+    let flagged = objects(&smartnat().args(["manifest", "--edge"]).run());
+    assert!(flagged.contains_key("IngressClass/smartnat"));
+    assert!(!flagged.contains_key("Role/smartnat-edge"));
+    assert!(!template(&json!({})).run().contains("smartnat-edge"));
+
+    for class in [
+        json!({"name": "public", "default": true}),
+        json!({"create": false}),
+    ] {
+        let mut values = json!({
+            "edge": {
+                "enabled": true,
+                "acme": {"directory": "https://ca.example/dir", "email": "a@b.example", "caSecret": "ca"},
+                "dnsResolver": "192.0.2.53,[2001:db8::53]:5353",
+                "accessLog": false,
+                "drainSeconds": 600,
+                "port": 7002,
+                "extraArgs": ["--idle-timeout=5m"],
+            },
+            "ingressClass": class,
+            "allowExternalUpstreams": true,
+            "requireDomain": true,
+            "imagePullSecrets": [{"name": "pull"}],
+        });
+        let mut spec = values.clone();
+        for (name, field, value) in [
+            (
+                "agent",
+                "tolerations",
+                json!([{"key": "edge", "operator": "Exists"}]),
+            ),
+            (
+                "edge",
+                "env",
+                json!([{"name": "SMARTNAT_LOG", "value": "debug"}]),
+            ),
+        ] {
+            spec["components"][name]["kubeSpec"]["deployment"][field] = value.clone();
+            values[name][field] = value;
+        }
+        assert_equal(&values, &json!({"spec": spec}));
+    }
+    let lone = json!({"edge": {"enabled": true, "acme": {"email": "a@b.example"}}});
+    let error = String::from_utf8(template(&lone).outcome().stderr).unwrap();
+    assert!(error.contains("edge.acme has no directory"), "{error}");
+}
+
+#[test]
+#[ignore = "needs Helm; run cargo xtask test"]
 fn only_the_mount_of_bpffs_is_privileged_and_both_host_pods_have_an_selinux_type() {
     let values = json!({"agent": {"mountBpffs": true}});
     assert_equal(&values, &json!({"spec": {"mountBpffs": true}}));
@@ -191,7 +243,7 @@ fn without_a_cluster_no_key_is_made_and_the_values_of_failover_may_be_absent() {
     let chart = objects(&template(&json!({})).run());
     assert!(chart.keys().all(|name| !name.starts_with("Secret/")));
     let agent = json!({"sidecars": null, "volumes": null, "volumeMounts": null});
-    let older = json!({"failover": null, "agent": agent});
+    let older = json!({"failover": null, "edge": null, "ingressClass": null, "agent": agent});
     assert_eq!(objects(&template(&older).run()), chart);
 }
 
