@@ -9,8 +9,17 @@ use anyhow::{Context, Result};
 use crate::tree::Tree;
 use crate::{VERSION, architecture, read};
 
-pub const UNIT: &str = include_str!("../host/smartnat.service");
-pub const SETTINGS: &str = include_str!("../host/smartnat.env");
+pub const UNITS: [(&str, &str); 2] = [
+    ("smartnat.service", include_str!("../host/smartnat.service")),
+    (
+        "smartnat-edge.service",
+        include_str!("../host/smartnat-edge.service"),
+    ),
+];
+pub const SETTINGS: [(&str, &str); 2] = [
+    ("smartnat.env", include_str!("../host/smartnat.env")),
+    ("edge.env", include_str!("../host/edge.env")),
+];
 pub const MANUAL: [&str; 5] = [
     "README.md",
     "LICENSE-APACHE",
@@ -19,7 +28,6 @@ pub const MANUAL: [&str; 5] = [
     "examples",
 ];
 
-const SETTINGS_PATH: &str = "/etc/smartnat/smartnat.env";
 const SCRIPTS: [(&str, &str); 3] = [
     ("postinst", include_str!("../host/postinst.sh")),
     ("prerm", include_str!("../host/prerm.sh")),
@@ -29,15 +37,20 @@ const SCRIPTS: [(&str, &str); 3] = [
 pub fn write(binary: &Path, destination: &Path) -> Result<()> {
     let data = Tree::new()?;
     data.strip("/usr/bin/smartnat", binary)?;
-    data.write("/usr/lib/systemd/system/smartnat.service", UNIT, 0o644)?;
-    data.write(SETTINGS_PATH, SETTINGS, 0o644)?;
+    for (name, unit) in UNITS {
+        data.write(&format!("/usr/lib/systemd/system/{name}"), unit, 0o644)?;
+    }
+    for (name, settings) in SETTINGS {
+        data.write(&format!("/etc/smartnat/{name}"), settings, 0o644)?;
+    }
     // Naming a file in the folder makes the folder.
     data.place("/etc/smartnat/manifests/any")?;
     data.include("/usr/share/doc/smartnat", &MANUAL)?;
 
     let control = Tree::new()?;
     control.write("control", describe(binary, &data)?, 0o644)?;
-    control.write("conffiles", format!("{SETTINGS_PATH}\n"), 0o644)?;
+    let conffiles = SETTINGS.map(|(name, _)| format!("/etc/smartnat/{name}\n"));
+    control.write("conffiles", conffiles.concat(), 0o644)?;
     for (name, script) in SCRIPTS {
         control.write(name, script, 0o755)?;
     }
@@ -70,22 +83,23 @@ fn describe(binary: &Path, data: &Tree) -> Result<String> {
         .split_whitespace()
         .next()
         .context("du printed nothing")?;
-    let depends = newest_glibc(binary)?
-        .map(|(major, minor)| format!("Depends: libc6 (>= {major}.{minor}), libgcc-s1\n"));
+    let libraries = newest_glibc(binary)?
+        .map(|(major, minor)| format!(", libc6 (>= {major}.{minor}), libgcc-s1"));
     Ok(format!(
         "Package: smartnat\n\
          Version: {VERSION}\n\
          Architecture: {}\n\
          Maintainer: The smartnat maintainers\n\
          Installed-Size: {kibibytes}\n\
-         {}\
+         Depends: passwd{}\n\
+         Recommends: ca-certificates\n\
          Section: net\n\
          Priority: optional\n\
          Description: NAT gateway for Kubernetes that forwards in XDP and TC\n \
          It publishes Services on this host's addresses, from a cluster or from files.\n \
          It needs Linux 6.1 or later.\n",
         architecture()?,
-        depends.unwrap_or_default(),
+        libraries.unwrap_or_default(),
     ))
 }
 
