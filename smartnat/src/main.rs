@@ -10,6 +10,7 @@ mod explain;
 mod failover;
 mod logging;
 mod metrics;
+mod netfilter;
 mod supervisor;
 mod text;
 

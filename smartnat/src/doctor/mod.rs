@@ -2,6 +2,7 @@
 
 mod check;
 mod conntrack;
+mod edge;
 mod failover;
 mod hooks;
 mod masquerade;
@@ -75,6 +76,11 @@ pub fn examine(pin_dir: &Path, state_dir: &Path) -> Result<Vec<Finding>> {
     check!("snat ports", |check| node.shared_ports(check));
     check!("masquerade", |check| node.masquerade(check));
     check!("capacity", |check| node.capacity(check));
+    let ports = node.edge_ports();
+    if !ports.is_empty() {
+        check!("edge", |check| node.edge(check, &ports));
+        check!("firewall", |check| node.edge_firewall(check, &ports));
+    }
 
     // A node that announces nothing has none of these checks.
     match socket::ask_view_briefly(state_dir) {

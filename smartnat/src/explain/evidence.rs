@@ -50,6 +50,13 @@ impl<A: Address> Walk<'_, A> {
                 ),
             ),
             (None, Some(flow)) => progress(flow, &ago(last_packet(flow))),
+            (None, None) if self.out.edge.is_some() && counters.packets_in != 0 => (
+                Conclusion::Unknown,
+                format!(
+                    "the edge's connections have no flows. See its access log, or try again under \
+                     `smartnat trace --from {source}`"
+                ),
+            ),
             (None, None) if may_be_dropped && counters.recent.len() == RECENT => (
                 Conclusion::Unknown,
                 format!(

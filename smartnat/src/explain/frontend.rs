@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use anyhow::Result;
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::decision::lookup::Lookup;
@@ -22,8 +23,12 @@ pub struct Egress<A> {
 }
 
 impl<A: Address> Walk<'_, A> {
-    /// A packet to a published port.
-    pub(super) fn enter(&mut self, frontend: &Frontend, local_ifindex: u32) -> Outcome<Target> {
+    /// Checks the source of a packet to a published port. Returns why it is dropped, if it is.
+    pub(super) fn admit(
+        &mut self,
+        frontend: &Frontend,
+        local_ifindex: u32,
+    ) -> Result<Option<Reason>> {
         self.say_address(local_ifindex);
         let client = self.packet.source;
         let reason = frontend::drop_reason(self.reader, frontend, &self.tuple.src);
@@ -34,13 +39,19 @@ impl<A: Address> Walk<'_, A> {
             self.say("Object", self.names.label(frontend.object));
             self.say_source(frontend, client, reason)?;
         }
-        if let Some(reason) = reason {
+        if reason.is_none() && !self.tuple.src.is_unicast() {
+            self.say("Source", format!("no host can send from {client}"));
+            return Ok(Some(Reason::Malformed));
+        }
+        Ok(reason)
+    }
+
+    /// A packet to a published port that leads to pods.
+    pub(super) fn enter(&mut self, frontend: &Frontend, local_ifindex: u32) -> Outcome<Target> {
+        if let Some(reason) = self.admit(frontend, local_ifindex)? {
             return Ok(Err(reason));
         }
-        if !self.tuple.src.is_unicast() {
-            self.say("Source", format!("no host can send from {client}"));
-            return Ok(Err(Reason::Malformed));
-        }
+        let client = self.packet.source;
         if let Some(target) = self.open_flow(frontend) {
             return Ok(Ok(target));
         }

@@ -4,6 +4,7 @@
 //! the order of `smartnat-ebpf/src/flows/decide.rs`. This module adds the words.
 
 mod backend;
+mod edge;
 mod evidence;
 mod floating;
 mod frontend;
@@ -22,6 +23,7 @@ use anyhow::Result;
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::counters::Reason;
 use smartnat_common::decision::frontend::by_destination;
+use smartnat_common::policy::Frontend;
 use smartnat_core::plan::Protocol;
 use smartnat_dataplane::Host;
 use smartnat_dataplane::inspect::Maps;
@@ -52,6 +54,11 @@ impl<A: Address> Walk<'_, A> {
     fn run(mut self) -> Result<Explanation> {
         let local_ifindex = self.local_ifindex(&self.tuple.dst);
         let published = by_destination(self.reader, &self.tuple, self.tcp).zip(local_ifindex);
+        if let Some((frontend, ifindex)) = published.filter(|(it, _)| it.has(Frontend::EDGE)) {
+            self.hand_off(&frontend, ifindex)?;
+            self.out.seen = Some(self.evidence(frontend.object)?);
+            return Ok(self.out);
+        }
         let (object, target, is_egress) = if let Some((frontend, ifindex)) = published {
             let target = self.enter(&frontend, ifindex)?;
             self.say_steering(&frontend, &target)?;

@@ -25,6 +25,8 @@ pub struct Explanation {
     pub floating: Option<Floating>,
     /// `None` unless a running agent probes the object's backends.
     pub health_check: Option<HealthStatus>,
+    /// `None` unless the port is the edge's.
+    pub edge: Option<Edge>,
     pub steps: Vec<Step>,
     pub seen: Option<Seen>,
 }
@@ -49,6 +51,12 @@ pub struct Rule {
 pub struct Route {
     pub interface: String,
     pub gateway: Option<IpAddr>,
+}
+
+#[derive(Serialize)]
+pub struct Edge {
+    /// Whether an edge on this node takes connections of this family.
+    pub listening: bool,
 }
 
 /// What only an agent knows is `None` without one.
@@ -83,7 +91,8 @@ pub enum Conclusion {
     NeverAnswered,
     Refused,
     Answered,
-    /// Other drops may have pushed this source's out of the record.
+    /// Other drops may have pushed this source's out of the record, or the port is the edge's, which
+    /// has no flows.
     Unknown,
 }
 

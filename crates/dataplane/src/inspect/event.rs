@@ -30,6 +30,8 @@ pub struct TraceRecord<'a> {
     /// A new flow's source and destination after NAT. Each is `None` if it does not change.
     pub source_nat: Option<SocketAddr>,
     pub backend: Option<SocketAddr>,
+    /// It opens a connection to the edge, which nothing translates.
+    pub edge: bool,
     pub interface: String,
     pub hook: &'static str,
     pub length: u32,
@@ -81,6 +83,7 @@ impl<'a> Decoder<'a> {
             destination,
             source_nat: (is_new && from != source).then_some(from),
             backend: (is_new && to != destination).then_some(to),
+            edge: is_new && (from, to) == (source, destination),
             interface: interface.clone(),
             hook: if event.by_xdp == 0 { "tc" } else { "xdp" },
             length: event.length,

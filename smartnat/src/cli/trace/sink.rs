@@ -102,6 +102,7 @@ fn words(record: &TraceRecord) -> Vec<String> {
         brief(&record.object).to_owned(),
     ];
     words.extend(record.backend.map(|pod| format!("pod {pod}")));
+    words.extend(record.edge.then(|| "to the edge".to_owned()));
     words.extend(record.source_nat.map(|source| format!("as {source}")));
     words
 }
