@@ -1,5 +1,5 @@
-//! Brings the state and the counters of this node's dataplane, the results of its probes and its
-//! view of the election into the index.
+//! Brings the state and the counters of this node's dataplane and edge, the results of its probes
+//! and its view of the election into the index.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use smartnat_api::selector::Labels;
 use smartnat_config::state::StateDir;
-use smartnat_core::index::{CounterMap, Index};
+use smartnat_core::edge::EdgeState;
+use smartnat_core::index::Index;
 use smartnat_core::node::{Node, PortRange};
 use smartnat_core::ownership::Ownership;
 use smartnat_core::plan::Protocol;
@@ -19,10 +20,11 @@ use smartnat_ha::Ha;
 use tokio::sync::{mpsc, watch};
 use tracing::warn;
 
+use super::edge::Edges;
 use super::health::Health;
 use super::options::Options;
 use super::probes::Probes;
-use super::socket::{self, Query, Reply};
+use super::socket::{self, Counters, Query, Reply};
 use crate::metrics::NodeMetrics;
 use crate::supervisor::Supervisor;
 
@@ -31,13 +33,15 @@ pub struct Local {
     pub probes: Probes,
     dataplane: Dataplane,
     state: watch::Receiver<Arc<NodeState>>,
+    edges: Edges,
+    edge: watch::Receiver<Option<Arc<EdgeState>>>,
     protected_ports: Vec<PortRange>,
     labels: Labels,
     ownership: watch::Receiver<Arc<Ownership>>,
     /// False until a cluster has listed its Nodes, so that peers are not sent to a wrong address first.
     knows_node: bool,
     node: watch::Sender<Node>,
-    counters: (mpsc::Sender<CounterMap>, mpsc::Receiver<CounterMap>),
+    counters: (mpsc::Sender<Counters>, mpsc::Receiver<Counters>),
     queries: mpsc::Receiver<Query>,
 }
 
@@ -47,16 +51,17 @@ impl Local {
         supervisor: &Supervisor,
         options: &Options,
         (pin_dir, state_dir): (&Path, &StateDir),
-        (dataplane, ha): (Dataplane, Ha),
+        (dataplane, ha, edges): (Dataplane, Ha, Edges),
         health: &Health,
     ) -> anyhow::Result<Self> {
         let queries = socket::serve(
             supervisor,
             state_dir,
-            (dataplane.clone(), ha.clone()),
+            (dataplane.clone(), ha.clone(), edges.clone()),
             health.objects.clone(),
         )?;
-        let metrics = NodeMetrics::new(Maps::open(pin_dir)?, &dataplane, ha.clone())?;
+        let metrics =
+            NodeMetrics::new(Maps::open(pin_dir)?, &dataplane, ha.clone(), edges.gauge())?;
         health.set_metrics(metrics.clone());
         let (snat_ports, results) = (&options.dataplane.snat_ports, metrics.probes.clone());
         let probes = Probes::start(supervisor, state_dir.path(), snat_ports, results)?;
@@ -88,6 +93,8 @@ impl Local {
             probes,
             dataplane,
             state,
+            edge: edges.state(),
+            edges,
             protected_ports,
             labels,
             node,
@@ -103,9 +110,10 @@ impl Local {
     /// A task that reads the counters periodically. A large table would hold up the main loop.
     pub fn poll_counters(&self, interval: Duration) -> impl Future<Output = ()> + use<> {
         let (dataplane, sender) = (self.dataplane.clone(), self.counters.0.clone());
+        let edges = self.edges.clone();
         async move {
             loop {
-                match dataplane.counters().await {
+                match Counters::read(&dataplane, &edges).await {
                     Ok(counters) => drop(sender.send(counters).await),
                     Err(error) => warn!("cannot read the counters: {error:#}"),
                 }
@@ -125,9 +133,10 @@ impl Local {
             Ok(()) = self.probes.failures.changed() => {
                 index.set_probe_failures(self.probes.failures.borrow_and_update().clone());
             }
-            Some(counters) = self.counters.1.recv() => index.set_counters(counters),
+            Ok(()) = self.edge.changed() => index.set_edge(self.edge.borrow_and_update().clone()),
+            Some(counters) = self.counters.1.recv() => counters.apply(index),
             Some(query) = self.queries.recv() => {
-                index.set_counters(query.counters);
+                query.counters.apply(index);
                 return Some(query.reply);
             }
         }

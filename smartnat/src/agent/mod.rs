@@ -1,11 +1,12 @@
 //! The long-running process: joins a source, the compiler, the dataplane and status.
 
-mod clients;
+pub mod clients;
 mod cluster;
+mod edge;
 mod files;
 mod health;
 #[cfg(target_env = "gnu")]
-mod heap;
+pub mod heap;
 mod held_ports;
 mod local;
 mod options;
@@ -20,7 +21,7 @@ use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::info;
 
-pub use self::options::{Options, Role};
+pub use self::options::{Options, Role, node_name, socket_address};
 pub use self::probes::STATE_FILES;
 use crate::supervisor::Supervisor;
 

@@ -56,6 +56,10 @@ pub struct Options {
     #[arg(default_value = "127.0.0.1:8080", value_parser = socket_address)]
     pub listen: SocketAddr,
 
+    /// The account that may run `smartnat edge`, beside root [default: smartnat-edge, if it exists]
+    #[arg(long, env = "SMARTNAT_EDGE_USER", value_name = "NAME|UID")]
+    pub edge_user: Option<String>,
+
     /// Ports that cannot be mapped on an interface's primary address
     #[arg(
         long,
@@ -185,12 +189,16 @@ impl Options {
     }
 
     pub fn node_name(&self) -> anyhow::Result<String> {
-        if let Some(name) = &self.node_name {
-            return Ok(name.clone());
-        }
-        let host = nix::unistd::gethostname().context("no host name; give --node-name")?;
-        Ok(host.to_string_lossy().to_lowercase())
+        node_name(self.node_name.as_deref())
     }
+}
+
+pub fn node_name(given: Option<&str>) -> anyhow::Result<String> {
+    if let Some(name) = given {
+        return Ok(name.to_owned());
+    }
+    let host = nix::unistd::gethostname().context("no host name; give --node-name")?;
+    Ok(host.to_string_lossy().to_lowercase())
 }
 
 /// `None` for an empty entry, as from a variable that is set to nothing.
@@ -214,7 +222,7 @@ fn prefix(text: &str) -> Result<IpNet, String> {
 }
 
 /// An IPv4 address may be in brackets too, since a pod's template cannot know its family.
-fn socket_address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
+pub fn socket_address(text: &str) -> Result<SocketAddr, std::net::AddrParseError> {
     text.parse().or_else(|error| {
         let bare = text.replace(['[', ']'], "").parse();
         bare.map_err(|_| error)

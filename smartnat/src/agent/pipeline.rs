@@ -22,6 +22,7 @@ use smartnat_ha::Setup;
 use tokio::sync::watch;
 use tracing::{debug, info};
 
+use super::edge::Edges;
 use super::health::Health;
 use super::local::Local;
 use super::options::Options;
@@ -57,8 +58,9 @@ impl Pipeline {
             supervisor.spawn("dataplane", dataplane.stopped());
             let (ha, thread) = ha.start((pin_dir, state_dir.path()), dataplane.clone());
             supervisor.spawn_thread("failover", || thread.run())?;
-            let folders = (pin_dir, state_dir);
-            let started = Local::start(supervisor, options, folders, (dataplane, ha), &health)?;
+            let edges = Edges::serve(supervisor, options, state_dir, &dataplane, &plans)?;
+            let (folders, parts) = ((pin_dir, state_dir), (dataplane, ha, edges));
+            let started = Local::start(supervisor, options, folders, parts, &health)?;
             index.set_probe_failures(started.probes.failures.borrow().clone());
             local.insert(started).refresh(&mut index);
         }

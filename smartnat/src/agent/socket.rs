@@ -1,7 +1,7 @@
 //! The socket on which commands reach the running agent.
 //!
 //! It is a file in the state folder, so it works from any network namespace. A client sends one
-//! line, and reads one JSON document.
+//! line, and reads one JSON document. `explain` adds a second line, with its question.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -19,6 +19,7 @@ use serde_json::Value;
 use smartnat_api::kind::Id;
 use smartnat_api::status::{Condition, HealthStatus, NodeStatus};
 use smartnat_config::state::{self, StateDir};
+use smartnat_core::edge::{Explanation, Question};
 use smartnat_core::index::{CounterMap, Index};
 use smartnat_dataplane::Dataplane;
 use smartnat_ha::Ha;
@@ -28,12 +29,15 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, warn};
 
 use super::clients::{Client, Clients};
+use super::edge::Edges;
 use crate::failover::{Refused, View};
+use crate::link::CountersByObject;
 use crate::metrics::Readiness;
 use crate::supervisor::Supervisor;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const BRIEF_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_QUESTION_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub enum Request {
@@ -42,12 +46,18 @@ pub enum Request {
     Drain,
     Undrain,
     Probes,
+    Explain,
 }
 
 /// A request for the status, with the counters of that moment.
 pub struct Query {
-    pub counters: CounterMap,
+    pub counters: Counters,
     pub reply: Reply,
+}
+
+pub struct Counters {
+    dataplane: CounterMap,
+    edge: CountersByObject,
 }
 
 pub struct Reply(oneshot::Sender<anyhow::Result<Vec<u8>>>);
@@ -78,12 +88,13 @@ struct Failure {
 struct LazySequence<F>(F);
 
 impl Request {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::Status,
         Self::Ownership,
         Self::Drain,
         Self::Undrain,
         Self::Probes,
+        Self::Explain,
     ];
 
     fn line(self) -> &'static str {
@@ -93,32 +104,55 @@ impl Request {
             Self::Drain => "drain\n",
             Self::Undrain => "undrain\n",
             Self::Probes => "probes\n",
+            Self::Explain => "explain\n",
         }
     }
 }
 
+impl Counters {
+    pub(super) async fn read(dataplane: &Dataplane, edges: &Edges) -> anyhow::Result<Self> {
+        let (dataplane, edge) = tokio::join!(dataplane.counters(), edges.counters());
+        dataplane.map(|dataplane| Self { dataplane, edge })
+    }
+
+    pub fn apply(self, index: &mut Index) {
+        index.set_counters(self.dataplane);
+        index.set_edge_counters(self.edge);
+    }
+}
+
 pub fn ask_status(state_dir: &Path) -> anyhow::Result<List> {
-    ask(state_dir, Request::Status, TIMEOUT)
+    ask(state_dir, Request::Status.line(), TIMEOUT)
 }
 
 /// By the label of each object that the agent probes for.
 pub fn ask_probes(state_dir: &Path) -> anyhow::Result<BTreeMap<String, HealthStatus>> {
-    ask(state_dir, Request::Probes, BRIEF_TIMEOUT)
+    ask(state_dir, Request::Probes.line(), BRIEF_TIMEOUT)
 }
 
 /// Every other request is answered with the ownership that follows it.
 pub fn ask_view(state_dir: &Path, request: Request) -> anyhow::Result<View> {
-    ask(state_dir, request, TIMEOUT)
+    ask(state_dir, request.line(), TIMEOUT)
 }
 
 /// For a command that can do without, and so must not wait for an agent that is stuck.
 pub fn ask_view_briefly(state_dir: &Path) -> anyhow::Result<View> {
-    ask(state_dir, Request::Ownership, BRIEF_TIMEOUT)
+    ask(state_dir, Request::Ownership.line(), BRIEF_TIMEOUT)
+}
+
+/// `None` while the agent has no edge.
+pub fn ask_edge(state_dir: &Path, question: &Question) -> anyhow::Result<Option<Explanation>> {
+    let question = serde_json::to_string(question)?;
+    if question.len() as u64 >= MAX_QUESTION_BYTES {
+        bail!("the URL and the headers are too long; shorten them");
+    }
+    let request = format!("{}{question}\n", Request::Explain.line());
+    ask(state_dir, &request, TIMEOUT)
 }
 
 fn ask<T: DeserializeOwned>(
     state_dir: &Path,
-    request: Request,
+    request: &str,
     timeout: Duration,
 ) -> anyhow::Result<T> {
     let path = state::socket_path(state_dir);
@@ -133,7 +167,7 @@ fn ask<T: DeserializeOwned>(
         })?;
     let mut answer = Vec::new();
     (stream.set_read_timeout(Some(timeout)))
-        .and_then(|()| stream.write_all(request.line().as_bytes()))
+        .and_then(|()| stream.write_all(request.as_bytes()))
         .and_then(|()| stream.read_to_end(&mut answer))
         .context("the agent did not answer")?;
     if let Ok(Failure { error }) = serde_json::from_slice(&answer) {
@@ -145,7 +179,7 @@ fn ask<T: DeserializeOwned>(
 pub(super) fn serve(
     supervisor: &Supervisor,
     state_dir: &StateDir,
-    (dataplane, ha): (Dataplane, Ha),
+    parts: (Dataplane, Ha, Edges),
     objects: Readiness,
 ) -> anyhow::Result<mpsc::Receiver<Query>> {
     let path = state_dir.free_socket_path()?;
@@ -162,8 +196,7 @@ pub(super) fn serve(
                     let answer = answer(
                         stream,
                         client,
-                        dataplane.clone(),
-                        ha.clone(),
+                        parts.clone(),
                         objects.clone(),
                         sender.clone(),
                     );
@@ -186,20 +219,28 @@ pub(super) fn serve(
 async fn answer(
     mut stream: UnixStream,
     client: Client,
-    dataplane: Dataplane,
-    ha: Ha,
+    (dataplane, ha, edges): (Dataplane, Ha, Edges),
     objects: Readiness,
     queries: mpsc::Sender<Query>,
 ) -> std::io::Result<()> {
     let mut request = String::new();
     let mut reader = BufReader::with_capacity(1024, (&mut stream).take(1024));
     reader.read_line(&mut request).await?;
+    let mut question = String::new();
+    if request == Request::Explain.line() {
+        reader.get_mut().set_limit(MAX_QUESTION_BYTES);
+        reader.read_line(&mut question).await?;
+    }
     client.note_request();
     let answer = async {
         let request = (Request::ALL.into_iter().find(|it| it.line() == request))
             .context("the agent does not know this request; use the same version of smartnat")?;
         match request {
-            Request::Status => return status(&dataplane, &queries).await,
+            Request::Status => return status(&dataplane, &edges, &queries).await,
+            Request::Explain => {
+                let question = serde_json::from_str(&question)?;
+                return Ok(serde_json::to_vec(&edges.explain(question).await?)?);
+            }
             Request::Probes => return Ok(serde_json::to_vec(&objects.health_checks())?),
             Request::Ownership => {}
             Request::Drain => ha.set_drained(true).await?,
@@ -215,8 +256,12 @@ async fn answer(
     stream.write_all(&answer).await
 }
 
-async fn status(dataplane: &Dataplane, queries: &mpsc::Sender<Query>) -> anyhow::Result<Vec<u8>> {
-    let counters = dataplane.counters().await?;
+async fn status(
+    dataplane: &Dataplane,
+    edges: &Edges,
+    queries: &mpsc::Sender<Query>,
+) -> anyhow::Result<Vec<u8>> {
+    let counters = Counters::read(dataplane, edges).await?;
     let (sender, receiver) = oneshot::channel();
     let reply = Reply(sender);
     let stopping = "the agent is stopping";

@@ -4,33 +4,68 @@ use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
 
 use smartnat_api::values;
+use smartnat_core::edge::Question;
 use smartnat_core::plan::Protocol;
 use smartnat_dataplane::Host;
 use smartnat_dataplane::inspect::Maps;
 
 use super::layout::notes;
 use super::output::{Format, Output, print, print_json};
-use super::{Global, block_on};
+use super::{Global, block_on, explain_request};
 use crate::agent::socket;
 use crate::explain::{Explanation, Packet, Verdict, explain};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example: smartnat explain --from 198.51.100.7 tcp://203.0.113.10:8000")]
+#[command(after_help = "Examples:
+  smartnat explain --from 198.51.100.7 tcp://203.0.113.10:8000
+  smartnat explain --from 198.51.100.7 https://app.example.com/admin")]
 pub struct Args {
     /// The packet's source. With a port, the backend is exact and an open flow is found
     #[arg(long, env = "SMARTNAT_EXPLAIN_FROM", value_name = "IP[:PORT]", value_parser = source)]
     from: (IpAddr, Option<u16>),
 
-    /// Where the packet is sent
+    /// Where the packet is sent, or an http://, https:// or tls:// URL that the edge serves
     #[arg(value_name = "PROTO://IP:PORT", value_parser = destination)]
-    to: (Protocol, SocketAddr),
+    to: Destination,
+
+    /// The method of the request for a URL [default: GET]
+    #[arg(long, env = "SMARTNAT_EXPLAIN_METHOD", value_parser = explain_request::method)]
+    method: Option<String>,
+
+    /// A header of the request for a URL; may be repeated
+    #[arg(long, env = "SMARTNAT_EXPLAIN_HEADER", value_name = "NAME: VALUE")]
+    #[arg(hide_env_values = true, value_parser = explain_request::header)]
+    header: Vec<(String, String)>,
 
     #[command(flatten)]
     output: Output,
 }
 
+#[derive(Clone)]
+enum Destination {
+    Port(Protocol, SocketAddr),
+    Url(String),
+}
+
 pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
-    let ((source, source_port), (protocol, destination)) = (args.from, args.to);
+    let (source, source_port) = args.from;
+    let is_http = matches!(&args.to, Destination::Url(url) if url.starts_with("http"));
+    if !is_http && (args.method.is_some() || !args.header.is_empty()) {
+        eprintln!("error: --method and --header need an http:// or https:// URL");
+        return Ok(ExitCode::from(2));
+    }
+    let (protocol, destination) = match &args.to {
+        Destination::Port(protocol, destination) => (*protocol, *destination),
+        Destination::Url(url) => {
+            let question = Question {
+                client: source,
+                url: url.clone(),
+                method: args.method.clone().unwrap_or_else(|| "GET".into()),
+                headers: args.header.clone(),
+            };
+            return explain_request::run(&question, source_port, args.output.format, global);
+        }
+    };
     if source.is_ipv4() != destination.is_ipv4() {
         eprintln!("error: {source} cannot send to {destination}; use one address family");
         return Ok(ExitCode::from(2));
@@ -78,11 +113,19 @@ fn source(text: &str) -> Result<(IpAddr, Option<u16>), String> {
     }
 }
 
-fn destination(text: &str) -> Result<(Protocol, SocketAddr), String> {
-    let parsed = text.split_once("://").and_then(|(protocol, socket)| {
-        let socket: SocketAddr = socket.trim_end_matches('/').parse().ok()?;
-        let socket = SocketAddr::new(socket.ip().to_canonical(), socket.port());
-        Some((values::protocol(protocol).ok()?, socket))
-    });
-    parsed.ok_or_else(|| "write one like tcp://203.0.113.10:443 or udp://[2001:db8::10]:53".into())
+fn destination(text: &str) -> Result<Destination, String> {
+    let (scheme, rest) = text.split_once("://").unwrap_or(("tcp", text));
+    if (explain_request::SCHEMES.iter()).any(|it| it.eq_ignore_ascii_case(scheme)) {
+        return explain_request::url(scheme, rest).map(Destination::Url);
+    }
+    let socket = rest.trim_end_matches('/').parse::<SocketAddr>().ok();
+    let socket = socket.map(|it| SocketAddr::new(it.ip().to_canonical(), it.port()));
+    match (values::protocol(scheme), socket) {
+        (Ok(protocol), Some(socket)) => Ok(Destination::Port(protocol, socket)),
+        _ => Err(
+            "write one like tcp://203.0.113.10:443, udp://[2001:db8::10]:53 or \
+                  https://app.example.com/path"
+                .into(),
+        ),
+    }
 }

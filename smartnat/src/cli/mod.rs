@@ -10,8 +10,10 @@ mod crds;
 mod demo;
 mod doctor;
 mod drain;
+mod edge;
 mod egress;
 mod explain;
+mod explain_request;
 mod filter;
 mod flows;
 mod global;
@@ -52,11 +54,14 @@ enum Command {
     /// Run the agent, from a cluster or from files
     #[command(display_order = 0)]
     Run(Box<crate::agent::Options>),
+    /// Serve hostnames over HTTP and TLS, beside the agent
+    #[command(display_order = 0)]
+    Edge(Box<crate::edge::Options>),
     /// Check manifests offline
     Validate(validate::Args),
     /// Show the running agent's objects
     Status(status::Args),
-    /// Say what would happen to a packet, and why
+    /// Say what would happen to a packet or a request, and why
     Explain(explain::Args),
     /// List live flows, or end them
     Flows(flows::Args),
@@ -123,6 +128,7 @@ impl Cli {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self.command {
             Command::Run(options) => run::run(&options, &self.global),
+            Command::Edge(options) => edge::run(&options, &self.global),
             Command::Validate(args) => validate::run(&args),
             Command::Status(args) => status::run(&args, &self.global),
             Command::Explain(args) => explain::run(&args, &self.global),

@@ -11,7 +11,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nix::time::{ClockId, clock_gettime};
 use prometheus::core::Collector;
-use prometheus::{Gauge, GaugeVec, IntCounterVec, Opts, Registry, TextEncoder};
+use prometheus::{Gauge, GaugeVec, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
 use smartnat_core::index::CounterMap;
 use smartnat_core::report::NodeState;
 use smartnat_dataplane::inspect::Maps;
@@ -39,6 +39,7 @@ pub struct NodeMetrics {
     timing: Arc<Timing>,
     port_usage: Gauge,
     ha: Ha,
+    edge: IntGauge,
 }
 
 /// The metrics of one scrape.
@@ -87,7 +88,7 @@ pub fn render(
 }
 
 impl NodeMetrics {
-    pub fn new(maps: Maps, dataplane: &Dataplane, ha: Ha) -> Result<Arc<Self>> {
+    pub fn new(maps: Maps, dataplane: &Dataplane, ha: Ha, edge: IntGauge) -> Result<Arc<Self>> {
         let help = "The share of the source ports in use toward the busiest pod port.";
         let probes = Opts::new("probes_total", "Health probes of backends.");
         Ok(Arc::new(Self {
@@ -97,6 +98,7 @@ impl NodeMetrics {
             timing: dataplane.timing(),
             port_usage: Gauge::new("snat_port_usage_ratio", help)?,
             ha,
+            edge,
         }))
     }
 
@@ -140,6 +142,7 @@ impl NodeMetrics {
                 .set(1.0);
         }
         page.add(self.port_usage.clone())?;
+        page.add(self.edge.clone())?;
         page.add(self.timing.durations.clone())?;
         page.add(self.timing.errors.clone())?;
         let help = "Time since the maps and hooks were last found to match the plan.";

@@ -1,18 +1,33 @@
 //! What one file holds, and what it keeps of its earlier version.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::document::{Body, Document};
-use super::finding::Finding;
+use super::finding::{Finding, Place};
 use smartnat_api::Kind;
+use smartnat_api::secret::{SecretData, SecretName};
 
 #[derive(Debug, Default)]
 pub struct Content {
     pub documents: Vec<Arc<Document>>,
     pub unidentified: Vec<Unidentified>,
+    /// Only the edge reads these, and it reads nothing else.
+    pub secrets: Vec<Secret>,
+    /// The lines of the documents that hold a Secret, which the agent's copy of the file leaves out.
+    pub secret_lines: Vec<Range<usize>>,
+    /// A Secret shares its document with other objects.
+    pub has_listed_secret: bool,
     /// How many of the last `documents` are from an earlier version.
     kept: usize,
+}
+
+#[derive(Debug)]
+pub struct Secret {
+    pub name: SecretName,
+    pub place: Place,
+    pub data: Result<Arc<SecretData>, String>,
 }
 
 /// Something that should be an object, and whose kind or name is in doubt.

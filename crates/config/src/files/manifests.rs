@@ -8,11 +8,12 @@ use std::sync::Arc;
 use super::content::Content;
 use super::document::{Body, Document};
 use super::finding::{Finding, Place};
-use super::{listing, reader};
+use super::{listing, reader, secrets};
 use smartnat_api::balancer::Classes;
 use smartnat_api::field::MAX_ERRORS;
 use smartnat_api::kind::Id;
 use smartnat_api::object::Object;
+use smartnat_api::secret::{SecretData, SecretName};
 use smartnat_core::compile::Snapshot;
 
 /// The objects of a set of files, in the order of the files.
@@ -99,6 +100,11 @@ impl Manifests {
         }
         all.sort();
         all
+    }
+
+    /// Empty unless the files were read for the edge. An error holds nothing of a Secret.
+    pub fn secrets(&self) -> HashMap<SecretName, Result<Arc<SecretData>, String>> {
+        secrets::merge(self.files.iter().flat_map(|it| &it.secrets))
     }
 
     /// One for each value that works in a file and that an API server would refuse.

@@ -9,6 +9,7 @@ pub(crate) mod listing;
 mod manifests;
 mod notifications;
 pub(crate) mod reader;
+mod secrets;
 #[cfg(test)]
 mod tests;
 pub mod watch;

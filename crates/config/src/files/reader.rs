@@ -16,6 +16,7 @@ use crate::yaml::{self, Error, Growth, Node};
 const MAX_FILE_MIB: u64 = 64;
 /// With more, the file is something else than a manifest.
 const MAX_UNIDENTIFIED: usize = 100;
+const SECRET: TypeMeta = ("v1", "Secret");
 
 /// An `apiVersion` and a `kind`.
 pub type TypeMeta<'a> = (&'a str, &'a str);
@@ -49,6 +50,14 @@ pub(super) fn parse(path: &Path, text: &str) -> Result<Content, Finding> {
     let file: Arc<str> = path.display().to_string().into();
     let mut content = Content::default();
     yaml::documents(text, Growth::Transient, |node| {
+        if let Some(open) = (content.secret_lines.last_mut()).filter(|it| it.end == usize::MAX) {
+            open.end = node.line;
+        }
+        if matches!(type_of(node, None), Ok(SECRET)) {
+            content.secret_lines.push(node.line..usize::MAX);
+        } else {
+            for_each_secret(node, &mut |_| content.has_listed_secret = true);
+        }
         collect(&file, node, None, &mut HashSet::new(), &mut content)
     })
     .map_err(|error| Finding::from_yaml(file, error))?;
@@ -60,6 +69,26 @@ pub fn type_of<'a>(node: &'a Node, implied: Option<TypeMeta<'a>>) -> Result<Type
     check_separators(node)?;
     let written = text(node, "apiVersion").zip(text(node, "kind"));
     (written.or(implied)).ok_or_else(|| Error::new(node.line, why_untyped(node)))
+}
+
+/// Calls `each` with the document if it is a Secret, or with each Secret in its lists.
+pub(super) fn for_each_secret(document: &Node, each: &mut dyn FnMut(&Node)) {
+    let (mut stack, mut seen) = (vec![(document, None)], Seen::new());
+    while let Some((node, implied)) = stack.pop() {
+        let (items, implied) = match type_of(node, implied) {
+            _ if node.items().is_some() => (Some(node), implied),
+            Ok(SECRET) => {
+                each(node);
+                continue;
+            }
+            Ok(("v1", "SecretList")) => (node.get("items"), Some(SECRET)),
+            Ok((_, "List")) => (node.get("items"), None),
+            _ => continue,
+        };
+        let items = items.and_then(Node::items).unwrap_or_default().iter().rev();
+        let items = items.filter(|it| seen.insert((Rc::as_ptr(it), implied)));
+        stack.extend(items.map(|it| (&**it, implied)));
+    }
 }
 
 /// What a node of a file stands for.

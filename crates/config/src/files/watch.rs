@@ -22,7 +22,7 @@ use super::lease::{self, Lease};
 use super::listing::{self, Fingerprint, Listing};
 use super::manifests::Manifests;
 use super::notifications::Notifications;
-use super::reader;
+use super::{reader, secrets};
 use crate::state::{Copies, LastGood};
 
 /// For what inotify does not report, such as a bind mount or a network file system. The pause grows
@@ -38,6 +38,8 @@ const SETTLE: Duration = Duration::from_millis(30);
 const SETTLE_REMOVAL: Duration = Duration::from_millis(250);
 /// Longer at start for a file without a lease, since inotify has missed its earlier writes.
 const SETTLE_UNSEEN: Duration = Duration::from_secs(5);
+/// The edge rarely gets a lease, and clients wait while it starts.
+const SETTLE_UNSEEN_SECRETS: Duration = Duration::from_secs(1);
 /// A file that changes without end must not hold up the others.
 const MAX_SETTLE_ROUNDS: usize = 10;
 /// A writer that takes longer is reported.
@@ -50,7 +52,9 @@ struct Folder {
     /// Why `path` itself cannot be listed.
     failure: Option<Finding>,
     notifications: Notifications,
-    copies: Copies,
+    /// `None` in the edge, which reads only Secrets.
+    copies: Option<Copies>,
+    settle_unseen: Duration,
     started: Instant,
     /// The CPU time of the last scan.
     scan_cost: Duration,
@@ -87,31 +91,53 @@ pub fn open(
     watch::Receiver<Arc<Manifests>>,
     impl FnOnce() + Send + use<>,
 )> {
-    let mut folder = Folder {
-        path: path.to_owned(),
-        files: BTreeMap::new(),
-        failure: None,
-        notifications: Notifications::new(),
-        copies,
-        started: Instant::now(),
-        scan_cost: Duration::ZERO,
-    };
-    folder.start()?;
-    let (publish, receiver) = watch::channel(Arc::new(folder.manifests()));
-    let follow = move || {
-        while !publish.is_closed() {
-            folder.wait();
-            folder.copies.retract_if_stale();
-            if folder.reload() {
-                publish.send_replace(Arc::new(folder.manifests()));
-            }
-        }
-    };
-    Ok((receiver, follow))
+    let mut folder = Folder::new(path, Some(copies), SETTLE_UNSEEN);
+    folder.await_writers();
+    folder.check_start()?;
+    Ok(folder.follow())
+}
+
+/// As [`open`], for the Secrets alone. A file that cannot be used is only among the failures.
+pub fn open_secrets(
+    path: &Path,
+) -> (
+    watch::Receiver<Arc<Manifests>>,
+    impl FnOnce() + Send + use<>,
+) {
+    let mut folder = Folder::new(path, None, SETTLE_UNSEEN_SECRETS);
+    folder.await_writers();
+    folder.follow()
 }
 
 impl Folder {
-    fn start(&mut self) -> anyhow::Result<()> {
+    fn new(path: &Path, copies: Option<Copies>, settle_unseen: Duration) -> Self {
+        Self {
+            path: path.to_owned(),
+            files: BTreeMap::new(),
+            failure: None,
+            notifications: Notifications::new(),
+            copies,
+            settle_unseen,
+            started: Instant::now(),
+            scan_cost: Duration::ZERO,
+        }
+    }
+
+    fn follow(mut self) -> (watch::Receiver<Arc<Manifests>>, impl FnOnce() + Send) {
+        let (publish, receiver) = watch::channel(Arc::new(self.manifests()));
+        let follow = move || {
+            while !publish.is_closed() {
+                self.wait();
+                self.copies.iter().for_each(Copies::retract_if_stale);
+                if self.reload() {
+                    publish.send_replace(Arc::new(self.manifests()));
+                }
+            }
+        };
+        (receiver, follow)
+    }
+
+    fn await_writers(&mut self) {
         let mut has_warned = false;
         loop {
             let waited = self.started.elapsed();
@@ -119,18 +145,27 @@ impl Folder {
             // Most writes end soon, and the file itself is better than its copy.
             let mut unread = self.files.values().filter(|it| it.fingerprint.is_none());
             let is_patient = unread.any(|it| match it.lease {
-                Some(Lease::NotAllowed | Lease::NotSupported) => waited < SETTLE_UNSEEN,
+                Some(Lease::NotAllowed | Lease::NotSupported) => {
+                    waited < self.settle_unseen.max(SLOW_WRITE)
+                }
                 _ => waited < SLOW_WRITE,
             });
             if !is_patient {
                 let Some(awaited) = self.awaited() else { break };
                 if !std::mem::replace(&mut has_warned, true) {
-                    let message = "is being written; the agent starts once it is closed".into();
+                    let message = match self.copies {
+                        Some(_) => "is being written; the agent starts once it is closed",
+                        None => "is being written; Secrets are read once it is closed",
+                    };
+                    let message = message.into();
                     warn!("{}", Finding::about_file(&awaited, message));
                 }
             }
             self.wait();
         }
+    }
+
+    fn check_start(&mut self) -> anyhow::Result<()> {
         let contents = self.files.values().flat_map(|it| &it.last_good);
         let unidentified = contents.flat_map(|it| &it.unidentified);
         let pools = unidentified.filter(|it| it.may_be_pool());
@@ -144,7 +179,9 @@ impl Folder {
             }
             bail!("{}", lines.join("\n"));
         }
-        self.copies.vouch(self.files.keys().map(Path::new));
+        if let Some(copies) = &mut self.copies {
+            copies.vouch(self.files.keys().map(Path::new));
+        }
         Ok(())
     }
 
@@ -157,7 +194,11 @@ impl Folder {
             .filter(|(_, it)| it.fingerprint.is_none());
         for (path, file) in unread.filter(|(_, it)| it.last_good.is_none()) {
             let path = Path::new(path);
-            let content = match self.copies.load(path) {
+            let content = match self
+                .copies
+                .as_ref()
+                .map_or(LastGood::Unknown, |it| it.load(path))
+            {
                 LastGood::NeverRead => Some(Content::default()),
                 LastGood::Text(text) => reader::parse(path, &text).ok(),
                 LastGood::Unknown => None,
@@ -233,7 +274,7 @@ impl Folder {
             .files
             .extract_if(.., |path, _| !listing.contains_key(path))
         {
-            self.copies.remove(path.as_ref());
+            (self.copies.iter_mut()).for_each(|it| it.remove(path.as_ref()));
             has_changed = true;
         }
         let targets = self.files.values().map(|it| it.target.as_path());
@@ -266,8 +307,8 @@ impl Folder {
                     self.notifications.watch_file(&file.target);
                     let age = fingerprint.map(|it| Timestamp::now().as_second() - it.changed());
                     let is_fresh =
-                        age.is_some_and(|it| it.unsigned_abs() < SETTLE_UNSEEN.as_secs());
-                    (is_fresh && self.started.elapsed() < SETTLE_UNSEEN)
+                        age.is_some_and(|it| it.unsigned_abs() < self.settle_unseen.as_secs());
+                    (is_fresh && self.started.elapsed() < self.settle_unseen)
                         || self.notifications.is_being_written(&file.target)
                 }
             };
@@ -284,19 +325,22 @@ impl Folder {
         };
 
         let content = text.and_then(|text| {
+            let Some(copies) = &mut self.copies else {
+                return secrets::parse(path, &text);
+            };
             let mut content = reader::parse(path, &text)?;
             match &file.last_good {
                 Some(earlier) => content.inherit(earlier),
                 None if content.unidentified.is_empty() => {}
                 None => {
-                    if let LastGood::Text(copy) = self.copies.load(path) {
+                    if let LastGood::Text(copy) = copies.load(path) {
                         content.inherit(&reader::parse(path, &copy).unwrap_or_default());
                     }
                 }
             }
             // The text alone no longer says which objects are in use.
-            let text = Some(text.as_str()).filter(|_| !content.has_inherited());
-            self.copies.save(path, text);
+            let text = secrets::blank(&text, &content).filter(|_| !content.has_inherited());
+            copies.save(path, text.as_deref());
             Ok(content)
         });
         file.failure = content.map(|it| file.last_good = Some(it.into())).err();

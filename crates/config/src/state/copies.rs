@@ -51,7 +51,7 @@ impl Copies {
         let is_trusted = source.is_some() && fs::read(folder.join(SOURCE)).ok() == source;
         if !is_trusted {
             let _ = fs::remove_dir_all(&folder);
-            // A manifest may hold a Secret too.
+            // Secrets are left out of the copies, but a policy may hold a password too.
             let _ = DirBuilder::new().mode(0o700).create(&folder);
         }
         Self {

@@ -1,7 +1,8 @@
-//! The state folder: the agent's lock, its socket, and in file mode the record of ports and the
-//! copies of the manifests.
+//! The state folder: the agent's lock, its socket, the edge's folder, and in file mode the record of
+//! ports and the copies of the manifests.
 
 mod copies;
+pub mod edge;
 mod record;
 mod spare;
 
@@ -56,6 +57,7 @@ pub fn remove(state_dir: &Path, more: &[&str]) -> anyhow::Result<()> {
         fs::remove_dir_all(&copies)
             .with_context(|| format!("cannot delete {}", copies.display()))?;
     }
+    edge::remove(state_dir)?;
     // It stays if it holds someone else's files, or is a mount point.
     let _ = fs::remove_dir(state_dir);
     Ok(())

@@ -1,0 +1,90 @@
+//! The part of the state folder that the edge's account can reach.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use nix::sys::stat::{Mode, umask};
+
+const FOLDER: &str = "edge";
+const SOCKET: &str = "agent.sock";
+const ACME: &str = "acme";
+const OTHERS: u32 = 0o007;
+
+pub fn socket_path(state_dir: &Path) -> PathBuf {
+    state_dir.join(FOLDER).join(SOCKET)
+}
+
+/// Where an edge that runs from files keeps its ACME account and certificates.
+pub fn acme_path(state_dir: &Path) -> PathBuf {
+    state_dir.join(FOLDER).join(ACME)
+}
+
+/// Where to listen, cleared of what an earlier agent left there. The folder is kept, since the
+/// edge's pod mounts it.
+pub fn free_socket_path(state_dir: &Path) -> anyhow::Result<PathBuf> {
+    let (folder, path) = (state_dir.join(FOLDER), socket_path(state_dir));
+    (DirBuilder::new().recursive(true).create(&folder))
+        .and_then(|()| fs::set_permissions(&folder, Permissions::from_mode(0o755)))
+        .and_then(|()| ignore_absence(fs::remove_file(&path)))
+        .with_context(|| format!("cannot prepare {}", folder.display()))?;
+    Ok(path)
+}
+
+/// Lets other accounts pass through the state folder, and closes all else in it to them, now and for
+/// the files that this process makes later.
+pub fn let_others_pass(state_dir: &Path) -> io::Result<()> {
+    let private = Mode::from_bits_truncate(0o027);
+    umask(umask(private) | private);
+    let mode = state_dir.metadata()?.mode();
+    // A folder that anyone may list is its owner's choice, and may hold other programs' files.
+    if mode & 0o004 == 0 {
+        for entry in fs::read_dir(state_dir)? {
+            let entry = entry?;
+            let close = entry.metadata().and_then(|it| {
+                match it.is_symlink() || it.mode() & OTHERS == 0 || entry.file_name() == FOLDER {
+                    true => Ok(()),
+                    false => fs::set_permissions(
+                        entry.path(),
+                        Permissions::from_mode(it.mode() & !OTHERS),
+                    ),
+                }
+            });
+            ignore_absence(close)?;
+        }
+    }
+    match mode & 0o001 {
+        0 => fs::set_permissions(state_dir, Permissions::from_mode(mode | 0o001)),
+        _ => Ok(()),
+    }
+}
+
+/// Makes the ACME folder, for this account alone.
+pub fn give_acme_folder(state_dir: &Path, uid: u32) -> io::Result<()> {
+    let path = acme_path(state_dir);
+    (DirBuilder::new().recursive(true).mode(0o700)).create(&path)?;
+    match path.symlink_metadata()?.uid() == uid {
+        true => Ok(()),
+        false => lchown(&path, Some(uid), None),
+    }
+}
+
+/// Certificates are kept, since an ACME server limits how often it issues the same one.
+pub(super) fn remove(state_dir: &Path) -> anyhow::Result<()> {
+    let path = socket_path(state_dir);
+    ignore_absence(fs::remove_file(&path))
+        .with_context(|| format!("cannot delete {}", path.display()))?;
+    for folder in [acme_path(state_dir), state_dir.join(FOLDER)] {
+        let _ = fs::remove_dir(folder);
+    }
+    Ok(())
+}
+
+fn ignore_absence(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}

@@ -1,0 +1,146 @@
+//! The agent's end of the link to `smartnat edge`.
+//!
+//! The agent is privileged and an edge faces the internet. So all that an edge sends is bounded in
+//! size and rate, and is checked against the table that it was given.
+
+mod account;
+mod check;
+mod roster;
+mod session;
+mod steering;
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::join_all;
+use prometheus::IntGauge;
+use smartnat_config::state::{self, StateDir};
+use smartnat_core::edge::{EdgeState, Explanation, Question};
+use smartnat_core::plan::Plan;
+use smartnat_dataplane::Dataplane;
+use tokio::net::UnixListener;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
+
+use self::account::Account;
+use self::roster::Roster;
+use super::options::Options;
+use crate::link::{CountersByObject, Query};
+use crate::supervisor::Supervisor;
+
+/// An upgrade needs two.
+const MAX_EDGES: usize = 8;
+/// After this, the counters are those that the edge last sent by itself.
+const COUNTERS_TIMEOUT: Duration = Duration::from_secs(2);
+const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(20);
+const REFUSAL_LOG_PAUSE: Duration = Duration::from_secs(10);
+
+type Plans = watch::Receiver<Option<Arc<Plan>>>;
+
+/// The edges of this node.
+#[derive(Clone)]
+pub struct Edges {
+    roster: watch::Sender<Roster>,
+    state: watch::Receiver<Option<Arc<EdgeState>>>,
+    plans: Plans,
+    connected: IntGauge,
+}
+
+impl Edges {
+    pub fn serve(
+        supervisor: &Supervisor,
+        options: &Options,
+        state_dir: &StateDir,
+        dataplane: &Dataplane,
+        plans: &watch::Sender<Option<Arc<Plan>>>,
+    ) -> Result<Self> {
+        let account = Account::find(options.edge_user.as_deref())?;
+        let path = state::edge::free_socket_path(state_dir.path())?;
+        account.open_folders(state_dir.path(), options.config.is_some());
+        let context = || format!("cannot listen on {}", path.display());
+        let listener = UnixListener::bind(&path).with_context(context)?;
+        // The peer's credentials decide, so that the agent needs no right to give files away.
+        fs::set_permissions(&path, Permissions::from_mode(0o666)).with_context(context)?;
+
+        let (publish, state) = watch::channel(None);
+        let help = "1 while an edge is connected and takes this node's HTTP and TLS connections.";
+        let edges = Self {
+            roster: watch::Sender::default(),
+            state,
+            plans: plans.subscribe(),
+            connected: IntGauge::new("edge_connected", help)?,
+        };
+        let (roster, gauge) = (edges.roster.clone(), edges.gauge());
+        let steer = steering::run(roster, dataplane.clone(), plans.subscribe(), publish, gauge);
+        supervisor.spawn("edge steering", steer);
+        supervisor.spawn("edge socket", edges.clone().accept(listener, account));
+        Ok(edges)
+    }
+
+    /// It first changes once an edge has reported, or has had time to.
+    pub fn state(&self) -> watch::Receiver<Option<Arc<EdgeState>>> {
+        self.state.clone()
+    }
+
+    pub fn gauge(&self) -> IntGauge {
+        self.connected.clone()
+    }
+
+    /// Asks each edge, and adds what those that are gone had counted.
+    pub async fn counters(&self) -> CountersByObject {
+        let peers = self.roster.borrow().peers();
+        let answers = join_all(peers.iter().map(|it| it.ask(Query::Counters)));
+        let _ = timeout(COUNTERS_TIMEOUT, answers).await;
+        self.roster.borrow().totals.sum()
+    }
+
+    /// `None` while no edge serves.
+    pub async fn explain(&self, question: Question) -> Result<Option<Explanation>> {
+        let peer = self.roster.borrow().best().map(|(_, it)| it.peer.clone());
+        let Some(peer) = peer else { return Ok(None) };
+        let answer = timeout(EXPLAIN_TIMEOUT, peer.ask(Query::Explain(question))).await;
+        let answer = answer.ok().flatten();
+        Ok(Some(
+            answer.context("the edge did not answer; see its log")?,
+        ))
+    }
+
+    async fn accept(self, listener: UnixListener, account: Account) {
+        let vacancies = Arc::new(Semaphore::new(MAX_EDGES));
+        let mut next_log = Instant::now();
+        for id in 0.. {
+            let stream = match listener.accept().await {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    warn!("cannot accept an edge: {error}");
+                    sleep(Duration::from_secs(1)).await;
+                    continue;
+                }
+            };
+            let vacancy = account.admit(&stream).and_then(|()| {
+                let full = |_| format!("{MAX_EDGES} edges are connected already; stop one");
+                vacancies.clone().try_acquire_owned().map_err(full)
+            });
+            match vacancy {
+                Ok(vacancy) => {
+                    let session = session::run(id, stream, self.roster.clone(), self.plans.clone());
+                    tokio::spawn(async move {
+                        session.await;
+                        drop(vacancy);
+                    });
+                }
+                Err(why) => {
+                    if next_log <= Instant::now() {
+                        next_log = Instant::now() + REFUSAL_LOG_PAUSE;
+                        warn!("refused an edge: {why}");
+                    }
+                    session::refuse(stream, why).await;
+                }
+            }
+        }
+    }
+}

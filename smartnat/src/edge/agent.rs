@@ -1,0 +1,275 @@
+//! The edge's end of the link. While the agent is away, the edge serves the last table.
+
+use std::future::pending;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use nix::time::{ClockId, clock_gettime};
+use smartnat_core::edge::Site;
+use smartnat_edge::Edge;
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{MissedTickBehavior, interval, sleep};
+use tracing::{info, warn};
+
+use super::listeners::Listeners;
+use super::loader::{Received, Served};
+use crate::link::{self, Decoder, Query, Receiver, Sender, Standing, ToAgent, ToEdge, VERSION};
+
+const RECONNECT: Duration = Duration::from_millis(50);
+/// After the agent has sent something that makes no sense.
+const SLOW_RECONNECT: Duration = Duration::from_secs(1);
+/// Bounds what the agent's totals lose when an edge is killed.
+const COUNTERS_INTERVAL: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Serving,
+    Draining,
+    /// It accepts no more.
+    Stopped,
+    /// The counters are final.
+    Done,
+}
+
+pub struct Agent {
+    pub path: PathBuf,
+    pub allows_external_upstreams: bool,
+    pub requires_domain: bool,
+    pub edge: Edge,
+    pub listeners: Arc<Listeners>,
+    pub tables: watch::Sender<Option<Arc<Received>>>,
+    pub served: watch::Receiver<Option<Arc<Served>>>,
+    pub phase: watch::Receiver<Phase>,
+    pub admitted: watch::Sender<bool>,
+}
+
+/// How a connection has ended, unless the edge was refused.
+enum End {
+    HungUp,
+    Garbled(anyhow::Error),
+    Done,
+}
+
+impl Agent {
+    /// Returns once the edge is done, or with the reason why it may not serve.
+    pub async fn run(self) -> Result<()> {
+        let started = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME)?).as_nanos() as u64;
+        let (mut decoder, mut last_failure) = (Decoder::default(), None);
+        for connection in 0.. {
+            let mut pause = RECONNECT;
+            match UnixStream::connect(&self.path).await {
+                Ok(stream) => match self.talk(stream, connection, started, &mut decoder).await? {
+                    End::Done => break,
+                    End::HungUp => {
+                        last_failure = Some(ErrorKind::ConnectionRefused);
+                        info!("the agent has gone; serving as before until it is back");
+                    }
+                    End::Garbled(error) => {
+                        warn!(
+                            "cannot understand the agent; run the same version of both: {error:#}"
+                        );
+                        pause = SLOW_RECONNECT;
+                    }
+                },
+                Err(error) if last_failure.replace(error.kind()) != Some(error.kind()) => {
+                    let remedy = match error.kind() {
+                        ErrorKind::PermissionDenied => {
+                            "start it with this account as its --edge-user"
+                        }
+                        _ => "start `smartnat run`, or give its --state-dir",
+                    };
+                    warn!(
+                        "waiting for the agent at {}: {error}; {remedy}",
+                        self.path.display()
+                    );
+                }
+                Err(_) => {}
+            }
+            if *self.phase.borrow() == Phase::Done {
+                break;
+            }
+            sleep(pause).await;
+        }
+        Ok(())
+    }
+
+    async fn talk(
+        &self,
+        stream: UnixStream,
+        connection: u64,
+        started: u64,
+        decoder: &mut Decoder,
+    ) -> Result<End> {
+        let (mut sender, mut receiver) = link::split(stream, link::MAX_TO_AGENT, link::MAX_TO_EDGE);
+        let (answers, outgoing) = mpsc::unbounded_channel();
+        decoder.restart();
+        let write = async {
+            match self.write(&mut sender, connection, started, outgoing).await {
+                Ok(()) => Ok(End::Done),
+                // The agent has hung up, and may have said why.
+                Err(_) => pending().await,
+            }
+        };
+        tokio::select! {
+            end = self.read(&mut receiver, connection, decoder, answers) => end,
+            end = write => end,
+        }
+    }
+
+    async fn read(
+        &self,
+        link: &mut Receiver,
+        connection: u64,
+        decoder: &mut Decoder,
+        answers: mpsc::UnboundedSender<ToAgent>,
+    ) -> Result<End> {
+        let mut is_first_table = true;
+        loop {
+            let (json, descriptors) = match link.next().await {
+                Ok(frame) => frame,
+                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                    return Ok(End::Garbled(error.into()));
+                }
+                Err(_) => return Ok(End::HungUp),
+            };
+            match decoder.read(json) {
+                Err(error) => return Ok(End::Garbled(error)),
+                Ok(Some(ToEdge::Hello(version))) => {
+                    VERSION.check(version).map_err(|it| anyhow!(it))?
+                }
+                Ok(Some(ToEdge::Refused(why))) => bail!("the agent refuses this edge: {why}"),
+                Ok(Some(ToEdge::Commit(number))) => {
+                    let (table, faults) = decoder.commit();
+                    if std::mem::take(&mut is_first_table) {
+                        self.check_flags(&table.site)?;
+                        info!(hosts = table.hosts.len(), "connected to the agent");
+                    }
+                    let received = Received {
+                        connection,
+                        number,
+                        table,
+                        faults,
+                    };
+                    self.tables.send_replace(Some(received.into()));
+                }
+                Ok(Some(ToEdge::Admitted)) => {
+                    self.admitted
+                        .send_if_modified(|it| !std::mem::replace(it, true));
+                }
+                Ok(Some(ToEdge::Adopt)) => {
+                    descriptors
+                        .into_iter()
+                        .for_each(|it| self.listeners.adopt(it));
+                }
+                Ok(Some(ToEdge::Ask(number, Query::Counters))) => {
+                    let _ = answers.send(self.counters(Some(number)));
+                }
+                Ok(Some(ToEdge::Ask(number, Query::Explain(question)))) => {
+                    let (edge, answers) = (self.edge.clone(), answers.clone());
+                    tokio::spawn(async move {
+                        let explanation = edge.explain(&question).await;
+                        let _ = answers.send(ToAgent::Explanation(number, explanation.into()));
+                    });
+                }
+                Ok(_) => {}
+            }
+        }
+    }
+
+    /// Returns `Ok` once the last counters are sent.
+    async fn write(
+        &self,
+        link: &mut Sender,
+        connection: u64,
+        started: u64,
+        mut outgoing: mpsc::UnboundedReceiver<ToAgent>,
+    ) -> io::Result<()> {
+        let version = VERSION;
+        link.send(&ToAgent::Hello { version, started }).await?;
+        let (mut served, mut phase) = (self.served.clone(), self.phase.clone());
+        let (mut offered, mut reported) = (None, None);
+        let mut ticks = interval(COUNTERS_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            let now = *phase.borrow_and_update();
+            let latest = served.borrow_and_update().clone();
+            if let Some(latest) = latest {
+                if latest.connection == connection
+                    && !reported.as_ref().is_some_and(|it| Arc::ptr_eq(it, &latest))
+                {
+                    send(link, &ToAgent::Report(latest.report.clone())).await?;
+                    reported = Some(latest.clone());
+                }
+                let standing = match now {
+                    Phase::Stopped | Phase::Done => Standing::Stopped,
+                    _ if !latest.is_whole => Standing::Partial,
+                    Phase::Draining => Standing::Draining,
+                    Phase::Serving => Standing::Whole,
+                };
+                if offered.is_none() {
+                    // Even stopped listeners are offered, since connections may wait in them.
+                    let first = ToAgent::Offer(*offered.insert(standing.max(Standing::Partial)));
+                    link.send_with(&first, &self.listeners.own).await?;
+                }
+                if offered.replace(standing) != Some(standing) {
+                    link.send(&ToAgent::Offer(standing)).await?;
+                }
+            }
+            if now == Phase::Done {
+                return send(link, &self.counters(None)).await;
+            }
+            tokio::select! {
+                Ok(()) = served.changed() => {}
+                Ok(()) = phase.changed() => {}
+                Some(answer) = outgoing.recv() => send(link, &answer).await?,
+                _ = ticks.tick() => send(link, &self.counters(None)).await?,
+            }
+        }
+    }
+
+    fn counters(&self, query: Option<u64>) -> ToAgent {
+        ToAgent::Counters(query, self.edge.counters().into_iter().collect())
+    }
+
+    /// An edge that already serves goes on, since the agent decides and may be the first to change.
+    fn check_flags(&self, site: &Site) -> Result<()> {
+        for (flag, here, there) in [
+            (
+                "--allow-external-upstreams",
+                self.allows_external_upstreams,
+                site.allows_external_upstreams,
+            ),
+            (
+                "--require-domain",
+                self.requires_domain,
+                site.requires_domain,
+            ),
+        ] {
+            if here && !there {
+                let why = format!(
+                    "the agent runs without {flag}, and only it can enforce that; give it to `smartnat run` too"
+                );
+                match self.tables.borrow().is_some() {
+                    true => warn!("{why}"),
+                    false => bail!(why),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A message that is too large must not cut the edge off from its tables.
+async fn send(link: &mut Sender, message: &ToAgent) -> io::Result<()> {
+    match link.send(message).await {
+        Err(error) if error.kind() == ErrorKind::InvalidInput => {
+            warn!("status will be out of date: {error}");
+            Ok(())
+        }
+        result => result,
+    }
+}

@@ -1,0 +1,143 @@
+//! The process around the proxy: it gets the table from the agent and the Secrets from their store,
+//! and takes over the node's HTTP and TLS ports.
+
+mod agent;
+mod health;
+mod listeners;
+mod loader;
+mod options;
+mod secrets;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use smartnat_config::{files, state};
+use smartnat_edge::Edge;
+use smartnat_k8s::client;
+use tokio::sync::{oneshot, watch};
+use tokio::time::{Instant, timeout};
+use tracing::{info, warn};
+
+use self::agent::{Agent, Phase};
+use self::health::Health;
+use self::listeners::Listeners;
+use self::loader::{Acme, Loader};
+pub use self::options::Options;
+use crate::supervisor::Supervisor;
+
+/// A drain that ends this soon has met only short requests.
+const QUIET: Duration = Duration::from_secs(1);
+/// The connections that were accepted last get this long, even past `--drain-timeout`.
+const LAST_REQUESTS: Duration = Duration::from_secs(2);
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Runs until SIGTERM or SIGINT and the drain that follows, or until a task fails.
+pub async fn run(options: &Options, state_dir: &Path) -> Result<()> {
+    let stop = crate::agent::stop_signal().context("cannot handle signals")?;
+    let supervisor = Supervisor::new();
+    supervisor
+        .run(serve(&supervisor, options, state_dir, stop))
+        .await
+}
+
+async fn serve(
+    supervisor: &Supervisor,
+    options: &Options,
+    state_dir: &Path,
+    mut stop: impl Future<Output = ()> + Unpin,
+) -> Result<()> {
+    raise_descriptor_limit();
+    #[cfg(target_env = "gnu")]
+    supervisor.spawn("heap trimming", crate::agent::heap::keep_trimmed());
+    let node = crate::agent::node_name(options.node_name.as_deref())?;
+    let (secrets, store) = secrets::channel();
+    match &options.config {
+        Some(path) => {
+            files::watch::check(path)?;
+            secrets::files::start(supervisor, path, store)?;
+        }
+        None => {
+            let client = client::new(options.kubeconfig.as_deref()).await?;
+            supervisor.spawn("Secrets", secrets::cluster::run(client, store));
+        }
+    }
+    let edge = Edge::new(&options.proxy)?;
+    let health = Health::serve(supervisor, options, &edge)?;
+    let listeners = Arc::new(Listeners::bind(&edge)?);
+    info!(node, "starting");
+
+    let (tables, served) = (watch::Sender::new(None), watch::Sender::new(None));
+    let acme = watch::Sender::new(Some(Acme::default()));
+    let loader = Loader::new(edge.clone(), tables.subscribe(), secrets, acme.subscribe());
+    let (phase, admitted) = (
+        watch::Sender::new(Phase::Serving),
+        watch::Sender::new(false),
+    );
+    let agent = Agent {
+        path: state::edge::socket_path(state_dir),
+        allows_external_upstreams: options.allow_external_upstreams,
+        requires_domain: options.require_domain,
+        edge: edge.clone(),
+        listeners: listeners.clone(),
+        tables,
+        served: served.subscribe(),
+        phase: phase.subscribe(),
+        admitted: admitted.clone(),
+    };
+    supervisor.spawn("loader", loader.run(served));
+    let (ended, mut link) = oneshot::channel();
+    supervisor.spawn::<()>("link", async move {
+        let _ = ended.send(agent.run().await);
+        std::future::pending().await
+    });
+
+    let mut admission = admitted.subscribe();
+    let refusal = loop {
+        tokio::select! {
+            () = &mut stop => break None,
+            ended = &mut link => break Some(ended?),
+            _ = admission.changed() => health.set_ready()?,
+        }
+    };
+    drop(health);
+    info!("stopping once the open connections have ended");
+    drain(&edge, &listeners, &phase, options.drain_timeout).await;
+    edge.flush();
+    phase.send_replace(Phase::Done);
+    match refusal {
+        Some(refusal) => refusal,
+        None => {
+            let _ = timeout(FAREWELL_TIMEOUT, link).await;
+            Ok(())
+        }
+    }
+}
+
+/// New connections may have no other edge to go to. So this one accepts them for as long as anything
+/// else keeps it running, and they wait only for the last short requests.
+async fn drain(edge: &Edge, listeners: &Listeners, phase: &watch::Sender<Phase>, limit: Duration) {
+    phase.send_replace(Phase::Draining);
+    let deadline = Instant::now() + limit;
+    loop {
+        let began = Instant::now();
+        edge.drain(deadline - began).await;
+        if began.elapsed() < QUIET || deadline <= Instant::now() {
+            break;
+        }
+    }
+    listeners.stop().await;
+    phase.send_replace(Phase::Stopped);
+    edge.drain(LAST_REQUESTS.max(deadline - Instant::now()))
+        .await;
+}
+
+/// Each connection takes a descriptor, and most take a second one for their upstream.
+fn raise_descriptor_limit() {
+    let limit = Resource::RLIMIT_NOFILE;
+    if let Err(error) = getrlimit(limit).and_then(|(_, hard)| setrlimit(limit, hard, hard)) {
+        warn!("cannot raise the limit on open files: {error}");
+    }
+}
