@@ -6,7 +6,7 @@ use smartnat_common::decision::lookup::Lookup;
 use smartnat_common::node::Settings;
 use smartnat_common::scratch::Packet;
 
-use super::{admit, edge, egress, insert, track};
+use super::{admit, egress, insert, track};
 use crate::kernel::function::global_fn;
 use crate::kernel::maps::Maps;
 use crate::verdict::Verdict;
@@ -28,7 +28,7 @@ global_fn!(
             }
             if verdict == Verdict::MISS {
                 if packet.related {
-                    return edge::judge_error(packet);
+                    return Verdict::PASS;
                 }
                 packet.cookie = node_cookie;
                 verdict = admit::admit(packet);

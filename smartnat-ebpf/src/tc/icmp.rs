@@ -10,6 +10,7 @@ use smartnat_common::{TCP, UDP, checksum};
 
 use super::finish::drop_or_pass;
 use super::forward;
+use crate::flows::edge;
 use crate::header::{
     self, DESTINATION, FRAGMENT_HEADER, FRAGMENT_OFFSET, HOP_BY_HOP, ICMP_CHECKSUM_AT, ICMP_LEN,
     IPV4_CHECKSUM_AT, ROUTING, UDP_LEN,
@@ -45,6 +46,7 @@ global_fn!(
                 Some(()) => return forward::send(skb, packet),
                 None => Verdict::drop(Reason::Malformed),
             },
+            Verdict::PASS => edge::judge_error(packet),
             verdict => verdict,
         };
         drop_or_pass(skb, packet, verdict)
