@@ -6,9 +6,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use smartnat_core::edge::{EdgeFault, HostReport, Table};
+use smartnat_core::edge::{EdgeFault, Table};
 use smartnat_core::plan::ObjectRef;
-use smartnat_edge::{Edge, Inputs, Issued, Loaded};
+use smartnat_edge::acme::Outcome;
+use smartnat_edge::{Edge, Inputs, Loaded};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
@@ -29,14 +30,6 @@ pub struct Received {
     pub faults: BTreeMap<ObjectRef, EdgeFault>,
 }
 
-/// What ACME and the DNS check have found.
-#[derive(Clone, Default)]
-pub struct Acme {
-    pub issued: Arc<Issued>,
-    pub hosts: BTreeMap<Arc<str>, HostReport>,
-    pub awaits_challenge: bool,
-}
-
 pub struct Served {
     /// The connection that its table came on.
     pub connection: u64,
@@ -50,7 +43,7 @@ pub struct Loader {
     tables: watch::Receiver<Option<Arc<Received>>>,
     secrets: Secrets,
     /// `None` until the stored certificates have been read.
-    acme: watch::Receiver<Option<Acme>>,
+    acme: watch::Receiver<Option<Outcome>>,
 }
 
 impl Loader {
@@ -58,7 +51,7 @@ impl Loader {
         edge: Edge,
         tables: watch::Receiver<Option<Arc<Received>>>,
         secrets: Secrets,
-        acme: watch::Receiver<Option<Acme>>,
+        acme: watch::Receiver<Option<Outcome>>,
     ) -> Self {
         Self {
             edge,
@@ -150,7 +143,7 @@ fn is_same(old: &Inputs, new: &Inputs) -> bool {
         && Arc::ptr_eq(&old.issued, &new.issued)
 }
 
-fn report(received: &Received, loaded: &Loaded, acme: Acme) -> Report {
+fn report(received: &Received, loaded: &Loaded, acme: Outcome) -> Report {
     let mut faults = loaded.faults.clone();
     faults.extend(received.faults.clone());
     faults

@@ -1,6 +1,7 @@
 //! The process around the proxy: it gets the table from the agent and the Secrets from their store,
 //! and takes over the node's HTTP and TLS ports.
 
+mod acme;
 mod agent;
 mod health;
 mod listeners;
@@ -21,10 +22,11 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
+use self::acme::Acme;
 use self::agent::{Agent, Phase};
 use self::health::Health;
 use self::listeners::Listeners;
-use self::loader::{Acme, Loader};
+use self::loader::Loader;
 pub use self::options::Options;
 use crate::supervisor::Supervisor;
 
@@ -54,24 +56,31 @@ async fn serve(
     supervisor.spawn("heap trimming", crate::agent::heap::keep_trimmed());
     let node = crate::agent::node_name(options.node_name.as_deref())?;
     let (secrets, store) = secrets::channel();
-    match &options.config {
+    let client = match &options.config {
         Some(path) => {
             files::watch::check(path)?;
             secrets::files::start(supervisor, path, store)?;
+            None
         }
         None => {
             let client = client::new(options.kubeconfig.as_deref()).await?;
-            supervisor.spawn("Secrets", secrets::cluster::run(client, store));
+            supervisor.spawn("Secrets", secrets::cluster::run(client.clone(), store));
+            Some(client)
         }
-    }
+    };
     let edge = Edge::new(&options.proxy)?;
     let health = Health::serve(supervisor, options, &edge)?;
     let listeners = Arc::new(Listeners::bind(&edge)?);
     info!(node, "starting");
 
     let (tables, served) = (watch::Sender::new(None), watch::Sender::new(None));
-    let acme = watch::Sender::new(Some(Acme::default()));
-    let loader = Loader::new(edge.clone(), tables.subscribe(), secrets, acme.subscribe());
+    let acme = Acme::start(supervisor, options, state_dir, client, tables.subscribe())?;
+    let loader = Loader::new(
+        edge.clone(),
+        tables.subscribe(),
+        secrets,
+        acme.outcomes.clone(),
+    );
     let (phase, admitted) = (
         watch::Sender::new(Phase::Serving),
         watch::Sender::new(false),
@@ -107,6 +116,7 @@ async fn serve(
     drain(&edge, &listeners, &phase, options.drain_timeout).await;
     edge.flush();
     phase.send_replace(Phase::Done);
+    acme.stop().await;
     match refusal {
         Some(refusal) => refusal,
         None => {

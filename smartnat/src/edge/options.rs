@@ -68,4 +68,7 @@ pub struct Options {
 
     #[command(flatten, next_help_heading = "Proxy")]
     pub proxy: smartnat_edge::Options,
+
+    #[command(flatten, next_help_heading = "Certificates")]
+    pub acme: smartnat_edge::acme::Options,
 }

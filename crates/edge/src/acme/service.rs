@@ -1,12 +1,13 @@
 //! Runs the lookups, orders and writes that the state asks for.
 
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::BoxFuture;
-use futures::stream::{self, FuturesUnordered};
+use futures::stream::{self, BoxStream, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
 use smartnat_core::edge::Table;
@@ -32,6 +33,11 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Service {
     resolvers: Vec<SocketAddr>,
     /// `None` while ACME is off.
+    authority: Option<Authority>,
+}
+
+struct Worker {
+    resolvers: Vec<SocketAddr>,
     replica: Option<Replica>,
 }
 
@@ -44,27 +50,55 @@ enum Done {
 type Jobs<'a> = FuturesUnordered<BoxFuture<'a, Done>>;
 
 impl Service {
-    /// `store` is called only if ACME is on.
-    pub fn new(options: &Options, store: impl FnOnce() -> Result<Arc<dyn Store>>) -> Result<Self> {
-        let replica = options.acme_directory.as_deref().map(|directory| {
-            anyhow::Ok(Replica {
-                id: format!("{:016x}", fastrand::u64(..)),
-                authority: Authority::new(directory, options)?,
-                store: store()?,
-            })
-        });
+    /// It checks the flags, and contacts nobody.
+    pub fn new(options: &Options) -> Result<Self> {
+        let directory = options.acme_directory.as_deref();
         Ok(Self {
             resolvers: options.dns_resolver.clone(),
-            replica: replica.transpose()?,
+            authority: directory
+                .map(|it| Authority::new(it, options))
+                .transpose()?,
         })
     }
 
-    /// The first outcome has every stored certificate. After `stop`, it frees its locks and returns.
+    /// It opens the store after the first table, and only if ACME is on. The first outcome has every
+    /// stored certificate. After `stop`, it frees its locks and returns.
     pub async fn run(
         self,
-        mut tables: watch::Receiver<Arc<Table>>,
+        mut tables: BoxStream<'static, Arc<Table>>,
+        open: impl FnOnce() -> Result<Arc<dyn Store>>,
         outcomes: watch::Sender<Option<Outcome>>,
-        stop: CancellationToken,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let (mut stop, token) = (pin!(stop), CancellationToken::new());
+        let first = tokio::select! {
+            () = &mut stop => return Ok(()),
+            Some(table) = tables.next() => table,
+        };
+        let replica = self.authority.map(|authority| {
+            anyhow::Ok(Replica {
+                id: format!("{:016x}", fastrand::u64(..)),
+                authority,
+                store: open()?,
+            })
+        });
+        let worker = Worker {
+            resolvers: self.resolvers,
+            replica: replica.transpose()?,
+        };
+        let cancel = stop.map(|()| token.cancel());
+        tokio::join!(cancel, worker.run(first, tables, outcomes, &token));
+        Ok(())
+    }
+}
+
+impl Worker {
+    async fn run(
+        &self,
+        first: Arc<Table>,
+        mut tables: BoxStream<'static, Arc<Table>>,
+        outcomes: watch::Sender<Option<Outcome>>,
+        stop: &CancellationToken,
     ) {
         let (replica, mut state, mut jobs) = (self.replica.as_ref(), State::new(), Jobs::new());
         let store = replica.map(|it| &*it.store);
@@ -73,11 +107,11 @@ impl Service {
             jobs.push(replicas::join(&*it.store, &it.id).map(Done::Write).boxed());
         }
         let (mut next_pass, mut next_sweep) = (Instant::now(), Instant::now() + SWEEP_INTERVAL);
-        let mut is_table_new = true;
+        let mut new_table = Some(first);
         loop {
             tokio::select! {
                 () = stop.cancelled() => break,
-                Ok(()) = tables.changed() => is_table_new = true,
+                Some(table) = tables.next() => new_table = Some(table),
                 Some(change) = changes.next() => {
                     if let Some(failure) = state.apply(change) {
                         warn!("{failure}");
@@ -85,8 +119,7 @@ impl Service {
                 }
                 Some(done) = jobs.next() => finish(&mut state, done),
                 () = sleep_until(next_pass) => {
-                    if std::mem::take(&mut is_table_new) {
-                        let table = tables.borrow_and_update().clone();
+                    if let Some(table) = new_table.take() {
                         let directory = replica.map(|it| &*it.authority.directory);
                         state.set_hosts(wanted::hosts(&table, directory));
                     }
@@ -96,7 +129,7 @@ impl Service {
                             outcomes.send_replace(outcome);
                         }
                     }
-                    self.start(&mut state, &mut jobs, &stop);
+                    self.start(&mut state, &mut jobs, stop);
                     if let Some(store) = store.filter(|_| next_sweep < Instant::now()) {
                         next_sweep = Instant::now() + SWEEP_INTERVAL;
                         let abandoned = state.abandoned(Timestamp::now());
