@@ -120,6 +120,32 @@ groups:
     annotations:
       summary: The address hook of {{ $labels.instance }} fails for the pool {{ $labels.pool }}.
       description: The network may still send its addresses to another node. `smartnat addresses` has the hook's output.
+  - alert: SmartnatEdgeDown
+    # A node that has had no edge for a day is taken to need none.
+    expr: smartnat_edge_connected == 0 and max_over_time(smartnat_edge_connected[1d]) == 1
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: No edge runs on {{ $labels.instance }}.
+      description: That node refuses connections to every hostname. Check the edge's pod or unit.
+  - alert: SmartnatCertificateExpiring
+    expr: min by (host) (smartnat_edge_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The certificate of {{ $labels.host }} expires within a week.
+      description: Renew its Secret. If it comes by ACME, the edge's log says why renewal fails.
+  - alert: SmartnatEdgeServerErrors
+    # A few errors of a quiet host alert nobody.
+    expr: >-
+      sum by (host) (rate(smartnat_edge_requests_total{class="5xx"}[5m]))
+      / sum by (host) (rate(smartnat_edge_requests_total[5m])) > 0.05
+      and sum by (host) (rate(smartnat_edge_requests_total{class="5xx"}[5m])) > 0.1
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: '{{ $value | humanizePercentage }} of the requests for {{ $labels.host }} get a 5xx.'
+      description: The access log says whether its pods or the edge answered, and why.
   - alert: SmartnatAbsent
     expr: absent(smartnat_ready)
     for: 5m

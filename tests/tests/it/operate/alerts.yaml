@@ -92,6 +92,28 @@ tests:
     - {labels: '{alertname="SmartnatPeerRefused", peer="bad"}', value: 1}
     - {labels: '{alertname="SmartnatBGPSessionDown", peer="bad"}', value: 1}
     - {labels: '{alertname="SmartnatBFDSessionDown", peer="slow"}', value: 1}
+# A node that never had an edge alerts nobody, and a host alerts once. The clock starts at zero.
+- interval: 1m
+  input_series:
+  - {series: 'smartnat_ready{instance="a"}', values: 1x20}
+  - {series: 'smartnat_edge_connected{instance="bad"}', values: 1x9 0x10}
+  - {series: 'smartnat_edge_connected{instance="good"}', values: 1x16 0 1x2}
+  - {series: 'smartnat_edge_connected{instance="plain"}', values: 0x20}
+  - {series: 'smartnat_edge_certificate_expiry_timestamp_seconds{instance="a", host="bad"}', values: 500000x20}
+  - {series: 'smartnat_edge_certificate_expiry_timestamp_seconds{instance="b", host="bad"}', values: 500000x20}
+  - {series: 'smartnat_edge_certificate_expiry_timestamp_seconds{instance="a", host="good"}', values: 700000x20}
+  - {series: 'smartnat_edge_requests_total{host="bad", class="2xx"}', values: 0+600x20}
+  - {series: 'smartnat_edge_requests_total{host="bad", class="5xx"}', values: 0+60x20}
+  - {series: 'smartnat_edge_requests_total{host="good", class="2xx"}', values: 0+6000x20}
+  - {series: 'smartnat_edge_requests_total{host="good", class="5xx"}', values: 0+60x20}
+  - {series: 'smartnat_edge_requests_total{host="quiet", class="5xx"}', values: 0+1x20}
+  promql_expr_test:
+  - expr: count by (alertname, instance, host) (ALERTS{alertstate="firing"})
+    eval_time: 18m
+    exp_samples:
+    - {labels: '{alertname="SmartnatEdgeDown", instance="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatCertificateExpiring", host="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatEdgeServerErrors", host="bad"}', value: 1}
 # The only process has died.
 - interval: 1m
   input_series:
