@@ -15,22 +15,47 @@ mount -t tmpfs host "$2"
 mount -t sysfs sysfs /sys
 mount -t bpf bpf /sys/fs/bpf
 
-# Does with a unit file what systemd would, but for its mounts, and ends once the agent has answered.
-run_unit() {
+# Does with a unit file what systemd would, but for its mounts and filters.
+start_unit() {
     field() { sed -n "s/^$1=//p" "$unit"; }
     unit=$1
+    user=$(field User)
     capabilities=$(field CapabilityBoundingSet | sed 's/ *CAP_/,+/g' | tr '[:upper:]' '[:lower:]')
-    # shellcheck disable=SC2046 # The variables and the command are split into words.
+    # shellcheck disable=SC2046,SC2086 # The variables, the flags and the command are split into words.
     env $(grep '^[A-Z]' "$(field EnvironmentFile)") \
-        setpriv --no-new-privs --bounding-set "-all$capabilities" $(field ExecStart) &
+        setpriv --no-new-privs --bounding-set "-all$capabilities" \
+        ${user:+--reuid $user --regid $user --clear-groups} $(field ExecStart) &
+}
+
+# Runs a command until it succeeds, while the last unit lives.
+await() {
     tries=0
-    until smartnat status -o json 2>/dev/null | grep '"reason": "Programmed"'; do
+    until "$@"; do
         kill -0 $!
         [ $((tries += 1)) -lt 600 ]
         sleep 0.1
     done
-    kill $!
-    wait $!
+}
+
+is_programmed() {
+    smartnat status -o json 2>/dev/null | grep '"reason": "Programmed"'
+}
+
+# Takes the folder of the units, and ends once the agent has answered and has admitted the edge.
+# The edge has no host, so it never calls its CA.
+run_units() {
+    start_unit "$1/smartnat.service"
+    agent=$!
+    await is_programmed
+    ready=/var/lib/smartnat/edge/acme/ready
+    echo SMARTNAT_ACME_DIRECTORY=https://127.0.0.1:1/ >>/etc/smartnat/edge.env
+    echo SMARTNAT_EDGE_READY_FILE=$ready >>/etc/smartnat/edge.env
+    start_unit "$1/smartnat-edge.service"
+    await test -e $ready
+    for process in $! $agent; do
+        kill "$process"
+        wait "$process"
+    done
 }
 
 set -x

@@ -16,7 +16,7 @@ const DEB: &str = r#"
     smartnat demo
     cp /usr/share/doc/smartnat/examples/mapping.yaml /etc/smartnat/manifests
     cp /usr/share/doc/smartnat/examples/backends.yaml /etc/smartnat/manifests
-    run_unit /usr/lib/systemd/system/smartnat.service
+    run_units /usr/lib/systemd/system
 
     echo SMARTNAT_MAX_FLOWS=4096 >>/etc/smartnat/smartnat.env
     dpkg --install ${force:-} "$PACKAGE"
@@ -40,7 +40,12 @@ const TARBALL: &str = r#"
     install -D -m 644 smartnat.service /etc/systemd/system/smartnat.service
     install -d /etc/smartnat/manifests
     cp examples/mapping.yaml examples/backends.yaml /etc/smartnat/manifests
-    run_unit /etc/systemd/system/smartnat.service
+    # This machine may have the package.
+    getent passwd smartnat-edge ||
+        useradd --system --user-group --home-dir /nonexistent --shell /usr/sbin/nologin smartnat-edge
+    install -m 644 edge.env /etc/smartnat/edge.env
+    install -m 644 smartnat-edge.service /etc/systemd/system/smartnat-edge.service
+    run_units /etc/systemd/system
 "#;
 
 #[test]
