@@ -49,6 +49,17 @@ pub fn complete(mut crd: Value, stores_nodes: bool) -> Value {
     crd
 }
 
+/// For the kinds that serve no host, and so count no requests.
+pub fn remove_request_counters(schema: &mut Value) {
+    let Value::Object(fields) = schema else {
+        return;
+    };
+    if fields.contains_key("packetsIn") {
+        fields.retain(|name, _| name != "requests" && name != "responses");
+    }
+    fields.values_mut().for_each(remove_request_counters);
+}
+
 /// Removes formats that Kubernetes does not know, and defaults, which it would write into
 /// every object.
 fn simplify(schema: &mut Value) {

@@ -37,6 +37,22 @@ impl Kind {
         self.info().is_namespaced
     }
 
+    /// The field of its status that holds the nodes' entries with counters.
+    pub fn entries_field(self) -> &'static str {
+        match self {
+            Self::AddressPool => "edgeNodes",
+            _ => "nodes",
+        }
+    }
+
+    /// Whether its objects matter only to the edge.
+    pub fn is_for_edge(self) -> bool {
+        matches!(
+            self,
+            Self::Ingress | Self::Domain | Self::DomainReservation | Self::TrafficPolicy
+        )
+    }
+
     pub fn id(self, key: Key) -> Id {
         Id { kind: self, key }
     }

@@ -5,10 +5,13 @@
 
 pub mod balancer;
 pub mod bgp_peer;
+pub mod domain;
+pub mod domain_reservation;
 pub mod endpoint_slice;
 pub mod field;
 pub mod foreign;
 pub mod forwarding;
+pub mod ingress;
 pub mod ip_policy;
 pub mod kind;
 pub mod mapping;
@@ -16,18 +19,22 @@ pub mod meta;
 pub mod nginx;
 pub mod node;
 pub mod object;
+pub mod policy;
 pub mod pool;
 pub mod publication;
 pub mod registry;
 pub mod reservation;
 pub mod route;
+pub mod routing;
 pub mod secret;
 pub mod selector;
 pub mod service;
 pub mod status;
 pub mod tailnet;
 pub mod tcp_endpoint;
+pub mod traffic_policy;
 pub mod tunnel;
+pub mod upstream;
 pub mod values;
 
 mod crd;
@@ -53,6 +60,10 @@ registry::register! {
         AddressPool: pool::Spec, Required;
         PortReservation: reservation::Reservation, Required;
         BgpPeer: bgp_peer::Spec, Optional;
+        Ingress: ingress::Spec, BuiltIn;
+        Domain: domain::Spec, Optional;
+        DomainReservation: domain_reservation::DomainReservation, Optional;
+        TrafficPolicy: traffic_policy::Spec, Optional;
     }
     // The kinds that have a controller of their own. In files they are only checked.
     cluster_only {

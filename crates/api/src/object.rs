@@ -5,16 +5,18 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub use crate::Spec;
+use crate::domain_reservation::DomainReservation;
 use crate::pool::Draft;
 use crate::reservation::Reservation;
+use crate::routing::Routing;
 use crate::status::GrantedPort;
-use crate::{Details, Kind, balancer, field, meta};
+use crate::{Details, Kind, balancer, field, meta, tunnel};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Object {
     pub generation: i64,
     pub created: Option<Timestamp>,
-    /// Empty in files.
+    /// Empty in files, except for a Tunnel with a random subdomain.
     pub uid: Box<str>,
     /// The error says what is wrong with it.
     pub spec: Result<Spec, String>,
@@ -27,6 +29,8 @@ pub struct Object {
     pub dedicated: Box<[IpNet]>,
     /// What could be read of an invalid pool.
     pub draft: Option<Box<Draft>>,
+    /// What could be read of an invalid Ingress or Tunnel. Its hosts and paths stay, closed.
+    pub closed_routing: Option<Box<Routing>>,
 }
 
 impl Object {
@@ -38,6 +42,7 @@ impl Object {
             uid: Box::default(),
             dedicated: Spec::dedicated(spec.as_ref().ok()),
             draft: None,
+            closed_routing: None,
             spec,
             recorded: Vec::new(),
             has_adopted: false,
@@ -52,6 +57,7 @@ impl Object {
                 Some(Spec::AddressPool(spec)) => Some(Draft::new(spec, errors.iter()).into()),
                 _ => None,
             },
+            closed_routing: (partial.and_then(Spec::routing)).map(|it| it.despite(errors).into()),
             ..Self::new(Err(message))
         }
     }
@@ -84,6 +90,37 @@ impl Object {
             Ok(Spec::PortReservation(reservation)) => Some(reservation),
             _ => None,
         }
+    }
+
+    pub fn domain_reservation(&self) -> Option<&DomainReservation> {
+        match &self.spec {
+            Ok(Spec::DomainReservation(reservation)) => Some(reservation),
+            _ => None,
+        }
+    }
+
+    /// What it asks of the edge, whether it is valid or not.
+    pub fn routing(&self) -> Option<&Routing> {
+        match &self.spec {
+            Ok(spec) => spec.routing(),
+            Err(_) => self.closed_routing.as_deref(),
+        }
+    }
+}
+
+impl Spec {
+    pub fn routing(&self) -> Option<&Routing> {
+        match self {
+            Self::Ingress(spec) => Some(&spec.routing),
+            Self::Tunnel(tunnel::Spec::Host(spec)) => Some(&spec.routing),
+            _ => None,
+        }
+    }
+}
+
+impl From<DomainReservation> for Object {
+    fn from(reservation: DomainReservation) -> Self {
+        Self::new(Ok(Spec::DomainReservation(reservation)))
     }
 }
 

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+const REGEX_START: &str = "(?i)^(?:";
+
 /// `None` is the edge's default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
@@ -56,4 +58,49 @@ pub struct UpstreamTls {
 pub enum ProxyProtocol {
     V1,
     V2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    Http,
+    /// The edge ends TLS, and relays the bytes by the first route.
+    Tls,
+    /// The edge relays TLS itself by the first route. Plain HTTP is redirected.
+    Passthrough,
+}
+
+/// Each is compared with the normalised path, and so is percent-decoded itself.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PathMatch {
+    Exact(Box<str>),
+    /// By whole segments. It has no final slash, so the empty one matches every path.
+    Prefix(Box<str>),
+    /// By characters, as nginx matches a path of the type `ImplementationSpecific`.
+    StartsWith(Box<str>),
+    /// The whole pattern, with its anchor and flags.
+    Regex(Box<str>),
+}
+
+impl PathMatch {
+    /// Anchored at the start, and in any letter case, as nginx matches.
+    pub fn regex(path: &str) -> Self {
+        Self::Regex(format!("{REGEX_START}{path})").into())
+    }
+
+    /// The path as it was written, apart from percent escapes and a prefix's final slash.
+    pub fn text(&self) -> &str {
+        match self {
+            Self::Prefix(path) if path.is_empty() => "/",
+            Self::Exact(path) | Self::Prefix(path) | Self::StartsWith(path) => path,
+            Self::Regex(pattern) => (pattern.strip_prefix(REGEX_START))
+                .and_then(|it| it.strip_suffix(')'))
+                .unwrap_or(pattern),
+        }
+    }
+
+    /// Of two paths that match, the longer is taken.
+    pub fn length(&self) -> usize {
+        self.text().len()
+    }
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::field::Field;
+use super::field::{self, Field};
 use super::values;
 use crate::balancer::{self, LoadBalancer};
 use crate::foreign;
@@ -29,7 +29,8 @@ const SPEC_FIELDS: &[&str] = &[
 pub struct Service {
     /// Empty for a headless Service.
     pub cluster_ips: Box<[IpAddr]>,
-    pub is_external_name: bool,
+    /// For the type ExternalName: where it leads. It is empty if that is no hostname or address.
+    pub external_name: Option<Box<str>>,
     /// `sessionAffinity: ClientIP`.
     pub has_affinity: bool,
     pub affinity_timeout: Option<Duration>,
@@ -98,7 +99,8 @@ impl Service {
             affinity_timeout: timeout.get("timeoutSeconds").parse(affinity_timeout),
             is_policy_local: (spec.get("externalTrafficPolicy").parse(is_local)).unwrap_or(false),
             cluster_ips: cluster_ips.into(),
-            is_external_name: kind.eq_ignore_ascii_case("ExternalName"),
+            external_name: (kind.eq_ignore_ascii_case("ExternalName"))
+                .then(|| external_name(&spec)),
             ports: NamedPort::read_all(&spec.get("ports")),
             node_ports: match is_balancer {
                 true => NodePort::read_all(&spec),
@@ -106,6 +108,14 @@ impl Service {
             },
         }
     }
+}
+
+fn external_name(spec: &Field) -> Box<str> {
+    let name = field::peek(&spec.value()["externalName"], |text| {
+        let address = values::address(text).map(|it| it.to_string());
+        address.or_else(|_| values::hostname(text))
+    });
+    name.unwrap_or_default().into()
 }
 
 /// Kubernetes allows up to a day.

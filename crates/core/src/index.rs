@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::mem;
 use std::sync::Arc;
 
+use smartnat_api::domain_reservation::DomainReservation;
 use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
@@ -13,6 +14,7 @@ use smartnat_api::object::Object;
 use crate::compile::{
     Cache, Change, Compiled, Outcome, Snapshot, compile_cached, differing, object_id,
 };
+use crate::edge_view::EdgeView;
 use crate::entries::Entries;
 use crate::health::{Failures, Health, Targets};
 use crate::node::Node;
@@ -32,6 +34,7 @@ pub struct Index {
     /// By node, for the others that report any.
     pub(crate) faults: BTreeMap<String, ServiceFaults>,
     pub(crate) floating: Entries,
+    pub(crate) edge: EdgeView,
     /// Makes the plan that is published from the one that is compiled.
     pub(crate) health: Health,
     cache: Cache,
@@ -56,6 +59,7 @@ impl Index {
             counters: CounterMap::new(),
             faults: BTreeMap::new(),
             floating: Entries::default(),
+            edge: EdgeView::default(),
             health: Health::default(),
             cache: Cache::default(),
             is_stale: true,
@@ -77,6 +81,10 @@ impl Index {
     /// The writes that the reservations need, as of the last compilation.
     pub fn reservation_changes(&self) -> &[Change] {
         &self.compiled.changes
+    }
+
+    pub fn domain_reservation_changes(&self) -> &[Change<DomainReservation>] {
+        &self.compiled.domain_changes
     }
 
     pub fn local(&self) -> Option<&NodeState> {
@@ -131,6 +139,7 @@ impl Index {
                 &old.uid,
                 old.has_adopted,
                 &old.draft,
+                &old.closed_routing,
             ) == (
                 &new.spec,
                 &new.dedicated,
@@ -138,6 +147,7 @@ impl Index {
                 &new.uid,
                 new.has_adopted,
                 &new.draft,
+                &new.closed_routing,
             ) && (old.recorded == new.recorded
                 || outcome.is_some_and(|it| it.ports().eq(new.recorded.iter().copied())))
         };
@@ -188,8 +198,9 @@ impl Index {
     pub fn set_service_faults(&mut self, node: &str, faults: ServiceFaults) {
         let old = self.faults.remove(node).unwrap_or_default();
         if old != faults {
-            let services = self.snapshot.of_kind(Kind::Service);
-            self.changed.extend(services.map(|(id, _)| id.clone()));
+            let kinds = [Kind::Service, Kind::Ingress].into_iter();
+            let objects = kinds.flat_map(|kind| self.snapshot.of_kind(kind));
+            self.changed.extend(objects.map(|(id, _)| id.clone()));
         }
         if !faults.is_empty() {
             self.faults.insert(node.to_owned(), faults);
@@ -199,19 +210,24 @@ impl Index {
     pub fn set_local(&mut self, state: NodeState, node: Node) {
         self.snapshot.local_node = Some(self.node_name.clone());
         self.set_node(&self.node_name.clone(), Some(node));
-        self.changed.append(&mut self.pending);
+        self.release_pending();
+        let mut has_pool_changed = false;
         match &self.local {
             Some(old) if shown(old).eq(shown(&state)) && old.error == state.error => {
                 let none = BTreeMap::new();
                 let states = [old, &state].map(|it| it.programmed.as_ref());
                 let [old, new] = states.map(|it| it.map_or(&none, |it| &it.faults));
-                self.changed
-                    .extend(differing(old, new).filter_map(object_id));
+                let faulty: Vec<_> = differing(old, new).filter_map(object_id).collect();
+                has_pool_changed = faulty.iter().any(|it| it.kind == Kind::AddressPool);
+                self.changed.extend(faulty);
                 let none = BTreeMap::new();
                 let [old, new] = states.map(|it| it.map_or(&none, |it| &it.hidden_clients));
                 (self.changed).extend(differing(old, new).filter_map(object_id));
             }
             _ => self.touch_all(),
+        }
+        if has_pool_changed {
+            self.touch_hosting();
         }
         self.is_stale |= self
             .local
@@ -227,13 +243,6 @@ impl Index {
         self.local = Some(state);
     }
 
-    /// `None` while this node has no edge.
-    pub fn set_edge(&mut self, _state: Option<Arc<crate::edge::EdgeState>>) {}
-
-    /// The totals of this node's edges since the agent started.
-    pub fn set_edge_counters(&mut self, _counters: BTreeMap<ObjectRef, crate::edge::EdgeCounters>) {
-    }
-
     pub fn set_counters(&mut self, counters: CounterMap) {
         (self.changed).extend(differing(&self.counters, &counters).filter_map(object_id));
         self.counters = counters;
@@ -244,6 +253,7 @@ impl Index {
     pub fn compile(&mut self, publish: impl FnOnce(Arc<Plan>)) -> usize {
         let (is_first, is_full) = (!self.has_compiled, self.is_stale);
         let count = self.compile_objects();
+        self.snapshot.last_table = self.compiled.plan.edge.clone();
         if is_full {
             self.health.find_checks(&self.snapshot);
         }
@@ -311,9 +321,20 @@ impl Index {
         self.changed.insert(id);
     }
 
-    /// Marks the object as changed again when the dataplane next reports.
+    /// Marks the object as changed again when the dataplane or the edge next reports.
     pub fn await_dataplane(&mut self, id: Id) {
         self.pending.insert(id);
+    }
+
+    pub(crate) fn release_pending(&mut self) {
+        self.changed.append(&mut self.pending);
+    }
+
+    /// Marks every object whose status depends on an edge or on its ports.
+    pub(crate) fn touch_hosting(&mut self) {
+        let all = self.compiled.outcomes.iter();
+        let all = all.filter(|(id, it)| it.hosting().is_some() || id.kind == Kind::AddressPool);
+        self.changed.extend(all.map(|(id, _)| id.clone()));
     }
 
     pub fn touch_all(&mut self) {

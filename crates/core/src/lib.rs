@@ -4,6 +4,7 @@
 
 pub mod compile;
 pub mod edge;
+mod edge_view;
 mod entries;
 pub mod floating;
 pub mod health;

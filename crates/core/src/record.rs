@@ -7,11 +7,11 @@ use std::mem;
 use smartnat_api::kind::Kind;
 use smartnat_api::object::Object;
 
-use crate::compile::{Change, Facts};
+use crate::compile::Facts;
 use crate::index::Index;
 
 impl Index {
-    /// Records the ports and reservations of the last compilation. Returns whether any changed.
+    /// Records the ports, hosts and reservations of the last compilation. Returns whether any changed.
     pub fn keep_record(&mut self) -> bool {
         let mut has_changed = false;
         let outcomes = self.compiled.outcomes.values();
@@ -27,11 +27,18 @@ impl Index {
         }
         for change in mem::take(&mut self.compiled.changes) {
             let id = change.reservation().id();
-            let reservation = match change {
-                Change::Create(it) | Change::Update(it) => Some(it),
-                Change::Delete(_) => None,
-            };
-            self.set_object(id, reservation.map(Object::from));
+            self.set_object(id, change.into_result().map(Object::from));
+            has_changed = true;
+        }
+        for change in mem::take(&mut self.compiled.domain_changes) {
+            let id = change.reservation().id();
+            self.set_object(id, change.into_result().map(Object::from));
+            has_changed = true;
+        }
+        let hosts = self.compiled.plan.edge.hosts.iter();
+        let hosts = hosts.map(|(name, host)| (name, &host.namespace));
+        if hosts.clone().ne(&self.snapshot.recorded_hosts) {
+            self.snapshot.recorded_hosts = hosts.map(|it| (it.0.clone(), it.1.clone())).collect();
             has_changed = true;
         }
         has_changed

@@ -1,6 +1,6 @@
-//! The LoadBalancer Services that a node cannot serve.
+//! The LoadBalancer Services and the Ingresses that a node cannot serve.
 //!
-//! A Service's status has no field for the nodes' reports, so each node puts them in its Lease.
+//! Their status has no field for the nodes' reports, so each node puts them in its Lease.
 
 use std::collections::BTreeMap;
 
@@ -25,6 +25,9 @@ pub struct ServiceFaults {
     /// The same for the Services that are served, and have a pod that cannot see its clients.
     #[serde(skip_serializing_if = "Option::is_none")]
     hidden_clients: Option<Box<Self>>,
+    /// The same for Ingresses. It is absent unless the node serves ports of an edge.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ingresses: Option<Box<Self>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,12 +50,46 @@ impl ServiceFaults {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.services.is_empty() && self.rest.is_none() && self.hidden_clients.is_none()
+        self.services.is_empty()
+            && self.rest.is_none()
+            && self.hidden_clients.is_none()
+            && self.ingresses.is_none()
     }
 
     pub(crate) fn of(&self, service: &Key) -> Option<&Cause> {
         let listed = self.services.get(&service.to_string());
         (listed.and_then(|&position| self.causes.get(position))).or(self.rest.as_ref())
+    }
+
+    /// `None` if the node says nothing about Ingresses.
+    pub(crate) fn ingresses(&self) -> Option<&Self> {
+        self.ingresses.as_deref()
+    }
+
+    /// `common` stands for every Ingress. Call it after all else is added.
+    pub(crate) fn set_ingresses<'a>(
+        &mut self,
+        common: Option<(Reason, &str)>,
+        faults: impl Iterator<Item = (Key, Reason, &'a str)>,
+    ) {
+        let mut report = Self {
+            rest: common.map(|(reason, message)| Cause {
+                reason: reason.to_string(),
+                message: message[..message.floor_char_boundary(MAX_MESSAGE_BYTES)].into(),
+            }),
+            ..Self::default()
+        };
+        let hidden = self
+            .hidden_clients
+            .as_ref()
+            .map_or(0, |it| it.services.len());
+        let mut room = (MAX_SERVICES - self.services.len()).saturating_sub(hidden);
+        for (key, reason, message) in faults {
+            // The name of an Ingress may be four times as long as that of a Service.
+            room = room.saturating_sub(key.name.len() / 64);
+            report.list(&key, &reason.to_string(), message, room);
+        }
+        self.ingresses = Some(Box::new(report));
     }
 
     pub(crate) fn hidden_clients_of(&self, service: &Key) -> Option<&Cause> {
@@ -76,7 +113,7 @@ impl ServiceFaults {
         };
         if self.services.len() >= room {
             let message = format!(
-                "it has trouble with over {MAX_SERVICES} Services, which may include this one; run \
+                "it has trouble with over {MAX_SERVICES} objects, which may include this one; run \
                  `smartnat status` there"
             );
             self.rest.get_or_insert_with(|| cause(&message));

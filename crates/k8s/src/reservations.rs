@@ -1,4 +1,4 @@
-//! Creates, updates and deletes PortReservations, while this process is the leader.
+//! Creates, updates and deletes PortReservations and DomainReservations, while this process is the leader.
 //!
 //! A creation fails if the port has a reservation. Updates and deletions name the resource version
 //! that they were decided on.
@@ -12,7 +12,8 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::DynamicObject;
 use kube::{Api, Client};
 use serde_json::{Value, json};
-use smartnat_api::kind::{Id, Kind};
+use smartnat_api::domain_reservation::DomainReservation;
+use smartnat_api::kind::Id;
 use smartnat_api::reservation::Reservation;
 use smartnat_core::compile::Change;
 use smartnat_core::index::Index;
@@ -60,12 +61,20 @@ impl Reserver {
             (attempt.deadline)
                 .is_none_or(|end| now < end && version(id) == attempt.based_on.as_ref())
         });
-        for change in index.reservation_changes().iter().filter(|_| is_leader) {
+        let ports = index.reservation_changes().iter().map(AnyChange::Port);
+        let domains = index.domain_reservation_changes().iter();
+        for change in ports
+            .chain(domains.map(AnyChange::Domain))
+            .filter(|_| is_leader)
+        {
             if self.requests.len() >= MAX_IN_FLIGHT {
                 break;
             }
-            let id = change.reservation().id();
-            let creates = matches!(change, Change::Create(_)).then(|| change.reservation());
+            let (id, creates) = match change {
+                AnyChange::Port(Change::Create(it)) => (it.id(), Some(it)),
+                AnyChange::Port(change) => (change.reservation().id(), None),
+                AnyChange::Domain(change) => (change.reservation().id(), None),
+            };
             let mut created = self.attempts.values().filter_map(|it| it.creates.as_ref());
             if self.attempts.contains_key(&id)
                 || creates.is_some_and(|new| created.any(|it| is_for_same_request(it, new)))
@@ -73,10 +82,14 @@ impl Reserver {
                 continue;
             }
             let objects = &index.snapshot().objects;
-            let owner = objects.get(&id).and_then(|it| it.reservation()?.owner_id());
+            let owner = objects.get(&id).and_then(|it| match it.reservation() {
+                Some(reservation) => reservation.owner_id(),
+                None => it.domain_reservation()?.owner_id(),
+            });
             let request = Request {
                 client: self.client.clone(),
-                change: change.clone(),
+                id: id.clone(),
+                change: change.body(version(&id).map(|it| &**it)),
                 based_on: version(&id).map(ToString::to_string),
                 absent_owner: owner.filter(|owner| !objects.contains_key(owner)),
             };
@@ -110,9 +123,32 @@ fn is_for_same_request(a: &Reservation, b: &Reservation) -> bool {
         == (&b.namespace, &b.owner, b.protocol, b.service_port)
 }
 
+enum AnyChange<'a> {
+    Port(&'a Change),
+    Domain(&'a Change<DomainReservation>),
+}
+
+impl AnyChange<'_> {
+    /// With the new object, or the merge patch.
+    fn body(&self, based_on: Option<&str>) -> Change<Value> {
+        match self {
+            Self::Port(Change::Create(spec)) => Change::Create(json!({"spec": spec})),
+            Self::Domain(Change::Create(spec)) => Change::Create(json!({"spec": spec})),
+            Self::Port(Change::Update(spec)) => Change::Update(merge_patch(spec, based_on)),
+            Self::Domain(Change::Update(spec)) => {
+                Change::Update(json!({"metadata": {"resourceVersion": based_on}, "spec": spec}))
+            }
+            Self::Port(Change::Delete(_)) | Self::Domain(Change::Delete(_)) => {
+                Change::Delete(Value::Null)
+            }
+        }
+    }
+}
+
 struct Request {
     client: Client,
-    change: Change,
+    id: Id,
+    change: Change<Value>,
     based_on: Option<String>,
     /// The reservation's owner, if the watches have not seen it.
     absent_owner: Option<Id>,
@@ -120,7 +156,7 @@ struct Request {
 
 impl Request {
     async fn run(self) -> Id {
-        let id = self.change.reservation().id();
+        let id = self.id.clone();
         match request(self.send(&id)).await {
             Ok(()) => debug!("wrote {id}"),
             // Another writer was first, and the watch will show its change.
@@ -146,16 +182,15 @@ impl Request {
         {
             return Ok(());
         }
-        let resource = &Kind::PortReservation.info().resource;
+        let resource = &id.kind.info().resource;
         let api = Api::<DynamicObject>::all_with(self.client.clone(), resource);
         let name = &*id.key.name;
         match &self.change {
-            Change::Create(spec) => {
-                let object = DynamicObject::new(name, resource).data(json!({"spec": spec}));
+            Change::Create(body) => {
+                let object = DynamicObject::new(name, resource).data(body.clone());
                 api.create(&PostParams::default(), &object).await?;
             }
-            Change::Update(spec) => {
-                let patch = merge_patch(spec, self.based_on.as_deref());
+            Change::Update(patch) => {
                 api.patch(name, &PatchParams::default(), &Patch::Merge(patch))
                     .await?;
             }
@@ -182,6 +217,7 @@ fn merge_patch(spec: &Reservation, based_on: Option<&str>) -> Value {
 #[cfg(test)]
 mod tests {
     use smartnat_api::forwarding::Protocol;
+    use smartnat_api::kind::Kind;
     use smartnat_api::reservation::{Owner, Reclaim};
 
     use super::*;

@@ -25,7 +25,7 @@ pub struct Stored {
     pub resource_version: Box<str>,
     /// A write has shown that the server has a newer version, which the watch will bring.
     pub is_outdated: bool,
-    /// A Service that is no longer smartnat's, and still has its Ready condition.
+    /// A Service or an Ingress that is no longer smartnat's, and still has the status that it gave it.
     pub is_disowned: bool,
     /// The position of [`OLD_FINALIZER`].
     pub old_finalizer: Option<usize>,
@@ -36,7 +36,7 @@ pub struct Stored {
     pub counters: Counters,
     /// In the server's order.
     pub nodes: Box<[NodeStatus]>,
-    /// All the details of a pool or a BGPPeer, since those hold the nodes' entries.
+    /// All the details of a pool, a BGPPeer or a Domain, since those hold the nodes' entries.
     pub announced: Option<Box<Details>>,
     /// Of a Service without a class: the entries of `status.loadBalancer` that a write must keep.
     /// Those are another load balancer's, or if it is disowned, all of its addresses.
@@ -60,7 +60,7 @@ impl Stored {
     }
 }
 
-/// Takes the nodes' entries out of the details of a pool or a BGPPeer, each with its node's name.
+/// Takes the nodes' entries out of the details of a pool, a BGPPeer or a Domain, each with its node's name.
 pub fn take_entries(details: &mut Details) -> Vec<(String, Value)> {
     match details {
         Details::AddressPool(pool) => {
@@ -69,6 +69,12 @@ pub fn take_entries(details: &mut Details) -> Vec<(String, Value)> {
         Details::BgpPeer(peer) => {
             Vec::from_iter(peer.nodes.drain(..).map(|it| (it.name.clone(), json!(it))))
         }
+        Details::Domain(domain) => Vec::from_iter(
+            domain
+                .nodes
+                .drain(..)
+                .map(|it| (it.name.clone(), json!(it))),
+        ),
         _ => Vec::new(),
     }
 }
@@ -104,7 +110,7 @@ fn read_status(kind: Kind, object: &Value) -> Stored {
     let (metadata, status) = (&object["metadata"], &object["status"]);
     let text = |name| metadata[name].as_str().unwrap_or_default().into();
     let mut details = Details::read(kind, status);
-    let is_announced = matches!(kind, Kind::AddressPool | Kind::BgpPeer);
+    let is_announced = matches!(kind, Kind::AddressPool | Kind::BgpPeer | Kind::Domain);
     let announced = is_announced.then(|| Box::new(details.clone()));
     take_entries(&mut details);
     let is_ours = |name: &Value| {
@@ -124,8 +130,8 @@ fn read_status(kind: Kind, object: &Value) -> Stored {
             .filter_map(|condition| Condition::deserialize(condition).ok())
             .collect(),
         counters: Counters::deserialize(&status["counters"]).unwrap_or_default(),
-        nodes: items(&status["nodes"])
-            .filter(|_| !is_announced)
+        nodes: items(&status[kind.entries_field()])
+            .filter(|_| kind.stores_nodes())
             .map(node)
             .collect(),
         announced,

@@ -91,6 +91,7 @@ pub async fn run(
 impl Agent<'_> {
     /// The main loop.
     async fn reconcile(&self, mut pipeline: Pipeline, mut stop: impl Future<Output = ()> + Unpin) {
+        (pipeline.index).edit(|it| it.set_own_namespace(&self.namespace));
         self.start_node_tasks(&mut pipeline);
         let Watches {
             tasks,
@@ -101,7 +102,11 @@ impl Agent<'_> {
             self.supervisor.spawn(&name, task);
         }
         let mut batch = Vec::new();
-        let mut cluster = Cluster::new(relist_nodes, self.options.classes());
+        let mut cluster = Cluster::new(
+            relist_nodes,
+            self.options.classes(),
+            self.options.is_default_ingress_class(),
+        );
         let mut publisher = Publisher::new(self.writer.clone(), self.options.status_qps);
         let mut reserver = Reserver::new(self.writer.client.clone());
         let mut leadership = self.election.leadership();

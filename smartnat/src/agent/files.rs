@@ -35,6 +35,7 @@ struct Agent {
     pipeline: Pipeline,
     state_dir: StateDir,
     classes: Classes,
+    is_default_ingress_class: bool,
     conditions: HashMap<Id, Box<[Condition]>>,
     warnings: Vec<String>,
     /// The record has changed since it was last loaded or saved.
@@ -67,6 +68,7 @@ pub async fn run(
         pipeline,
         state_dir,
         classes: options.classes(),
+        is_default_ingress_class: options.is_default_ingress_class(),
         conditions: HashMap::new(),
         warnings: Vec::new(),
         is_record_unsaved: false,
@@ -109,7 +111,7 @@ pub async fn run(
 
 impl Agent {
     fn load(&mut self, manifests: &Manifests, record: Record, held: HeldPorts) {
-        let manifests = manifests.serving(self.classes);
+        let manifests = manifests.serving(self.classes, self.is_default_ingress_class);
         let old = self.pipeline.index.snapshot();
         let mut new = old.emptied();
         let mut findings = manifests.fill(&mut new);

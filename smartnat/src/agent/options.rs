@@ -47,7 +47,8 @@ pub struct Options {
     #[arg(value_delimiter = ',', value_parser = label)]
     node_labels: Vec<Option<(String, String)>>,
 
-    /// The namespace of the Leases; the same for all [default: the pod's, or the kubeconfig's]
+    /// The namespace of the Leases and of the pools' certificates; the same for all [default: the
+    /// pod's, or the kubeconfig's, or with --config, default]
     #[arg(long, env = "SMARTNAT_NAMESPACE", value_parser = values::name)]
     pub namespace: Option<String>,
 
@@ -130,6 +131,21 @@ struct Policy {
     #[arg(action = Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
     default_load_balancer: bool,
 
+    /// Also serve Ingresses that have no class
+    #[arg(long, env = "SMARTNAT_DEFAULT_INGRESS_CLASS", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    default_ingress_class: bool,
+
+    /// Let Ingresses, Tunnels and policies reach addresses, DNS names and other namespaces' Services
+    #[arg(long, env = "SMARTNAT_ALLOW_EXTERNAL_UPSTREAMS", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    allow_external_upstreams: bool,
+
+    /// Serve a hostname only for the namespace that has a Domain for it
+    #[arg(long, env = "SMARTNAT_REQUIRE_DOMAIN", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_value = "false", default_missing_value = "true")]
+    require_domain: bool,
+
     /// The most entries in a Mapping's ports
     #[arg(long, env = "SMARTNAT_MAX_PORTS_PER_MAPPING", value_name = "N")]
     #[arg(default_value_t = mapping::MAX_PORTS)]
@@ -168,11 +184,18 @@ impl Options {
             max_ports: Some(policy.max_ports_per_mapping),
             preserve_client_ip: policy.preserve_client_ip,
             egress: policy.egress,
+            allow_external_upstreams: policy.allow_external_upstreams,
+            require_domain: policy.require_domain,
+            namespace: self.namespace.as_deref().unwrap_or("default").into(),
         }
     }
 
     pub fn classes(&self) -> Classes {
         Classes::new(self.policy.default_load_balancer)
+    }
+
+    pub fn is_default_ingress_class(&self) -> bool {
+        self.policy.default_ingress_class
     }
 
     /// A changed `--lease-duration` says how slow the cluster is, so it applies to nodes too.

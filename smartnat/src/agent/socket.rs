@@ -336,7 +336,9 @@ impl Reply {
                 .map(|it| (it.name.clone(), it.reason.clone()))
                 .collect(),
             open_node_ports: (index.outcomes().iter())
-                .filter(|(id, outcome)| id.kind.forwards() && outcome.warning.is_some())
+                .filter(|(id, outcome)| {
+                    id.kind == smartnat_api::Kind::Service && outcome.warning.is_some()
+                })
                 .map(|(id, _)| id.key.to_string())
                 .collect(),
         };

@@ -12,7 +12,7 @@ use smartnat_api::kind::Kind;
 use smartnat_api::status::Reason;
 use smartnat_api::values;
 use smartnat_config::files::{Finding, Manifests};
-use smartnat_core::compile::{Snapshot, compile};
+use smartnat_core::compile::{Settings, Snapshot, compile};
 
 use super::output::{Format, MAX_FINDINGS, Output, print, print_json};
 
@@ -27,6 +27,24 @@ pub struct Args {
     #[arg(action = Set, num_args = 0..=1, require_equals = true)]
     #[arg(default_value = "false", default_missing_value = "true")]
     default_load_balancer: bool,
+
+    /// Also check the Ingresses that have no class
+    #[arg(long, env = "SMARTNAT_DEFAULT_INGRESS_CLASS", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    default_ingress_class: bool,
+
+    /// Accept upstreams outside their namespace, as an agent with this flag does
+    #[arg(long, env = "SMARTNAT_ALLOW_EXTERNAL_UPSTREAMS", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    allow_external_upstreams: bool,
+
+    /// Expect a Domain for every hostname, as an agent with this flag does
+    #[arg(long, env = "SMARTNAT_REQUIRE_DOMAIN", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "false", default_missing_value = "true")]
+    require_domain: bool,
 
     #[command(flatten)]
     output: Output,
@@ -55,8 +73,16 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         _ => path.clone(),
     });
     let manifests = Manifests::read(&paths.collect::<Vec<_>>());
-    let manifests = manifests.serving(Classes::new(args.default_load_balancer));
-    let report = check(&manifests, args.output.format);
+    let manifests = manifests.serving(
+        Classes::new(args.default_load_balancer),
+        args.default_ingress_class,
+    );
+    let settings = Settings {
+        allow_external_upstreams: args.allow_external_upstreams,
+        require_domain: args.require_domain,
+        ..Settings::default()
+    };
+    let report = check(&manifests, settings, args.output.format);
     match args.output.format {
         Format::Text => print(&text(&report))?,
         Format::Json => print_json(&report)?,
@@ -64,8 +90,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(u8::from(!report.errors.is_empty())))
 }
 
-fn check(manifests: &Manifests, format: Format) -> Report {
-    let mut snapshot = Snapshot::default();
+fn check(manifests: &Manifests, settings: Settings, format: Format) -> Report {
+    let mut snapshot = Snapshot::new(settings);
     let mut report = Report {
         errors: [manifests.failures.clone(), manifests.fill(&mut snapshot)].concat(),
         warnings: manifests.refused_by_cluster().collect(),

@@ -108,6 +108,8 @@ pub fn write(
 
     let backends = programmed.into_iter().flat_map(|programmed| {
         let objects = programmed.plan.objects.iter();
+        // The pods behind an edge's ports are not the kernel's backends.
+        let objects = objects.filter(|(object, _)| object.kind != Kind::AddressPool.name());
         let served = objects.filter(|(object, plan)| !is_only_guarded(object, plan));
         served.map(|(object, plan)| {
             let works = !programmed.faults.contains_key(object);

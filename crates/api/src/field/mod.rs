@@ -126,6 +126,12 @@ impl<'a> Field<'a> {
         self.value
     }
 
+    /// A copy of the raw JSON for a reader that goes by types. A file's numbers and booleans get
+    /// theirs, unless that would change how they are spelt, as with `1.10` or `off`.
+    pub fn typed_value(&self) -> Value {
+        with_types(self.value, self.typed.unwrap_or(&Value::Null))
+    }
+
     pub fn is_absent(&self) -> bool {
         self.value.is_null()
     }
@@ -207,6 +213,12 @@ impl<'a> Field<'a> {
 
     pub fn reject(&self, message: String) {
         record(&self.walk.errors, self.error(message));
+    }
+
+    /// For an error that another reader has found at `path` inside this field's value.
+    pub fn reject_inside(&self, path: &str, message: String) {
+        let path = escape(path).into();
+        record(&self.walk.errors, self.within(FieldError { path, message }));
     }
 
     /// `complaint` continues a sentence that starts with the value.
@@ -305,6 +317,25 @@ impl<'a> Field<'a> {
 impl fmt::Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", self.path, self.message)
+    }
+}
+
+fn with_types(value: &Value, typed: &Value) -> Value {
+    match (value, typed) {
+        (Value::Object(fields), _) => {
+            let fields = fields.iter();
+            (fields.map(|(name, it)| (name, with_types(it, &typed[name])))).collect()
+        }
+        (Value::Array(items), _) => {
+            let items = items.iter().enumerate();
+            (items.map(|(index, it)| with_types(it, &typed[index]))).collect()
+        }
+        (Value::String(text), Value::Bool(_) | Value::Number(_))
+            if typed.to_string().eq_ignore_ascii_case(text) =>
+        {
+            typed.clone()
+        }
+        _ => value.clone(),
     }
 }
 

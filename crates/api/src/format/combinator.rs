@@ -82,6 +82,13 @@ impl<T: 'static> Format<T> {
             .with("maxLength", MAX_CHECKED_CHARS)
     }
 
+    /// Adds a CEL rule to an object, about the string at `path` inside it. See [`Self::cel`].
+    pub fn cel_on(self, path: &str, rule: &str, complaint: &str) -> Self {
+        let message = format!("'\"' + self.{path} + '\" {complaint}'");
+        let path = format!(".{path}");
+        self.validation(json!({"rule": rule, "messageExpression": message, "fieldPath": path}))
+    }
+
     /// For a CEL rule that is stricter than the parser: a string in a file that fails `passes`
     /// gets a warning.
     pub fn cluster_needs(
@@ -168,6 +175,20 @@ impl<T: 'static> Format<T> {
         let Self { read, write, shape } = self;
         Format {
             read: Box::new(move |field| read(field).map(into)),
+            write: Box::new(move |value| write(&back(value))),
+            shape,
+        }
+    }
+
+    /// Like [`Self::map`], for a conversion that checks the value or needs the rest of the object.
+    pub fn convert<U: 'static>(
+        self,
+        into: fn(T, &Field) -> Option<U>,
+        back: fn(&U) -> T,
+    ) -> Format<U> {
+        let Self { read, write, shape } = self;
+        Format {
+            read: Box::new(move |field| into(read(field)?, field)),
             write: Box::new(move |value| write(&back(value))),
             shape,
         }

@@ -2,6 +2,7 @@
 
 mod announcement;
 mod block;
+mod edge;
 mod external;
 mod status;
 
@@ -13,12 +14,14 @@ use kube_derive::CustomResource;
 
 pub use self::announcement::{Announce, Announcement, Routes};
 pub use self::block::AddressBlock;
+pub use self::edge::Edge;
 pub use self::external::ExternalAddresses;
-pub use self::status::{AddressOwners, Claim, NodeObstacle, PoolDetails, PoolNode};
+use self::status::PoolSchema;
+pub use self::status::{AddressOwners, Claim, EdgeDetails, NodeObstacle, PoolDetails, PoolNode};
 use crate::format::{Format, declare};
 use crate::registry::{CompiledKind, custom_kind};
 use crate::selector::LabelSelector;
-use crate::status::OwnStatus;
+use crate::status::{GrantedPort, OwnStatus};
 use crate::values;
 
 /// The fields that have no bearing on who may use which address.
@@ -39,7 +42,7 @@ declare! {
     #[derive(Clone, Debug, PartialEq, Eq, CustomResource)]
     #[kube(group = "smartnat.aureacentral.com", version = "v1alpha1")]
     #[kube(crates(kube_core = "kube_core"))]
-    #[kube(kind = "AddressPool", status = "OwnStatus<PoolDetails>")]
+    #[kube(kind = "AddressPool", status = "OwnStatus<PoolSchema>")]
     #[kube(doc = "Grants addresses to namespaces. Once any pool exists, every address needs a \
         grant.")]
     #[kube(printcolumn(name = "Addresses", type_ = "string", json_path = ".spec.addresses"))]
@@ -80,6 +83,8 @@ declare! {
         /// Behind a 1:1 NAT: from an address of the pool to the public one that statuses and URLs
         /// show in its place.
         pub external_addresses: ExternalAddresses = external::format().or_default(),
+        /// Serves the hostnames of Ingresses and Tunnels on this pool. Its nodes must run smartnat edge.
+        pub edge: Option<Box<Edge>> = Edge::format().map(Box::new, |it| Edge::clone(it)).optional(),
     }
 }
 
@@ -131,6 +136,16 @@ impl Spec {
 impl CompiledKind for Spec {
     type Details = PoolDetails;
 
+    const STORES_NODES: bool = true;
+    const ADDRESS_FIELD: &str = "spec.edge.addresses";
+    const PORT_FIELD: &str = "spec.edge";
+
+    fn recorded(details: &PoolDetails) -> Vec<GrantedPort> {
+        (details.edge.iter())
+            .flat_map(|it| it.ports.clone())
+            .collect()
+    }
+
     fn dedicated(&self) -> Vec<IpNet> {
         let blocks = self.addresses.iter().filter(|_| self.is_dedicated);
         blocks.flat_map(|block| block.prefixes()).collect()
@@ -140,6 +155,9 @@ impl CompiledKind for Spec {
 fn spec_format() -> Format<Spec> {
     (Spec::format().required("give addresses")).and_then(|spec, field| {
         spec.announcement.check(&spec.addresses, field);
+        if let Some(edge) = &spec.edge {
+            edge.check(&spec.addresses, &field.get("edge"));
+        }
         Some(spec)
     })
 }

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::status::{AddressRanges, readable_entries};
+use crate::status::{AddressRanges, Counters, GrantedPort, NodeStatus, readable_entries};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -33,6 +33,32 @@ pub struct PoolDetails {
     #[schemars(with = "Vec<PoolNode>")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub nodes: Vec<PoolNode>,
+    /// Where the edge serves, if the pool has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edge: Option<EdgeDetails>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct EdgeDetails {
+    /// The addresses that clients dial, and so that DNS should give.
+    pub addresses: Vec<IpAddr>,
+    /// The ports that the edge holds, on the pool's own addresses.
+    pub ports: Vec<GrantedPort>,
+}
+
+// A pool has `nodes` of its own, so the entries about its edge's ports go by another name.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolSchema {
+    #[serde(flatten)]
+    details: PoolDetails,
+    /// The packets of the edge's ports, summed over all live nodes.
+    counters: Option<Counters>,
+    /// One entry from each node that holds an address of the edge.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
+    edge_nodes: Vec<NodeStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -140,7 +140,11 @@ impl KindInfo {
     /// `None` for a built-in kind.
     pub fn definition(&self) -> Option<Value> {
         let stores_nodes = self.kind.is_some_and(Kind::stores_nodes);
-        (self.derived_crd)().map(|derived| crd::complete(derived, stores_nodes))
+        let mut definition = crd::complete((self.derived_crd)()?, stores_nodes);
+        if self.kind != Some(Kind::Tunnel) {
+            crd::remove_request_counters(&mut definition["spec"]["versions"][0]);
+        }
+        Some(definition)
     }
 
     /// Reports an object's errors to `root`.

@@ -33,7 +33,7 @@ pub struct Condition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 pub enum Reason {
     Invalid,
-    /// The Service asks another load balancer for something that may restrict who gets in.
+    /// A Service or an Ingress asks another controller for something that may restrict who gets in.
     UnknownRestriction,
     AddressNotAllowed,
     ProtectedPort,
@@ -42,7 +42,14 @@ pub enum Reason {
     PoolExhausted,
     /// A pool would announce an address that a node or another host has.
     AddressInUse,
+    /// Another namespace holds the host, or another object has the path or other settings for it.
+    HostConflict,
+    DomainRequired,
     PolicyNotFound,
+    /// A traffic policy asks for what its route cannot do.
+    PolicyConflict,
+    SecretNotFound,
+    InvalidSecret,
     ServiceNotFound,
     PortNotFound,
     BackendNotAllowed,
@@ -60,6 +67,7 @@ pub enum Reason {
     /// The node is set up in a way that keeps it from serving the object.
     Unservable,
     NotProgrammed,
+    EdgeNotRunning,
     /// Written by the cleanup, since nothing is left to keep the status true.
     Uninstalled,
     Programmed,

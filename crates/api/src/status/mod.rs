@@ -35,6 +35,10 @@ pub struct Status<D = Details> {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub nodes: Vec<NodeStatus>,
+    // A pool has these in place of `nodes`, which its details use.
+    #[serde(default, rename = "edgeNodes", skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub edge_nodes: Vec<NodeStatus>,
 }
 
 // The schema of a kind whose details have `nodes` of their own.

@@ -17,7 +17,7 @@ pub struct NodeStatus {
     /// Programmed, or why this node does not serve every port.
     #[serde(default)]
     pub reason: String,
-    /// The cause and the remedy, unless the reason is Programmed.
+    /// The cause and the remedy, unless the reason is Programmed and all is well.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
     /// The interfaces that hold the addresses.
@@ -103,8 +103,14 @@ pub struct Counters {
     pub packets_xdp: u64,
     /// Packets of both directions that TC forwarded.
     pub packets_tc: u64,
-    /// Dropped packets, by reason.
+    /// Dropped packets, by reason. For a host: the requests and connections that the edge refused.
     pub dropped: BTreeMap<String, u64>,
+    /// For a host: the requests that were answered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub requests: Option<u64>,
+    /// For a host: the responses by class, such as 2xx.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub responses: BTreeMap<String, u64>,
 }
 
 impl Counters {
@@ -121,6 +127,12 @@ impl Counters {
         add(&mut self.packets_tc, other.packets_tc);
         for (reason, count) in &other.dropped {
             add(self.dropped.entry(reason.clone()).or_default(), *count);
+        }
+        if let Some(count) = other.requests {
+            add(self.requests.get_or_insert(0), count);
+        }
+        for (class, count) in &other.responses {
+            add(self.responses.entry(class.clone()).or_default(), *count);
         }
     }
 }

@@ -6,12 +6,14 @@
 mod address;
 mod bgp;
 mod duration;
+mod host;
 mod name;
 mod number;
 
 pub use self::address::*;
 pub use self::bgp::*;
 pub use self::duration::*;
+pub use self::host::*;
 pub use self::name::*;
 pub use self::number::*;
 pub use crate::protocol::{protocol, service_protocol};

@@ -10,6 +10,7 @@ use crate::yaml::{Error, Node, Scalars};
 use smartnat_api::balancer::Classes;
 use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::field::{Field, FieldError, LazyList};
+use smartnat_api::ingress::{self, IngressClass, IngressClasses};
 use smartnat_api::meta::{self, Key};
 use smartnat_api::node::ClusterNode;
 use smartnat_api::selector::{self, Labels};
@@ -39,6 +40,9 @@ pub enum Body {
     Compiled(Compiled),
     /// It is also compiled if smartnat is its load balancer.
     Service(Service, Option<Compiled>),
+    /// It counts only if its class is smartnat's.
+    Ingress(Option<Box<str>>, Compiled),
+    IngressClass(IngressClass),
     Slice(EndpointSlice),
     Namespace(Labels),
     Node(ClusterNode),
@@ -156,11 +160,24 @@ impl Document {
 }
 
 impl Body {
+    /// Whether it is another Ingress controller's, so that no mistake in it concerns smartnat.
+    pub fn is_foreign(&self, classes: &IngressClasses) -> bool {
+        match self {
+            Self::Ingress(class, _) => !classes.include(class.as_deref()),
+            Self::IngressClass(class) => !class.is_ours,
+            _ => false,
+        }
+    }
+
     fn compiled(&self) -> Option<&Compiled> {
         match self {
-            Self::Compiled(compiled) => Some(compiled),
+            Self::Compiled(compiled) | Self::Ingress(_, compiled) => Some(compiled),
             Self::Service(_, compiled) => compiled.as_ref(),
-            Self::Slice(_) | Self::Namespace(_) | Self::Node(_) | Self::ClusterOnly => None,
+            Self::IngressClass(_)
+            | Self::Slice(_)
+            | Self::Namespace(_)
+            | Self::Node(_)
+            | Self::ClusterOnly => None,
         }
     }
 
@@ -179,6 +196,9 @@ impl Body {
                         .include(root.value())
                         .then(|| compiled(Kind::Service)),
                 ),
+                Some(Kind::Ingress) => {
+                    Self::Ingress(ingress::class_of(root.value()), compiled(Kind::Ingress))
+                }
                 Some(kind) => Self::Compiled(compiled(kind)),
                 None => {
                     info.check(root);
@@ -186,6 +206,7 @@ impl Body {
                 }
             },
             FileKind::Namespace => Self::Namespace(selector::namespace_labels(root)),
+            FileKind::IngressClass => Self::IngressClass(IngressClass::read(root)),
             FileKind::Node => Self::Node(ClusterNode::read(root)),
             FileKind::EndpointSlice => Self::Slice(EndpointSlice::read(root)),
         }

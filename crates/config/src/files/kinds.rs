@@ -5,14 +5,21 @@ use std::sync::LazyLock;
 use crate::yaml::{Error, Node};
 use smartnat_api::field::{quote, resembles};
 use smartnat_api::registry::{self, KindInfo};
-use smartnat_api::{API_VERSION, GROUP, Kind, endpoint_slice, node, selector, service};
+use smartnat_api::{API_VERSION, GROUP, Kind, endpoint_slice, ingress, node, selector, service};
 
 /// In the order in which a message lists them.
 static KNOWN: LazyLock<Vec<FileKind>> = LazyLock::new(|| {
     let mut custom: Vec<_> = registry::custom().collect();
     custom.sort_by_key(|info| (info.needs_cluster(), info.name()));
-    let registered = custom.into_iter().chain([Kind::Service.info()]);
-    let others = [FileKind::Namespace, FileKind::Node, FileKind::EndpointSlice];
+    let registered = custom
+        .into_iter()
+        .chain([Kind::Service.info(), Kind::Ingress.info()]);
+    let others = [
+        FileKind::Namespace,
+        FileKind::Node,
+        FileKind::EndpointSlice,
+        FileKind::IngressClass,
+    ];
     registered.map(FileKind::Registered).chain(others).collect()
 });
 
@@ -23,6 +30,7 @@ pub enum FileKind {
     Namespace,
     Node,
     EndpointSlice,
+    IngressClass,
 }
 
 impl FileKind {
@@ -32,13 +40,14 @@ impl FileKind {
             Self::Namespace => selector::NAMESPACE_KIND,
             Self::Node => node::KIND,
             Self::EndpointSlice => endpoint_slice::KIND,
+            Self::IngressClass => ingress::CLASS_KIND,
         }
     }
 
     pub fn is_namespaced(self) -> bool {
         match self {
             Self::Registered(info) => info.is_namespaced,
-            Self::Namespace | Self::Node => false,
+            Self::Namespace | Self::Node | Self::IngressClass => false,
             Self::EndpointSlice => true,
         }
     }
@@ -48,6 +57,7 @@ impl FileKind {
             Self::Registered(info) => &info.resource.api_version,
             Self::Namespace | Self::Node => service::API_VERSION,
             Self::EndpointSlice => endpoint_slice::API_VERSION,
+            Self::IngressClass => ingress::API_VERSION,
         }
     }
 }
@@ -82,8 +92,12 @@ pub fn recognize(node: &Node, version: &str, kind: &str) -> Result<Option<FileKi
     let siblings: Vec<_> = siblings.map(|known| known.name()).collect();
     match resembles(kind, &siblings) {
         Some(meant) => wrong("kind", kind, meant),
-        // A foreign API version, or a kind of the core API that smartnat does not read.
-        None if siblings.is_empty() || version == service::API_VERSION => Ok(None),
+        // A foreign API version, or a built-in kind that smartnat does not read.
+        None if siblings.is_empty()
+            || [service::API_VERSION, ingress::API_VERSION].contains(&version) =>
+        {
+            Ok(None)
+        }
         None => wrong("kind", kind, &siblings.join(" or ")),
     }
 }

@@ -11,6 +11,7 @@ use super::finding::{Finding, Place};
 use super::{listing, reader, secrets};
 use smartnat_api::balancer::Classes;
 use smartnat_api::field::MAX_ERRORS;
+use smartnat_api::ingress::IngressClasses;
 use smartnat_api::kind::Id;
 use smartnat_api::object::Object;
 use smartnat_api::secret::{SecretData, SecretName};
@@ -25,6 +26,7 @@ pub struct Manifests {
     /// What an agent has to say about the way that the files are written.
     pub(super) notes: Vec<Finding>,
     pub(super) classes: Classes,
+    pub(super) is_default_ingress_class: bool,
 }
 
 impl Manifests {
@@ -46,13 +48,15 @@ impl Manifests {
         manifests
     }
 
-    /// The same objects, for a process that serves these Services.
-    pub fn serving(&self, classes: Classes) -> Self {
+    /// The same objects, for a process that serves these Services, and perhaps the Ingresses without a
+    /// class.
+    pub fn serving(&self, classes: Classes, is_default_ingress_class: bool) -> Self {
         Self {
             files: self.files.clone(),
             failures: self.failures.clone(),
             notes: self.notes.clone(),
             classes,
+            is_default_ingress_class,
         }
     }
 
@@ -85,6 +89,9 @@ impl Manifests {
             }
         }
         let unidentified = self.files.iter().flat_map(|it| &it.unidentified);
+        let classes = self.ingress_classes();
+        let unidentified =
+            unidentified.filter(|it| !it.body.as_ref().is_some_and(|it| it.is_foreign(&classes)));
         let mut all: Vec<_> = unidentified.map(|it| it.finding.clone()).collect();
         for (document, findings) in unique.into_values() {
             insert(snapshot, document, &findings);
@@ -125,8 +132,20 @@ impl Manifests {
         documents.map(|it| it.finding("has no effect in a file; apply it to a cluster".into()))
     }
 
+    fn ingress_classes(&self) -> IngressClasses {
+        let mut classes = IngressClasses::new(self.is_default_ingress_class);
+        for document in self.files.iter().flat_map(|it| &it.documents) {
+            if let Body::IngressClass(class) = document.body {
+                classes.by_name.insert((*document.key.name).into(), class);
+            }
+        }
+        classes
+    }
+
     fn documents(&self) -> impl Iterator<Item = &Document> {
         let documents = self.files.iter().flat_map(|it| &it.documents);
+        let classes = self.ingress_classes();
+        let documents = documents.filter(move |it| !it.body.is_foreign(&classes));
         documents.map(|document| match (self.classes, &document.as_default) {
             (Classes::OwnAndNone, Some(served)) => &**served,
             _ => &**document,
@@ -155,7 +174,7 @@ fn insert(snapshot: &mut Snapshot, document: &Document, findings: &[Finding]) {
             .insert(compiled.kind.id(key.clone()), object);
     }
     match &document.body {
-        Body::Compiled(_) | Body::ClusterOnly => false,
+        Body::Compiled(_) | Body::Ingress(..) | Body::IngressClass(_) | Body::ClusterOnly => false,
         Body::Service(service, _) => snapshot.set_service(key, Some(service.clone())),
         Body::Slice(slice) => snapshot.set_slice(key, Some(slice.clone())),
         Body::Namespace(labels) => snapshot.set_namespace(&key.name, Some(labels.clone())),

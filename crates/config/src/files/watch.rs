@@ -231,6 +231,7 @@ impl Folder {
         });
         let failures = self.files.values().filter_map(|it| it.failure.as_ref());
         Manifests {
+            is_default_ingress_class: false,
             classes: Default::default(),
             files: self
                 .files

@@ -1,10 +1,16 @@
-//! What an API server would remember of ports: who holds them, and the reservations.
+//! What an API server would remember of ports and hosts: who holds them, and the reservations.
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use smartnat_api::domain_reservation::DomainReservation;
 use smartnat_api::kind::Kind;
 use smartnat_api::meta::Key;
 use smartnat_api::reservation::Reservation;
+use smartnat_api::routing::HostName;
 use smartnat_api::status::GrantedPort;
 use smartnat_core::compile::Snapshot;
 
@@ -17,6 +23,14 @@ pub struct Record {
     holders: Vec<Holder>,
     #[serde(default)]
     reservations: Vec<Reservation>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    domains: Vec<DomainReservation>,
+    /// From each host that is served to its namespace.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    hosts: BTreeMap<Arc<str>, Arc<str>>,
+    /// By `namespace/name`, for the Tunnels that have had a random subdomain, which is made from it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    uids: BTreeMap<String, Box<str>>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -43,7 +57,13 @@ impl Record {
             ports: object.recorded.clone(),
             adopted: object.has_adopted,
         });
+        let tunnels = snapshot
+            .of_kind(Kind::Tunnel)
+            .filter(|(_, it)| !it.uid.is_empty());
         Self {
+            domains: snapshot.domain_reservations().cloned().collect(),
+            hosts: snapshot.recorded_hosts.clone(),
+            uids: (tunnels.map(|(id, it)| (id.key.to_string(), it.uid.clone()))).collect(),
             holders: holders.collect(),
             reservations: snapshot.reservations().cloned().collect(),
             ..Self::default()
@@ -72,8 +92,34 @@ impl Record {
                 .objects
                 .insert(reservation.id(), reservation.into());
         }
-        is_current && snapshot.reservations().count() == count
+        is_current &= snapshot.reservations().count() == count;
+        let count = self.domains.len();
+        let domains = self.domains.into_iter().map(|it| (it.id(), it.into()));
+        snapshot.objects.extend(domains);
+        is_current &= snapshot.domain_reservations().count() == count;
+        snapshot.recorded_hosts = self.hosts;
+        restore_uids(self.uids, snapshot) && is_current
     }
+}
+
+/// Gives a uid to each Tunnel that had one or needs one. Returns whether `uids` were exactly those.
+fn restore_uids(mut uids: BTreeMap<String, Box<str>>, snapshot: &mut Snapshot) -> bool {
+    let mut is_current = true;
+    let tunnels = snapshot
+        .objects
+        .iter_mut()
+        .filter(|(id, _)| id.kind == Kind::Tunnel);
+    for (id, tunnel) in tunnels {
+        let mut hosts = tunnel.routing().into_iter().flat_map(|it| &it.hosts);
+        let is_random = hosts.any(|it| it.name == HostName::Random);
+        if let Some(uid) = uids.remove(&id.key.to_string()) {
+            tunnel.uid = uid;
+        } else if is_random {
+            tunnel.uid = format!("{:016x}", RandomState::new().hash_one(id)).into();
+            is_current = false;
+        }
+    }
+    is_current && uids.is_empty()
 }
 
 impl Default for Record {
@@ -82,6 +128,9 @@ impl Default for Record {
             format: FORMAT,
             holders: Vec::new(),
             reservations: Vec::new(),
+            domains: Vec::new(),
+            hosts: BTreeMap::new(),
+            uids: BTreeMap::new(),
         }
     }
 }

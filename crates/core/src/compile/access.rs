@@ -12,12 +12,12 @@ use smartnat_api::object::Spec;
 use smartnat_api::publication::{Access, MAX_POLICIES};
 use smartnat_api::status::Reason;
 
-use super::intent::Intent;
-use super::{Facts, Problem, Snapshot};
+use super::{Problem, Snapshot};
 use crate::plan::Sources;
 
 /// `Verdict::allowed_by` has one bit for `allowedSources`, and one for each policy.
-const _: () = assert!(MAX_POLICIES < u32::BITS as usize);
+const MAX_MERGED: usize = u32::BITS as usize - 1;
+const _: () = assert!(MAX_POLICIES <= MAX_MERGED);
 
 type Merged = HashMap<Lists, Arc<BTreeMap<IpNet, bool>>>;
 
@@ -46,31 +46,54 @@ struct Verdict {
 impl Lists {
     /// Looks up the IPPolicies that the object `user` names.
     pub fn resolve(snapshot: &Snapshot, user: &Key, access: &Access) -> Result<Self, Problem> {
-        let policies = access.policies.iter().map(|name| {
-            let id = Kind::IpPolicy.id(user.sibling(name.clone()));
-            match snapshot.objects.get(&id).map(|object| &object.spec) {
-                Some(Ok(Spec::IpPolicy(spec))) => Ok(spec.rules.clone()),
-                Some(_) => Err(Problem::new(
-                    Reason::PolicyNotFound,
-                    format!(
-                        "spec.ipPolicies: IPPolicy \"{name}\" is invalid or has no rules, so \
-                         nobody is admitted; see its status"
-                    ),
-                )),
-                None => Err(Problem::absence(
-                    Reason::PolicyNotFound,
-                    format!(
-                        "spec.ipPolicies: there is no IPPolicy \"{name}\" in namespace {}, so \
-                         nobody is admitted; create it or correct the name",
-                        user.namespace
-                    ),
-                )),
+        let names = access.policies.iter().map(|it| ("spec.ipPolicies", &**it));
+        Self::named(snapshot, user, access.sources.clone(), names)
+    }
+
+    /// Each of the IPPolicies' `names` comes with the field that has it.
+    pub fn named<'a>(
+        snapshot: &Snapshot,
+        user: &Key,
+        allowed: Option<Arc<BTreeSet<IpNet>>>,
+        names: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, Problem> {
+        let mut policies = Vec::new();
+        for (field, name) in names {
+            let rules = rules_of(snapshot, &user.sibling(name.into()), field)?;
+            if !policies.iter().any(|it| Arc::ptr_eq(it, rules)) {
+                policies.push(rules.clone());
             }
-        });
-        Ok(Self {
-            allowed: access.sources.clone(),
-            policies: policies.collect::<Result<_, _>>()?,
-        })
+            if policies.len() > MAX_MERGED {
+                let message = format!(
+                    "{field}: more than {MAX_MERGED} IPPolicies apply, so nobody is admitted; \
+                     merge some"
+                );
+                return Err(Problem::new(Reason::PolicyConflict, message));
+            }
+        }
+        Ok(Self { allowed, policies })
+    }
+}
+
+fn rules_of<'a>(snapshot: &'a Snapshot, key: &Key, field: &str) -> Result<&'a Arc<Rules>, Problem> {
+    let Key { namespace, name } = key;
+    let object = snapshot.objects.get(&Kind::IpPolicy.id(key.clone()));
+    match object.map(|object| &object.spec) {
+        Some(Ok(Spec::IpPolicy(spec))) => Ok(&spec.rules),
+        Some(_) => Err(Problem::new(
+            Reason::PolicyNotFound,
+            format!(
+                "{field}: IPPolicy \"{name}\" is invalid or has no rules, so nobody is \
+                 admitted; see its status"
+            ),
+        )),
+        None => Err(Problem::absence(
+            Reason::PolicyNotFound,
+            format!(
+                "{field}: there is no IPPolicy \"{name}\" in namespace {namespace}, so nobody \
+                 is admitted; create it or correct the name"
+            ),
+        )),
     }
 }
 
@@ -92,23 +115,6 @@ impl RuleCache {
     /// Drops the rules that were not used since the last call.
     pub fn prune(&mut self) {
         self.idle = mem::take(&mut self.used);
-    }
-}
-
-/// Tells each IPPolicy which objects name it.
-pub fn list_users(intents: &mut [Intent]) {
-    let mut users = HashMap::<_, Vec<_>>::new();
-    for intent in intents.iter() {
-        let publication = intent.object.spec.iter().filter_map(Spec::publication);
-        for name in publication.flat_map(|it| &it.access.policies) {
-            let policy = intent.id.key.sibling(name.clone());
-            users.entry(policy).or_default().push(intent.id.clone());
-        }
-    }
-    for intent in intents.iter_mut().filter(|it| it.id.kind == Kind::IpPolicy) {
-        let mut users = users.remove(&intent.id.key).unwrap_or_default();
-        users.sort_unstable();
-        intent.outcome.facts = Facts::Users(users);
     }
 }
 

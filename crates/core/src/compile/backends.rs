@@ -108,7 +108,7 @@ impl<'a> Target<'a> {
                 ),
             ));
         };
-        if service.is_external_name {
+        if service.external_name.is_some() {
             return Err(Problem::new(
                 Reason::BackendNotAllowed,
                 format!(

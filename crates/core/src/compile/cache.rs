@@ -2,11 +2,13 @@
 
 use super::access::RuleCache;
 use super::endpoints::EndpointCache;
+use super::source_union::UnionCache;
 
 #[derive(Debug, Default)]
 pub struct Cache {
     pub(super) rules: RuleCache,
     pub(super) endpoints: EndpointCache,
+    pub(super) unions: UnionCache,
 }
 
 impl Cache {

@@ -53,7 +53,7 @@ impl Announcements {
         });
         let mut pools: BTreeMap<_, _> = pools.collect();
         let has_pools = !pools.is_empty();
-        for intent in (intents.iter_mut()).filter(|it| has_pools && it.id.kind.forwards()) {
+        for intent in (intents.iter_mut()).filter(|it| has_pools && it.has_frontends()) {
             let addresses: BTreeSet<_> = intent.outcome.ports().map(|it| it.address).collect();
             for address in addresses {
                 let name = announcers.of(address).map(|it| it.name);

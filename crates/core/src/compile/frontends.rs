@@ -58,7 +58,10 @@ pub fn plan_all<'a>(
     site: &Site,
 ) -> Plans<'a> {
     let mut plans = Plans::new();
-    for intent in intents.iter_mut().filter(|it| it.id.kind.forwards()) {
+    for intent in intents
+        .iter_mut()
+        .filter(|it| it.id.kind.forwards() && it.has_frontends())
+    {
         let (id, spec) = (intent.id, intent.spec);
         let plan = plan_object(snapshot, id, spec, &mut intent.outcome, cache, site);
         if !plan.frontends.is_empty() {

@@ -1,8 +1,9 @@
 //! Decides which object holds each port that is claimed.
 //!
-//! Ports that an object's status already lists come first, then reserved ports, then those on an
-//! address that a Service adopts, then new claims, oldest object first. So creating or editing an
-//! object never takes a port from another. A new range is granted whole or not at all.
+//! Ports that an object's status already lists come first, then reserved ports, then those of the
+//! pools' edges, then those on an address that a Service adopts, then new claims, oldest object first.
+//! So creating or editing an object never takes a port from another. A new range is granted whole or
+//! not at all.
 
 use std::net::IpAddr;
 
@@ -10,6 +11,7 @@ use smartnat_api::status::{GrantedPort, Reason};
 
 use super::Problem;
 use super::balancers::{self, adoption, exclusive};
+use super::edge_ports;
 use super::intent::{Claim, Intent};
 use super::outcome::Grant;
 use super::port_allocator::{PortAllocator, size};
@@ -32,6 +34,9 @@ pub fn decide<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>)
         .collect();
     exclusive::count_recorded(intents, allocator);
     for turn in [Turn::Reserved, Turn::Adopted, Turn::New] {
+        if turn == Turn::Adopted {
+            edge_ports::claim(intents, allocator);
+        }
         for ((intent, kept), adopted) in intents.iter_mut().zip(&mut kept).zip(&adopted) {
             for (index, parts) in kept.iter_mut().enumerate() {
                 if turn == Turn::of(&intent.claims[index], adopted) {
@@ -57,7 +62,7 @@ pub fn decide<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>)
                 }
             })
         });
-        intent.outcome.grants = grants.collect();
+        intent.outcome.grants.extend(grants);
         intent.outcome.grants.shrink_to_fit();
         intent.outcome.grants.sort_unstable_by_key(|it| it.port);
     }

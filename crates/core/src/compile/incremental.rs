@@ -12,7 +12,7 @@ use smartnat_api::object::Spec;
 use super::cache::Cache;
 use super::intent::Intent;
 use super::mapping_addresses::Families;
-use super::{Compiled, Problem, Snapshot, frontends, object_ref};
+use super::{Compiled, Problem, Snapshot, edge, frontends, object_ref};
 
 /// By Service, the objects that have a port for it.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -116,6 +116,12 @@ impl Compiled {
                 Arc::make_mut(&mut self.plan).internal = Arc::new(internal);
             }
         }
-        Some(users.iter().map(|(user, _)| user.id.clone()).collect())
+        let hosted = (&*self.plan.edge, &mut self.outcomes);
+        let (mut ids, table) = edge::update_endpoints(snapshot, services, hosted, cache);
+        if let Some(table) = table {
+            Arc::make_mut(&mut self.plan).edge = table;
+        }
+        ids.extend(users.iter().map(|(user, _)| user.id.clone()));
+        Some(ids)
     }
 }

@@ -10,7 +10,7 @@ use smartnat_api::meta::Key;
 use smartnat_api::object::{Object, Spec};
 use smartnat_api::reservation::{self, Reservation};
 use smartnat_api::status::{GrantedPort, Reason};
-use smartnat_api::tcp_endpoint;
+use smartnat_api::{tcp_endpoint, tunnel};
 
 use super::port_allocator::Claimant;
 use super::reservation_index::ReservationIndex;
@@ -99,6 +99,18 @@ impl<'a> Intent<'a> {
         (self.object.reservation()).map_or(&self.id.key.namespace, |it| &it.namespace)
     }
 
+    /// Whether it has or may have ports in the kernel. Call it after the ports are granted.
+    pub fn has_frontends(&self) -> bool {
+        match self.id.kind {
+            Kind::AddressPool => !self.outcome.grants.is_empty(),
+            kind => {
+                kind.forwards()
+                    && self.object.spec.iter().all(|it| it.routing().is_none())
+                    && kind != Kind::Ingress
+            }
+        }
+    }
+
     /// This object as the claimant of the claim at `index`, or of a new port.
     pub fn claimant(&self, index: Option<usize>) -> Claimant<'a> {
         Claimant {
@@ -118,7 +130,7 @@ impl<'a> Intent<'a> {
         match self.object.spec.as_ref().map_err(invalid)? {
             Spec::Mapping(spec) => self.ask_mapping(spec, snapshot, reservations)?,
             Spec::TcpEndpoint(spec) => self.ask_endpoint(spec, snapshot, reservations, aliases)?,
-            Spec::Tunnel(spec) if spec.endpoint.is_none() => {
+            Spec::Tunnel(tunnel::Spec::Port(spec)) if spec.endpoint.is_none() => {
                 check_pool_exists(spec.pool.as_deref(), snapshot)?;
                 let request = PortRequest {
                     pool: spec.pool.as_deref(),
@@ -136,6 +148,10 @@ impl<'a> Intent<'a> {
             | Spec::IpPolicy(_)
             | Spec::AddressPool(_)
             | Spec::BgpPeer(_)
+            | Spec::Ingress(_)
+            | Spec::Domain(_)
+            | Spec::DomainReservation(_)
+            | Spec::TrafficPolicy(_)
             | Spec::PortReservation(_) => {}
         }
         Ok(())
@@ -235,6 +251,10 @@ impl<'a> Intent<'a> {
     fn withdraw(&mut self, problem: Problem, reservations: &ReservationIndex<'a>) {
         self.spec = None;
         self.outcome.report(problem);
+        // A pool's ports are decided in `edge_ports`.
+        if self.id.kind == Kind::AddressPool {
+            return;
+        }
         let recorded = &self.object.recorded;
         self.claims = recorded.iter().copied().map(Claim::chosen).collect();
         for reservation in reservations.owned_by(self.id) {

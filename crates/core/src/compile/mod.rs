@@ -12,6 +12,8 @@ mod balancers;
 mod bgp_peers;
 mod cache;
 mod difference;
+mod edge;
+mod edge_ports;
 mod egress;
 mod endpoints;
 mod floating;
@@ -34,13 +36,16 @@ mod port_allocator;
 mod reservation_index;
 mod reservations;
 mod snapshot;
+mod source_union;
 pub mod targets;
 mod tunnels;
+mod users;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use smartnat_api::domain_reservation::DomainReservation;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 
@@ -50,7 +55,7 @@ pub use self::floating::{AnnouncedPool, Announcements};
 use self::frontends::Site;
 use self::incremental::Users;
 use self::intent::Intent;
-pub use self::outcome::{Facts, Outcome, Problem};
+pub use self::outcome::{EdgeSite, Facts, Hosting, Outcome, Problem, ServiceUse};
 use self::port_allocator::PortAllocator;
 use self::reservation_index::ReservationIndex;
 pub use self::reservations::Change;
@@ -63,6 +68,8 @@ pub struct Compiled {
     pub outcomes: BTreeMap<Id, Outcome>,
     /// The writes that the reservations need. A new port is served only once it is reserved.
     pub changes: Vec<Change>,
+    /// The same for hostnames, which are served at once.
+    pub domain_changes: Vec<Change<DomainReservation>>,
     pub announcements: Announcements,
     users: Users,
     site: Site,
@@ -101,15 +108,20 @@ pub fn compile_cached(
     let users = Users::index(snapshot, &intents);
     users.count_sharers(&mut intents);
     let mut plans = frontends::plan_all(snapshot, &mut intents, cache, &site);
+    let context = (&site, &announcements);
+    let (table, domain_changes) = edge::compile(snapshot, &mut intents, context, &mut plans, cache);
     cache.prune();
     egress::assign(&mut intents, &mut plans, &allocator, &site.addresses);
-    access::list_users(&mut intents);
+    users::list(snapshot, &mut intents);
     pool_usage::count(&mut intents, &allocator);
     // Last, so that the pools' usage does not count addresses that are only offered.
     balancers::offer_addresses(&mut intents, &mut allocator);
 
-    let ids = intents.iter().map(|intent| intent.id);
-    let idle = ids.filter(|id| id.kind.forwards() && !plans.contains_key(id));
+    let ids = intents
+        .iter()
+        .filter(|it| it.has_frontends())
+        .map(|it| it.id);
+    let idle = ids.filter(|id| !plans.contains_key(id));
     let idle = Arc::new(idle.map(object_ref).collect());
     let objects = plans
         .into_iter()
@@ -119,6 +131,7 @@ pub fn compile_cached(
         dedicated: allocator.pools.dedicated(local),
         idle,
         floating: Arc::new(floating),
+        edge: table,
         ..Plan::default()
     };
     if plan.has_egress() {
@@ -132,6 +145,7 @@ pub fn compile_cached(
         plan: Arc::new(plan),
         outcomes: outcomes.collect(),
         changes,
+        domain_changes,
         announcements,
         users,
         site,

@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
 
 use smartnat_api::kind::Id;
+use smartnat_api::mapping::ServicePort;
+use smartnat_api::meta::Key;
 use smartnat_api::pool::PoolDetails;
 use smartnat_api::status::{GrantedPort, Reason};
 
@@ -18,6 +20,9 @@ pub static NO_BACKENDS: LazyLock<Arc<Backends>> = LazyLock::new(Arc::default);
 const LISTED_PODS_PER_SERVICE: usize = 1 << 18;
 /// What each object lists however many share its Service.
 const MIN_LISTED_PODS: usize = 64;
+/// For one object: the most skipped rules or backends that are kept, and the most bytes of warnings.
+const MAX_SKIPPED: usize = 8;
+const MAX_WARNING_BYTES: usize = 2048;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Outcome {
@@ -33,8 +38,8 @@ pub struct Outcome {
     pub offers: Vec<GrantedPort>,
     pub facts: Facts,
     pub guards: Box<[Guard]>,
-    /// For a restricted Service with NodePorts: that they are open on other nodes. For a pool or a
-    /// BGPPeer: what of its spec has no effect.
+    /// For a restricted Service with NodePorts: that they are open on other nodes. For other kinds:
+    /// what of its spec has no effect.
     pub warning: Option<String>,
     /// How many objects use its Service, rounded up to a power of two so that it rarely changes.
     pub sharers: usize,
@@ -81,6 +86,59 @@ pub enum Facts {
         /// Primary addresses, to which `dedicated` does not apply.
         exempt: Vec<IpAddr>,
     },
+    Hosting(Box<Hosting>),
+}
+
+/// What an Ingress, a Tunnel or a Domain has in the edge's table.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Hosting {
+    /// The keys of the hosts on which it has a route, or of the one that a Domain holds. Sorted.
+    pub hosts: Vec<Arc<str>>,
+    pub sites: Vec<Arc<EdgeSite>>,
+    pub services: Vec<ServiceUse>,
+    /// How many pods its Services have.
+    pub pods: usize,
+    pub has_open_route: bool,
+    /// A Domain found its reservation in place.
+    pub is_adopted: bool,
+    pub skipped_rules: Vec<Problem>,
+    pub refused_backends: Vec<Problem>,
+    pub missing_backends: Vec<Problem>,
+    /// Its problem before pods were looked up, which a change of slices cannot affect.
+    pub(super) own_problem: Option<Problem>,
+}
+
+/// Where one pool's edge serves.
+#[derive(Debug, PartialEq, Eq)]
+pub struct EdgeSite {
+    pub pool: Arc<str>,
+    pub addresses: Vec<IpAddr>,
+    /// The same, as clients dial them.
+    pub public: Vec<IpAddr>,
+    pub http_port: u16,
+    pub https_port: u16,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct ServiceUse {
+    /// The key of its pods in the table.
+    pub endpoints: Arc<str>,
+    pub service: Key,
+    pub port: ServicePort,
+    /// The first field that names it.
+    pub field: Arc<str>,
+}
+
+impl Hosting {
+    /// Call when all its routes are made, with its problem so far.
+    pub(super) fn finish(&mut self, problem: Option<Problem>) {
+        self.own_problem = problem;
+        self.services.sort_by(|a, b| a.endpoints.cmp(&b.endpoints));
+        self.services.dedup_by(|a, b| a.endpoints == b.endpoints);
+        self.services.shrink_to_fit();
+        self.hosts.shrink_to_fit();
+        self.sites.shrink_to_fit();
+    }
 }
 
 impl Outcome {
@@ -112,6 +170,52 @@ impl Outcome {
             .collect();
         let has_more = all.len() > limit;
         (all.into_iter().take(limit).copied().collect(), has_more)
+    }
+
+    pub fn hosting(&self) -> Option<&Hosting> {
+        match &self.facts {
+            Facts::Hosting(hosting) => Some(hosting),
+            _ => None,
+        }
+    }
+
+    /// The addresses on which it is served.
+    pub fn addresses(&self) -> BTreeSet<IpAddr> {
+        let sites = self.hosting().into_iter().flat_map(|it| &it.sites);
+        let hosted = sites.flat_map(|it| it.addresses.iter().copied());
+        self.ports().map(|it| it.address).chain(hosted).collect()
+    }
+
+    pub(super) fn hosting_mut(&mut self) -> &mut Hosting {
+        match self.facts {
+            Facts::Hosting(ref mut hosting) => hosting,
+            _ => {
+                self.facts = Facts::Hosting(Box::default());
+                self.hosting_mut()
+            }
+        }
+    }
+
+    /// Reports a host or a path that the object does not get.
+    pub(super) fn skip_rule(&mut self, problem: Problem) {
+        self.report(problem.clone());
+        let skipped = &mut self.hosting_mut().skipped_rules;
+        skipped.extend((skipped.len() < MAX_SKIPPED).then_some(problem));
+    }
+
+    pub(super) fn skip_backend(&mut self, problem: Problem) {
+        self.report(problem.clone());
+        let skipped = &mut self.hosting_mut().refused_backends;
+        skipped.extend((skipped.len() < MAX_SKIPPED).then_some(problem));
+    }
+
+    pub(super) fn warn(&mut self, new: String) {
+        match &mut self.warning {
+            None => self.warning = Some(new),
+            Some(all) if all.len() < MAX_WARNING_BYTES => *all += &format!("; {new}"),
+            Some(all) if !all.ends_with("; and more") => *all += "; and more",
+            Some(_) => {}
+        }
     }
 
     /// Keeps the more severe of `new` and the problem so far.

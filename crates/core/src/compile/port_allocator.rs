@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use smartnat_api::kind::Id;
+use smartnat_api::kind::{Id, Kind};
 use smartnat_api::status::Reason;
 
 use super::pools::{NamedPool, Pools};
@@ -120,7 +120,9 @@ impl<'a> PortAllocator<'a> {
         self.held
             .insert(key(listener), (listener.last_port, claimant));
         (self.pools.occupancy).add(listener.address, claimant.id, claimant.namespace);
-        if let Some(pool) = self.pools.governing(claimant.namespace, listener.address) {
+        if claimant.id.kind != Kind::AddressPool
+            && let Some(pool) = self.pools.governing(claimant.namespace, listener.address)
+        {
             *self
                 .usage
                 .entry((pool.name, claimant.namespace))

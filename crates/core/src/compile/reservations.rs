@@ -16,14 +16,22 @@ use super::reservation_index::ReservationIndex;
 
 /// A write that the leader, or in file mode the agent, must make.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Change {
-    Create(Reservation),
-    Update(Reservation),
-    Delete(Reservation),
+pub enum Change<T = Reservation> {
+    Create(T),
+    Update(T),
+    Delete(T),
 }
 
-impl Change {
-    pub fn reservation(&self) -> &Reservation {
+impl<T> Change<T> {
+    /// What is left after it.
+    pub fn into_result(self) -> Option<T> {
+        match self {
+            Self::Create(it) | Self::Update(it) => Some(it),
+            Self::Delete(_) => None,
+        }
+    }
+
+    pub fn reservation(&self) -> &T {
         let (Self::Create(it) | Self::Update(it) | Self::Delete(it)) = self;
         it
     }

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use smartnat_api::domain_reservation::DomainReservation;
 use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
@@ -15,6 +16,7 @@ use smartnat_api::reservation::Reservation;
 use smartnat_api::selector::{self, Labels};
 use smartnat_api::service::Service;
 
+use crate::edge::Table;
 use crate::node::Node;
 
 #[derive(Debug, Default)]
@@ -31,6 +33,12 @@ pub struct Snapshot {
     pub(crate) contested: BTreeSet<IpAddr>,
     /// The last valid spec of each announcing pool and BGPPeer that exists.
     pub(super) last_valid: BTreeMap<Id, Spec>,
+    /// The edge's table as of the last compilation. Its hosts stay with their namespaces.
+    pub(crate) last_table: Arc<Table>,
+    /// From a host to its namespace, as the state folder has it. A cluster has no such record.
+    pub recorded_hosts: BTreeMap<Arc<str>, Arc<str>>,
+    /// An ACME server is about to call this node's edge.
+    pub(crate) awaits_challenge: bool,
     services: HashMap<Key, Service>,
     /// How many Services have each ClusterIP. Only files can give one to two.
     cluster_ips: HashMap<IpAddr, usize>,
@@ -53,6 +61,10 @@ pub struct Settings {
     /// These two are the defaults of a Mapping's fields.
     pub preserve_client_ip: bool,
     pub egress: bool,
+    pub allow_external_upstreams: bool,
+    pub require_domain: bool,
+    /// smartnat's own, which has the pools' certificates.
+    pub namespace: String,
 }
 
 /// The EndpointSlices of one Service, each with its name.
@@ -80,6 +92,8 @@ impl Snapshot {
             local_node: self.local_node.clone(),
             contested: self.contested.clone(),
             last_valid: self.last_valid.clone(),
+            last_table: self.last_table.clone(),
+            awaits_challenge: self.awaits_challenge,
             ..Self::new(self.settings.clone())
         }
     }
@@ -91,6 +105,31 @@ impl Snapshot {
 
     pub fn reservations(&self) -> impl Iterator<Item = &Reservation> {
         (self.of_kind(Kind::PortReservation)).filter_map(|(_, object)| object.reservation())
+    }
+
+    pub fn domain_reservations(&self) -> impl Iterator<Item = &DomainReservation> {
+        (self.of_kind(Kind::DomainReservation)).filter_map(|(_, it)| it.domain_reservation())
+    }
+
+    /// The namespace that has been serving a host.
+    pub(super) fn last_holder(&self, host: &str) -> Option<&str> {
+        let served = self.last_table.hosts.get(host).map(|it| &it.namespace);
+        served
+            .or_else(|| self.recorded_hosts.get(host))
+            .map(|it| &**it)
+    }
+
+    /// Whether any pool has an edge, or may have one.
+    pub fn has_edge_pool(&self) -> bool {
+        self.of_kind(Kind::AddressPool).any(|(_, pool)| {
+            matches!(&pool.spec, Ok(Spec::AddressPool(it)) if it.edge.is_some())
+                || !pool.recorded.is_empty()
+        })
+    }
+
+    /// Returns whether anything changed.
+    pub fn set_own_namespace(&mut self, namespace: &str) -> bool {
+        std::mem::replace(&mut self.settings.namespace, namespace.into()) != namespace
     }
 
     /// Whether `pool` is valid and lacks the address. A missing or invalid pool excludes nothing, so

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::object::Spec;
 use smartnat_api::status::{GrantedPort, Reason};
-use smartnat_api::tunnel::PortOrAlias;
+use smartnat_api::tunnel::{self, PortOrAlias};
 
 use super::Problem;
 use super::intent::Intent;
@@ -66,7 +66,8 @@ fn wanted_port(intent: &mut Intent, endpoints: &[Endpoint]) -> Option<GrantedPor
             .is_some_and(|port| has_on_record(intent, port.listener()))
     };
     let had = endpoints.iter().find(had);
-    let Some(Spec::Tunnel(spec)) = intent.spec else {
+    let Some(Spec::Tunnel(tunnel::Spec::Port(spec))) = intent.spec else {
+        let had = had.filter(|_| intent.spec.is_none());
         let mut recorded = intent.object.recorded.iter().copied();
         let listener = had?.port?.listener();
         return recorded.find(|port| !port.allocated && port.listener() == listener);

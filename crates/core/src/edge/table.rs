@@ -5,14 +5,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-pub use smartnat_api::route::{RouteOptions, Transport};
+pub use smartnat_api::route::{Mode, PathMatch, RouteOptions, Transport};
+pub use smartnat_api::routing::ANY_HOST;
 pub use smartnat_api::secret::SecretName;
 use smartnat_policy::{Document, TerminateTls};
 
 use crate::plan::{ObjectRef, Sources};
-
-/// The key of the host that takes the requests which no other host has.
-pub const ANY_HOST: &str = "*";
 
 /// From one table to the next, what has not changed keeps its `Arc`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -64,15 +62,6 @@ pub struct Host {
     pub has_domain: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Mode {
-    Http,
-    /// The edge ends TLS, and relays the bytes by the first route.
-    Tls,
-    /// The edge relays TLS itself by the first route. Plain HTTP is redirected.
-    Passthrough,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum Certificate {
@@ -103,19 +92,6 @@ pub struct Route {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Match {
     pub path: PathMatch,
-}
-
-/// Each is compared with the normalised path, and so is percent-decoded itself.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum PathMatch {
-    Exact(Box<str>),
-    /// By whole segments. It has no final slash, so the empty one matches every path.
-    Prefix(Box<str>),
-    /// By characters, as nginx matches a path of the type `ImplementationSpecific`.
-    StartsWith(Box<str>),
-    /// The whole pattern, with its anchor and flags.
-    Regex(Box<str>),
 }
 
 /// A route's policies, with all that they refer to but Secrets.

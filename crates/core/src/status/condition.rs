@@ -12,6 +12,9 @@ pub const REDUNDANT: &str = "Redundant";
 pub const KEEPS_CONNECTIONS: &str = "KeepsConnections";
 pub const CLIENT_IP_PRESERVED: &str = "smartnat.aureacentral.com/ClientIPPreserved";
 pub const ESTABLISHED: &str = "Established";
+pub const EDGE_RUNNING: &str = "EdgeRunning";
+pub const DNS_READY: &str = "DNSReady";
+pub const CERTIFICATE_READY: &str = "CertificateReady";
 
 /// What a controller has found out about one condition.
 pub struct Observation<Reason> {
@@ -47,7 +50,8 @@ impl Observation<String> {
 /// The types that smartnat may write on a kind. Others are left to whoever wrote them.
 pub fn types(kind: Kind) -> &'static [&'static str] {
     match kind {
-        Kind::AddressPool => &[READY, ANNOUNCED, REDUNDANT, KEEPS_CONNECTIONS],
+        Kind::AddressPool => &[READY, ANNOUNCED, REDUNDANT, KEEPS_CONNECTIONS, EDGE_RUNNING],
+        Kind::Domain => &[READY, DNS_READY, CERTIFICATE_READY],
         Kind::BgpPeer => &[READY, ESTABLISHED],
         Kind::Service => &[READY, TRANSLATED, CLIENT_IP_PRESERVED],
         _ => &[READY],

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -15,9 +16,11 @@ use smartnat_api::{Details, balancer};
 
 use super::condition::{self, Observation};
 use super::details::details;
-use crate::compile::{Outcome, object_ref};
+use super::edge::{self, Verdict};
+use crate::compile::{Hosting, Outcome, object_ref};
 use crate::entries::Availability;
 use crate::index::Index;
+use crate::plan::{ObjectPlan, ObjectRef};
 use crate::report::{self, Fault, NodeState};
 
 pub struct Description {
@@ -70,28 +73,40 @@ impl Index {
                 message,
             }
         });
-        let observations = [(READY, ready)]
-            .into_iter()
-            .chain(self.other_conditions(id, outcome))
-            .chain(self.client_ip_condition(id, outcome, is_pending));
-        let conditions = observations.filter_map(|(name, observation)| match observation {
-            Some(it) => Some(condition::new(name, it, object.generation, earlier, now)),
-            None => earlier.iter().find(|it| it.r#type == name).cloned(),
-        });
         let announcements = &self.compiled.announcements;
         let mut details = details(id.kind, object, outcome, announcements, |address| {
             nodes.iter().any(|node| self.serves(node, address))
         });
+        let mut observations = vec![(READY, ready)];
+        observations.extend(self.other_conditions(id, outcome));
+        observations.extend(self.client_ip_condition(id, outcome, is_pending));
+        let has_edge = id.kind == Kind::AddressPool && !outcome.grants.is_empty();
+        if has_edge {
+            observations.push((
+                condition::EDGE_RUNNING,
+                self.edge_condition(outcome, &nodes),
+            ));
+        }
         match &mut details {
             Details::AddressPool(pool) => self.complete_pool(&id.key.name, pool),
             Details::BgpPeer(peer) => peer.nodes = self.sessions(&id.key.name),
+            Details::Domain(domain) => observations.extend(self.complete_domain(id, domain, now)),
             _ => {}
         }
+        let conditions = observations.into_iter().filter_map(|(name, it)| match it {
+            Some(it) => Some(condition::new(name, it, object.generation, earlier, now)),
+            None => earlier.iter().find(|it| it.r#type == name).cloned(),
+        });
+        let (nodes, edge_nodes) = match id.kind {
+            Kind::AddressPool => (Vec::new(), nodes),
+            _ => (nodes, Vec::new()),
+        };
         let status = Status {
             details,
             conditions: conditions.collect(),
-            counters: id.kind.forwards().then_some(counters),
+            counters: (id.kind.forwards() || has_edge).then_some(counters),
             nodes,
+            edge_nodes,
         };
         Some(Description { status, is_pending })
     }
@@ -102,8 +117,10 @@ impl Index {
         let outcome = self.compiled.outcomes.get(id)?;
         let (nodes, is_pending) = self.entries(id, object, outcome, entries);
         let readiness = self.readiness(id, object, outcome, &nodes, is_pending);
-        let served = outcome.ports().filter(|_| id.kind.forwards());
-        let addresses: BTreeSet<_> = served.map(|port| port.address).collect();
+        let addresses = Some(outcome)
+            .filter(|_| id.kind.forwards())
+            .map(Outcome::addresses);
+        let addresses = addresses.unwrap_or_default();
         Some(Outline {
             reason: readiness.map(|(reason, _)| reason),
             addresses_on_no_node: self.on_no_node(&addresses).len(),
@@ -176,6 +193,9 @@ impl Index {
         let Some(local) = &self.local else {
             return OwnEntry::NotServed;
         };
+        if let Some(hosting) = outcome.hosting().filter(|_| outcome.grants.is_empty()) {
+            return self.hosting_entry(id, object, (outcome, hosting), local, earlier);
+        }
         let (counters, recent_drops) = match (self.counters.get(&name), earlier) {
             (Some(read), _) => (read.into(), read.recent.iter().map(Into::into).collect()),
             (None, Some(entry)) => (entry.counters.clone(), entry.recent_drops.clone()),
@@ -195,14 +215,7 @@ impl Index {
                 health_check: verdict.map(|it| it.status.clone().into()),
             }))
         };
-        // The plan keeps an address for a while after it has left.
-        let floating = &self.compiled.plan.floating;
-        let wanted = self.health.plan.objects.get(&name).filter(|wanted| {
-            (wanted.frontends.keys()).any(|it| {
-                local.addresses.contains_key(&it.address) || floating.pool_of(it.address).is_some()
-            })
-        });
-        let Some(wanted) = wanted else {
+        let Some(wanted) = self.served_here(&name, local) else {
             return match &outcome.problem {
                 // The entry stays through a refusal, or the object's totals would fall to zero.
                 Some(problem) if has_counted && problem.reason.refuses_ports() => {
@@ -226,6 +239,12 @@ impl Index {
             (Some(programmed), _) => match (programmed.faults.get(&name), &outcome.problem) {
                 (Some(Fault::CapacityExceeded(why)), _) => (Reason::CapacityExceeded, why.as_str()),
                 (Some(Fault::Unservable(why)), _) => (Reason::Unservable, why.as_str()),
+                _ if id.kind == Kind::AddressPool && !self.edge.is_known => {
+                    return OwnEntry::Pending;
+                }
+                _ if id.kind == Kind::AddressPool && self.edge.state.is_none() => {
+                    (Reason::EdgeNotRunning, edge::NOT_RUNNING)
+                }
                 (_, Some(problem)) => (problem.reason, problem.message.as_str()),
                 (Some(Fault::NoRoute(why)), None) => (Reason::NoReadyEndpoints, why.as_str()),
                 (None, None) => match verdict.filter(|it| it.fails_open) {
@@ -235,6 +254,56 @@ impl Index {
             },
         };
         entry(reason, message)
+    }
+
+    fn hosting_entry(
+        &self,
+        id: &Id,
+        object: &Object,
+        (outcome, hosting): (&Outcome, &Hosting),
+        local: &NodeState,
+        earlier: Option<&NodeStatus>,
+    ) -> OwnEntry {
+        if !id.kind.forwards() {
+            return OwnEntry::NotServed;
+        }
+        let (reason, message) = match (self.edge_verdict(id, hosting, local), &outcome.problem) {
+            (Verdict::NotServed, _) => return OwnEntry::NotServed,
+            (Verdict::Pending, _) => return OwnEntry::Pending,
+            (_, Some(problem)) => (problem.reason, problem.message.as_str()),
+            (Verdict::Settled(reason, message), None) => (reason, message),
+        };
+        let counters = match (self.edge.counters.get(&object_ref(id)), earlier) {
+            (Some(read), _) => read.into(),
+            (None, Some(entry)) => Counters {
+                flows_active: 0,
+                ..entry.counters.clone()
+            },
+            (None, None) => (&crate::edge::EdgeCounters::default()).into(),
+        };
+        OwnEntry::Current(Box::new(NodeStatus {
+            name: self.node_name.clone(),
+            observed_generation: object.generation,
+            reason: reason.to_string(),
+            message: message.to_owned(),
+            counters,
+            ..NodeStatus::default()
+        }))
+    }
+
+    /// The object's part of the plan, if this node has one of its addresses.
+    pub(super) fn served_here(
+        &self,
+        name: &ObjectRef,
+        local: &NodeState,
+    ) -> Option<&Arc<ObjectPlan>> {
+        // The plan keeps an address for a while after it has left.
+        let floating = &self.compiled.plan.floating;
+        self.health.plan.objects.get(name).filter(|wanted| {
+            (wanted.frontends.keys()).any(|it| {
+                local.addresses.contains_key(&it.address) || floating.pool_of(it.address).is_some()
+            })
+        })
     }
 
     /// The conditions beside Ready, each with its type. One that is `None` stays as it is.
@@ -320,6 +389,7 @@ impl From<&report::Counters> for Counters {
             packets_xdp: counters.packets_xdp,
             packets_tc: counters.packets_tc,
             dropped: dropped.map(|(why, n)| ((*why).into(), *n)).collect(),
+            ..Self::default()
         }
     }
 }

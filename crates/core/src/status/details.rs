@@ -5,19 +5,24 @@ use std::fmt::Display;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use smartnat_api::Details;
 use smartnat_api::balancer::{BalancerDetails, LoadBalancer};
+use smartnat_api::domain::{DnsRecord, DomainDetails};
+use smartnat_api::ingress::{Address, Addresses, IngressDetails};
 use smartnat_api::ip_policy::PolicyDetails;
 use smartnat_api::kind::Kind;
 use smartnat_api::mapping::{ConfiguredAddress, MappingDetails};
 use smartnat_api::object::{Object, Spec};
-use smartnat_api::pool::PoolDetails;
+use smartnat_api::pool::{EdgeDetails, PoolDetails};
 use smartnat_api::publication::Access;
+use smartnat_api::route::Mode;
+use smartnat_api::routing::Routing;
 use smartnat_api::status::{GrantedPort, NoDetails, Summary};
 use smartnat_api::tcp_endpoint::EndpointDetails;
+use smartnat_api::traffic_policy::UserDetails;
 use smartnat_api::tunnel::TunnelDetails;
+use smartnat_api::{Details, values};
 
-use crate::compile::{Announcements, Facts, Outcome};
+use crate::compile::{Announcements, Facts, Hosting, Outcome};
 use crate::plan::Backends;
 
 /// The most pod addresses in one status, over all its public addresses, so that it fits in etcd.
@@ -43,8 +48,8 @@ pub fn details(
     match kind {
         Kind::Mapping => Details::Mapping(overview(spec, outcome, summary(), is_served)),
         Kind::Tunnel => Details::Tunnel(TunnelDetails {
-            url: first
-                .map(|port| port.listener().to_string())
+            url: (first.map(|port| port.listener().to_string()))
+                .or_else(|| url(object.routing()?, outcome.hosting()?))
                 .unwrap_or_default(),
             ports: outcome.record(),
             summary: summary(),
@@ -62,10 +67,37 @@ pub fn details(
             adopted: outcome.facts == Facts::Adopted,
         }),
         Kind::IpPolicy => Details::IpPolicy(policy(spec, &outcome.facts)),
-        Kind::AddressPool => Details::AddressPool(match &outcome.facts {
-            Facts::Pool { details, .. } => (**details).clone(),
-            _ => PoolDetails::default(),
+        Kind::AddressPool => Details::AddressPool(PoolDetails {
+            edge: own.map(|_| EdgeDetails {
+                addresses: Vec::from_iter(
+                    outcome
+                        .addresses()
+                        .iter()
+                        .map(|it| announcements.public(*it)),
+                ),
+                ports: outcome.record(),
+            }),
+            ..match &outcome.facts {
+                Facts::Pool { details, .. } => (**details).clone(),
+                _ => PoolDetails::default(),
+            }
         }),
+        Kind::Ingress => Details::Ingress(IngressDetails {
+            load_balancer: Addresses {
+                ingress: Vec::from_iter(
+                    public_addresses(outcome).map(|it| Address { ip: Some(it) }),
+                ),
+            },
+            summary: Some(summary()),
+        }),
+        Kind::Domain => Details::Domain(domain(outcome)),
+        Kind::DomainReservation => Details::DomainReservation(NoDetails {}),
+        Kind::TrafficPolicy => {
+            let PolicyDetails {
+                user_count, users, ..
+            } = policy(spec, &outcome.facts);
+            Details::TrafficPolicy(UserDetails { user_count, users })
+        }
         Kind::PortReservation => Details::PortReservation(NoDetails {}),
         Kind::BgpPeer => Details::BgpPeer(Default::default()),
     }
@@ -126,6 +158,62 @@ fn policy(spec: Option<&Spec>, facts: &Facts) -> PolicyDetails {
     }
 }
 
+/// Those of its pools' edges, unless only `forward-internal` reaches it.
+fn public_addresses(outcome: &Outcome) -> impl Iterator<Item = IpAddr> {
+    let hosting = outcome.hosting().into_iter();
+    let hosting = hosting.filter(|it| !it.hosts.iter().all(|name| values::is_internal(name)));
+    let addresses = hosting.flat_map(|it| &it.sites).flat_map(|it| &it.public);
+    addresses.copied().collect::<BTreeSet<_>>().into_iter()
+}
+
+/// The key of a `.internal` host starts with its namespace.
+fn host_name(key: &str) -> &str {
+    key.rsplit('/').next().unwrap_or(key)
+}
+
+fn url(routing: &Routing, hosting: &Hosting) -> Option<String> {
+    let host = host_name(hosting.hosts.first()?);
+    let site = hosting.sites.first().filter(|_| !values::is_internal(host));
+    Some(match (routing.mode, site.map_or(443, |it| it.https_port)) {
+        (Mode::Http, 443) => format!("https://{host}"),
+        (Mode::Http, port) => format!("https://{host}:{port}"),
+        (Mode::Tls | Mode::Passthrough, port) => format!("tls://{host}:{port}"),
+    })
+}
+
+fn domain(outcome: &Outcome) -> DomainDetails {
+    let hosting = outcome.hosting();
+    let name = hosting.and_then(|it| it.hosts.first()).map_or("", |it| it);
+    let records = public_addresses(outcome).map(|address| DnsRecord {
+        r#type: if address.is_ipv4() { "A" } else { "AAAA" }.into(),
+        name: name.into(),
+        value: address.to_string(),
+    });
+    DomainDetails {
+        domain: name.into(),
+        adopted: hosting.is_some_and(|it| it.is_adopted),
+        dns_records: records.collect(),
+        ..DomainDetails::default()
+    }
+}
+
+fn hosting_summary(routing: &Routing, outcome: &Outcome, hosting: &Hosting) -> Summary {
+    let addresses: Vec<_> = public_addresses(outcome).collect();
+    let sites = hosting.sites.iter().filter(|_| !addresses.is_empty());
+    let ports: BTreeSet<_> = (sites.flat_map(|it| match routing.mode {
+        Mode::Http => [it.http_port, it.https_port],
+        Mode::Tls | Mode::Passthrough => [it.https_port; 2],
+    }))
+    .collect();
+    let own = sources(&routing.access, &[], &Vec::from_iter(outcome.addresses()));
+    Summary {
+        addresses: list_briefly(hosting.hosts.iter().map(|it| host_name(it)), 1),
+        ports: list_briefly(ports.iter().map(|port| format!("{port}/tcp")), 2),
+        backends: hosting.pods,
+        sources: own,
+    }
+}
+
 /// The lists of backends, by public address.
 fn pods(outcome: &Outcome) -> BTreeMap<IpAddr, Vec<&Backends>> {
     let mut pods = BTreeMap::<_, Vec<_>>::new();
@@ -137,6 +225,9 @@ fn pods(outcome: &Outcome) -> BTreeMap<IpAddr, Vec<&Backends>> {
 }
 
 fn summary(spec: Option<&Spec>, outcome: &Outcome, announcements: &Announcements) -> Summary {
+    if let Some((routing, hosting)) = spec.and_then(Spec::routing).zip(outcome.hosting()) {
+        return hosting_summary(routing, outcome, hosting);
+    }
     let Some(publication) = spec.and_then(Spec::publication) else {
         return Summary::default();
     };

@@ -1,4 +1,4 @@
-//! This node's report on the LoadBalancer Services that it cannot serve.
+//! This node's report on the LoadBalancer Services and the Ingresses that it cannot serve.
 
 use std::collections::BTreeMap;
 
@@ -6,9 +6,9 @@ use smartnat_api::kind::Kind;
 use smartnat_api::meta::Key;
 use smartnat_api::status::Reason;
 
-use super::client_ip;
+use super::{client_ip, edge};
 use crate::index::Index;
-use crate::report::Fault;
+use crate::report::{Fault, NodeState};
 use crate::service_faults::ServiceFaults;
 
 impl Index {
@@ -38,7 +38,28 @@ impl Index {
             let key = Key::new(&name.namespace, &name.name);
             report.add_hidden_clients(&key, client_ip::reason(hidden), &hidden.why);
         }
+        if !self.compiled.plan.edge.site.ports.is_empty() {
+            self.edge.is_known.then_some(())?;
+            self.add_ingress_faults(local, &mut report);
+        }
         Some(report)
+    }
+
+    fn add_ingress_faults(&self, local: &NodeState, report: &mut ServiceFaults) {
+        let mut faults = local.programmed.iter().flat_map(|it| &it.faults);
+        let of_pool = faults.find(|(name, _)| name.kind == Kind::AddressPool.name());
+        let common = match (&self.edge.state, of_pool) {
+            (_, Some((_, fault))) => Some(explain(fault)),
+            (None, _) => Some((Reason::EdgeNotRunning, edge::NOT_RUNNING)),
+            _ => None,
+        };
+        let faults = self.edge.state.iter().flat_map(|it| &it.faults);
+        let faults = faults.filter(|(name, _)| name.kind == Kind::Ingress.name());
+        let faults = faults.map(|(name, fault)| {
+            let key = Key::new(&name.namespace, &name.name);
+            (key, edge::reason_of(&fault.reason), fault.message.as_str())
+        });
+        report.set_ingresses(common, faults);
     }
 }
 

@@ -11,6 +11,7 @@ use super::details::list_briefly;
 use crate::compile::{Facts, Outcome};
 use crate::entries::Availability;
 use crate::index::Index;
+use crate::service_faults::ServiceFaults;
 
 /// What one node that holds an address of an object says about it.
 struct Report<'a> {
@@ -37,7 +38,7 @@ impl Index {
             return None;
         }
         let (reason, message) = match id.kind {
-            Kind::Mapping | Kind::Tunnel | Kind::Service => {
+            Kind::Mapping | Kind::Tunnel | Kind::Service | Kind::Ingress => {
                 return self.forwarding_readiness(id, object, outcome, entries);
             }
             Kind::TcpEndpoint => {
@@ -49,7 +50,20 @@ impl Index {
                 Reason::Reserved,
                 format!("held for namespace {}", object.reservation()?.namespace),
             ),
-            Kind::IpPolicy => (Reason::Accepted, "the rules are valid".into()),
+            Kind::Domain => (
+                Reason::Reserved,
+                format!("holds {}", outcome.hosting()?.hosts.first()?),
+            ),
+            Kind::DomainReservation => (
+                Reason::Reserved,
+                format!(
+                    "held for namespace {}",
+                    object.domain_reservation()?.namespace
+                ),
+            ),
+            Kind::IpPolicy | Kind::TrafficPolicy => {
+                (Reason::Accepted, "the rules are valid".into())
+            }
             Kind::BgpPeer => (Reason::Accepted, "the settings are valid".into()),
             Kind::AddressPool
                 if self
@@ -75,6 +89,15 @@ impl Index {
                 None => !is_held(*it),
             });
         unheld.copied().collect()
+    }
+
+    /// `None` while the node has yet to say whether it serves objects of this kind.
+    fn lease_report(&self, node: &str, kind: Kind) -> Option<Option<&ServiceFaults>> {
+        let report = self.faults.get(node);
+        match kind {
+            Kind::Ingress => report?.ingresses().map(Some),
+            _ => Some(report),
+        }
     }
 
     /// What to add to the errors of an object that is still in force.
@@ -136,22 +159,29 @@ impl Index {
         outcome: &Outcome,
         entries: &[NodeStatus],
     ) -> Option<(String, String)> {
-        let addresses: BTreeSet<_> = outcome.ports().map(|port| port.address).collect();
+        let addresses = outcome.addresses();
+        let field = match outcome.hosting() {
+            Some(hosting) if hosting.hosts.is_empty() => {
+                let message = "spec.rules: has no path to serve; add one, or a defaultBackend";
+                return Some((Reason::NoReadyEndpoints.to_string(), message.into()));
+            }
+            Some(_) => "the edge of its AddressPool",
+            None => id.kind.address_field(),
+        };
         let (nodes, announcements) = (&self.snapshot.nodes, &self.compiled.announcements);
         let unheld = self.on_no_node(&addresses);
         let mut floating = unheld
             .iter()
             .filter_map(|it| self.floating.availability(*it));
         if let Some(Availability::Blocked(reason, why)) = floating.next() {
-            let message = format!("{}: {why}", id.kind.address_field());
+            let message = format!("{field}: {why}");
             return Some((reason.to_string(), message));
         }
         let unheld_text = list_briefly(unheld.iter(), 4);
         if unheld.len() == addresses.len() {
             let message = format!(
-                "{}: no NAT node holds {unheld_text}; add the address to an interface that an \
-                 agent's --interfaces matches",
-                id.kind.address_field()
+                "{field}: no NAT node holds {unheld_text}; add the address to an interface that an \
+                 agent's --interfaces matches"
             );
             return Some((Reason::AddressNotOnAnyNode.to_string(), message));
         }
@@ -166,8 +196,11 @@ impl Index {
                     (entry.reason.as_str(), entry.message.as_str())
                 }
                 _ if id.kind.stores_nodes() => return None,
-                // A node reports only the Services that it cannot serve.
-                _ => match self.faults.get(node).and_then(|it| it.of(&id.key)) {
+                // A node reports only the Services and Ingresses that it cannot serve.
+                _ => match self
+                    .lease_report(node, id.kind)?
+                    .and_then(|it| it.of(&id.key))
+                {
                     Some(cause) => (cause.reason.as_str(), cause.message.as_str()),
                     None => (programmed.as_str(), ""),
                 },
@@ -190,7 +223,7 @@ impl Index {
         }
         // The message names no node of a pool, or a node's coming and going would rewrite every status.
         let pool = addresses.iter().find_map(|it| announcements.pool_of(*it));
-        let (reason, mut message) = match id.kind.stores_nodes() {
+        let (reason, mut message) = match id.kind != Kind::Service {
             true if let Some((name, _)) = pool => (
                 Reason::Programmed,
                 format!("served by the nodes of AddressPool {name}"),
@@ -205,6 +238,9 @@ impl Index {
                 (Reason::Assigned, format!("has {addresses}"))
             }
         };
+        if let Some(report) = good.iter().find(|it| !it.message.is_empty()) {
+            message += &format!("; certificate: {}", report.message);
+        }
         let lasting = [Reason::CapacityExceeded, Reason::Unservable].map(Some);
         let mut bad = bad.iter();
         if let Some(report) =

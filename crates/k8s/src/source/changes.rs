@@ -6,11 +6,12 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::coordination::v1::Lease;
-use k8s_openapi::api::{core, discovery};
+use k8s_openapi::api::{core, discovery, networking};
 use kube::Client;
 use kube::core::ApiResource;
 use serde_json::Value;
 use smartnat_api::endpoint_slice::{self, EndpointSlice};
+use smartnat_api::ingress::{self, IngressClass};
 use smartnat_api::kind::Kind;
 use smartnat_api::node::ClusterNode;
 use smartnat_api::object::Object;
@@ -22,6 +23,7 @@ use smartnat_core::service_faults::ServiceFaults;
 use tokio::sync::{Notify, mpsc};
 use tracing::warn;
 
+use super::ingresses::AnyIngress;
 use crate::client::Failure;
 use crate::lease::node::{ANNOTATION, FAULTS_ANNOTATION, SELECTOR};
 use crate::stored::{self, Stored};
@@ -52,6 +54,8 @@ pub struct NodeLease {
 pub enum Change {
     Object(Kind, Event<WithStatus>),
     Service(Event<AnyService>),
+    Ingress(Event<AnyIngress>),
+    IngressClass(Event<IngressClass>),
     Slice(Event<EndpointSlice>),
     Namespace(Event<Labels>),
     Node(Event<ClusterNode>),
@@ -79,7 +83,11 @@ impl Watches {
         let relist_nodes = nodes.relist_trigger();
         let leases = watch(ApiResource::erase::<Lease>(&()));
         let leases = leases.namespace(namespace).labels(SELECTOR);
+        let ingresses = Watch::registered(client, Kind::Ingress.info());
+        let classes = watch(ApiResource::erase::<networking::v1::IngressClass>(&()));
         let mut tasks = vec![
+            forward(ingresses, &queue, Change::Ingress),
+            forward(classes, &queue, Change::IngressClass),
             forward(services, &queue, Change::Service),
             forward(slices, &queue, Change::Slice),
             forward(namespaces, &queue, Change::Namespace),
@@ -137,6 +145,13 @@ fn log_failure(resource: &ApiResource, failure: &Failure) {
                  watch them"
             );
         }
+        403 if is_for_edge(&resource.kind) => {
+            let plural = &resource.plural;
+            return warn!(
+                "cannot watch {plural}; a pool with spec.edge needs this account to list and \
+                 watch them"
+            );
+        }
         404 if resource.group == GROUP => "; run: smartnat crds | kubectl apply -f -",
         403 => "; let this account list and watch them",
         _ => "",
@@ -145,7 +160,14 @@ fn log_failure(resource: &ApiResource, failure: &Failure) {
     warn!("cannot watch {plural}, and will retry: {failure}{remedy}");
 }
 
+fn is_for_edge(kind: &str) -> bool {
+    kind == ingress::CLASS_KIND || Kind::named(kind).is_some_and(Kind::is_for_edge)
+}
+
 impl Trim for WithStatus {
+    /// The actions of a traffic policy nest deeply.
+    const DEPTH: usize = 32;
+
     fn trim(object: &Value) -> Self {
         let kind = Kind::named(object["kind"].as_str()?)?;
         Some(Box::new(stored::read(kind, object)))

@@ -6,12 +6,13 @@ use std::sync::Arc;
 use smartnat_api::balancer::Classes;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
-use smartnat_api::{endpoint_slice, node, selector};
+use smartnat_api::{endpoint_slice, ingress, node, selector};
 use smartnat_core::index::Index;
 use tokio::sync::Notify;
 
 use super::changes::{AnyService, Change, NodeLease, WithStatus};
 use super::endpoint_grace::EndpointGrace;
+use super::ingresses::{AnyIngress, Ingresses, Move};
 use super::node_labels::NodeLabels;
 use crate::lease;
 use crate::stored::StoredObjects;
@@ -25,18 +26,27 @@ pub struct Cluster {
     listed: HashSet<&'static str>,
     has_listed_nodes: bool,
     is_refused_bgp_peers: bool,
+    /// The kinds of the edge that this account may not list, and has not listed.
+    refused: HashSet<&'static str>,
+    ingresses: Ingresses,
     labels: NodeLabels,
     classes: Classes,
 }
 
 impl Cluster {
-    pub fn new(relist_nodes: Arc<Notify>, classes: Classes) -> Self {
+    pub fn new(
+        relist_nodes: Arc<Notify>,
+        classes: Classes,
+        is_default_ingress_class: bool,
+    ) -> Self {
         Self {
             stored: StoredObjects::default(),
             endpoint_grace: EndpointGrace::default(),
             listed: HashSet::new(),
             has_listed_nodes: false,
             is_refused_bgp_peers: false,
+            refused: HashSet::new(),
+            ingresses: Ingresses::new(is_default_ingress_class),
             labels: NodeLabels::new(relist_nodes),
             classes,
         }
@@ -49,7 +59,12 @@ impl Cluster {
 
     /// Until this is true, an object that is missing from the index may still exist.
     pub fn has_listed_objects(&self) -> bool {
-        let built_in = [endpoint_slice::KIND, selector::NAMESPACE_KIND, node::KIND];
+        let built_in = [
+            endpoint_slice::KIND,
+            selector::NAMESPACE_KIND,
+            node::KIND,
+            ingress::CLASS_KIND,
+        ];
         let mut kinds = Kind::ALL.iter().map(|kind| kind.name()).chain(built_in);
         kinds.all(|kind| self.listed.contains(kind))
     }
@@ -62,6 +77,14 @@ impl Cluster {
         let selecting = [Kind::AddressPool, Kind::BgpPeer];
         let has_selectors = matches!(&change, Change::Object(kind, _) if selecting.contains(kind));
         self.apply_to_index(change, index);
+        // The roles of a release without an edge must go on working. But with an edge, an empty list
+        // in place of one that is refused would take hosts away, or open them.
+        if !self.refused.is_empty()
+            && self.listed.contains(Kind::AddressPool.name())
+            && !index.snapshot().has_edge_pool()
+        {
+            self.listed.extend(self.refused.drain());
+        }
         if has_selectors && self.listed.contains(Kind::AddressPool.name()) {
             // The roles of a release without BGP cannot list BGPPeers, and must go on working. But
             // with a BGP pool, an empty list in their place would withdraw its routes.
@@ -80,6 +103,15 @@ impl Cluster {
                 self.set_object(index, kind.id(key), object.flatten())
             }
             Change::Service(Event::Set(key, service)) => self.set_service(index, key, service),
+            Change::Ingress(Event::Set(key, ingress)) => self.set_ingress(index, key, ingress),
+            Change::Ingress(Event::Listed(keys)) => {
+                self.listed.insert(Kind::Ingress.name());
+                for key in missing(self.ingresses.keys(), &keys) {
+                    self.set_ingress(index, key, None);
+                }
+            }
+            Change::Ingress(event) => self.note_refusal(Kind::Ingress.name(), &event),
+            Change::IngressClass(event) => self.set_ingress_class(index, event),
             Change::Slice(Event::Set(key, slice)) => {
                 self.endpoint_grace.set_slice(index, key, slice)
             }
@@ -135,6 +167,9 @@ impl Cluster {
             Change::Object(Kind::BgpPeer, event) => {
                 self.is_refused_bgp_peers |= event.is_forbidden()
             }
+            Change::Object(kind, event) if kind.is_for_edge() => {
+                self.note_refusal(kind.name(), &event)
+            }
             Change::Object(_, Event::Failed(_))
             | Change::Service(Event::Failed(_))
             | Change::Slice(Event::Failed(_))
@@ -152,6 +187,43 @@ impl Cluster {
             None => self.stored.remove(&id),
         };
         index.set_object(id, object);
+    }
+
+    fn note_refusal<T>(&mut self, kind: &'static str, event: &Event<T>) {
+        if event.is_forbidden() && !self.listed.contains(kind) {
+            self.refused.insert(kind);
+        }
+    }
+
+    fn set_ingress(&mut self, index: &mut Index, key: Key, ingress: Option<AnyIngress>) {
+        let id = Kind::Ingress.id(key.clone());
+        match self.ingresses.set(key, ingress) {
+            Move::Serve(content) => self.set_object(index, id, Some(content)),
+            Move::Remove => self.set_object(index, id, None),
+            Move::Disown(mut stored) => {
+                self.set_object(index, id.clone(), None);
+                // Before the first compilation, the classes may only have been listed late.
+                if index.has_compiled() {
+                    stored.is_disowned = true;
+                    self.stored.insert(id, stored);
+                }
+            }
+        }
+    }
+
+    fn set_ingress_class(&mut self, index: &mut Index, event: Event<ingress::IngressClass>) {
+        self.note_refusal(ingress::CLASS_KIND, &event);
+        if matches!(event, Event::Listed(_)) {
+            self.listed.insert(ingress::CLASS_KIND);
+        }
+        let moved = self.ingresses.set_class(event, |key| {
+            let id = Kind::Ingress.id(key.clone());
+            let object = index.snapshot().objects.get(&id)?.clone();
+            Some((object, (**self.stored.get(&id)?).clone()))
+        });
+        for (key, ingress) in moved {
+            self.set_ingress(index, key, Some(ingress));
+        }
     }
 
     fn set_service(&mut self, index: &mut Index, key: Key, service: Option<AnyService>) {

@@ -4,6 +4,7 @@
 mod changes;
 mod cluster;
 mod endpoint_grace;
+mod ingresses;
 mod node_labels;
 
 pub use self::changes::{Change, Watches};

@@ -1,6 +1,7 @@
 //! Writes the status of objects, and records Events when their Ready condition changes.
 
 mod held;
+mod ingress_events;
 mod moves;
 pub mod publisher;
 mod queue;

@@ -6,7 +6,10 @@ use std::panic::resume_unwind;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use smartnat_api::kind::Id;
+use smartnat_api::Details;
+use smartnat_api::ingress::IngressDetails;
+use smartnat_api::kind::{Id, Kind};
+use smartnat_api::status::{Condition, Status};
 use smartnat_core::index::Index;
 use smartnat_core::status::condition;
 use tokio::task::{JoinError, JoinSet};
@@ -14,6 +17,7 @@ use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
 use super::held::HeldWarnings;
+use super::ingress_events::{self, IngressEvents, News};
 use super::queue::Queue;
 use super::update::Update;
 use super::writer::{Subject, Writer};
@@ -38,6 +42,7 @@ pub struct Publisher {
     paused_until: Instant,
     retries: VecDeque<(Instant, Id)>,
     held: HeldWarnings,
+    ingresses: IngressEvents,
     /// Their Warning was held back, and is due now.
     unreported: HashSet<Id>,
     in_flight: HashSet<Id>,
@@ -51,6 +56,7 @@ struct Done {
     /// The resource version that the write was decided on.
     based_on: String,
     is_only_event: bool,
+    has_other_events: bool,
     result: Result<String, Failure>,
 }
 
@@ -66,6 +72,7 @@ impl Publisher {
             paused_until: Instant::now(),
             retries: VecDeque::new(),
             held: HeldWarnings::default(),
+            ingresses: IngressEvents::default(),
             unreported: HashSet::new(),
             in_flight: HashSet::new(),
             writes: JoinSet::new(),
@@ -81,6 +88,7 @@ impl Publisher {
             self.finish(done, store);
         }
         if is_leader && !self.is_leader {
+            self.ingresses.clear();
             // The store also has the Services that are no longer in the index.
             store.keys().for_each(|id| index.touch(id.clone()));
         }
@@ -144,9 +152,13 @@ impl Publisher {
             id,
             based_on,
             is_only_event,
+            has_other_events,
             result,
         } = done;
         self.in_flight.remove(&id);
+        if has_other_events && result.is_ok() {
+            self.ingresses.confirm(&id);
+        }
         let is_disowned = store.get(&id).is_none_or(|it| it.is_disowned);
         let (error, concerns_all) = match result {
             Ok(_) if is_only_event => return self.urgent.push(id),
@@ -180,17 +192,26 @@ impl Publisher {
     }
 
     fn decide<'a>(
-        &self,
+        &mut self,
         index: &mut Index,
         store: &'a StoredObjects,
         id: &Id,
     ) -> Option<(&'a Stored, Update)> {
-        let stored = store.get(id)?;
+        let Some(stored) = store.get(id) else {
+            self.ingresses.forget(id);
+            return None;
+        };
         if stored.is_outdated || self.in_flight.contains(id) {
             return None;
         }
         if stored.is_disowned {
-            return self.is_leader.then(|| (&**stored, Update::disown(stored)));
+            let mut update = Update::disown(stored);
+            if id.kind == Kind::Ingress {
+                self.ingresses.forget(id);
+                let event = ingress_events::stopped("its class is no longer smartnat's");
+                update.other_events.push(event);
+            }
+            return self.is_leader.then_some((&**stored, update));
         }
         let description =
             index.describe(id, &stored.nodes, &stored.conditions, Timestamp::now())?;
@@ -201,11 +222,41 @@ impl Publisher {
         let ready = condition::ready(&description.status.conditions);
         let warning = ready.filter(|it| it.status != "True" && self.unreported.contains(id));
         let warning = warning.cloned();
+        let events = self.ingress_events(index, id, stored, &description.status);
         let mut update = Update::new(index, id, stored, description.status, self.is_leader);
+        update.is_urgent |= !events.is_empty();
+        update.other_events.extend(events);
         if warning.is_some() {
             (update.event, update.is_urgent) = (warning, true);
         }
         (update.is_urgent || !update.writes.is_empty()).then_some((stored, update))
+    }
+
+    fn ingress_events(
+        &mut self,
+        index: &Index,
+        id: &Id,
+        stored: &Stored,
+        status: &Status,
+    ) -> Vec<Condition> {
+        let (Details::Ingress(details), true) = (&status.details, self.is_leader) else {
+            return Vec::new();
+        };
+        let published = IngressDetails {
+            load_balancer: details.load_balancer.clone(),
+            summary: None,
+        };
+        let is_published = !published.load_balancer.ingress.is_empty()
+            && stored.has_details(&Details::Ingress(published));
+        let ready = condition::ready(&status.conditions);
+        let state = ready.and_then(|it| index.ingress_state(id, it));
+        match self.ingresses.news(id, &stored.uid, is_published, state) {
+            News::Due(events) if events.is_empty() => self.ingresses.confirm(id),
+            News::Due(events) => return events,
+            News::Settling => self.retries.push_back((Instant::now() + RETRY, id.clone())),
+            News::None => {}
+        }
+        Vec::new()
     }
 
     fn send(&mut self, id: Id, stored: &Stored, mut update: Update) {
@@ -228,6 +279,7 @@ impl Publisher {
             Done {
                 id,
                 based_on,
+                has_other_events: !update.other_events.is_empty(),
                 is_only_event: update.writes.is_empty(),
                 result,
             }

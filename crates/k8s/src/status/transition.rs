@@ -26,9 +26,9 @@ pub fn others<'a>(
     news.filter_map(|new| with_new_reason(old.iter().find(|it| it.r#type == new.r#type), Some(new)))
 }
 
-/// A ready PortReservation is not reported, since that would only repeat its owner's report.
+/// A ready reservation is not reported, since that would only repeat its owner's report.
 pub fn is_reported(id: &Id, ready: &Condition) -> bool {
-    id.kind != Kind::PortReservation || ready.status != "True"
+    !matches!(id.kind, Kind::PortReservation | Kind::DomainReservation) || ready.status != "True"
 }
 
 pub fn log(object: &impl Display, condition: &Condition) {
@@ -41,6 +41,9 @@ pub fn log(object: &impl Display, condition: &Condition) {
     match (name == READY, condition.status == "True") {
         (true, true) => info!("{object} is ready: {message}"),
         (true, false) => warn!("{object} is not ready ({reason}): {message}"),
+        // An Event of an Ingress.
+        (false, true) if name == reason => info!("{object}: {reason}: {message}"),
+        (false, false) if name == reason => warn!("{object}: {reason}: {message}"),
         (false, true) => info!("{object}: {name} is true: {message}"),
         (false, false) => warn!("{object}: {name} is false ({reason}): {message}"),
     }

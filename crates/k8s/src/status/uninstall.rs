@@ -174,10 +174,11 @@ async fn mark(writer: &Writer, subject: &Subject, found: &Found) -> Result<()> {
         }
         (writer.apply::<()>(subject, LEADER_MANAGER, Precondition::Uid, &rest)).await
     } else {
-        if kind.is_some_and(Kind::stores_nodes) {
-            (status["nodes"], status["counters"]) = (Value::Null, Value::Null);
+        if let Some(kind) = kind.filter(|it| it.stores_nodes()) {
+            status[kind.entries_field()] = Value::Null;
+            status["counters"] = Value::Null;
         }
-        if matches!(kind, Some(Kind::AddressPool | Kind::BgpPeer)) {
+        if matches!(kind, Some(Kind::AddressPool | Kind::BgpPeer | Kind::Domain)) {
             status["nodes"] = Value::Null;
         }
         if kind == Some(Kind::AddressPool) {

@@ -6,7 +6,7 @@
 
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use smartnat_api::Details;
 use smartnat_api::kind::Id;
 use smartnat_api::status::{Condition, NodeStatus, Status};
@@ -19,6 +19,8 @@ use crate::client::{Failure, request};
 use crate::lease;
 use crate::stored::{self, Stored};
 use crate::trimmed::Trimmed;
+
+const NODES: &str = "nodes";
 
 #[derive(Debug, Default)]
 pub struct Update {
@@ -37,11 +39,11 @@ pub struct Update {
 #[derive(Debug)]
 pub enum Write {
     RemoveFinalizer(usize),
-    /// Positions in `status.nodes`, the highest first.
-    RemoveEntries(Vec<usize>),
-    /// The node's name, and its entry.
+    /// A list of the status, and positions in it, the highest first.
+    RemoveEntries(&'static str, Vec<usize>),
+    /// The node's name, and the lists with its entry in each.
     OwnEntry(String, Value),
-    /// Everything but `status.nodes`.
+    /// Everything but the nodes' entries.
     Shared(Box<Status>),
     /// Replaces what a leader has written with this, and leaves what another controller has.
     Disown(Value),
@@ -71,31 +73,50 @@ impl Update {
                 details.load_balancer.keep(foreign);
             }
         }
-        let nodes = std::mem::take(&mut desired.nodes);
+        if let Details::Ingress(details) = &mut desired.details {
+            (details.summary, desired.conditions) = (None, Vec::new());
+        }
+        // One apply replaces all that its manager has written, so it has the node's entry in each list.
+        let mut own = Map::new();
+        let mut is_own_urgent = None;
+        let mut nodes = std::mem::take(&mut desired.nodes);
+        nodes.append(&mut desired.edge_nodes);
         let is_own = |entry: &&NodeStatus| index.is_local(&entry.name);
         let (old, new) = (stored.nodes.iter().find(is_own), nodes.iter().find(is_own));
         let names = stored.nodes.iter().map(|entry| &*entry.name);
         let removed = departed(names, |name| {
             (is_leader || index.is_local(name)) && nodes.iter().all(|kept| kept.name != name)
         });
+        let list = id.kind.entries_field();
         if !removed.is_empty() {
             let is_urgent = old.is_some() && new.is_none();
-            update.push(Write::RemoveEntries(removed), is_urgent);
+            update.push(Write::RemoveEntries(list, removed), is_urgent);
         }
         if let Some(new) = new.filter(|new| old != Some(new)) {
-            let is_urgent = old.is_none_or(|old| {
+            is_own_urgent = Some(old.is_none_or(|old| {
                 *old != NodeStatus {
                     counters: old.counters.clone(),
                     recent_drops: old.recent_drops.clone(),
                     ..new.clone()
                 }
-            });
-            update.push(Write::OwnEntry(new.name.clone(), json!(new)), is_urgent);
+            }));
         }
         if let Some(announced) = &stored.announced {
             let old = stored::take_entries(&mut announced.clone());
             let new = stored::take_entries(&mut desired.details);
-            update.push_entries(index, &old, new, is_leader);
+            update.remove_entries(index, &old, &new, is_leader);
+            if let Some(entry) = new.into_iter().find(|it| index.is_local(&it.0)) {
+                // These entries have no counters, so every change is urgent.
+                is_own_urgent = (!old.contains(&entry)).then_some(true).or(is_own_urgent);
+                own.insert(NODES.into(), json!([entry.1]));
+            }
+        }
+        if let Some(is_urgent) = is_own_urgent {
+            own.extend(new.map(|it| (list.into(), json!([it]))));
+            update.push(
+                Write::OwnEntry(index.node_name.clone(), own.into()),
+                is_urgent,
+            );
         }
 
         if is_leader {
@@ -126,7 +147,7 @@ impl Update {
         update
     }
 
-    /// For a Service that is no longer smartnat's.
+    /// For a Service or an Ingress that is no longer smartnat's.
     pub fn disown(stored: &Stored) -> Self {
         let mut update = Self::default();
         update.push(Write::Disown(stored::released_status(stored)), true);
@@ -153,23 +174,19 @@ impl Update {
         Ok(version)
     }
 
-    /// For a pool or a BGPPeer. Their entries have no counters, so every change is urgent.
-    fn push_entries(
+    /// For the entries in the details of a pool, a BGPPeer or a Domain.
+    fn remove_entries(
         &mut self,
         index: &Index,
         old: &[(String, Value)],
-        new: Vec<(String, Value)>,
+        new: &[(String, Value)],
         is_leader: bool,
     ) {
         let removed = departed(old.iter().map(|it| &*it.0), |name| {
             (is_leader || index.is_local(name)) && new.iter().all(|kept| kept.0 != name)
         });
         if !removed.is_empty() {
-            self.push(Write::RemoveEntries(removed), true);
-        }
-        let own = new.into_iter().find(|it| index.is_local(&it.0));
-        if let Some((name, entry)) = own.filter(|it| !old.contains(it)) {
-            self.push(Write::OwnEntry(name, entry), true);
+            self.push(Write::RemoveEntries(NODES, removed), true);
         }
     }
 
@@ -193,8 +210,8 @@ impl Write {
                 let patch = removal(version, "/metadata/finalizers", &[*position])?;
                 request(subject.api(&writer.client).patch(name, &params, &patch)).await
             }
-            Self::RemoveEntries(positions) => {
-                let patch = removal(version, "/status/nodes", positions)?;
+            Self::RemoveEntries(list, positions) => {
+                let patch = removal(version, &format!("/status/{list}"), positions)?;
                 request(
                     subject
                         .api(&writer.client)
@@ -202,10 +219,9 @@ impl Write {
                 )
                 .await
             }
-            Self::OwnEntry(node, entry) => {
+            Self::OwnEntry(node, status) => {
                 let manager = lease::node::lease_name(node);
-                let status = json!({"nodes": [entry]});
-                writer.apply(subject, &manager, unchanged, &status).await
+                writer.apply(subject, &manager, unchanged, status).await
             }
             Self::Disown(rest) => (writer.apply(subject, LEADER_MANAGER, unchanged, rest)).await,
             Self::Shared(status) => {

@@ -86,6 +86,7 @@ impl<'a> Pools<'a> {
             );
         }
         match self.governing(namespace, address) {
+            _ if kind == Kind::AddressPool => Ok(None),
             None if let Some(own) = self.behind(namespace, address) => refuse(format!(
                 "is the public side of {own} in an AddressPool's externalAddresses; write {own}"
             )),

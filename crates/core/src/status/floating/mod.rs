@@ -35,7 +35,7 @@ impl Index {
         self.floating.speaks_for_peers = true;
     }
 
-    /// Takes the nodes' entries from the stored status of a pool or a BGPPeer.
+    /// Takes the nodes' entries from the stored status of a pool, a BGPPeer or a Domain.
     pub fn set_entries(&mut self, id: &Id, stored: Option<&Details>) {
         let (floating, name) = (&mut self.floating, id.key.name.clone());
         match (id.kind, stored) {
@@ -45,6 +45,13 @@ impl Index {
             (_, Some(Details::BgpPeer(it))) => {
                 floating.stored_peers.insert(name, it.nodes.clone());
             }
+            (_, Some(Details::Domain(it))) => {
+                self.edge
+                    .stored_domains
+                    .insert(id.key.clone(), it.nodes.clone());
+                return;
+            }
+            (Kind::Domain, _) => return drop(self.edge.stored_domains.remove(&id.key)),
             (Kind::AddressPool, _) => drop(floating.stored_pools.remove(&name)),
             (Kind::BgpPeer, _) => drop(floating.stored_peers.remove(&name)),
             _ => return,
@@ -149,6 +156,9 @@ impl Index {
             .filter(|_| !addresses.is_empty());
         let users = outcomes.filter(|(_, it)| it.ports().any(|it| addresses.contains(&it.address)));
         for id in users.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
+            if id.kind == Kind::AddressPool {
+                self.touch_hosting();
+            }
             self.touch(id);
         }
     }

@@ -1,0 +1,61 @@
+//! What the Events of an Ingress are made from.
+
+use std::collections::BTreeSet;
+
+use smartnat_api::kind::Id;
+use smartnat_api::status::{Condition, Reason};
+
+use super::details::list_briefly;
+use super::edge::Verdict;
+use crate::compile::{Hosting, Outcome};
+use crate::index::Index;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct IngressState {
+    /// Its hosts, while an edge serves at least one of its routes.
+    pub served: Option<String>,
+    pub generation: i64,
+    /// Each is a reason and a message.
+    pub warnings: BTreeSet<(String, String)>,
+}
+
+impl Index {
+    pub fn ingress_state(&self, id: &Id, ready: &Condition) -> Option<IngressState> {
+        let outcome = self.compiled.outcomes.get(id)?;
+        let mut state = IngressState {
+            generation: ready.observed_generation,
+            ..IngressState::default()
+        };
+        let mut warn = |reason: &str, message: &str| {
+            state.warnings.insert((reason.into(), message.into()));
+        };
+        if !Reason::is_ready(&ready.reason) {
+            let own = outcome.problem.as_ref().map(|it| &it.message);
+            warn(&ready.reason, own.unwrap_or(&ready.message));
+        }
+        outcome.warning.iter().for_each(|it| warn("NoEffect", it));
+        if let Some(hosting) = outcome.hosting() {
+            let backends = hosting
+                .refused_backends
+                .iter()
+                .chain(&hosting.missing_backends);
+            backends.for_each(|it| warn("BackendSkipped", &it.message));
+            (hosting.skipped_rules.iter()).for_each(|it| warn("RuleSkipped", &it.message));
+            let is_served = hosting.has_open_route && self.is_on_an_edge(id, outcome, hosting);
+            state.served = is_served.then(|| list_briefly(hosting.hosts.iter(), 4));
+        }
+        Some(state)
+    }
+
+    fn is_on_an_edge(&self, id: &Id, outcome: &Outcome, hosting: &Hosting) -> bool {
+        let (own, addresses) = (self.local.as_ref(), outcome.addresses());
+        let own = own.map(|local| self.edge_verdict(id, hosting, local));
+        matches!(own, Some(Verdict::Settled(Reason::Programmed, _)))
+            || self.faults.iter().any(|(node, report)| {
+                report
+                    .ingresses()
+                    .is_some_and(|it| it.of(&id.key).is_none())
+                    && addresses.iter().any(|it| self.holds(node, *it))
+            })
+    }
+}
