@@ -76,6 +76,25 @@ pub fn decode(raw: &str) -> Result<Vec<u8>, &'static str> {
     Ok(path)
 }
 
+/// Decodes only the escapes that mean the same as their character (RFC 3986, 6.2.2.2).
+pub fn decode_unreserved(raw: &str) -> String {
+    let mut pieces = raw.split('%');
+    let mut path = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        match piece
+            .get(..2)
+            .and_then(|hex| u8::from_str_radix(hex, 16).ok())
+        {
+            Some(byte) if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => {
+                path.push(byte.into());
+                path.push_str(&piece[2..]);
+            }
+            _ => path.extend(["%", piece]),
+        }
+    }
+    path
+}
+
 fn dots(segment: &str) -> Option<usize> {
     let mut count = 0;
     for byte in percent_decode_str(segment) {

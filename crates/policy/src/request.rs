@@ -58,6 +58,36 @@ impl Request {
             .as_deref()
             .unwrap_or_else(|| self.head.uri.path())
     }
+
+    /// Replaces the path and the query. A dot segment is refused, not resolved: the client may have
+    /// made it from the pieces that a rewrite joins.
+    pub(crate) fn rewrite(&mut self, target: &str) -> Result<(), &'static str> {
+        let uri = origin_form(target, None)?;
+        self.decoded = Some(decode(uri.path())?);
+        self.head.uri = uri;
+        Ok(())
+    }
+
+    /// The path and the query, as they are forwarded.
+    pub(crate) fn target(&self) -> &str {
+        self.head
+            .uri
+            .path_and_query()
+            .map_or("/", PathAndQuery::as_str)
+    }
+
+    /// The port in the `Host` header, unless an action has put another host there.
+    pub(crate) fn port(&self) -> Option<u16> {
+        let (host, port) = self
+            .head
+            .headers
+            .get(HOST)?
+            .to_str()
+            .ok()?
+            .rsplit_once(':')?;
+        let is_own = host.trim_end_matches('.').eq_ignore_ascii_case(&self.host);
+        port.parse().ok().filter(|_| is_own)
+    }
 }
 
 fn decode(raw: &str) -> Result<String, &'static str> {

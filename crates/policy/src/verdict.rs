@@ -1,6 +1,7 @@
 //! What a policy decides.
 
 use bytes::Bytes;
+use http::{HeaderName, HeaderValue, StatusCode};
 
 #[derive(Debug)]
 pub enum Verdict {
@@ -37,4 +38,41 @@ pub struct Finish {
 pub enum Encoding {
     Gzip,
     Deflate,
+}
+
+impl Answer {
+    /// With no body.
+    pub(crate) fn new(status: StatusCode, reason: &'static str) -> Self {
+        let mut response = http::Response::new(Bytes::new());
+        *response.status_mut() = status;
+        Self {
+            response,
+            reason,
+            is_refusal: false,
+            detail: None,
+        }
+    }
+
+    pub(crate) fn refusal(status: StatusCode, reason: &'static str) -> Self {
+        Self {
+            is_refusal: true,
+            ..Self::new(status, reason)
+        }
+    }
+
+    pub(crate) fn header(mut self, name: HeaderName, value: HeaderValue) -> Self {
+        self.response.headers_mut().append(name, value);
+        self
+    }
+
+    pub(crate) fn detail(mut self, detail: impl Into<String>) -> Self {
+        self.detail = Some(detail.into());
+        self
+    }
+}
+
+impl From<Answer> for Verdict {
+    fn from(answer: Answer) -> Self {
+        Self::Respond(Box::new(answer))
+    }
 }
