@@ -38,7 +38,9 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Publishes one port of a Service on a reserved TCP or UDP port.
+        description: >-
+          Publishes one port of a Service, on a reserved TCP or UDP port or under a
+          hostname.
         properties:
           spec:
             description: What to publish, and for whom.
@@ -56,6 +58,20 @@ spec:
                     rule: isCIDR(self.trim()) || isIP(self.trim())
                 maxItems: 10000
                 type: array
+              description:
+                description: A note for people.
+                maxLength: 255
+                type: string
+              domain:
+                description: >-
+                  A whole hostname, or a wildcard for one label. One that ends in .internal is
+                  reached only by forward-internal from this namespace.
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: "'\"' + self + '\" is not a hostname; write one like app.example.com, without scheme or port'"
+                  rule: >-
+                    self.trim().lowerAscii().matches('^([*][.])?[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*[.]?$')
               ipPolicies:
                 description: >-
                   IPPolicies of this namespace. A client must pass allowedSources and every one
@@ -69,10 +85,24 @@ spec:
                     rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
                 maxItems: 16
                 type: array
+              mutualTls:
+                description: Clients must present a certificate.
+                properties:
+                  caSecretName:
+                    description: A Secret of this namespace, whose ca.crt signs the clients' certificates.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                      rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                required:
+                - caSecretName
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               pool:
                 description: >-
-                  The AddressPool to allocate from. The default is any that is granted to the
-                  namespace.
+                  The AddressPool to allocate from, or whose edge serves the host. The default is
+                  one that is granted to the namespace.
                 maxLength: 253
                 type: string
                 x-kubernetes-validations:
@@ -89,38 +119,146 @@ spec:
                   routes back through the NAT node. The default is false.
                 type: boolean
               protocol:
-                description: tcp or udp.
+                description: http or tls for a hostname on the edge; tcp or udp for a port.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
-                - messageExpression: "'\"' + self + '\" is not a supported protocol; write tcp or udp'"
-                  rule: self.trim().lowerAscii() in ['tcp', 'udp']
-              upstream:
-                description: Where connections go.
+                - messageExpression: "'\"' + self + '\" is not a supported protocol; write http, tls, tcp or udp'"
+                  rule: self.trim().lowerAscii() in ['tcp', 'udp', 'http', 'tls']
+              subdomain:
+                description: >-
+                  One label under the pool's baseDomain. With neither this nor domain, the Tunnel
+                  has a random subdomain for as long as it exists.
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - messageExpression: "'\"' + self + '\" is not a subdomain; write one label of up to 63 letters, digits and hyphens'"
+                  rule: self.trim().lowerAscii().matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')
+              tlsTermination:
+                description: Where TLS ends, and with which certificate.
                 properties:
-                  url:
-                    description: >-
-                      tcp://SERVICE:PORT or udp://SERVICE:PORT, with a Service of this namespace and
-                      one of its ports.
-                    maxLength: 300
+                  minVersion:
+                    description: "The oldest TLS version that clients may use: \"1.2\", the default, or \"1.3\"."
+                    maxLength: 64
                     type: string
                     x-kubernetes-validations:
-                    - messageExpression: "'\"' + self + '\" is not the URL of a Service; write one like tcp://postgres:5432'"
-                      rule: >-
-                        self.trim().lowerAscii().matches('^udp://.+:[0-9]+/?$') ||
-                        self.trim().lowerAscii().matches('^tcp://.+:[0-9]+/?$')
+                    - messageExpression: "'\"' + self + '\" is not a supported TLS version; write 1.2 or 1.3, in quotes'"
+                      rule: self.trim().lowerAscii() in ['1.2', '1.3']
+                  secretName:
+                    description: >-
+                      A kubernetes.io/tls Secret of this namespace. The default is the pool's
+                      certificate for a subdomain, and otherwise one by ACME.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                      rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                  terminateAt:
+                    description: >-
+                      edge, the default, or upstream, which passes TLS through and needs the protocol
+                      tls.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a place to end TLS; write edge or upstream'"
+                      rule: self.trim().lowerAscii() in ['edge', 'upstream']
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              trafficPolicy:
+                description: >-
+                  The rules for its connections and requests. If they are missing or wrong, it
+                  serves nobody.
+                properties:
+                  inline:
+                    description: The rules, as in a TrafficPolicy's spec.policy.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  targetRef:
+                    description: A TrafficPolicy to use instead.
+                    properties:
+                      name:
+                        description: The name of a TrafficPolicy of this namespace.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                          rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              upstream:
+                description: >-
+                  Where connections go. It may be left out if trafficPolicy answers or forwards
+                  every request.
+                properties:
+                  protocol:
+                    description: http1, the default, or http2, which gRPC needs.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a protocol of upstreams; write http1 or http2'"
+                      rule: self.trim().lowerAscii() in ['http1', 'http2']
+                  proxyProtocolVersion:
+                    description: "1 or 2: each connection starts with a PROXY protocol header."
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: is not a version of the PROXY protocol; write 1 or 2
+                      rule: string(self) in ['1', '2']
+                  tls:
+                    description: For an https or tls upstream.
+                    properties:
+                      caSecretName:
+                        description: >-
+                          A Secret of this namespace. Its ca.crt replaces the system's roots, and its
+                          tls.crt and tls.key, if it has them, are the edge's client certificate.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                          rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                      serverName:
+                        description: The name to send and to check. The default is the URL's host.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"' + self + '\" is not a hostname; write one like app.example.com, without scheme or port'"
+                          rule: >-
+                            self.trim().lowerAscii().matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*[.]?$')
+                      verify:
+                        description: >-
+                          Whether its certificate is checked. The default is true with caSecretName and
+                          for an upstream outside the cluster, and false for a Service.
+                        type: boolean
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  url:
+                    description: >-
+                      SCHEME://SERVICE:PORT, with a Service of this namespace and one of its ports.
+                      The scheme is http or https for the protocol http, tcp or tls for tls, and
+                      otherwise the protocol.
+                    maxLength: 300
+                    type: string
                 required:
                 - url
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
             required:
             - protocol
-            - upstream
             type: object
             x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - message: pool cannot go with portOrAlias; set the pool on the TCPEndpoint
               rule: "!has(self.pool) || !has(self.portOrAlias)"
+            - message: subdomain cannot go with domain; give only one of the two
+              rule: "!has(self.subdomain) || !has(self.domain)"
+            - message: upstream is missing; give its url
+              rule: has(self.upstream) || has(self.trafficPolicy)
+            - fieldPath: .upstream.url
+              messageExpression: "'\"' + self.upstream.url + '\" is not the URL of a Service; write one like tcp://postgres:5432'"
+              rule: "!has(self.upstream) || self.protocol.trim().lowerAscii() in ['http', 'tls'] || self.upstream.url.trim().lowerAscii().matches('^udp://.+:[0-9]+/?$') || self.upstream.url.trim().lowerAscii().matches('^tcp://.+:[0-9]+/?$')"
           status:
             description: What smartnat made of the spec.
             properties:
@@ -169,7 +307,7 @@ spec:
                     additionalProperties:
                       minimum: 0
                       type: integer
-                    description: Dropped packets, by reason.
+                    description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
                     type: object
                   flowsActive:
                     description: Flows that are open now.
@@ -195,6 +333,16 @@ spec:
                     description: Packets of both directions that XDP forwarded.
                     minimum: 0
                     type: integer
+                  requests:
+                    description: "For a host: the requests that were answered."
+                    minimum: 0
+                    type: integer
+                  responses:
+                    additionalProperties:
+                      minimum: 0
+                      type: integer
+                    description: "For a host: the responses by class, such as 2xx."
+                    type: object
                 type: object
                 x-kubernetes-map-type: atomic
               nodes:
@@ -216,7 +364,7 @@ spec:
                           additionalProperties:
                             minimum: 0
                             type: integer
-                          description: Dropped packets, by reason.
+                          description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
                           type: object
                         flowsActive:
                           description: Flows that are open now.
@@ -242,6 +390,16 @@ spec:
                           description: Packets of both directions that XDP forwarded.
                           minimum: 0
                           type: integer
+                        requests:
+                          description: "For a host: the requests that were answered."
+                          minimum: 0
+                          type: integer
+                        responses:
+                          additionalProperties:
+                            minimum: 0
+                            type: integer
+                          description: "For a host: the responses by class, such as 2xx."
+                          type: object
                       type: object
                       x-kubernetes-map-type: atomic
                     healthCheck:
@@ -287,7 +445,7 @@ spec:
                         type: object
                       type: array
                     message:
-                      description: The cause and the remedy, unless the reason is Programmed.
+                      description: The cause and the remedy, unless the reason is Programmed and all is well.
                       type: string
                     name:
                       description: The agent's --node-name.
@@ -384,7 +542,9 @@ spec:
                     type: string
                 type: object
               url:
-                description: Where clients connect, as tcp://ADDRESS:PORT or udp://ADDRESS:PORT.
+                description: >-
+                  Where clients connect, as https://HOST, tls://HOST:PORT, tcp://ADDRESS:PORT or
+                  udp://ADDRESS:PORT.
                 type: string
             type: object
         required:

@@ -32,8 +32,15 @@ rules:
 - apiGroups: [smartnat.aureacentral.com]
   resources: [addresspools, bgppeers, ippolicies, mappings, portreservations, tcpendpoints, tunnels]
   verbs: [list, watch]
+# For the edge. Without a pool that has one, everything works without these two rules.
+- apiGroups: [networking.k8s.io]
+  resources: [ingressclasses, ingresses]
+  verbs: [list, watch]
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [addresspools/status, bgppeers/status, mappings/status, tunnels/status]
+  resources: [domainreservations, domains, trafficpolicies]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [addresspools/status, bgppeers/status, domains/status, mappings/status, tunnels/status]
   verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -74,11 +81,17 @@ rules:
   resources: [addresspools/status, ippolicies/status, portreservations/status, tcpendpoints/status]
   verbs: [patch]
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [portreservations]
+  resources: [domainreservations/status, trafficpolicies/status]
+  verbs: [patch]
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses/status]
+  verbs: [patch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [domainreservations, portreservations]
   verbs: [create, patch, delete]
 # To be sure that an owner is gone before its reservation is released.
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [mappings, tcpendpoints, tunnels]
+  resources: [domains, mappings, tcpendpoints, tunnels]
   verbs: [get]
 # Only to remove the Go SmartNat's finalizer. Leave it out in a cluster that never ran it.
 - apiGroups: [smartnat.aureacentral.com]

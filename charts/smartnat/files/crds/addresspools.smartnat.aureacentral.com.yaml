@@ -125,6 +125,60 @@ spec:
                   Drop TCP and UDP to unmapped ports instead of passing them to the host. The
                   primary address of an interface is exempt. An announced address is always dedicated.
                 type: boolean
+              edge:
+                description: >-
+                  Serves the hostnames of Ingresses and Tunnels on this pool. Its nodes must run
+                  smartnat edge.
+                properties:
+                  addresses:
+                    description: Addresses of this pool. The default is one of each family, which then stays.
+                    items:
+                      description: An address of the pool.
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - messageExpression: "'\"' + self + '\" is not an IP address; write one like 203.0.113.10 or 2001:db8::10'"
+                        rule: isIP(self.trim())
+                    maxItems: 16
+                    type: array
+                  baseDomain:
+                    description: >-
+                      Subdomains go under this name. Point a wildcard DNS record for it at the
+                      addresses.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a hostname; write one like app.example.com, without scheme or port'"
+                      rule: >-
+                        self.trim().lowerAscii().matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*[.]?$')
+                  certificateSecret:
+                    description: The certificate of the subdomains that name none of their own.
+                    properties:
+                      name:
+                        description: A kubernetes.io/tls Secret in smartnat's own namespace.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                          rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                    required:
+                    - name
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  httpPort:
+                    description: The port for plain HTTP. The default is 80.
+                    type: integer
+                    x-kubernetes-validations:
+                    - messageExpression: "'%d is not a port; write a number from 1 to 65535'.format([self])"
+                      rule: self >= 1 && self <= 65535
+                  httpsPort:
+                    description: The port for TLS. The default is 443.
+                    type: integer
+                    x-kubernetes-validations:
+                    - messageExpression: "'%d is not a port; write a number from 1 to 65535'.format([self])"
+                      rule: self >= 1 && self <= 65535
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               externalAddresses:
                 additionalProperties:
                   description: The address that clients dial.
@@ -303,6 +357,225 @@ spec:
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
+                x-kubernetes-list-type: map
+              counters:
+                description: The packets of the edge's ports, summed over all live nodes.
+                properties:
+                  bytesIn:
+                    description: Bytes from clients to pods.
+                    minimum: 0
+                    type: integer
+                  bytesOut:
+                    description: Bytes from pods to clients.
+                    minimum: 0
+                    type: integer
+                  dropped:
+                    additionalProperties:
+                      minimum: 0
+                      type: integer
+                    description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
+                    type: object
+                  flowsActive:
+                    description: Flows that are open now.
+                    minimum: 0
+                    type: integer
+                  flowsTotal:
+                    description: Flows that were ever opened.
+                    minimum: 0
+                    type: integer
+                  packetsIn:
+                    description: Packets from clients to pods.
+                    minimum: 0
+                    type: integer
+                  packetsOut:
+                    description: Packets from pods to clients.
+                    minimum: 0
+                    type: integer
+                  packetsTc:
+                    description: Packets of both directions that TC forwarded.
+                    minimum: 0
+                    type: integer
+                  packetsXdp:
+                    description: Packets of both directions that XDP forwarded.
+                    minimum: 0
+                    type: integer
+                type: object
+                x-kubernetes-map-type: atomic
+              edge:
+                description: Where the edge serves, if the pool has one.
+                properties:
+                  addresses:
+                    description: The addresses that clients dial, and so that DNS should give.
+                    items:
+                      type: string
+                    type: array
+                  ports:
+                    description: The ports that the edge holds, on the pool's own addresses.
+                    items:
+                      properties:
+                        address:
+                          description: The external address.
+                          type: string
+                        allocated:
+                          description: The port has a PortReservation.
+                          type: boolean
+                        endPort:
+                          description: The last port of a range.
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        port:
+                          description: The external port.
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                        protocol:
+                          description: tcp or udp.
+                          type: string
+                        servicePort:
+                          description: >-
+                            The port of the Service, by number. 0 while the Service has no port of the name
+                            asked for.
+                          maximum: 65535
+                          minimum: 0
+                          type: integer
+                      required:
+                      - address
+                      - protocol
+                      - port
+                      - servicePort
+                      type: object
+                    type: array
+                type: object
+              edgeNodes:
+                description: One entry from each node that holds an address of the edge.
+                items:
+                  properties:
+                    counters:
+                      description: The totals of this node.
+                      properties:
+                        bytesIn:
+                          description: Bytes from clients to pods.
+                          minimum: 0
+                          type: integer
+                        bytesOut:
+                          description: Bytes from pods to clients.
+                          minimum: 0
+                          type: integer
+                        dropped:
+                          additionalProperties:
+                            minimum: 0
+                            type: integer
+                          description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
+                          type: object
+                        flowsActive:
+                          description: Flows that are open now.
+                          minimum: 0
+                          type: integer
+                        flowsTotal:
+                          description: Flows that were ever opened.
+                          minimum: 0
+                          type: integer
+                        packetsIn:
+                          description: Packets from clients to pods.
+                          minimum: 0
+                          type: integer
+                        packetsOut:
+                          description: Packets from pods to clients.
+                          minimum: 0
+                          type: integer
+                        packetsTc:
+                          description: Packets of both directions that TC forwarded.
+                          minimum: 0
+                          type: integer
+                        packetsXdp:
+                          description: Packets of both directions that XDP forwarded.
+                          minimum: 0
+                          type: integer
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    healthCheck:
+                      description: What this node's probes have found, for a Mapping with healthCheck.
+                      properties:
+                        failed:
+                          description: How many of them have failed.
+                          minimum: 0
+                          type: integer
+                        failures:
+                          description: The first 16 that have failed.
+                          items:
+                            properties:
+                              backend:
+                                description: Its address and port.
+                                type: string
+                              reason:
+                                description: Why its last probe failed.
+                                type: string
+                            type: object
+                          type: array
+                        message:
+                          description: What that means for new flows.
+                          type: string
+                        probed:
+                          description: How many backends are probed. Each address and TCP port counts once.
+                          minimum: 0
+                          type: integer
+                      type: object
+                    interfaces:
+                      description: The interfaces that hold the addresses.
+                      items:
+                        properties:
+                          mode:
+                            description: xdp or tc.
+                            type: string
+                          name:
+                            description: The interface's name.
+                            type: string
+                          reason:
+                            description: Why XDP does not run here.
+                            type: string
+                        type: object
+                      type: array
+                    message:
+                      description: The cause and the remedy, unless the reason is Programmed and all is well.
+                      type: string
+                    name:
+                      description: The agent's --node-name.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this is about.
+                      type: integer
+                    reason:
+                      description: Programmed, or why this node does not serve every port.
+                      type: string
+                    recentDrops:
+                      description: The last eight different drops on this node, the latest first.
+                      items:
+                        properties:
+                          destination:
+                            description: The address and port that it was sent to.
+                            type: string
+                          protocol:
+                            description: tcp or udp.
+                            type: string
+                          reason:
+                            description: Why it was dropped.
+                            type: string
+                          source:
+                            description: Its source address, as it reached the node.
+                            type: string
+                          time:
+                            description: When such a packet was last dropped.
+                            type: string
+                        type: object
+                      type: array
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
                 x-kubernetes-list-type: map
               namespaces:
                 additionalProperties:

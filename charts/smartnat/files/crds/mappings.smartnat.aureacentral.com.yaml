@@ -344,7 +344,7 @@ spec:
                     additionalProperties:
                       minimum: 0
                       type: integer
-                    description: Dropped packets, by reason.
+                    description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
                     type: object
                   flowsActive:
                     description: Flows that are open now.
@@ -394,7 +394,7 @@ spec:
                           additionalProperties:
                             minimum: 0
                             type: integer
-                          description: Dropped packets, by reason.
+                          description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
                           type: object
                         flowsActive:
                           description: Flows that are open now.
@@ -465,7 +465,7 @@ spec:
                         type: object
                       type: array
                     message:
-                      description: The cause and the remedy, unless the reason is Programmed.
+                      description: The cause and the remedy, unless the reason is Programmed and all is well.
                       type: string
                     name:
                       description: The agent's --node-name.

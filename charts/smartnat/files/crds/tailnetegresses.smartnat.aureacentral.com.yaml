@@ -260,7 +260,7 @@ spec:
                               additionalProperties:
                                 minimum: 0
                                 type: integer
-                              description: Dropped packets, by reason.
+                              description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
                               type: object
                             flowsActive:
                               description: Flows that are open now.
@@ -344,7 +344,7 @@ spec:
                           additionalProperties:
                             minimum: 0
                             type: integer
-                          description: Dropped packets, by reason.
+                          description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
                           type: object
                         flowsActive:
                           description: Flows that are open now.
