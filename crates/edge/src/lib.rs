@@ -4,8 +4,23 @@
 //! of the agent, of files or of Kubernetes.
 
 pub mod acme;
-mod contract;
+mod admission;
+mod crypto;
+mod edge;
 mod inputs;
+mod limits;
+mod observe;
+mod options;
+mod proxy;
+mod reason;
+mod routing;
+mod server;
+mod shared;
+mod upstream;
+mod wait;
+mod wire;
 
-pub use self::contract::*;
-pub use self::inputs::*;
+pub use self::edge::Edge;
+pub use self::inputs::{Inputs, Issued, SecretData, Secrets};
+pub use self::options::Options;
+pub use self::routing::Loaded;

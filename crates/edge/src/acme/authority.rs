@@ -39,12 +39,7 @@ impl Authority {
                 .with_context(|| format!("cannot use --acme-ca-file {}", path.display()))?,
             None => system_roots()?,
         };
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, and needs no cmake"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        let tls = ClientConfig::builder_with_provider(provider.into())
+        let tls = ClientConfig::builder_with_provider(crate::crypto::provider())
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();

@@ -1,0 +1,142 @@
+//! Turns each new set of inputs into a [`Routing`], compiling only the hosts that have changed.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use jiff::Timestamp;
+use smartnat_api::secret::SecretName;
+use smartnat_core::edge::{self as table, EdgeFault};
+use smartnat_core::plan::ObjectRef;
+use tokio::time::Instant;
+
+use super::compile::{Faults, Parts};
+use super::host::{Host, Routing};
+use super::memo::Memo;
+use crate::inputs::Inputs;
+use crate::observe::Registry;
+use crate::upstream::{Pod, Service};
+
+/// What the edge made of its inputs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Loaded {
+    pub faults: BTreeMap<ObjectRef, EdgeFault>,
+    /// When the certificate of each host expires, unless it is the self-signed one.
+    pub expiries: BTreeMap<Arc<str>, Timestamp>,
+}
+
+pub struct Loader {
+    inputs: Inputs,
+    hosts: HashMap<Arc<str>, Compiled>,
+    parts: Parts,
+    /// Services that have a pod in common share its connections.
+    pods: Memo<SocketAddr, Pod>,
+}
+
+struct Compiled {
+    host: Arc<Host>,
+    faults: Faults,
+    secrets: Box<[SecretName]>,
+}
+
+impl Loader {
+    pub fn new(stats: Arc<Registry>) -> anyhow::Result<Self> {
+        Ok(Self {
+            inputs: Inputs::default(),
+            hosts: HashMap::default(),
+            parts: Parts::new(stats)?,
+            pods: Memo::default(),
+        })
+    }
+
+    /// Calls `publish`, and then tells the requests of the hosts that were replaced.
+    pub fn load(&mut self, inputs: &Inputs, publish: impl FnOnce(Routing)) -> Loaded {
+        let mut replaced = Vec::new();
+        let gone = (self.hosts).extract_if(|key, _| !inputs.table.hosts.contains_key(key));
+        replaced.extend(gone.map(|(_, it)| it.host));
+        for (key, spec) in &inputs.table.hosts {
+            if self.is_current(key, spec, inputs) {
+                continue;
+            }
+            let (host, faults) = self.parts.host(key, spec, inputs);
+            let compiled = Compiled {
+                host: Arc::new(host),
+                faults,
+                secrets: spec.secrets().into_iter().collect(),
+            };
+            replaced.extend(self.hosts.insert(key.clone(), compiled).map(|it| it.host));
+        }
+        for service in self.parts.services.values().filter(|it| !it.is_external()) {
+            let addresses = inputs.table.endpoints.get(&service.name);
+            set_pods(&service, addresses.map_or(&[], |it| it), &mut self.pods);
+        }
+        self.inputs = inputs.clone();
+        publish(self.routing());
+        replaced.into_iter().for_each(|host| host.replaced.raise());
+
+        let mut loaded = Loaded::default();
+        for (key, compiled) in &self.hosts {
+            let certificate = compiled.host.certificate.as_ref();
+            (loaded.expiries).extend(certificate.map(|it| (key.clone(), it.not_after)));
+            for (object, fault) in &compiled.faults {
+                // The same fault of an object is chosen each time, whatever the order of the hosts.
+                let known = loaded.faults.entry(object.clone());
+                let known = known.or_insert_with(|| fault.clone());
+                if fault.message < known.message {
+                    known.clone_from(fault);
+                }
+            }
+        }
+        loaded
+    }
+
+    pub fn routing(&self) -> Routing {
+        let site = &self.inputs.table.site;
+        let hosts = self.hosts.iter();
+        let ports = site.ports.iter();
+        Routing {
+            hosts: hosts
+                .map(|(key, it)| (key.clone(), it.host.clone()))
+                .collect(),
+            ports: ports.map(|it| (it.address, Arc::new(it.clone()))).collect(),
+            issued: self.inputs.issued.clone(),
+            allows_external_upstreams: site.allows_external_upstreams,
+            default_tls: self.parts.default_tls.clone(),
+        }
+    }
+
+    /// Frees what nothing uses any more, idle connections to pods included.
+    pub fn gc(&mut self, now: Instant) {
+        self.parts.prune();
+        self.pods.prune();
+        self.pods.values().for_each(|pod| pod.gc(now));
+        for service in self.parts.services.values().filter(|it| it.is_external()) {
+            service.pods.load().iter().for_each(|pod| pod.gc(now));
+        }
+    }
+
+    fn is_current(&self, key: &str, spec: &Arc<table::Host>, new: &Inputs) -> bool {
+        let old = &self.inputs;
+        // Comparing two `Arc`s compares their addresses first.
+        self.hosts.get(key).is_some_and(|known| {
+            known.host.spec == *spec
+                && old.issued.certificates.get(key) == new.issued.certificates.get(key)
+                && (Arc::ptr_eq(&old.secrets, &new.secrets)
+                    || (known.secrets.iter()).all(|it| old.secrets.get(it) == new.secrets.get(it)))
+        })
+    }
+}
+
+fn set_pods(service: &Service, addresses: &[SocketAddr], pods: &mut Memo<SocketAddr, Pod>) {
+    if !service
+        .pods
+        .load()
+        .iter()
+        .map(|it| &it.address)
+        .eq(addresses)
+    {
+        let pod = |address: &SocketAddr| pods.get_or_make(*address, || Pod::new(*address));
+        (service.pods).store(Arc::new(addresses.iter().map(pod).collect()));
+    }
+}

@@ -1,0 +1,14 @@
+//! The table as the proxy serves it: hosts with their certificates, policies and pods.
+
+mod certificate;
+mod compile;
+mod host;
+mod loader;
+mod memo;
+mod scope;
+mod sources;
+mod termination;
+
+pub use self::host::{Backend, CHALLENGE_PATH, Host, Route, RoutePolicy, Routing};
+pub use self::loader::{Loaded, Loader};
+pub use self::termination::SettingsId;
