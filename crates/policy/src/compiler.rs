@@ -14,6 +14,8 @@ use crate::value::Type;
 /// The compiled size of all regular expressions of a document.
 const MAX_PATTERN_BYTES: usize = 4 << 20;
 
+const MAX_EXPRESSION_BYTES: usize = 256 << 10;
+
 /// The error of whatever needs a Secret that was not read.
 pub const UNREAD_SECRET: &str = "it needs a Secret, which only the edge reads";
 
@@ -53,6 +55,7 @@ pub struct Compiler<'a> {
     pub reads_results: bool,
     pub rate_limits: usize,
     pattern_bytes: usize,
+    expression_bytes: usize,
 }
 
 impl Phase {
@@ -78,6 +81,7 @@ impl<'a> Compiler<'a> {
             reads_results: false,
             rate_limits: 0,
             pattern_bytes: 0,
+            expression_bytes: 0,
         }
     }
 
@@ -89,6 +93,17 @@ impl<'a> Compiler<'a> {
             Objects::All(bindings) => bindings.secret(name).map(Some),
             Objects::None | Objects::WithoutSecrets(_) => Ok(None),
         }
+    }
+
+    /// Bounds what one document can make the agent parse.
+    pub fn count_expression(&mut self, text: &str) -> Result<(), String> {
+        if self.expression_bytes > MAX_EXPRESSION_BYTES {
+            return Err(
+                "the policy has over 256 KiB of expressions; shorten or split it".to_owned(),
+            );
+        }
+        self.expression_bytes += text.len();
+        Ok(())
     }
 
     pub fn pattern(&mut self, text: &str) -> Result<Pattern, String> {

@@ -10,6 +10,7 @@ use crate::value::Eval;
 const MAX_LENGTH: usize = 8192;
 /// The crate does not tell a pattern's compiled size, so these limits are tried in turn.
 const SIZES: [usize; 4] = [4 << 10, 16 << 10, 64 << 10, 256 << 10];
+const MAX_GROUPS: usize = 64;
 const CACHED: usize = 16;
 
 pub struct Pattern {
@@ -52,6 +53,12 @@ impl Pattern {
                 .size_limit(size)
                 .dfa_size_limit(256 << 10);
             match builder.build() {
+                // A search keeps the position of each group for each state.
+                Ok(regex) if regex.captures_len() > MAX_GROUPS + 1 => {
+                    return Err(format!(
+                        "the regular expression has over {MAX_GROUPS} groups; write some as (?:...)"
+                    ));
+                }
                 Ok(regex) => return Ok(Self { regex, size }),
                 Err(regex::Error::CompiledTooBig(_)) => {}
                 Err(error) => {

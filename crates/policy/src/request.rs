@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use http::header::HOST;
 use http::uri::PathAndQuery;
 use http::{HeaderValue, Method, Uri, request};
+use jiff::Timestamp;
 
 use crate::path;
 
@@ -17,6 +18,7 @@ pub struct Request {
     pub host: String,
     /// `None` if the URI's own path is normal.
     decoded: Option<String>,
+    pub(crate) received: Timestamp,
 }
 
 impl Request {
@@ -49,6 +51,7 @@ impl Request {
             head,
             host,
             decoded,
+            received: Timestamp::now(),
         })
     }
 

@@ -116,8 +116,7 @@ impl Substitution {
             let mut rest = match part {
                 Part::Text(text) => text.as_str(),
                 Part::Value(expr) => {
-                    facts.memory.charge(out.len())?;
-                    url::push_value(out, &expr.text(facts)?, expr)?;
+                    url::push_value(out, &expr.text(facts)?, expr, facts)?;
                     continue;
                 }
             };

@@ -36,7 +36,8 @@ pub fn push_text(url: &mut String, text: &[u8]) {
 }
 
 /// Appends the value of an expression, so that it stays in the part of the URL where it was put.
-pub fn push_value(url: &mut String, value: &str, expr: &Expr) -> Eval<()> {
+pub fn push_value(url: &mut String, value: &str, expr: &Expr, facts: &Facts) -> Eval<()> {
+    facts.memory.charge(url.len())?;
     let host = url
         .split_once("://")
         .map(|(_, rest)| rest)
@@ -63,10 +64,10 @@ pub fn push_value(url: &mut String, value: &str, expr: &Expr) -> Eval<()> {
 
 pub fn render(template: &Template, facts: &Facts) -> Eval<String> {
     let mut url = String::new();
-    push_text(
-        &mut url,
-        template.render_with(facts, push_value)?.trim().as_bytes(),
-    );
+    let text = template.render_with(facts, |url, value, expr| {
+        push_value(url, value, expr, facts)
+    })?;
+    push_text(&mut url, text.trim().as_bytes());
     Ok(url)
 }
 

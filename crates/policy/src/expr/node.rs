@@ -8,8 +8,8 @@ use cel::objects::Map;
 
 use super::facts::Facts;
 use super::functions::{self, Function};
-use super::library;
 use super::variables::{self, Variable};
+use super::{library, message};
 use crate::cidrs::Cidrs;
 use crate::compiler::UNREAD_SECRET;
 use crate::error::excerpt;
@@ -29,6 +29,8 @@ pub enum Node {
     },
     Variable(&'static Variable),
     HasVariable(&'static Variable),
+    /// `req.headers['name']`, or of `res` if true, without building the map of all headers.
+    Header(bool, Box<str>),
     /// One of `vars.*` or `actions.*`, and what it is until it is set.
     Stored(Box<str>, Option<Value>),
     HasStored(Box<str>),
@@ -108,6 +110,7 @@ impl Evaluator<'_> {
             Node::Secret { value, .. } => value.clone().ok_or_else(|| UNREAD_SECRET.to_owned()),
             Node::Variable(variable) => self.charged(variables::read(variable, self.facts)),
             Node::HasVariable((_, _, read)) => self.is_some(read(self.facts)),
+            Node::Header(is_response, name) => self.charged(self.header(*is_response, name)),
             Node::Stored(name, default) => self.stored(name, default.as_ref()),
             Node::HasStored(name) => Ok(memory.get(document, name).is_some().into()),
             Node::Item => Ok(self.item.clone()),
@@ -151,6 +154,21 @@ impl Evaluator<'_> {
     fn is_some(&self, value: Option<Value>) -> Eval {
         self.facts.memory.charge(value.as_ref().map_or(0, weight))?;
         Ok(value.is_some().into())
+    }
+
+    fn header(&self, is_response: bool, name: &str) -> Eval {
+        let headers = if is_response {
+            &self.facts.response()?.headers
+        } else {
+            &self.facts.request()?.head.headers
+        };
+        if !headers.contains_key(name) {
+            return Err(format!(
+                "there is no header `{}`; test it with `in` first",
+                excerpt(name)
+            ));
+        }
+        Ok(message::header_values(headers, name))
     }
 
     fn stored(&self, name: &str, default: Option<&Value>) -> Eval {

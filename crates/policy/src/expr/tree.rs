@@ -17,6 +17,7 @@ pub struct Expr {
 
 impl Expr {
     pub fn new(text: &str, compiler: &mut Compiler) -> Result<Self, String> {
+        compiler.count_expression(text)?;
         let (node, kind) = lower(&parse(text)?, compiler)?;
         Ok(Self { node, kind })
     }

@@ -54,7 +54,7 @@ pub static VARIABLES: &[Variable] = &[
     ("req.content_type", Text, |f| req(f).map(message::media_type)),
     ("req.content_type.parameters", Map, |f| req(f).map(message::media_parameters)),
     ("req.content_type.raw", Text, |f| some(message::first_header(req(f)?, CONTENT_TYPE))),
-    ("req.ts.header_received", Type::Timestamp, |_| time(Timestamp::now())),
+    ("req.ts.header_received", Type::Timestamp, |f| time(f.request?.received)),
     ("req.url", Text, |f| some(f.url().ok()?)),
     ("req.url.raw", Text, |f| some(f.raw_url().ok()?)),
     ("req.url.scheme", Text, |f| some(f.scheme())),

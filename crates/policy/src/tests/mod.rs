@@ -1,5 +1,11 @@
 //! Tests through the crate's interface, and the stand-in for the edge that they share.
 
+mod actions;
+mod auth;
+mod check;
+mod expressions;
+mod paths;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::task::Poll;
@@ -213,7 +219,7 @@ fn get(target: &str) -> Exchange {
 fn response(status: u16, headers: &[(&str, &str)]) -> http::response::Parts {
     let builder = http::Response::builder().status(status);
     let builder = headers.iter().fold(builder, |builder, (name, value)| {
-        builder.header(*name, *value)
+        builder.header(*name, value.as_bytes())
     });
     builder.body(()).unwrap().into_parts().0
 }

@@ -118,25 +118,13 @@ impl Lowering<'_, '_> {
                 kind.name()
             ));
         }
-        let (key, key_kind) = match self.lower(key)? {
-            (Node::Constant(key), kind) => (self.key_of(tree, key), kind),
-            key => key,
-        };
-        if let Operator::Index = operator {
-            return Ok((
-                Node::Binary(operator, Box::new([container, key])),
-                self.element_of(tree),
-            ));
-        }
-        if let Node::Constant(Value::List(items)) = &container {
+        let (key, key_kind) = self.lower(key)?;
+        if let (Operator::In, Node::Constant(Value::List(items))) = (operator, &container) {
             items
                 .iter()
                 .try_for_each(|item| check_comparable(key_kind, Type::of(item)))?;
         }
-        Ok((
-            Node::Binary(operator, Box::new([key, container])),
-            Type::Bool,
-        ))
+        element(operator, container, key)
     }
 
     fn arithmetic(&mut self, name: &'static str, operands: &[IdedExpr]) -> Lowered {
@@ -259,6 +247,42 @@ fn find(name: &str, is_method: bool, count: usize) -> Result<&'static Function, 
         return Err(format!("`{name}` has {count} arguments; give it {wanted}"));
     }
     Ok(function)
+}
+
+/// `container[key]`, or `key in container`.
+pub(super) fn element(operator: Operator, container: Node, key: Node) -> Lowered {
+    let name = match container {
+        Node::Variable((name, ..)) => name,
+        _ => "",
+    };
+    let (is_header, is_response) = (name.ends_with(".headers"), name.starts_with("res."));
+    let holds_lists = is_header || name.ends_with(".cookies") || name.ends_with(".query_params");
+    match (operator, &key) {
+        (Operator::In, _) if is_header => {
+            let function = find(
+                if is_response {
+                    "hasResHeader"
+                } else {
+                    "hasReqHeader"
+                },
+                false,
+                1,
+            )?;
+            Ok((Node::Call(function, None, vec![key]), Type::Bool))
+        }
+        (Operator::In, _) => Ok((
+            Node::Binary(operator, Box::new([key, container])),
+            Type::Bool,
+        )),
+        (_, Node::Constant(Value::String(header))) if is_header => Ok((
+            Node::Header(is_response, header.as_str().into()),
+            Type::List,
+        )),
+        _ => Ok((
+            Node::Binary(operator, Box::new([container, key])),
+            if holds_lists { Type::List } else { Type::Any },
+        )),
+    }
 }
 
 /// Parses literal ranges and times now, so that a mistake in one is found before any request.

@@ -3,6 +3,7 @@
 use cel::IdedExpr;
 use cel::common::ast::Expr;
 
+use super::call::element;
 use super::{Lowered, Lowering, constant, dotted, unsupported};
 use crate::compiler::Phase;
 use crate::error::{excerpt, unknown};
@@ -47,43 +48,21 @@ impl Lowering<'_, '_> {
             });
         }
         let map = self.typed(&select.operand, Type::Map)?;
-        let key = self.key_of(&select.operand, select.field.as_str().into());
-        Ok(if select.test {
-            (Node::Binary(Operator::In, Box::new([key, map])), Type::Bool)
-        } else {
-            (
-                Node::Binary(Operator::Index, Box::new([map, key])),
-                self.element_of(&select.operand),
-            )
-        })
+        let key = Node::Constant(select.field.as_str().into());
+        element(
+            if select.test {
+                Operator::In
+            } else {
+                Operator::Index
+            },
+            map,
+            key,
+        )
     }
 
     /// The name that `tree` spells, unless it starts with the loop's variable.
     pub(super) fn global_name(&self, tree: &IdedExpr) -> Option<String> {
         dotted(tree).filter(|name| name.split('.').next() != self.item.as_deref())
-    }
-
-    /// Header names are in lower case, and people write them in any.
-    pub(super) fn key_of(&self, map: &IdedExpr, key: Value) -> Node {
-        match (self.global_name(map).as_deref(), &key) {
-            (Some("req.headers" | "res.headers"), Value::String(name)) => {
-                Node::Constant(name.to_ascii_lowercase().into())
-            }
-            _ => Node::Constant(key),
-        }
-    }
-
-    pub(super) fn element_of(&self, map: &IdedExpr) -> Type {
-        match self.global_name(map).as_deref() {
-            Some(
-                "req.headers"
-                | "res.headers"
-                | "req.cookies"
-                | "res.cookies"
-                | "req.url.query_params",
-            ) => Type::List,
-            _ => Type::Any,
-        }
     }
 
     pub(super) fn check_phase(&self, name: &str, first: Phase) -> Result<(), String> {

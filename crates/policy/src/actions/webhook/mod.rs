@@ -1,5 +1,8 @@
 //! `verify-webhook`.
 
+#[cfg(test)]
+mod tests;
+
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 
@@ -51,6 +54,8 @@ struct Webhook {
     secret: Template,
     enforce: bool,
 }
+
+type SortedForm<'a> = BTreeSet<(Cow<'a, str>, Cow<'a, str>)>;
 
 struct Delivery<'a> {
     headers: &'a HeaderMap,
@@ -228,7 +233,7 @@ impl<'a> Delivery<'a> {
     }
 
     /// Twilio signs a form's sorted fields. For any other body, the URL holds its hash.
-    fn twilio_fields(&self) -> Result<BTreeSet<(Cow<'a, str>, Cow<'a, str>)>, &'static str> {
+    fn twilio_fields(&self) -> Result<SortedForm<'a>, &'static str> {
         let query = self
             .urls
             .first()
