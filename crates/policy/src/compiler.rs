@@ -16,9 +16,6 @@ const MAX_PATTERN_BYTES: usize = 4 << 20;
 
 const MAX_EXPRESSION_BYTES: usize = 256 << 10;
 
-/// The error of whatever needs a Secret that was not read.
-pub const UNREAD_SECRET: &str = "it needs a Secret, which only the edge reads";
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Dialect {
     /// As a user wrote it.
@@ -34,17 +31,11 @@ pub enum Phase {
     Response,
 }
 
-#[derive(Clone, Copy)]
-pub enum Objects<'a> {
-    None,
-    WithoutSecrets(&'a dyn Bindings),
-    All(&'a dyn Bindings),
-}
-
 pub struct Compiler<'a> {
     pub dialect: Dialect,
     pub namespace: &'a str,
-    pub objects: Objects<'a>,
+    /// `None` while a document is only checked.
+    pub bindings: Option<&'a dyn Bindings>,
     pub phase: Phase,
     /// Whether the current rule has expressions.
     pub is_conditional: bool,
@@ -69,11 +60,11 @@ impl Phase {
 }
 
 impl<'a> Compiler<'a> {
-    pub fn new(dialect: Dialect, namespace: &'a str, objects: Objects<'a>) -> Self {
+    pub fn new(dialect: Dialect, namespace: &'a str, bindings: Option<&'a dyn Bindings>) -> Self {
         Self {
             dialect,
             namespace,
-            objects,
+            bindings,
             phase: Phase::Connect,
             is_conditional: false,
             needs: Needs::default(),
@@ -89,10 +80,9 @@ impl<'a> Compiler<'a> {
     pub fn secret(&mut self, name: &str) -> Result<Option<Arc<SecretData>>, String> {
         check_name("a Secret", name)?;
         self.needs.secrets.insert(name.to_owned());
-        match self.objects {
-            Objects::All(bindings) => bindings.secret(name).map(Some),
-            Objects::None | Objects::WithoutSecrets(_) => Ok(None),
-        }
+        self.bindings
+            .map(|bindings| bindings.secret(name))
+            .transpose()
     }
 
     /// Bounds what one document can make the agent parse.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::compiler::{Compiler, Dialect, Objects};
+use crate::compiler::{Compiler, Dialect};
 use crate::error::Error;
 use crate::needs::Needs;
 use crate::rules::Rules;
@@ -40,7 +40,7 @@ impl Document {
                 message,
             }]);
         }
-        let mut compiler = Compiler::new(dialect, namespace, Objects::None);
+        let mut compiler = Compiler::new(dialect, namespace, None);
         Rules::read(rules, &mut compiler)?;
         Ok((
             Self {

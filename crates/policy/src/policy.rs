@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use http::{HeaderMap, StatusCode, response};
 
 use crate::actions::{Body, Configured, Message, Run, is_compressible};
-use crate::compiler::{Compiler, Objects, Phase, UNREAD_SECRET};
+use crate::compiler::{Compiler, Phase};
 use crate::connection::Scope;
 use crate::document::Document;
 use crate::environment::{Bindings, Io};
@@ -35,16 +35,13 @@ struct Program {
 impl Policy {
     /// The error names the rule, the cause and the remedy, and holds nothing of a Secret.
     pub fn compile(documents: &[Document], bindings: &dyn Bindings) -> Result<Self, String> {
-        Self::new(documents, Objects::All(bindings))
-    }
-
-    /// For `explain`, where Secrets cannot be read. With a trace, what needs one says so and is
-    /// passed over. Without a trace it denies.
-    pub fn without_secrets(
-        documents: &[Document],
-        bindings: &dyn Bindings,
-    ) -> Result<Self, String> {
-        Self::new(documents, Objects::WithoutSecrets(bindings))
+        let programs = documents.iter().map(|document| {
+            Program::new(document, bindings)
+                .map_err(|error| format!("{}: {error}", document.origin))
+        });
+        Ok(Self {
+            programs: programs.collect::<Result<_, _>>()?,
+        })
     }
 
     /// The `on_tcp_connect` rules. It never answers `Respond`. One connection can carry requests for
@@ -161,15 +158,6 @@ impl Policy {
         true
     }
 
-    fn new(documents: &[Document], objects: Objects) -> Result<Self, String> {
-        let programs = documents.iter().map(|document| {
-            Program::new(document, objects).map_err(|error| format!("{}: {error}", document.origin))
-        });
-        Ok(Self {
-            programs: programs.collect::<Result<_, _>>()?,
-        })
-    }
-
     fn run_without_io(&self, phase: Phase, mut run: Run) -> Verdict {
         for program in &self.programs {
             for rule in program.rules.of(phase) {
@@ -190,11 +178,11 @@ impl Policy {
 }
 
 impl Program {
-    fn new(document: &Document, objects: Objects) -> Result<Self, String> {
+    fn new(document: &Document, bindings: &dyn Bindings) -> Result<Self, String> {
         static NUMBER: AtomicU64 = AtomicU64::new(0);
         let value = serde_json::from_str(&document.rules)
             .map_err(|error| format!("the rules are not JSON: {error}"))?;
-        let mut compiler = Compiler::new(document.dialect, "", objects);
+        let mut compiler = Compiler::new(document.dialect, "", Some(bindings));
         let rules = Rules::read(&value, &mut compiler)
             .map_err(|errors| errors.first().map(ToString::to_string).unwrap_or_default())?;
         Ok(Self {
@@ -209,28 +197,18 @@ impl Program {
     fn enter<'a>(&self, rule: &'a Rule, run: &mut Run) -> Result<&'a [Configured], Verdict> {
         (run.document, run.records) = (self.number, self.reads_results);
         for (index, condition) in rule.conditions.iter().enumerate() {
-            let outcome = match condition
+            let holds = condition
                 .eval(&run.facts())
-                .and_then(|value| as_bool(&value))
-            {
-                Ok(true) => continue,
-                Ok(false) => "is false",
-                Err(error) if is_passed_over(&error, run.state) => {
-                    "needs a Secret, which only the edge reads"
-                }
-                Err(error) => {
-                    return Err(self.fail(
-                        rule,
-                        &format!("expressions[{index}]"),
-                        &error,
-                        run.state,
-                    ));
-                }
+                .and_then(|value| as_bool(&value));
+            let fail = |error: String| {
+                self.fail(rule, &format!("expressions[{index}]"), &error, run.state)
             };
-            self.trace(rule, run.state, || {
-                format!("skipped: expressions[{index}] {outcome}")
-            });
-            return Ok(&[]);
+            if !holds.map_err(fail)? {
+                self.trace(rule, run.state, || {
+                    format!("skipped: expressions[{index}] is false")
+                });
+                return Ok(&[]);
+            }
         }
         Ok(&rule.actions)
     }
@@ -246,10 +224,6 @@ impl Program {
         let name = action.name;
         let verdict = match result {
             Ok(verdict) => verdict,
-            Err(error) if is_passed_over(&error, state) => {
-                self.trace(rule, state, || format!("{name} is not tried: {error}"));
-                return None;
-            }
             Err(error) => return Some(self.fail(rule, name, &error, state)),
         };
         self.trace(rule, state, || match &verdict {
@@ -298,10 +272,6 @@ impl Program {
             }),
         }
     }
-}
-
-fn is_passed_over(error: &str, state: &State) -> bool {
-    state.trace.is_some() && error == UNREAD_SECRET
 }
 
 fn add_late_headers(late: &[LateHeader], status: StatusCode, headers: &mut HeaderMap) {

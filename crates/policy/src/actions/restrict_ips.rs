@@ -8,7 +8,7 @@ use ipnet::IpNet;
 
 use super::run::{Action, Body, Run};
 use crate::cidrs::{self, Cidrs};
-use crate::compiler::{Compiler, Objects, check_name};
+use crate::compiler::{Compiler, check_name};
 use crate::environment::SourceList;
 use crate::error::excerpt;
 use crate::expr::{Facts, Template};
@@ -43,7 +43,7 @@ pub fn read(field: &Field, compiler: &mut Compiler) -> Checked<Body> {
     for field in names {
         let name = field.text()?.trim().to_owned();
         check_name("an IPPolicy", &name).map_err(|message| field.error(message))?;
-        if let Objects::All(bindings) | Objects::WithoutSecrets(bindings) = compiler.objects {
+        if let Some(bindings) = compiler.bindings {
             let missing = || {
                 field.error(format!(
                     "there is no IPPolicy {name}; create it in this namespace"

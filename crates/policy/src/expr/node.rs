@@ -11,7 +11,6 @@ use super::functions::{self, Function};
 use super::variables::{self, Variable};
 use super::{library, message};
 use crate::cidrs::Cidrs;
-use crate::compiler::UNREAD_SECRET;
 use crate::error::excerpt;
 use crate::pattern::{Pattern, PatternCache};
 use crate::value::{self, Eval, STEP, Value, as_bool, as_key, as_str, weight, wrong_type};
@@ -107,7 +106,9 @@ impl Evaluator<'_> {
         memory.charge(STEP)?;
         match node {
             Node::Constant(value) => Ok(value.clone()),
-            Node::Secret { value, .. } => value.clone().ok_or_else(|| UNREAD_SECRET.to_owned()),
+            Node::Secret { value, .. } => value
+                .clone()
+                .ok_or_else(|| "the Secret has not been read".to_owned()),
             Node::Variable(variable) => self.charged(variables::read(variable, self.facts)),
             Node::HasVariable((_, _, read)) => self.is_some(read(self.facts)),
             Node::Header(is_response, name) => self.charged(self.header(*is_response, name)),

@@ -17,11 +17,11 @@ fn rules_run_in_order_until_one_ends_the_phase_and_each_is_traced() {
             {"expressions": ["has(actions.ngrok.forward_internal.error)"], "actions": [forward("up.internal"), {"type": "deny"}]},
         ],
     });
-    let preview = Policy::without_secrets(&[check(&rules).unwrap().0], &Namespace(&[])).unwrap();
+    let policy = compile(&rules, &[("k", "v")]).unwrap();
     for _ in 0..2 {
         let mut exchange = get("/");
         exchange.state.trace = Some(Vec::new());
-        let steps = exchange.run(&preview).state.trace.unwrap();
+        let steps = exchange.run(&policy).state.trace.unwrap();
         let steps: Vec<_> = steps
             .iter()
             .map(|step| format!("{} {}", step.rule, step.outcome))
@@ -31,14 +31,11 @@ fn rules_run_in_order_until_one_ends_the_phase_and_each_is_traced() {
             [
                 "guard: on_tcp_connect[0] skipped: expressions[0] is false",
                 "guard: on_http_request[0] (scanners) skipped: expressions[1] is false",
-                "guard: on_http_request[1] add-headers is not tried: it needs a Secret, which only the edge reads; rate-limit continues; forward-internal continues",
+                "guard: on_http_request[1] add-headers continues; rate-limit continues; forward-internal continues",
                 "guard: on_http_request[2] forward-internal hands over to up.internal",
             ]
         );
     }
-    assert_eq!(get("/").run(&preview).outcome(), "403");
-
-    let policy = compile(&rules, &[("k", "v")]).unwrap();
     assert_eq!(
         get("/").from("192.0.2.66").run(&policy).outcome(),
         "close Denied"

@@ -14,7 +14,7 @@ fn as_in_a_file(value: &Value) -> Value {
 }
 
 fn large_policy() -> Value {
-    let tls = json!({"min_version": 1.0, "max_version": 1.3, "mutual_tls_certificate_authorities": ["${secrets.get('ca', 'ca.crt')}"], "mutual_tls_verification_strategy": "request"});
+    let tls = json!({"min_version": 1.0, "max_version": 1.3, "mutual_tls_certificate_authorities": ["${secrets.get('s', 'ca.crt')}"], "mutual_tls_verification_strategy": "request"});
     json!({
         "on_tcp_connect": [{"actions": [action("terminate-tls", tls), action("restrict-ips", json!({"enforce": true, "ip_policies": ["office"]}))]}],
         "inbound": [{"name": "all", "expressions": [true], "actions": [
@@ -36,11 +36,11 @@ fn a_policy_says_what_it_needs_from_a_file_as_from_a_cluster() {
     let set = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
     let ca = Pem::Secret {
         namespace: "shop".into(),
-        name: "ca".into(),
+        name: "s".into(),
         key: "ca.crt".into(),
     };
     let needs = Needs {
-        secrets: set(&["ca", "s"]),
+        secrets: set(&["s"]),
         ip_policies: set(&["office"]),
         internal_hosts: set(&["api.internal"]),
         origins: set(&["http://auth:4180", "https://issuer.example:443"]),
@@ -304,11 +304,16 @@ fn a_policy_with_any_value_replaced_is_checked_without_a_panic() {
         let mut rules = large_policy();
         damage(&mut rules, &mut rng);
         match check(&rules) {
-            Ok((document, _)) => assert!(
-                Policy::without_secrets(&[document], &Namespace(&[]))
-                    .err()
-                    .is_none_or(|error| error.contains("no IPPolicy"))
-            ),
+            Ok((document, _)) => {
+                let error =
+                    Policy::compile(&[document], &Namespace(&[("k", "v"), ("ca.crt", "v")])).err();
+                assert!(
+                    error
+                        .as_ref()
+                        .is_none_or(|error| error.contains("there is no ")),
+                    "{error:?}"
+                );
+            }
             Err(error) => {
                 refused += 1;
                 assert!(error.lines().all(|line| line.contains("; ")), "{error}");

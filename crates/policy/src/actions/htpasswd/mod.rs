@@ -13,7 +13,7 @@ use ring::rand::SystemRandom;
 use self::hash::Hash;
 use super::basic_auth::{Challenge, Login};
 use super::run::{Body, IoAction, Run};
-use crate::compiler::{Compiler, UNREAD_SECRET};
+use crate::compiler::Compiler;
 use crate::environment::{BoxFuture, Io, SecretData};
 use crate::field::{Checked, Field};
 use crate::value::Eval;
@@ -79,7 +79,7 @@ impl IoAction for Htpasswd {
             // An unknown user costs a hash too, so that the time does not tell who exists.
             let hash = user
                 .or(self.users.values().next())
-                .ok_or(UNREAD_SECRET)?
+                .ok_or("there is no user")?
                 .hash
                 .clone();
             let tag = hmac::sign(&self.cache_key, &password);

@@ -18,7 +18,7 @@ use self::location::Location;
 use self::token::{Expected, Token};
 use super::run::{Body, IoAction, Run};
 use super::url;
-use crate::compiler::{Compiler, UNREAD_SECRET};
+use crate::compiler::Compiler;
 use crate::environment::{BoxFuture, Io};
 use crate::expr::{Facts, Template};
 use crate::field::{Checked, Field};
@@ -41,7 +41,6 @@ struct JwtValidation {
 #[derive(Default)]
 struct Keys {
     sources: Vec<Jwks>,
-    has_unread_source: bool,
     needs_id: bool,
 }
 
@@ -124,9 +123,6 @@ impl IoAction for JwtValidation {
                 let Some(text) = location.find(&facts, &body)? else {
                     return Ok(Failure::Missing.verdict());
                 };
-                if self.keys.has_unread_source {
-                    return Err(UNREAD_SECRET.to_owned());
-                }
                 let expected = Expected {
                     issuers: render(&self.issuers, &facts)?,
                     audiences: render(&self.audiences, &facts)?,
@@ -202,11 +198,10 @@ impl Keys {
         if self.sources.len() == MAX_ITEMS {
             return Err(field.error(format!("is one URL too many; give at most {MAX_ITEMS}")));
         }
-        match template.constant() {
-            Some(url) => self.sources.push(Jwks::new(
-                url::parse_called(url.trim()).map_err(|message| field.error(message))?,
-            )),
-            None => self.has_unread_source = true,
+        // One from a Secret is known only in the edge.
+        if let Some(url) = template.constant() {
+            let url = url::parse_called(url.trim()).map_err(|message| field.error(message))?;
+            self.sources.push(Jwks::new(url));
         }
         Ok(())
     }
