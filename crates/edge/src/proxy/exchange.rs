@@ -110,7 +110,7 @@ impl Exchange<'_> {
         let body =
             (self.transfer).relay_body(&self.request, link.channel(), self.client, compressor);
         body.await?;
-        link.release(self.transfer.watchdog.now);
+        link.release();
         Ok(())
     }
 

@@ -90,7 +90,7 @@ async fn from_backend(
     (collector.send_head(response.head, response.length)).map_err(|it| it.to_string())?;
     let body = transfer.relay_body(&request, link.channel(), &mut collector, None);
     body.await.map_err(|it| it.detail)?;
-    link.release(transfer.watchdog.now);
+    link.release();
     collector
         .into_response()
         .ok_or("there was no response".into())

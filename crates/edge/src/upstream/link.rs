@@ -219,7 +219,7 @@ impl Link {
     }
 
     /// Returns the connection to its pool, if both messages were complete.
-    pub fn release(self, now: Instant) {
+    pub fn release(self) {
         if let Protocol::Http1 {
             mut connection,
             is_reusable: true,
@@ -228,7 +228,7 @@ impl Link {
             && connection.is_between_messages()
         {
             connection.shrink();
-            self.pod.put_back(self.key, connection, now);
+            self.pod.put_back(self.key, connection);
         }
     }
 }

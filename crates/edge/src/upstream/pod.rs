@@ -73,22 +73,24 @@ impl Pod {
         self.is_suspect.store(true, Ordering::Relaxed);
     }
 
-    /// The connection that was used last, unless that was before `since`.
+    /// The connection that was used last. If that was before `since`, it is closed to make way for a new one.
     pub(super) fn take(&self, key: &PoolKey, since: Option<Instant>) -> Option<Box<Connection>> {
         loop {
-            let is_fresh = |(_, at): &mut (_, Instant)| since.is_none_or(|since| *at >= since);
-            let (mut connection, _) = self.state().http1.get_mut(key)?.pop_if(is_fresh)?;
+            let (mut connection, used) = self.state().http1.get_mut(key)?.pop()?;
+            if since.is_some_and(|since| used < since) {
+                return None;
+            }
             if connection.is_quiet() {
                 return Some(connection);
             }
         }
     }
 
-    pub(super) fn put_back(&self, key: PoolKey, connection: Box<Connection>, now: Instant) {
+    pub(super) fn put_back(&self, key: PoolKey, connection: Box<Connection>) {
         let mut state = self.state();
         let idle = state.http1.entry(key).or_default();
         if idle.len() < MAX_IDLE {
-            idle.push((connection, now));
+            idle.push((connection, Instant::now()));
         }
     }
 
