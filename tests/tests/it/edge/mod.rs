@@ -1,3 +1,4 @@
 //! The edge: hostnames on ports 80 and 443.
 
 mod lab;
+mod process;

@@ -66,6 +66,12 @@ pub fn documented_for_return_path() -> BTreeSet<&'static str> {
     all
 }
 
+/// The same for the page of `smartnat edge`.
+pub fn documented_for_edge() -> BTreeSet<&'static str> {
+    let mut sections = MANUAL.split("\n## ");
+    documented(sections.find(|it| it.starts_with("The edge")).unwrap())
+}
+
 fn documented(text: &str) -> BTreeSet<&str> {
     let rows = text.lines().filter_map(|line| line.strip_prefix('|'));
     rows.flat_map(|row| names(row.split('|').next().unwrap()))
@@ -151,7 +157,7 @@ fn metrics_count_real_traffic_and_promtool_accepts_them() {
     );
     let (manual, failover) = (documented(MANUAL), documented_for_failover());
     let optional = &documented_for_probes() | &documented_for_return_path();
-    let always = &(&manual - &failover) - &optional;
+    let always = &(&(&manual - &failover) - &optional) - &documented_for_edge();
     assert_eq!(always, &names(&page) - &failover);
     // No alert about failover can fire on a node that announces nothing.
     assert!(
