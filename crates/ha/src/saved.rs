@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -41,7 +42,7 @@ impl Saved {
     pub fn set_drained(&self, is_drained: bool) -> Result<()> {
         let path = self.0.join(DRAINED);
         let written = match is_drained {
-            true => File::create(&path).map(drop),
+            true => create(&path).map(drop),
             false => remove(&path),
         };
         (written.and_then(|()| File::open(&self.0)?.sync_all())).with_context(|| {
@@ -78,7 +79,7 @@ impl Saved {
     fn set_peers(&self, peers: &SavedPeers) {
         let (draft, path) = (self.0.join(PEERS_DRAFT), self.0.join(PEERS));
         let save = || -> io::Result<()> {
-            let mut file = File::create(&draft)?;
+            let mut file = create(&draft)?;
             file.write_all(&serde_json::to_vec(peers)?)?;
             file.sync_all()?;
             fs::rename(&draft, &path)
@@ -88,6 +89,13 @@ impl Saved {
             warn!("cannot write {shown}, so a restart may forget peers: {error}");
         }
     }
+}
+
+/// Other accounts may pass through the state folder.
+fn create(path: &Path) -> io::Result<File> {
+    (File::options().write(true).create(true).truncate(true))
+        .mode(0o640)
+        .open(path)
 }
 
 fn remove(path: &Path) -> io::Result<()> {

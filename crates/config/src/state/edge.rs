@@ -1,12 +1,11 @@
 //! The part of the state folder that the edge's account can reach.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use nix::sys::stat::{Mode, umask};
 
 const FOLDER: &str = "edge";
 const SOCKET: &str = "agent.sock";
@@ -33,31 +32,31 @@ pub fn free_socket_path(state_dir: &Path) -> anyhow::Result<PathBuf> {
     Ok(path)
 }
 
-/// Lets other accounts pass through the state folder, and closes all else in it to them, now and for
-/// the files that this process makes later.
-pub fn let_others_pass(state_dir: &Path) -> io::Result<()> {
-    let private = Mode::from_bits_truncate(0o027);
-    umask(umask(private) | private);
-    let mode = state_dir.metadata()?.mode();
+/// Takes other accounts' rights to all but the edge's folder. Earlier releases relied on the state
+/// folder to keep them out.
+pub fn close_the_rest(state_dir: &Path) -> io::Result<()> {
     // A folder that anyone may list is its owner's choice, and may hold other programs' files.
-    if mode & 0o004 == 0 {
-        for entry in fs::read_dir(state_dir)? {
-            let entry = entry?;
-            let close = entry.metadata().and_then(|it| {
-                match it.is_symlink() || it.mode() & OTHERS == 0 || entry.file_name() == FOLDER {
-                    true => Ok(()),
-                    false => fs::set_permissions(
-                        entry.path(),
-                        Permissions::from_mode(it.mode() & !OTHERS),
-                    ),
-                }
-            });
-            ignore_absence(close)?;
-        }
+    if state_dir.metadata()?.mode() & 0o004 != 0 {
+        return Ok(());
     }
-    match mode & 0o001 {
-        0 => fs::set_permissions(state_dir, Permissions::from_mode(mode | 0o001)),
-        _ => Ok(()),
+    for entry in fs::read_dir(state_dir)? {
+        let entry = entry?;
+        let close = |found: Metadata| {
+            if found.is_symlink() || found.mode() & OTHERS == 0 || entry.file_name() == FOLDER {
+                return Ok(());
+            }
+            fs::set_permissions(entry.path(), Permissions::from_mode(found.mode() & !OTHERS))
+        };
+        ignore_absence(entry.metadata().and_then(close))?;
+    }
+    Ok(())
+}
+
+/// Call [`close_the_rest`] first.
+pub fn let_others_pass(state_dir: &Path) -> io::Result<()> {
+    match state_dir.metadata()?.mode() {
+        mode if mode & 0o001 != 0 => Ok(()),
+        mode => fs::set_permissions(state_dir, Permissions::from_mode(mode | 0o001)),
     }
 }
 

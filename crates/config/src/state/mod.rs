@@ -8,7 +8,7 @@ mod spare;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -37,6 +37,13 @@ struct Header {
 
 pub fn socket_path(state_dir: &Path) -> PathBuf {
     state_dir.join(SOCKET)
+}
+
+/// As `File::create`, but closed to the other accounts that may pass through the folder.
+pub fn create(path: &Path) -> io::Result<File> {
+    (File::options().write(true).create(true).truncate(true))
+        .mode(0o640)
+        .open(path)
 }
 
 /// Deletes the files that smartnat made, of which `more` are other crates', and the folder if that
@@ -137,7 +144,7 @@ impl StateDir {
             [GRANTS_DRAFT, GRANTS, GRANTS_SPARE].map(|it| self.path.join(it));
         let bytes = serde_json::to_vec_pretty(record)?;
         let save = || -> io::Result<()> {
-            let mut file = File::create(&draft)?;
+            let mut file = create(&draft)?;
             file.write_all(&bytes)?;
             file.sync_all()?;
             fs::rename(&draft, &path)?;

@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 const LEAST_SIZE: usize = 16 << 10;
@@ -38,7 +39,7 @@ pub fn write(path: &Path, mut record: Vec<u8>) -> io::Result<()> {
 pub fn reset(path: &Path, needed: usize) -> io::Result<()> {
     let mut options = File::options();
     options.read(true).write(true).create(true).truncate(false);
-    let file = match options.open(path) {
+    let file = match options.mode(0o640).open(path) {
         Err(_) if !path.exists() => return Ok(()),
         file => file?,
     };

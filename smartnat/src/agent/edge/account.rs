@@ -34,8 +34,9 @@ impl Account {
     /// In a cluster, the edge's pod mounts only its own folder, and keeps certificates in Secrets. A
     /// failure is no reason to stop forwarding.
     pub fn open_folders(self, state_dir: &Path, is_from_files: bool) {
+        let closed = edge::close_the_rest(state_dir);
         let Self(uid @ 1..) = self else { return };
-        if let Err(error) = edge::let_others_pass(state_dir) {
+        if let Err(error) = closed.and_then(|()| edge::let_others_pass(state_dir)) {
             let folder = state_dir.display();
             warn!("cannot let the edge's account pass through {folder}: {error}");
         }

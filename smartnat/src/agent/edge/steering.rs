@@ -63,7 +63,7 @@ pub async fn run(
         let mut wake = None;
         if is_served {
             (is_decided, vacant_since) = (false, None);
-        } else if has_plan && !is_decided {
+        } else if !is_decided && (has_plan || steering.steered.is_some()) {
             let end = steering.end_of_hold(*vacant_since.get_or_insert_with(Instant::now));
             is_decided = end <= Instant::now();
             match is_decided {
@@ -120,8 +120,11 @@ impl Steering {
             if standing != Standing::Draining {
                 (roster.orphans).retain(|it| member.peer.outbox.try_send(adopt(it)).is_err());
             }
-            if member.state.is_some() && *self.state.borrow() != member.state {
-                self.state.send_replace(member.state.clone());
+            if let Some(new) = &member.state {
+                self.state.send_if_modified(|old| {
+                    !(old.replace(new.clone()))
+                        .is_some_and(|old| Arc::ptr_eq(&old.table, &new.table) && old == *new)
+                });
             }
             false
         });

@@ -1,6 +1,7 @@
 //! Keeps the failed backends in the state folder, so that a restart sends them no flows.
 
 use std::fs;
+use std::io::Write;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use smartnat_api::mapping::HealthCheck;
+use smartnat_config::state;
 use smartnat_core::health::{Check, Failure, Failures};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -83,6 +85,6 @@ pub fn save(state_dir: &Path, failures: &Failures) -> io::Result<()> {
             .collect(),
     });
     let draft = state_dir.join(DRAFT);
-    fs::write(&draft, serde_json::to_vec(&Vec::from_iter(entries))?)?;
+    state::create(&draft)?.write_all(&serde_json::to_vec(&Vec::from_iter(entries))?)?;
     fs::rename(draft, state_dir.join(FILE))
 }
