@@ -52,7 +52,7 @@ impl Authentication {
             return;
         }
         let exempt = allowed.take_if(|list| self.is_one_enough && !list.is_empty());
-        let exempt = exempt.as_deref().map(sources::unless_from);
+        let exempt = exempt.iter().flat_map(|it| sources::unless_from(it));
         let conditions: Vec<_> = condition.into_iter().chain(exempt).collect();
         // A client that skips the service must not supply the service's headers itself.
         if let Some(names) = self.service.as_ref().map(|it| &it["response_headers"])

@@ -1,6 +1,7 @@
 //! Judges the annotations that were not translated. One that may restrict is rejected.
 
 use super::settings::{PREFIX, Settings, entries, flag};
+use super::vendors;
 use crate::field::{Field, escape, resembles};
 use crate::foreign::IGNORE_ANNOTATION;
 
@@ -136,15 +137,6 @@ const CATALOG: &[(Class, &str)] = &[
     ),
 ];
 
-/// The domains of other ingress controllers. Each stands for its subdomains too.
-const CONTROLLERS: &str = "apisix.apache.org haproxy-ingress.github.io haproxy.com haproxy.org \
-    haproxy.router.openshift.io ingress.cilium.io ingress.kubernetes.io ingress.pomerium.io \
-    konghq.com networking.gke.io nginx.com nginx.org ngrok.com projectcontour.io tuna.am zalando.org";
-/// A key of theirs with one of these in its name may restrict.
-const RESTRICTING: &str = "acl allow auth blacklist cidr client deny entrypoint filter internal \
-    jwt limit middleware modules plugin polic predicate private scheme secur snippet source \
-    tls.options waf whitelist binding";
-
 pub fn is_canary(settings: &Settings) -> bool {
     let Some(field) = settings.field_even_if_ignored("canary") else {
         return false;
@@ -162,7 +154,7 @@ pub fn judge_unread(settings: &Settings, passes_tls_through: bool) {
     for (key, field) in settings.unread() {
         let verdict = match key.strip_prefix(PREFIX) {
             Some(name) => judge_own(name, &field, passes_tls_through),
-            None => judge_other(key),
+            None => judge_other(key, &field),
         };
         match verdict {
             Ok(None) => {}
@@ -212,28 +204,25 @@ fn judge_own(name: &str, field: &Field, passes_tls_through: bool) -> Verdict {
     }
 }
 
-fn judge_other(key: &str) -> Verdict {
+fn judge_other(key: &str, field: &Field) -> Verdict {
     let key = key.trim().to_ascii_lowercase();
     let (domain, name) = key.rsplit_once('/').unwrap_or(("", &key));
     let own = PREFIX.trim_end_matches('/');
     let is_guard = |(class, names): &(Class, &str)| {
-        matches!(class, Class::Guard | Class::GuardOf(_))
-            && entries(names).any(|it| it == name && it != "canary")
+        matches!(class, Class::Guard | Class::GuardOf(_)) && entries(names).any(|it| it == name)
     };
-    let is_controller = entries(CONTROLLERS).any(|it| {
-        let subdomain = domain.strip_suffix(it);
-        subdomain.is_some_and(|it| it.is_empty() || it.ends_with('.'))
-    });
-    if key.starts_with(own) || resembles(domain, &[own]).is_some() || CATALOG.iter().any(is_guard) {
+    let is_misspelt = key.starts_with(own) || resembles(domain, &[own]).is_some();
+    let is_near = domain.is_empty() || domain.split('.').any(|it| it.contains("nginx"));
+    if is_misspelt || (is_near && name != "canary" && CATALOG.iter().any(is_guard)) {
         Err(format!(
             "is not read under this prefix; start it with {PREFIX}"
         ))
-    } else if !is_controller {
+    } else if !vendors::owns(&key) {
         Ok(None)
-    } else if entries(RESTRICTING).any(|it| name.contains(it)) {
-        Err("is for another controller, and may restrict who gets in; remove it".into())
-    } else {
+    } else if vendors::is_harmless(name, &field.text().unwrap_or_default()) {
         Ok(Some("has no effect; it is for another controller".into()))
+    } else {
+        Err("is for another controller, and may restrict who gets in; remove it".into())
     }
 }
 

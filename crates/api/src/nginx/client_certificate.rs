@@ -66,7 +66,7 @@ pub fn translate(settings: &Settings, rules: &mut Rules) {
     ] {
         headers.set_request(name, Template::parse(value).unwrap_or_default());
     }
-    headers.translate(rules);
+    headers.translate_request(rules);
 }
 
 fn pattern(text: &str) -> Result<String, String> {

@@ -1,9 +1,9 @@
 //! Changes to the headers of requests and responses.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use http::{HeaderName, HeaderValue};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::rules::{Rules, action};
 use super::settings::entries;
@@ -15,7 +15,9 @@ const RESERVED: &[&str] = &[
     "connection",
     "content-length",
     "host",
+    "http2-settings",
     "keep-alive",
+    "proxy-connection",
     "te",
     "trailer",
     "transfer-encoding",
@@ -73,36 +75,24 @@ impl Headers {
     }
 
     pub fn add_response(&mut self, name: &str, value: Template, is_always: bool) {
-        self.response.add(name, value, is_always);
+        match name {
+            // A second one would only confuse the client.
+            "content-type" => self.response.set(name, value),
+            _ => self.response.add(name, value, is_always),
+        }
     }
 
-    /// The headers of a response that the policy makes itself.
-    pub fn of_reply(&self, status: u16) -> BTreeMap<String, String> {
-        let mut headers = BTreeMap::<String, String>::new();
-        let added = self.response.added.iter();
-        for it in added.filter(|it| it.is_always || SUCCESSES.contains(&status)) {
-            let value = headers.entry(it.name.clone()).or_default();
-            if !value.is_empty() {
-                value.push_str(", ");
-            }
-            value.push_str(&it.value.render());
-        }
-        headers
+    pub fn changes_responses(&self) -> bool {
+        self.response != Changes::default()
     }
 
-    /// Variables are read before anything changes, since nginx's describe the client's request.
-    pub fn translate(&self, rules: &mut Rules) {
-        let mut variables = Vec::new();
-        let request = self.request.rules(&mut variables);
-        let response = self.response.rules(&mut variables);
-        if !variables.is_empty() {
-            rules.on_request([], [action("set-vars", json!({"vars": variables}))]);
-        }
-        for (phase, changes) in [("on_http_request", request), ("on_http_response", response)] {
-            for (conditions, action) in changes {
-                rules.add(phase, conditions, [action]);
-            }
-        }
+    pub fn translate_request(&self, rules: &mut Rules) {
+        self.request.translate("request", rules);
+    }
+
+    /// Call it before any rule that answers, since the answer gets these headers too.
+    pub fn translate_response(&self, rules: &mut Rules) {
+        self.response.translate("response", rules);
     }
 }
 
@@ -124,10 +114,11 @@ impl Changes {
         }
     }
 
-    fn rules(&self, variables: &mut Vec<Value>) -> Vec<(Vec<String>, Value)> {
-        let mut rules = Vec::new();
+    /// Variables are read first, since nginx's describe the request as the client sent it.
+    fn translate(&self, side: &str, rules: &mut Rules) {
+        let (mut variables, mut changes) = (Vec::new(), Vec::new());
         if !self.removed.is_empty() {
-            rules.push((
+            changes.push((
                 vec![],
                 action("remove-headers", json!({"headers": self.removed})),
             ));
@@ -143,18 +134,23 @@ impl Changes {
                 conditions.push(format!("res.status_code in {SUCCESSES:?}"));
             }
             if value.constant().is_none() {
-                let variable = format!("nginx_{}", variables.len());
+                let variable = format!("nginx_{side}_{}", variables.len());
                 variables.push(json!({&variable: text}));
                 // nginx sends no header whose value is empty.
                 conditions.push(format!("vars.{variable} != ''"));
                 text = format!("${{vars.{variable}}}");
             }
-            rules.push((
+            changes.push((
                 conditions,
                 action("add-headers", json!({"headers": {name: text}})),
             ));
         }
-        rules
+        if !variables.is_empty() {
+            rules.on_request([], [action("set-vars", json!({"vars": variables}))]);
+        }
+        for (conditions, action) in changes {
+            rules.add(&format!("on_http_{side}"), conditions, [action]);
+        }
     }
 }
 

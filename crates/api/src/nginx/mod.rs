@@ -16,6 +16,7 @@ mod spec;
 mod template;
 #[cfg(test)]
 mod tests;
+mod vendors;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -87,6 +88,7 @@ impl Annotations {
     /// The options of the route of this path.
     pub fn options_at(&self, path: &str) -> RouteOptions {
         let mut options = self.options.clone();
+        options.redirects_to_https &= !is_acme_challenge(path);
         if let Some(cookie) = &mut options.affinity {
             proxy::default_cookie_path(cookie, if self.uses_regex { "/" } else { path });
         }
@@ -115,6 +117,7 @@ impl Annotations {
         rules.on_request([], sources::denial(settings));
         client_certificate::translate(settings, rules);
         rules.on_request([], cors::action(settings));
+        snippet.headers.translate_response(rules);
         reply::app_root(settings, self.uses_regex, rules);
         let reply = snippet.reply.take().or(reply::redirect(settings));
         let unless_challenge = spec::unless_acme_challenge(settings.spec());
@@ -130,6 +133,6 @@ impl Annotations {
         if let Some(prefix) = settings.parse("x-forwarded-prefix", headers::value) {
             snippet.headers.set_request("x-forwarded-prefix", prefix);
         }
-        snippet.headers.translate(rules);
+        snippet.headers.translate_request(rules);
     }
 }

@@ -40,28 +40,22 @@ impl Reply {
     }
 
     pub fn action(&self, headers: &Headers) -> Value {
-        let mut headers = headers.of_reply(self.status);
         let mut config = json!({"status_code": self.status});
         match &self.text {
             None if self.status == NO_RESPONSE => return json!({"type": "close-connection"}),
-            None if self.status >= 400 && headers.is_empty() => return action("deny", config),
+            None if self.status >= 400 && !headers.changes_responses() => {
+                return action("deny", config);
+            }
             None => {}
             Some(url) if REDIRECTS.contains(&self.status) => {
-                headers.insert("location".into(), url.render());
+                config["headers"]["location"] = url.render().into()
             }
             Some(body) => {
-                config["body"] = body.render().into();
                 // What a variable takes from the request must not become markup.
-                let kind = if body.constant().is_some() {
-                    "text/html"
-                } else {
-                    "text/plain"
-                };
-                headers.entry("content-type".into()).or_insert(kind.into());
+                let kind = body.constant().map_or("text/plain", |_| "text/html");
+                config["headers"]["content-type"] = kind.into();
+                config["body"] = body.render().into();
             }
-        }
-        if !headers.is_empty() {
-            config["headers"] = json!(headers);
         }
         action("custom-response", config)
     }

@@ -3,6 +3,9 @@
 use serde_json::{Map, Value, json};
 use smartnat_policy::{Dialect, Document, Needs};
 
+/// A variable with 32 random digits. A policy that reads it gets a first rule that sets it.
+pub const REQUEST_ID: &str = "vars.nginx_request_id";
+
 #[derive(Default)]
 pub struct Rules(Map<String, Value>);
 
@@ -44,7 +47,15 @@ impl Rules {
         if self.0.is_empty() {
             return Ok(None);
         }
-        let checked = Document::check(origin, Dialect::Generated, namespace, &self.0.into());
+        let mut rules = Value::Object(self.0);
+        if rules.to_string().contains(REQUEST_ID)
+            && let Some(Value::Array(on_request)) = rules.get_mut("on_http_request")
+        {
+            let digits = "${rand.int(1000000000000000, 9999999999999999)}".repeat(2);
+            let config = json!({"vars": [{"nginx_request_id": digits}]});
+            on_request.insert(0, json!({"actions": [action("set-vars", config)]}));
+        }
+        let checked = Document::check(origin, Dialect::Generated, namespace, &rules);
         checked.map(Some).map_err(|errors| {
             let first = errors
                 .first()

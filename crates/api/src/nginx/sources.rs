@@ -13,6 +13,7 @@ use crate::publication::MAX_SOURCES;
 use crate::values;
 
 const DEFAULT_BURST_MULTIPLIER: u32 = 5;
+const PREFIXES_PER_CONDITION: usize = 128;
 
 pub type Prefixes = BTreeSet<IpNet>;
 
@@ -58,13 +59,15 @@ pub fn limit_rate(settings: &Settings, rules: &mut Rules) {
         });
         action("rate-limit", config)
     });
-    rules.on_request(new.or(old).as_ref().map(unless_from), actions);
+    rules.on_request(new.or(old).iter().flat_map(unless_from), actions);
 }
 
-/// A condition that holds for clients outside the list.
-pub fn unless_from(list: &Prefixes) -> String {
+/// Conditions that all hold for a client outside the list. One alone could be too long.
+pub fn unless_from(list: &Prefixes) -> Vec<String> {
     let list: Vec<_> = list.iter().map(|it| format!("'{it}'")).collect();
-    format!("!inCidrRanges(conn.client_ip, [{}])", list.join(", "))
+    let condition =
+        |part: &[String]| format!("!inCidrRanges(conn.client_ip, [{}])", part.join(", "));
+    list.chunks(PREFIXES_PER_CONDITION).map(condition).collect()
 }
 
 fn prefixes(text: &str) -> Result<Prefixes, String> {

@@ -29,8 +29,7 @@ pub fn unless_acme_challenge(spec: &Value) -> Option<String> {
 
 /// Whether a client may reach the Ingress under a name of its own choice.
 pub fn takes_any_host(spec: &Value) -> bool {
-    !spec["defaultBackend"].is_null()
-        || items(&spec["rules"]).any(|it| text(&it["host"]).is_empty())
+    spec["rules"][0].is_null() || items(&spec["rules"]).any(|it| text(&it["host"]).is_empty())
 }
 
 pub fn serves_root(spec: &Value) -> bool {

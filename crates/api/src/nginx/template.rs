@@ -2,12 +2,13 @@
 
 use smartnat_policy::literal;
 
+use super::rules::REQUEST_ID;
 use crate::field::quote;
 
 const HOST_HEADER: &str = "getReqHeader('host').join(', ')";
 
 /// Each variable, and the expression that has its value.
-const VARIABLES: &[(&str, &str)] = &[
+pub const VARIABLES: &[(&str, &str)] = &[
     ("args", "req.url.query"),
     ("best_http_host", HOST_HEADER),
     ("escaped_request_uri", "encodeUri(req.url.uri)"),
@@ -19,6 +20,8 @@ const VARIABLES: &[(&str, &str)] = &[
     ("query_string", "req.url.query"),
     ("remote_addr", "conn.client_ip"),
     ("remote_port", "string(conn.client_port)"),
+    ("req_id", REQUEST_ID),
+    ("request_id", REQUEST_ID),
     ("request_method", "req.method"),
     ("request_uri", "req.url.uri"),
     ("scheme", "req.url.scheme"),

@@ -94,6 +94,7 @@ fn guards_run_in_order() {
          auth-url https://$http_host/oauth2/auth
          auth-signin https://sso.example.com/start?app=1
          auth-response-headers X-User, X-Email
+         auth-snippet proxy_set_header X-Forwarded-Method $request_method;
          auth-type basic
          auth-secret users
          limit-rps 10
@@ -107,17 +108,17 @@ fn guards_run_in_order() {
         .collect();
     assert_eq!(
         kinds.join(" "),
-        "restrict-ips cors rate-limit htpasswd-auth forward-auth set-vars remove-headers"
+        "restrict-ips cors set-vars rate-limit htpasswd-auth forward-auth remove-headers"
     );
-    assert_eq!(actions[2]["config"]["capacity"], 50);
-    assert_eq!(actions[2]["config"]["rate"], "5s");
+    assert_eq!(actions[3]["config"]["capacity"], 50);
+    assert_eq!(actions[3]["config"]["rate"], "5s");
     let service = json!({
         "url": "https://${req.host}/oauth2/auth",
         "signin_url": "https://sso.example.com/start?app=1&rd=${req.url.scheme}://\
                        ${getReqHeader('host').join(', ')}${encodeUri(req.url.uri)}",
         "response_headers": ["x-user", "x-email"],
     });
-    assert_eq!(actions[4]["config"], service);
+    assert_eq!(actions[5]["config"], service);
     assert_eq!(actions[6]["config"]["headers"], json!(["authorization"]));
     assert_eq!(rules(&read, "on_http_response").len(), 3);
 }
@@ -160,11 +161,11 @@ fn replies_and_rewrites_follow_nginx() {
             json!({"status_code": 308, "headers": {"location": "https://new.example.com${req.url.uri}"}}),
         ),
         (
-            "configuration-snippet add_header A b; add_header C d always; return 410 $uri;",
+            "configuration-snippet return 410 $uri;",
             json!({
                 "status_code": 410,
                 "body": "${req.url.path}",
-                "headers": {"c": "d", "content-type": "text/plain"},
+                "headers": {"content-type": "text/plain"},
             }),
         ),
         (
@@ -206,7 +207,10 @@ fn what_is_wrong_or_may_restrict_is_rejected() {
             "nginx.ingres.kubernetes.io/limit-connections 5",
             "start it with",
         ),
-        ("ingress.kubernetes.io/auth-type basic", "start it with"),
+        (
+            "ingress.nginx.kubernetes.io/auth-type basic",
+            "start it with",
+        ),
         (
             "traefik.ingress.kubernetes.io/router.middlewares sso",
             "another controller",
@@ -274,10 +278,10 @@ fn what_is_wrong_or_may_restrict_is_rejected() {
 fn what_restricts_nobody_gets_a_warning() {
     for (lines, remark) in [
         ("proxy-buffering off", "proxy-buffering: has no effect; the edge streams"),
-        ("cors-allow-origin *", "no effect without enable-cors"),
-        ("ssl-passthrough true\nbackend-protocol HTTPS\nuse-regex true", "with ssl-passthrough"),
         ("nginx.org/websocket-services web", "another controller"),
-        (
+("cors-allow-origin *", "no effect without enable-cors"),
+        ("ssl-passthrough true\nbackend-protocol HTTPS\nuse-regex true", "with ssl-passthrough"),
+                (
             "limit-connections 5\nload-balance ewma
              smartnat.aureacentral.com/ignore-restrictions nginx.ingress.kubernetes.io/limit-connections",
             "load-balance: has no effect",
@@ -287,4 +291,25 @@ fn what_restricts_nobody_gets_a_warning() {
         assert!(matches!(&read.warnings[..], [it] if it.contains(remark)), "{:?}", read.warnings);
         assert_eq!((read.policy, read.transport), (None, Transport::default()));
     }
+}
+
+#[test]
+fn every_variable_and_the_longest_list_make_a_valid_policy() {
+    let variables = template::VARIABLES
+        .iter()
+        .map(|(name, _)| format!("${name}"));
+    let variables: String = variables.collect();
+    let list: String = (0..10_000)
+        .map(|it| format!("2001:db8:ffff:ffff:ffff:ffff:ffff:{it},"))
+        .collect();
+    let read = read(&format!(
+        "configuration-snippet add_header A $http_a{variables}; return 444;
+         auth-tls-secret shop/ca
+         auth-tls-verify-client optional
+         auth-tls-match-cn CN=\\w+'s
+         limit-rpm 1000
+         limit-allowlist {list}"
+    ));
+    let tls = read.policy.unwrap().1.tls.unwrap();
+    assert!(tls.is_client_optional && tls.client_cas.len() == 1);
 }

@@ -1,4 +1,5 @@
 //! The edge: hostnames on ports 80 and 443.
 
+mod annotations;
 mod lab;
 mod process;

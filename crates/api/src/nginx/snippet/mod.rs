@@ -15,7 +15,9 @@ const MAX_BYTES: usize = 64 * 1024;
 const MAX_WORDS: usize = 300;
 
 /// Request headers, with the values that the edge gives them anyway.
-const BOILERPLATE: &[(&str, &[&str])] = &[
+type Known = &'static [(&'static str, &'static [&'static str])];
+
+const BOILERPLATE: Known = &[
     (
         "connection",
         &[
@@ -38,6 +40,15 @@ const BOILERPLATE: &[(&str, &[&str])] = &[
     ("x-forwarded-port", &["$server_port", "$pass_port"]),
     ("x-forwarded-proto", &["$scheme", "$pass_access_scheme"]),
     ("x-real-ip", &["$remote_addr"]),
+];
+
+/// What only the service of `auth-url` gets.
+const AUTH_BOILERPLATE: Known = &[
+    ("x-forwarded-method", &["$request_method"]),
+    ("x-forwarded-uri", &["$request_uri"]),
+    ("x-original-method", &["$request_method"]),
+    ("x-original-uri", &["$request_uri"]),
+    ("x-original-url", &["$scheme://$http_host$request_uri"]),
 ];
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -133,13 +144,9 @@ impl Snippet {
     }
 
     fn set_request(&mut self, name: &str, value: &str) -> Result<(), String> {
-        let is_boilerplate = BOILERPLATE.iter().any(|(header, values)| {
-            header.eq_ignore_ascii_case(name)
-                && values.iter().any(|it| it.eq_ignore_ascii_case(value))
-        });
         if name.eq_ignore_ascii_case("host") {
             self.upstream_host = proxy::upstream_host(value)?;
-        } else if !is_boilerplate {
+        } else if !is_among(BOILERPLATE, name, value) {
             self.headers
                 .set_request(&headers::name(name)?, headers::value(value)?);
         }
@@ -149,13 +156,21 @@ impl Snippet {
 
 /// For `auth-snippet`, where nothing can be translated.
 pub fn check_is_boilerplate(text: &str) -> Result<(), String> {
-    let mut snippet = Snippet::default();
-    match snippet.extend(text).is_ok() && snippet == Snippet::default() {
+    let is_boilerplate = |words: &Vec<String>| {
+        matches!(&words[..], [directive, name, value] if directive == "proxy_set_header"
+            && [BOILERPLATE, AUTH_BOILERPLATE].iter().any(|it| is_among(it, name, value)))
+    };
+    match lexer::directives(text)?.iter().all(is_boilerplate) {
         true => Ok(()),
         false => {
             Err("changes the request to the service, which is not supported; remove it".into())
         }
     }
+}
+
+fn is_among(known: Known, name: &str, value: &str) -> bool {
+    let values = known.iter().filter(|it| it.0.eq_ignore_ascii_case(name));
+    (values.flat_map(|it| it.1)).any(|it| it.eq_ignore_ascii_case(value))
 }
 
 /// The arguments of the `more_` directives, each `Name: value` or a bare name.

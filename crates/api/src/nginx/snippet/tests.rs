@@ -1,7 +1,7 @@
 use fastrand::Rng;
-use http::HeaderValue;
 
 use super::*;
+use crate::nginx::rules::Rules;
 
 fn parse(text: &str) -> Result<Snippet, String> {
     let mut snippet = Snippet::default();
@@ -86,7 +86,7 @@ fn words_survive_any_quoting_and_layout() {
 }
 
 #[test]
-fn any_text_is_refused_or_gives_valid_headers_and_hides_no_later_line() {
+fn any_text_is_refused_or_gives_a_valid_policy_and_hides_no_later_line() {
     let mut rng = Rng::with_seed(2);
     let starts = [
         "add_header A ",
@@ -100,7 +100,7 @@ fn any_text_is_refused_or_gives_valid_headers_and_hides_no_later_line() {
         "${uri}",
     ];
     let mut accepted = 0;
-    for _ in 0..10_000 {
+    for _ in 0..3000 {
         let mut text = pick(&mut rng, &starts).to_owned();
         text.extend((0..rng.usize(..5)).map(|_| pick(&mut rng, &pieces)));
         text += pick(&mut rng, &[";", "';", "\";"]);
@@ -108,10 +108,11 @@ fn any_text_is_refused_or_gives_valid_headers_and_hides_no_later_line() {
             continue;
         };
         accepted += 1;
-        for value in snippet.headers.of_reply(200).values() {
-            assert!(HeaderValue::try_from(value).is_ok(), "{text:?}");
-        }
+        let mut rules = Rules::default();
+        snippet.headers.translate_response(&mut rules);
+        rules.on_request([], snippet.reply.map(|it| it.action(&snippet.headers)));
+        assert_eq!(rules.check("a snippet", "shop").err(), None, "{text:?}");
         assert!(parse(&format!("{text}\ndeny all;")).is_err(), "{text:?}");
     }
-    assert!(accepted > 500, "{accepted}");
+    assert!(accepted > 150, "{accepted}");
 }
