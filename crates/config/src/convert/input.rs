@@ -14,6 +14,7 @@ use smartnat_api::meta::Key;
 pub type Kind = TypeMeta<'static>;
 
 pub const CONFIG_MAP: Kind = ("v1", "ConfigMap");
+pub const INGRESS: Kind = ("networking.k8s.io/v1", "Ingress");
 pub const SERVICE: Kind = ("v1", "Service");
 
 #[derive(Default)]

@@ -5,6 +5,8 @@
 
 mod cilium;
 mod document;
+mod host;
+mod ingress;
 mod ingress_nginx;
 mod input;
 mod kube_vip;
@@ -32,6 +34,9 @@ pub struct Options {
     ingress_nginx: ingress_nginx::Options,
 
     #[command(flatten)]
+    hosts: host::Options,
+
+    #[command(flatten)]
     pools: pool::Options,
 }
 
@@ -57,8 +62,11 @@ pub fn convert(paths: &[PathBuf], options: &Options) -> (Vec<Value>, BTreeSet<No
     tuna::endpoints(&input, &mut output);
     let policies = ngrok::policies(&input, &mut output);
     tuna::tunnels(&input, &mut output);
-    ngrok::endpoints(&input, &policies, &mut output);
+    tuna::hosts(&input, &options.hosts, &mut output);
+    ngrok::convert(&input, &policies, &options.hosts, &mut output);
     ingress_nginx::config_maps(&input, &options.ingress_nginx, &mut output);
+    ingress_nginx::ingresses(&input, &options.ingress_nginx, &mut output);
+    ingress::leave_out_others(&input);
     let mut pools = metallb::convert(&input, &mut output);
     pools.extend(cilium::pools(&input, &options.pools));
     pools.extend(kube_vip::pools(&input, &options.pools));

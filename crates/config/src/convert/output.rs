@@ -9,7 +9,7 @@ use super::document::Document;
 use super::upstream::Upstream;
 use smartnat_api::meta::Key;
 use smartnat_api::registry::KindSpec;
-use smartnat_api::{API_VERSION, field};
+use smartnat_api::{API_VERSION, field, ingress};
 
 pub const NEW_ADDRESS: &str = "the public address and port will come from an AddressPool";
 
@@ -63,6 +63,16 @@ impl Output {
             json!({"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec});
         self.resources.push(resource);
         key.name.to_string()
+    }
+
+    pub fn ingress(&mut self, origin: &Origin, annotations: Value, spec: Value) {
+        self.add("Ingress", origin, spec);
+        if let Some(resource) = self.resources.last_mut() {
+            resource["apiVersion"] = ingress::API_VERSION.into();
+            if annotations != json!({}) {
+                resource["metadata"]["annotations"] = annotations;
+            }
+        }
     }
 
     /// `None` admits nobody.
@@ -154,9 +164,9 @@ impl<'a> Origin<'a> {
     }
 
     /// A Tunnel must not be applied to another namespace than its upstream named.
-    pub fn beside(object: &'a Document, upstream: &Upstream) -> Self {
+    pub fn beside(object: &'a Document, is_qualified: bool) -> Self {
         let mut origin = Self::of(object);
-        origin.has_namespace |= upstream.is_qualified;
+        origin.has_namespace |= is_qualified;
         origin
     }
 
@@ -192,10 +202,14 @@ impl<'a> Origin<'a> {
 }
 
 /// Reports what smartnat would refuse in a new spec as errors of its `source`.
-pub fn check<S: KindSpec>(kind: &str, spec: &Value, source: &Document) {
-    for error in field::read(&json!({"spec": spec}), S::read).1 {
+/// Returns whether it is valid.
+pub fn check<S: KindSpec>(kind: &str, spec: &Value, source: &Document) -> bool {
+    let metadata = json!({"name": *source.key.name, "namespace": *source.key.namespace});
+    let errors = field::read(&json!({"metadata": metadata, "spec": spec}), S::read).1;
+    for error in &errors {
         (source.peek()).fail(&format!("its {kind} would be invalid: {error}"));
     }
+    errors.is_empty()
 }
 
 /// The first of `name`, `name-2`, `name-3`... that `claim` accepts.

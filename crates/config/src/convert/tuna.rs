@@ -1,15 +1,19 @@
-//! Tuna's TCPEndpoint and TCP Tunnel.
+//! Tuna's TCPEndpoint, Domain, Tunnel and Ingress.
 
 use serde_json::json;
 
 use super::document::{Document, SourceField};
+use super::host::{self, HostTunnel};
+use super::ingress::{self, Ingress};
 use super::input::{Input, Kind};
 use super::output::{NEW_ADDRESS, Origin, Output};
 use super::upstream::Upstream;
+use smartnat_api::upstream::Scheme;
 use smartnat_api::values;
 
-pub const KINDS: &[Kind] = &[ENDPOINT, TUNNEL];
+pub const KINDS: &[Kind] = &[DOMAIN, ENDPOINT, TUNNEL];
 
+const DOMAIN: Kind = ("k8s.tuna.am/v1alpha1", "Domain");
 const ENDPOINT: Kind = ("k8s.tuna.am/v1alpha1", "TCPEndpoint");
 const TUNNEL: Kind = ("k8s.tuna.am/v1alpha1", "Tunnel");
 
@@ -22,11 +26,7 @@ pub fn endpoints(input: &Input, output: &mut Output) {
         let alias = spec.get("alias").parse(values::name);
         let alias = alias.unwrap_or_else(|| object.key.name.to_string());
         let mut converted = json!({"alias": alias});
-        let reclaim = spec.get("reclaimPolicy").parse(|text| match text {
-            "Delete" | "Retain" => Ok(text.to_owned()),
-            _ => Err("is not a reclaim policy; write Delete or Retain".into()),
-        });
-        if let Some(reclaim) = reclaim {
+        if let Some(reclaim) = host::reclaim_policy(&spec) {
             converted["reclaimPolicy"] = reclaim.into();
         }
         output.keep_alias(object.key.sibling(alias.into()));
@@ -47,15 +47,58 @@ pub fn endpoints(input: &Input, output: &mut Output) {
 pub fn tunnels(input: &Input, output: &mut Output) {
     for object in input.all(TUNNEL) {
         let protocol = object.peek().get("spec").get("protocol").text();
-        if protocol.is_some_and(|it| it.eq_ignore_ascii_case("http")) {
-            object.leave_out("spec.protocol", "only TCP tunnels are converted");
-        } else if tunnel(object, input, output).is_none() {
+        let converted = match protocol.is_some_and(|it| it.eq_ignore_ascii_case("http")) {
+            true => http_tunnel(object, output),
+            false => tcp_tunnel(object, input, output),
+        };
+        if converted.is_none() {
             object.peek().fail("left out because of its errors");
         }
     }
 }
 
-fn tunnel(object: &Document, input: &Input, output: &mut Output) -> Option<()> {
+pub fn hosts(input: &Input, options: &host::Options, output: &mut Output) {
+    for object in input.all(DOMAIN) {
+        let spec = object.body("spec");
+        spec.only(&["domain", "reclaimPolicy", "subdomain"]);
+        host::domain(&spec, name(&spec), output);
+    }
+    for object in ingress::of_class(input, ingress::TUNA) {
+        let mut ingress = Ingress::read(object);
+        let spec = object.peek().get("spec");
+        spec.lose(
+            &["defaultBackend"],
+            "Tuna serves only the rules; add the path / to each",
+        );
+        ingress.drop_default_backend();
+        if ingress.move_hosts(options, |host| !host.is_empty() && !host.starts_with('*')) {
+            ingress.finish(output);
+        }
+    }
+}
+
+/// `None` if it has an error.
+fn name(spec: &SourceField) -> Option<host::Name> {
+    let (domain, subdomain) = (spec.get("domain"), spec.get("subdomain"));
+    match (domain.is_empty(), subdomain.is_empty()) {
+        (true, true) => Some(host::Name::Random),
+        (true, false) => subdomain.parse(values::name).map(host::Name::Subdomain),
+        (false, true) => Some(host::Name::of(domain.parse(values::host_pattern)?, &domain)),
+        (false, false) => {
+            subdomain.fail("cannot go with domain; give only one of the two");
+            None
+        }
+    }
+}
+
+fn http_tunnel(object: &Document, output: &mut Output) -> Option<()> {
+    let spec = tunnel_spec(object);
+    spec.lose(&["portOrAlias"], "an HTTP tunnel has no port of its own");
+    let upstream = host::Upstream::read(spec.get("upstream").get("url"), Scheme::Http);
+    HostTunnel::new(object, "http", upstream?).add(&name(&spec)?, output)
+}
+
+fn tunnel_spec(object: &Document) -> SourceField<'_> {
     let spec = object.body("spec");
     spec.only(&[
         "apiKeySecretRef",
@@ -66,17 +109,22 @@ fn tunnel(object: &Document, input: &Input, output: &mut Output) -> Option<()> {
         "upstream",
     ]);
     spec.lose(&["apiKeySecretRef"], "smartnat uses no account");
-    spec.lose(&["domain", "subdomain"], NEW_ADDRESS);
     spec.get("upstream").only(&["url"]);
+    spec
+}
+
+fn tcp_tunnel(object: &Document, input: &Input, output: &mut Output) -> Option<()> {
+    let spec = tunnel_spec(object);
+    spec.lose(&["domain", "subdomain"], NEW_ADDRESS);
     let upstream = Upstream::read(spec.get("upstream").get("url"), &object.key.namespace);
-    let protocol = spec.get("protocol").required("write tcp");
+    let protocol = spec.get("protocol").required("write http or tcp");
     protocol.parse(|text| match text.eq_ignore_ascii_case("tcp") {
         true => Ok(()),
-        false => Err("is not a protocol that can be converted; write tcp".into()),
+        false => Err("is not a protocol that can be converted; write tcp or http".into()),
     })?;
 
     let upstream = upstream?;
-    let origin = Origin::beside(object, &upstream);
+    let origin = Origin::beside(object, upstream.is_qualified);
     let alias = alias(&spec.get("portOrAlias"), input, &origin, output);
     output.tunnel(&origin, &upstream, alias, Vec::new());
     Some(())

@@ -17,7 +17,7 @@ use smartnat_api::foreign::{self, Doubt, Metadata};
 use smartnat_api::meta::{self, Key};
 
 /// A copy of the old object, which would be wrong on the new one.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 pub type Note = (Finding, Severity);
 
@@ -33,6 +33,8 @@ pub struct Document {
     file: Arc<str>,
     node: Node,
     value: Value,
+    /// Its numbers and booleans. See [`Field::from_file`].
+    typed: Value,
     /// Found in reading. They are reported only if the object is converted.
     errors: Vec<FieldError>,
     notes: RefCell<BTreeSet<Note>>,
@@ -56,6 +58,7 @@ impl Document {
             file: file.clone(),
             node: node.clone(),
             value,
+            typed: node.to_json(Scalars::Kubectl, &mut Vec::new()),
             errors,
             notes: RefCell::default(),
             used: Cell::default(),
@@ -124,6 +127,10 @@ impl Document {
                 annotation.warn("not carried over: annotations are not copied");
             }
         }
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.used.get()
     }
 
     pub fn is_faulty(&self) -> bool {

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 
 use super::{Document, Severity};
-use smartnat_api::field::{child_path, quote, resembles};
+use smartnat_api::field::{Field, child_path, quote, resembles};
 
 /// One place in an object. Unlike the API's own reader, it has warnings and no limit on notes.
 pub struct SourceField<'a> {
     pub object: &'a Document,
     value: &'a Value,
+    typed: &'a Value,
     path: String,
 }
 
@@ -19,12 +20,13 @@ impl<'a> SourceField<'a> {
         Self {
             object,
             value: &object.value,
+            typed: &object.typed,
             path: String::new(),
         }
     }
 
     pub fn get(&self, name: &str) -> Self {
-        self.child(&self.value[name], child_path(&self.path, name))
+        self.child(name, child_path(&self.path, name))
     }
 
     pub fn is_absent(&self) -> bool {
@@ -42,6 +44,11 @@ impl<'a> SourceField<'a> {
     /// The reader keeps numbers and booleans as text.
     pub fn text(&self) -> Option<&'a str> {
         self.value.as_str().map(str::trim)
+    }
+
+    /// The whole value, with its numbers and booleans as such.
+    pub fn copy(&self) -> Value {
+        Field::from_file(self.value, Some(self.typed), None).typed_value()
     }
 
     /// The parser's error continues a sentence that starts with the value.
@@ -65,9 +72,9 @@ impl<'a> SourceField<'a> {
         if !self.is_absent() && !self.value.is_array() {
             self.fail("is not a list; put it in [brackets] or start each entry with \"- \"");
         }
-        let items = self.value.as_array().into_iter().flatten().enumerate();
-        let item = |(index, value)| self.child(value, format!("{}[{index}]", self.path));
-        items.map(item).collect()
+        let indices = 0..self.value.as_array().map_or(0, Vec::len);
+        let item = |index| self.child(index, format!("{}[{index}]", self.path));
+        indices.map(item).collect()
     }
 
     /// A list of plain values. A null one is an error, since an empty list often stands for all.
@@ -115,10 +122,17 @@ impl<'a> SourceField<'a> {
         self.object.note(Severity::Error, &self.path, message);
     }
 
-    fn child(&self, value: &'a Value, path: String) -> Self {
+    /// For an error that another reader has found at `path` inside this field.
+    pub fn fail_inside(&self, path: &str, message: &str) {
+        let path = format!("{}.{path}", self.path);
+        (self.object).note(Severity::Error, path.trim_matches('.'), message);
+    }
+
+    fn child(&self, index: impl serde_json::value::Index, path: String) -> Self {
         Self {
             object: self.object,
-            value,
+            value: &self.value[&index],
+            typed: &self.typed[&index],
             path,
         }
     }

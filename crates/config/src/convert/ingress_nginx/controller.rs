@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use super::exposure::Exposure;
-use super::{INGRESS, service_ports};
+use super::service_ports;
 use crate::convert::document::Document;
-use crate::convert::input::{CONFIG_MAP, Input, SERVICE};
+use crate::convert::input::{CONFIG_MAP, INGRESS, Input, SERVICE};
 use smartnat_api::foreign::SourceRules;
 use smartnat_api::{field, values};
 
@@ -25,7 +25,7 @@ impl<'a> Controller<'a> {
     /// A restriction that cannot be converted is reported as an error of the ConfigMap `ports`.
     pub fn find(ports: &Document, input: &'a Input, addresses: &[IpAddr]) -> Self {
         check_settings(ports, input);
-        let service = match *fronts(ports, input, addresses) {
+        let service = match *fronts(Some(ports), input, addresses) {
             [service] => service,
             [] => {
                 ports.peek().warn(
@@ -83,14 +83,18 @@ fn check_settings(ports: &Document, input: &Input) {
 }
 
 /// The best guesses at the controller's Service, which a ConfigMap does not name.
-fn fronts<'a>(ports: &Document, input: &'a Input, addresses: &[IpAddr]) -> Vec<&'a Document> {
+pub fn fronts<'a>(
+    ports: Option<&Document>,
+    input: &'a Input,
+    addresses: &[IpAddr],
+) -> Vec<&'a Document> {
     let rank = |service: &Document| {
         let (metadata, spec) = (service.peek().get("metadata"), service.peek().get("spec"));
         let apps = [metadata.get("labels"), spec.get("selector")]
             .map(|labels| labels.get("app.kubernetes.io/name").text());
         let mut names = apps.into_iter().flatten().chain([&*service.key.name]);
         let is_controller = names.any(|it| it.contains("nginx") && it.contains("ingress"));
-        let is_beside = service.key.namespace == ports.key.namespace;
+        let is_beside = ports.is_some_and(|it| it.key.namespace == service.key.namespace);
         let (exposure, errors) = service.peek_with(|root| Exposure::read(root, addresses));
         let is_restricted = exposure.is_restricted() || !errors.is_empty();
         let is_external = matches!(spec.get("type").text(), Some("LoadBalancer" | "NodePort"))
@@ -107,7 +111,7 @@ fn fronts<'a>(ports: &Document, input: &'a Input, addresses: &[IpAddr]) -> Vec<&
     (services.filter(|it| best.is_some() && rank(it) == best)).collect()
 }
 
-fn sources(service: &Document, addresses: &[IpAddr]) -> SourceRules {
+pub fn sources(service: &Document, addresses: &[IpAddr]) -> SourceRules {
     let root = service.root();
     root.only(&["apiVersion", "kind", "metadata", "spec", "status"]);
     let spec = root.get("spec");

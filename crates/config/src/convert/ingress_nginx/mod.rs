@@ -1,7 +1,8 @@
-//! ingress-nginx's tcp and udp ConfigMaps.
+//! ingress-nginx's Ingresses, and its tcp and udp ConfigMaps.
 
 mod controller;
 mod exposure;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -9,15 +10,16 @@ use std::net::IpAddr;
 use serde_json::json;
 
 use self::controller::Controller;
+use self::settings::Settings;
 use super::document::{Document, SourceField};
-use super::input::{CONFIG_MAP, Input, Kind, SERVICE};
+use super::ingress::{self, Ingress};
+use super::input::{CONFIG_MAP, INGRESS, Input, Kind, SERVICE};
 use super::output::{Origin, Output, Rule};
 use smartnat_api::meta::Key;
 use smartnat_api::values;
 
 pub const KINDS: &[Kind] = &[CONFIG_MAP, INGRESS, SERVICE];
 
-const INGRESS: Kind = ("networking.k8s.io/v1", "Ingress");
 /// The defaults of the controller's flags for HTTP, SSL passthrough, HTTPS, the default server, the
 /// profiler, the status, streams and health. It ignores entries on these, for UDP too.
 const OWN_PORTS: &str = "80,442,443,8181,10245,10246,10247,10254";
@@ -44,6 +46,25 @@ pub struct Options {
     #[arg(long, env = "SMARTNAT_CONTROLLER_PORTS", value_name = "PORT")]
     #[arg(value_delimiter = ',', value_parser = own_port, default_value = OWN_PORTS)]
     controller_ports: Vec<u16>,
+}
+
+pub fn ingresses(input: &Input, options: &Options, output: &mut Output) {
+    let mut settings = None;
+    for object in ingress::of_class(input, ingress::NGINX) {
+        let mut ingress = Ingress::read(object);
+        if ingress.is_canary() {
+            object.leave_out(
+                "",
+                "smartnat has no canaries; the main Ingress gets all requests",
+            );
+            continue;
+        }
+        let read = || Settings::read(object, input, &options.addresses);
+        settings
+            .get_or_insert_with(read)
+            .apply(&mut ingress, output);
+        ingress.finish(output);
+    }
 }
 
 pub fn config_maps(input: &Input, options: &Options, output: &mut Output) {

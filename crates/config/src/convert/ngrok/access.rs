@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{IP_POLICY, TRAFFIC_POLICY, described};
+use super::source::{self, IP_POLICY, TRAFFIC_POLICY, described};
 use crate::convert::document::SourceField;
 use crate::convert::input::Input;
 use crate::convert::output::{Origin, Output, Rule};
@@ -10,6 +10,9 @@ use smartnat_api::field::quote;
 use smartnat_api::ip_policy::MAX_DESCRIPTION;
 use smartnat_api::meta::Key;
 use smartnat_api::values;
+
+pub const ALLOWS_NOBODY: &str = "allows no source, and ngrok admits only what is allowed; \
+                                 to admit all that is not denied, allow 0.0.0.0/0 and ::/0";
 
 /// `None` for a policy with errors.
 pub type Policies = HashMap<Key, Option<Vec<Rule>>>;
@@ -75,9 +78,7 @@ impl<'a> Access<'a> {
         name.parse(|name| {
             let policy = input.get(TRAFFIC_POLICY, &field.object.key.sibling(name.into()));
             let policy = policy.ok_or("is not in the input; add that NgrokTrafficPolicy")?;
-            let spec = policy.body("spec");
-            spec.only(&["policy"]);
-            self.traffic_policy(&spec.get("policy"));
+            self.traffic_policy(&source::rules_of(policy));
             match policy.is_faulty() {
                 true => Err("has errors; correct them".into()),
                 false => Ok(()),
@@ -119,9 +120,9 @@ impl<'a> Access<'a> {
             let kind = action.get("type").required("give the action's type");
             match kind.parse(|text| Ok(text.to_owned())).as_deref() {
                 None => {}
-                Some("log") => action.warn("not carried over: smartnat logs no connections"),
+                Some("log") => action.warn("not carried over: a TCP Tunnel logs no connections"),
                 Some(_) if !expressions.is_empty() => expressions.fail(
-                    "smartnat evaluates no expressions; list the sources in a restrict-ips action",
+                    "a TCP Tunnel evaluates no expressions; list the sources in a restrict-ips action",
                 ),
                 Some("restrict-ips") => self.restrict_ips(&action.get("config")),
                 Some(other) => kind.fail(&format!(
@@ -137,6 +138,11 @@ impl<'a> Access<'a> {
         if config.get("enforce").parse(values::boolean) == Some(false) {
             return config.warn("not carried over: with enforce: false it refuses nobody");
         }
+        self.lists(config);
+    }
+
+    /// The lists and the policies of a `restrict-ips` action.
+    pub fn lists(&mut self, config: &SourceField) {
         let mut rules = Vec::new();
         for (name, deny) in [("allow", false), ("deny", true)] {
             for item in config.get(name).items() {
@@ -157,10 +163,7 @@ impl<'a> Access<'a> {
         named.retain(|(_, rules)| !rules.is_empty());
         let parts = || named.iter().map(|(_, rules)| *rules).chain([&*own]);
         match parts().filter(|rules| allows(rules)).count() {
-            0 => field.fail(
-                "allows no source, and ngrok admits only what is allowed; \
-                 to admit all that is not denied, allow 0.0.0.0/0 and ::/0",
-            ),
+            0 => field.fail(ALLOWS_NOBODY),
             1 => {
                 self.names.extend(named.into_iter().map(|(name, _)| name));
                 self.unnamed.extend((!own.is_empty()).then_some(own));

@@ -1,6 +1,7 @@
 //! `smartnat convert`.
 
 mod cilium;
+mod hosts;
 mod kube_vip;
 mod metallb;
 mod metallb_bgp;
@@ -154,7 +155,7 @@ fn a_tuna_port_number_becomes_an_alias() {
 fn a_tunnel_that_cannot_be_one_of_ours_is_left_out() {
     #[rustfmt::skip]
     let cases = [
-        ("protocol: tcp", "protocol: http", 0, "only TCP tunnels"),
+        ("protocol: tcp", "protocol: http", 1, "does not match protocol http"),
         ("protocol: tcp", "protocol: udp", 1, "write tcp"),
         ("ledger:5432", "10.0.0.5:5432", 1, "is not a Service;"),
         ("ledger:5432", "db.example.com:5432", 1, "is not a Service;"),
@@ -549,7 +550,8 @@ fn yaml_and_json_say_the_same_and_a_list_is_read() {
 
 #[test]
 fn validate_accepts_the_output() {
-    for product in PRODUCTS {
+    let hosts = ["tuna-hosts", "ngrok-hosts", "ingress-nginx-hosts"];
+    for product in PRODUCTS.iter().chain(&hosts) {
         let path = format!("{EXAMPLES}/convert/{product}.yaml");
         assert_valid(&smartnat().args(["convert", ADDRESS, ANNOUNCE, &path]).run());
     }
