@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use http::{HeaderName, HeaderValue};
+use http::HeaderName;
 use serde_json::json;
 
 use super::rules::{Rules, action};
@@ -179,8 +179,8 @@ pub fn names(text: &str) -> Result<Vec<String>, String> {
 pub fn value(text: &str) -> Result<Template, String> {
     let lines = text.split(['\r', '\n']).map(str::trim);
     let line = Vec::from_iter(lines.filter(|it| !it.is_empty())).join(" ");
-    match HeaderValue::try_from(&line) {
-        Ok(_) => Template::parse(&line),
-        Err(_) => Err("has a control character in a header; remove it".into()),
+    match line.bytes().all(|it| matches!(it, b'\t' | b' '..=b'~')) {
+        true => Template::parse(&line),
+        false => Err("has a header that is not printable ASCII; remove or percent-encode the other characters".into()),
     }
 }

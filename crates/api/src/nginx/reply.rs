@@ -1,5 +1,6 @@
 //! Responses that need no upstream: redirects, and a snippet's `return`.
 
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::headers::Headers;
@@ -106,7 +107,7 @@ pub fn app_root(settings: &Settings, uses_regex: bool, rules: &mut Rules) {
 pub fn location(text: &str) -> Result<Template, String> {
     let is_one_word = !text.contains(|it: char| it.is_whitespace() || it.is_control());
     match is_one_word && (is_absolute(text) || text.starts_with(['/', '$'])) {
-        true => Template::parse(text),
+        true => Template::parse(&utf8_percent_encode(text, CONTROLS).to_string()),
         false => Err("is not a URL; write one like https://example.com/path".into()),
     }
 }

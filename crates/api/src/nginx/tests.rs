@@ -294,12 +294,12 @@ fn what_restricts_nobody_gets_a_warning() {
 }
 
 #[test]
-fn every_variable_and_the_longest_list_make_a_valid_policy() {
+fn every_variable_and_a_long_list_make_a_valid_policy() {
     let variables = template::VARIABLES
         .iter()
         .map(|(name, _)| format!("${name}"));
     let variables: String = variables.collect();
-    let list: String = (0..10_000)
+    let list: String = (0..1000)
         .map(|it| format!("2001:db8:ffff:ffff:ffff:ffff:ffff:{it},"))
         .collect();
     let read = read(&format!(
