@@ -7,6 +7,8 @@ use smartnat_api::field::{quote, resembles};
 use smartnat_api::registry::{self, KindInfo};
 use smartnat_api::{API_VERSION, GROUP, Kind, endpoint_slice, ingress, node, selector, service};
 
+const SECRET_KIND: &str = "Secret";
+
 /// In the order in which a message lists them.
 static KNOWN: LazyLock<Vec<FileKind>> = LazyLock::new(|| {
     let mut custom: Vec<_> = registry::custom().collect();
@@ -90,8 +92,14 @@ pub fn recognize(node: &Node, version: &str, kind: &str) -> Result<Option<FileKi
         .iter()
         .filter(|it| it.api_version() == version || (is_ours && it.api_version() == API_VERSION));
     let siblings: Vec<_> = siblings.map(|known| known.name()).collect();
-    match resembles(kind, &siblings) {
+    // The edge reads Secrets, so a misspelt one must not vanish either.
+    let secret =
+        resembles(kind, &[SECRET_KIND]).filter(|it| version == service::API_VERSION && *it != kind);
+    match resembles(kind, &siblings).or(secret) {
         Some(meant) => wrong("kind", kind, meant),
+        None if !kind.is_ascii() && !siblings.is_empty() => {
+            wrong("kind", kind, "it in ASCII letters")
+        }
         // A foreign API version, or a built-in kind that smartnat does not read.
         None if siblings.is_empty()
             || [service::API_VERSION, ingress::API_VERSION].contains(&version) =>

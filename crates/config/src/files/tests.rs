@@ -137,6 +137,8 @@ fn what_is_not_clearly_an_object_is_refused() {
         (MAPPING.repeat(2), "12: apiVersion is given twice; put a line with ---"),
         ("apiVersion: v1\nkind: service\n".into(), "2: kind: \"service\" is not known; write Service"),
         ("apiVersion: v1\nkind: List\nitem: []\n".into(), "1: this List has no items"),
+        ("apiVersion: v1\nkind: secret\n".into(), "2: kind: \"secret\" is not known; write Secret"),
+        ("apiVersion: networking.k8s.io/v1\nkind: Ｉｎｇｒｅｓｓ\n".into(), "2: kind: \"Ｉｎｇｒｅｓｓ\" is not known; write it in ASCII"),
         ("apiVersion: discovery.k8s.io/v1\nkind: Slice\n".into(), "2: kind: \"Slice\" is not known"),
         ("apiVersion: v1\nkind: ''\n".into(), "1: kind: is missing or empty"),
         ("// note\n{}\n".into(), "1: a comment cannot start with a slash"),
