@@ -35,6 +35,8 @@ rules:
 - {apiGroups: [""], resources: [nodes], verbs: [list]}
 - {apiGroups: [""], resources: [services], verbs: [list]}
 - {apiGroups: [""], resources: [services/status], verbs: [patch]}
+- {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list]}
+- {apiGroups: [networking.k8s.io], resources: [ingresses/status], verbs: [patch]}
 - {apiGroups: [smartnat.aureacentral.com], resources: {{ toJson $kinds }}, verbs: [list]}
 - {apiGroups: [smartnat.aureacentral.com], resources: {{ toJson $statuses }}, verbs: [patch]}
 ---

@@ -16,7 +16,7 @@ use prometheus::Registry;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use smartnat_api::kind::Id;
+use smartnat_api::kind::{Id, Kind};
 use smartnat_api::status::{Condition, HealthStatus, NodeStatus};
 use smartnat_config::state::{self, StateDir};
 use smartnat_core::edge::{Explanation, Question};
@@ -336,9 +336,7 @@ impl Reply {
                 .map(|it| (it.name.clone(), it.reason.clone()))
                 .collect(),
             open_node_ports: (index.outcomes().iter())
-                .filter(|(id, outcome)| {
-                    id.kind == smartnat_api::Kind::Service && outcome.warning.is_some()
-                })
+                .filter(|(id, outcome)| id.kind == Kind::Service && outcome.warning.is_some())
                 .map(|(id, _)| id.key.to_string())
                 .collect(),
         };

@@ -104,7 +104,9 @@ fn overview(objects: &[&Item]) -> String {
 }
 
 fn interfaces(objects: &[Item]) -> BTreeSet<(String, String)> {
-    let nodes = objects.iter().flat_map(|object| &object.status.nodes);
+    let nodes = objects
+        .iter()
+        .flat_map(|it| it.status.nodes.iter().chain(&it.status.edge_nodes));
     let lines = nodes.flat_map(|node| {
         node.interfaces.iter().map(|interface| {
             let mode = match interface.reason.as_str() {
@@ -130,7 +132,8 @@ impl Item {
     /// One line about an object that forwards nothing itself, if it is ready.
     fn in_brief(&self) -> Option<(String, String)> {
         let ready = condition::ready(&self.status.conditions)?;
-        let is_repeated = self.kind == Kind::PortReservation && !self.spec["owner"].is_null();
+        let is_repeated = matches!(self.kind, Kind::PortReservation | Kind::DomainReservation)
+            && !self.spec["owner"].is_null();
         let holding = self
             .status
             .conditions
@@ -169,7 +172,7 @@ impl Item {
         let dropped = self.status.counters.iter().flat_map(|it| &it.dropped);
         let dropped: Vec<_> = dropped.map(|(why, n)| format!("{n} {why}")).collect();
         let dropped = (!dropped.is_empty()).then(|| format!("dropped {}", dropped.join(", ")));
-        let nodes = self.status.nodes.iter();
+        let nodes = self.status.nodes.iter().chain(&self.status.edge_nodes);
         let recent = nodes.flat_map(|node| node.recent_drops.iter().take(DROPS_SHOWN));
         let recent = recent.map(|it| {
             let (time, source, protocol) = (&it.time, &it.source, &it.protocol);

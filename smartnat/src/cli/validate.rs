@@ -8,11 +8,13 @@ use clap::ArgAction::Set;
 use serde::Serialize;
 use serde_json::{Value, json};
 use smartnat_api::balancer::Classes;
-use smartnat_api::kind::Kind;
+use smartnat_api::kind::{Id, Kind};
+use smartnat_api::meta::Key;
+use smartnat_api::object::{Object, Spec};
 use smartnat_api::status::Reason;
 use smartnat_api::values;
-use smartnat_config::files::{Finding, Manifests};
-use smartnat_core::compile::{Settings, Snapshot, compile};
+use smartnat_config::files::{Finding, Manifests, Place};
+use smartnat_core::compile::{Outcome, Settings, Snapshot, compile};
 
 use super::output::{Format, MAX_FINDINGS, Output, print, print_json};
 
@@ -122,38 +124,70 @@ fn check(manifests: &Manifests, settings: Settings, format: Format) -> Report {
             entry["hasMoreBackends"] = true.into();
         }
         list.push(entry);
-        report
-            .warnings
-            .extend(outcome.warning.map(|message| Finding {
-                place: places[&id].clone(),
-                object: Some(id.to_string()),
-                message,
-            }));
-        let Some(problem) = outcome.problem else {
-            continue;
-        };
-        let findings = match problem.reason {
-            // Reported already, each error with its own line.
-            Reason::Invalid => continue,
-            // Offline, no node is known.
-            Reason::AddressNotOnAnyNode | Reason::NoEligibleNode => continue,
-            _ if problem.is_absence => &mut report.warnings,
-            _ => &mut report.errors,
-        };
-        findings.push(Finding {
-            place: places[&id].clone(),
-            object: Some(id.to_string()),
-            message: problem.message,
-        });
+        report.add(&id, &outcome, places[&id]);
+    }
+    // The pools are often kept apart from an application's files, whose hosts are checked all the same.
+    if !snapshot.has_edge_pool() && add_edge_pools(&mut snapshot) {
+        let outcomes = compile(&snapshot, &BTreeSet::new()).outcomes;
+        for (id, outcome) in outcomes.iter().filter(|it| it.1.hosting().is_some()) {
+            report.add(id, outcome, places[id]);
+        }
     }
     report.omitted_errors = keep_first(&mut report.errors);
     report.omitted_warnings = keep_first(&mut report.warnings);
     report
 }
 
+impl Report {
+    fn add(&mut self, id: &Id, outcome: &Outcome, place: &Place) {
+        let finding = |message: &String| Finding {
+            place: place.clone(),
+            object: Some(id.to_string()),
+            message: message.clone(),
+        };
+        self.warnings.extend(outcome.warning.iter().map(finding));
+        let skipped = outcome.hosting().into_iter().flat_map(|it| {
+            [
+                &it.skipped_rules,
+                &it.refused_backends,
+                &it.missing_backends,
+            ]
+        });
+        for problem in outcome.problem.iter().chain(skipped.flatten()) {
+            let findings = match problem.reason {
+                // Reported already, each error with its own line.
+                Reason::Invalid => return,
+                // Offline, no node is known.
+                Reason::AddressNotOnAnyNode | Reason::NoEligibleNode => continue,
+                _ if problem.is_absence => &mut self.warnings,
+                _ => &mut self.errors,
+            };
+            findings.push(finding(&problem.message));
+        }
+    }
+}
+
+/// Adds a pool with an edge under each name that an object with hosts asks for. Returns whether there
+/// is any such object.
+fn add_edge_pools(snapshot: &mut Snapshot) -> bool {
+    let names = snapshot.objects.values().filter_map(|it| match &it.spec {
+        Ok(Spec::Domain(spec)) => Some(spec.pool.as_deref()),
+        _ => Some(it.routing()?.pool.as_deref()),
+    });
+    let names: BTreeSet<_> = names.map(|it| Key::new("", it.unwrap_or("edge"))).collect();
+    let has_hosts = !names.is_empty();
+    let spec = json!({"addresses": ["192.0.2.0/24"], "edge": {"baseDomain": "base.invalid"}});
+    let pool = Object::read(Kind::AddressPool, &json!({"spec": spec}));
+    for key in names {
+        (snapshot.objects.entry(Kind::AddressPool.id(key))).or_insert_with(|| pool.clone());
+    }
+    has_hosts
+}
+
 /// Returns how many it has dropped.
 fn keep_first(findings: &mut Vec<Finding>) -> usize {
     findings.sort();
+    findings.dedup();
     findings.drain(MAX_FINDINGS.min(findings.len())..).count()
 }
 

@@ -103,7 +103,7 @@ pub struct Counters {
     pub packets_xdp: u64,
     /// Packets of both directions that TC forwarded.
     pub packets_tc: u64,
-    /// Dropped packets, by reason. For a host: the requests and connections that the edge refused.
+    /// Dropped packets, or the requests and connections that an edge refused, by reason.
     pub dropped: BTreeMap<String, u64>,
     /// For a host: the requests that were answered.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -62,6 +62,8 @@ pub fn objects(agent: &Value, controller: &Value, namespace: &str, nodes: &[Stri
         rule("nodes", json!(["list"])),
         rule("services", json!(["list"])),
         rule("services/status", json!(["patch"])),
+        json!({"apiGroups": ["networking.k8s.io"], "resources": ["ingresses"], "verbs": ["list"]}),
+        json!({"apiGroups": ["networking.k8s.io"], "resources": ["ingresses/status"], "verbs": ["patch"]}),
         json!({"apiGroups": [GROUP], "resources": kinds, "verbs": ["list"]}),
         json!({"apiGroups": [GROUP], "resources": statuses, "verbs": ["patch"]}),
     ];

@@ -161,10 +161,6 @@ impl Index {
     ) -> Option<(String, String)> {
         let addresses = outcome.addresses();
         let field = match outcome.hosting() {
-            Some(hosting) if hosting.hosts.is_empty() => {
-                let message = "spec.rules: has no path to serve; add one, or a defaultBackend";
-                return Some((Reason::NoReadyEndpoints.to_string(), message.into()));
-            }
             Some(_) => "the edge of its AddressPool",
             None => id.kind.address_field(),
         };

@@ -1,6 +1,6 @@
 //! Sorts the cluster's Ingresses by class. An IngressClass can hand any of them to smartnat.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use serde_json::Value;
 use smartnat_api::field;
@@ -74,7 +74,7 @@ impl Ingresses {
         match event {
             Event::Set(key, Some(class)) => drop(known.insert((*key.name).into(), class)),
             Event::Set(key, None) => drop(known.remove(&*key.name)),
-            Event::Listed(keys) => retain(known, &keys),
+            Event::Listed(keys) => known.retain(|name, _| keys.contains(&Key::new("", name))),
             Event::Failed(_) => {}
         }
         let classes = &self.classes;
@@ -86,10 +86,6 @@ impl Ingresses {
         let gained = (self.others).extract_if(|_, it| classes.include(it.class.as_deref()));
         lost.chain(gained).collect()
     }
-}
-
-fn retain<T>(known: &mut std::collections::BTreeMap<Box<str>, T>, listed: &HashSet<Key>) {
-    known.retain(|name, _| listed.contains(&Key::new("", name)));
 }
 
 impl Trim for AnyIngress {

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::api::{ListParams, Patch, PatchParams};
+use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -113,7 +113,46 @@ pub async fn mark_all(client: &Client) -> Result<usize> {
             }
         }
     }
+    match release_ingresses(&writer).await {
+        Ok(count) => changed += count,
+        Err(error) => drop(first_error.get_or_insert(error)),
+    }
     first_error.map_or(Ok(changed), Err)
+}
+
+/// Takes back the addresses that a leader wrote, and returns of how many Ingresses. The classes may
+/// be gone by now, so only the field managers tell which are smartnat's.
+async fn release_ingresses(writer: &Writer) -> Result<usize> {
+    let resource = &Kind::Ingress.info().resource;
+    let api = Api::<DynamicObject>::all_with(writer.client.clone(), resource);
+    let (mut params, mut count) = (ListParams::default().limit(PAGE), 0);
+    loop {
+        let page = match request(api.list_metadata(&params)).await {
+            // An account without this right has served none.
+            Err(Failure { code: 403, .. }) => return Ok(count),
+            page => page.context("cannot list the ingresses")?,
+        };
+        params.continue_token = page.metadata.continue_.filter(|it| !it.is_empty());
+        let ours = page.items.iter().filter(|ingress| {
+            let mut managers = ingress.managed_fields().iter();
+            managers.any(|it| it.manager.as_deref() == Some(LEADER_MANAGER))
+        });
+        let writes = stream::iter(ours).map(async |it| {
+            let key = Key::new(&it.namespace().unwrap_or_default(), &it.name_any());
+            let uid = it.uid().unwrap_or_default();
+            let (subject, nothing) = (Subject { resource, key, uid }, json!({}));
+            match (writer.apply::<()>(&subject, LEADER_MANAGER, Precondition::Uid, &nothing)).await
+            {
+                Ok(_) | Err(Failure { code: 404, .. }) => Ok(()),
+                Err(failure) => bail!("cannot write the status of {subject}: {failure}"),
+            }
+        });
+        let results: Vec<_> = writes.buffer_unordered(MAX_IN_FLIGHT).collect().await;
+        count += results.into_iter().collect::<Result<Vec<()>>>()?.len();
+        if params.continue_token.is_none() {
+            return Ok(count);
+        }
+    }
 }
 
 async fn leader_lease(client: &Client, namespace: &str) -> Result<Option<Lease>> {

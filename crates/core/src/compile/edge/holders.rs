@@ -88,7 +88,7 @@ pub fn decide<'a>(
             _ if snapshot.last_holder(&claim.name) == Some(claim.namespace()) => 2,
             _ => 3,
         };
-        (snapshot.settings.require_domain && !is_domain, standing)
+        (needs_domain(snapshot, claim), standing)
     });
     for index in order {
         let claim = &claims[index];
@@ -115,7 +115,7 @@ pub fn decide<'a>(
         } else if let Some(first) = decision.domains.get(name).filter(|_| is_domain) {
             let first = claims[*first].id;
             conflict(format!("{name} belongs to {first}; delete one of the two"))
-        } else if snapshot.settings.require_domain && lacks_domain(claim, &reserved) {
+        } else if needs_domain(snapshot, claim) && !is_reserved(claim, &reserved) {
             Problem::absence(Reason::DomainRequired, undeclared(claim))
         } else {
             holders.take((name, namespace));
@@ -166,13 +166,17 @@ impl<'a> Holders<'a> {
 }
 
 /// A random subdomain needs none, since nobody chose it.
-fn lacks_domain(claim: &Claim, reserved: &HashMap<&str, &str>) -> bool {
-    let has = |name: &str| reserved.get(name) == Some(&claim.namespace());
+fn needs_domain(snapshot: &Snapshot, claim: &Claim) -> bool {
     match claim.part {
         Part::Domain(_) => false,
         Part::Rules(_, host) if host.name == HostName::Random => false,
-        _ => !has(&claim.name) && !wildcard_over(&claim.name).is_some_and(|it| has(&it)),
+        _ => snapshot.settings.require_domain,
     }
+}
+
+fn is_reserved(claim: &Claim, reserved: &HashMap<&str, &str>) -> bool {
+    let has = |name: &str| reserved.get(name) == Some(&claim.namespace());
+    has(&claim.name) || wildcard_over(&claim.name).is_some_and(|it| has(&it))
 }
 
 fn undeclared(claim: &Claim) -> String {

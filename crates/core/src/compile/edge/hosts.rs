@@ -41,7 +41,8 @@ struct Candidate<'a, 'b> {
 #[derive(Clone, Copy)]
 enum Source<'a> {
     Rule(&'a Routing, &'a Rule),
-    Former(&'a Route),
+    /// The last table had it, and its object is invalid now.
+    Former,
 }
 
 impl<'a, 'b> Builder<'a, 'b> {
@@ -85,6 +86,9 @@ impl<'a, 'b> Builder<'a, 'b> {
                 }),
             };
             let conflict = conflict.map(|why| self.conflict(claim, why));
+            if rules_of(claim).is_some_and(|it| it.rules.is_empty()) {
+                self.note_host(claim, pool);
+            }
             candidates.extend(sources(claim).map(|(path, is_fallback, source)| Candidate {
                 claim,
                 guards,
@@ -146,8 +150,9 @@ impl<'a, 'b> Builder<'a, 'b> {
         all.dedup_by(|later, first| {
             let is_same = (later.is_fallback, later.path) == (first.is_fallback, first.path);
             let (name, holder) = (&later.claim.name, first.claim.id);
+            let has_other_rules = rules_of(later.claim).is_some_and(|it| it.rules.len() > 1);
             match later.source {
-                Source::Rule(_, rule) if is_same && later.is_fallback => {
+                Source::Rule(_, rule) if is_same && later.is_fallback && has_other_rules => {
                     (self.intents[later.claim.intent].outcome).warn(format!(
                         "{}: has no effect on {name}, where {holder} has one too",
                         rule.field
@@ -181,11 +186,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         };
         let (routing, rule) = match candidate.source {
             Source::Rule(routing, rule) if route.closed.is_none() => (routing, rule),
-            Source::Rule(..) => return route,
-            Source::Former(former) => {
-                route.sources = former.sources.clone();
-                return route;
-            }
+            _ => return route,
         };
         let (hosting, upstream) = (outcome.hosting_mut(), (&rule.upstream, &rule.field));
         match upstreams::target(self.snapshot, &id.key, upstream, &mut hosting.services) {
@@ -309,7 +310,7 @@ fn sources<'a>(claim: &Claim<'a>) -> impl Iterator<Item = (&'a PathMatch, bool, 
         let path = &route.matches.path;
         // It may have been a default backend, which must not come before another object's root.
         let is_root = matches!(path, PathMatch::Prefix(it) if it.is_empty());
-        (path, is_root, Source::Former(route))
+        (path, is_root, Source::Former)
     }))
 }
 

@@ -1,3 +1,4 @@
+mod edge;
 mod floating;
 mod health;
 mod incremental;

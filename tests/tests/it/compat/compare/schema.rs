@@ -41,7 +41,11 @@ pub fn tightened(path: &str, released: &Value, current: &Value) -> Vec<String> {
             "required" => is_subset(new, old),
             "x-kubernetes-validations" => {
                 let is_implied = |new| rules(old).any(|old| implies(old, new));
-                rules(new).all(|new| is_implied(new) || always_held(released, current, new))
+                rules(new).all(|new| {
+                    is_implied(new)
+                        || always_held(released, current, new)
+                        || has_moved_up(released, "self", new)
+                })
             }
             // It applies only to strings.
             "pattern" if released["type"] == "integer" => true,
@@ -64,6 +68,18 @@ pub fn tightened(path: &str, released: &Value, current: &Value) -> Vec<String> {
         }
     }
     breaks
+}
+
+/// Whether one alternative of `new` is the released rule of a field that every object had.
+fn has_moved_up(released: &Value, path: &str, new: &str) -> bool {
+    let required = released["required"].as_array().into_iter().flatten();
+    required.filter_map(Value::as_str).any(|name| {
+        let (field, path) = (&released["properties"][name], format!("{path}.{name}"));
+        let mut old = rules(&field["x-kubernetes-validations"]);
+        field["nullable"] != true
+            && (old.any(|it| implies(&it.replace("self", &path), new))
+                || has_moved_up(field, &path, new))
+    })
 }
 
 /// A schema with each `$ref` replaced by its definition.
