@@ -344,7 +344,9 @@ spec:
                     additionalProperties:
                       minimum: 0
                       type: integer
-                    description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
+                    description: >-
+                      Dropped packets, or the requests and connections that an edge refused, by
+                      reason.
                     type: object
                   flowsActive:
                     description: Flows that are open now.
@@ -394,7 +396,9 @@ spec:
                           additionalProperties:
                             minimum: 0
                             type: integer
-                          description: "Dropped packets, by reason. For a host: the requests and connections that the edge refused."
+                          description: >-
+                            Dropped packets, or the requests and connections that an edge refused, by
+                            reason.
                           type: object
                         flowsActive:
                           description: Flows that are open now.

@@ -2,4 +2,5 @@
 
 mod annotations;
 mod lab;
+mod objects;
 mod process;
