@@ -207,10 +207,8 @@ fn an_unprivileged_edge_follows_its_secrets_and_explains_itself() {
     lab.edge.set_flag("--access-log", "off");
     lab.edge.set_flag("--workers", "1");
 
-    let strict = lab
-        .another_edge()
-        .flag("--require-domain", "true")
-        .command();
+    let mut strict = lab.edge.command();
+    strict.arg("--require-domain");
     let stranger = unprivileged(&lab, &lab.edge, ACCOUNT + 1);
     for (mut command, expected) in [
         (stranger, "--edge-user 61235"),
