@@ -32,7 +32,7 @@ fn file(text: &str) -> OwnedFd {
 fn host_json(name: &str) -> serde_json::Value {
     let document = json!({"origin": "inline", "dialect": "Ngrok", "rules": "{}"});
     json!({
-        "namespace": "shop", "pools": ["edge"], "mode": "Http", "certificate": "Automatic",
+        "namespace": "shop", "pools": ["edge"], "mode": "Http", "certificate": "automatic",
         "hasDomain": false,
         "routes": [{
             "object": {"kind": "Ingress", "namespace": "shop", "name": name},

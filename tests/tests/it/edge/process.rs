@@ -302,7 +302,8 @@ fn an_unprivileged_edge_follows_its_secrets_and_explains_itself() {
             .with("data", json!({"tls.key": "hunter2"})),
     ));
     assert_eq!(lab.visitor().get("http://b.test/").status, 200);
-    assert_eq!(lab.visitor().get("http://a.test/").status, 503);
+    let careless = lab.visitor().trusting_anything();
+    assert_eq!(careless.get("https://a.test/").status, 503);
     let status = lab.agent.status().to_string();
     assert!(
         status.contains("InvalidSecret") && status.contains("is not base64"),
