@@ -110,8 +110,7 @@ impl Dataplane {
     /// Each replaces its family's socket atomically, and a family without one is refused.
     ///
     /// They stay in the pinned map, with or without a port of the edge and through the agent's
-    /// restarts, until they are replaced or closed. These descriptors are closed here, so the caller
-    /// must keep none of its own: a listener that outlived the edge would take connections for nobody.
+    /// restarts, until they are replaced or closed. These descriptors are closed here.
     pub async fn set_edge_listeners(&self, listeners: Vec<OwnedFd>) -> Result<()> {
         let (request, answer) = oneshot::channel();
         self.ask(Request::Listeners(listeners, request), answer)

@@ -1,7 +1,7 @@
 //! The edge's listening sockets, in the pinned sockmap.
 //!
-//! The agent keeps no descriptor of them. So an edge that ends closes its listeners, the kernel
-//! takes them out of the map, and connections are refused instead of waiting for nobody.
+//! The map does not keep a socket open. With its last descriptor, the kernel takes it out of the map,
+//! and connections are refused.
 
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -35,6 +35,9 @@ impl Listeners {
         for socket in sockets {
             let is_ipv6 =
                 is_ipv6(socket).context("the edge must hand over listening TCP sockets")?;
+            // Each connection inherits this, and holds the public port. Without it, a server of the
+            // host could not bind that port for its other addresses.
+            SockRef::from(socket).set_reuse_address(true)?;
             let earlier = by_family[usize::from(is_ipv6)].replace(socket);
             ensure!(
                 earlier.is_none(),
