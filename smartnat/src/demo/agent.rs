@@ -1,4 +1,4 @@
-//! The demo's agent: this binary, with its files and pins in mounts that only this process has.
+//! The demo's agent and edge: this binary, with files and pins in mounts that only this process has.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -24,12 +24,15 @@ const SCRATCH: &str = "/run";
 const PINS: &str = "/run/bpf";
 const CONFIG: &str = "/run/demo.yaml";
 const LISTEN: &str = "127.0.0.1:8080";
+const EDGE_LISTEN: &str = "127.0.0.1:8090";
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Agent {
     name: &'static str,
-    process: Child,
+    _process: Process,
 }
+
+pub struct Process(Child);
 
 /// Gives this thread, and the agents that it starts, a scratch folder and a BPF file system.
 pub fn prepare(manifests: &str) -> Result<()> {
@@ -59,33 +62,27 @@ impl Agent {
         ]);
         command.args(["--max-flows", "1024", "--node-name", name]);
         command.args(flags);
-        // The death of a peer is the point of that demo, and no cause for a warning.
-        let level = "warn,smartnat_ha=error";
-        command.env(
-            "SMARTNAT_LOG",
-            env::var_os("SMARTNAT_LOG").unwrap_or(level.into()),
-        );
-        sys::tie_to_parent(&mut command);
-        let process = command.spawn().context("cannot start the agent")?;
-        let mut agent = Self { name, process };
-        let deadline = Instant::now() + TIMEOUT;
-        while !is_ready().unwrap_or(false) {
-            if let Some(status) = agent.process.try_wait()? {
-                bail!("the agent stopped ({status})");
-            }
-            ensure!(Instant::now() < deadline, "the agent did not become ready");
-            thread::sleep(Duration::from_millis(20));
-        }
-        Ok(agent)
+        let process = Process::start("agent", command, LISTEN)?;
+        Ok(Self {
+            name,
+            _process: process,
+        })
+    }
+
+    /// Starts an edge beside it, and returns once that takes connections.
+    pub fn start_edge(&self) -> Result<Process> {
+        let mut command = smartnat(self.name, "edge");
+        command.args(["--config", CONFIG, "--listen", EDGE_LISTEN]);
+        command.args(["--access-log", "off", "--node-name", self.name]);
+        Process::start("edge", command, EDGE_LISTEN)
     }
 
     /// The Mapping's status, from `smartnat status`.
     pub fn status(&self) -> Result<Value> {
         let mut list: Value = serde_json::from_str(&self.output("status", &["-o", "json"])?)?;
-        let status = list
-            .pointer_mut("/items/0/status")
-            .context("the agent has no Mapping")?;
-        Ok(status.take())
+        let mut items = list["items"].as_array_mut().into_iter().flatten();
+        let mapping = items.find(|it| it["kind"] == "Mapping");
+        Ok(mapping.context("the agent has no Mapping")?["status"].take())
     }
 
     /// What a command prints on this node.
@@ -110,11 +107,35 @@ impl Agent {
     }
 }
 
+impl Process {
+    /// Returns once it is ready.
+    fn start(role: &str, mut command: Command, listen: &str) -> Result<Self> {
+        // The death of a peer is the point of that demo, and no cause for a warning.
+        let level = "warn,smartnat_ha=error";
+        command.env(
+            "SMARTNAT_LOG",
+            env::var_os("SMARTNAT_LOG").unwrap_or(level.into()),
+        );
+        sys::tie_to_parent(&mut command);
+        let child = command.spawn();
+        let mut process = Self(child.with_context(|| format!("cannot start the {role}"))?);
+        let deadline = Instant::now() + TIMEOUT;
+        while !is_ready(listen).unwrap_or(false) {
+            if let Some(status) = process.0.try_wait()? {
+                bail!("the {role} stopped ({status})");
+            }
+            ensure!(Instant::now() < deadline, "the {role} did not become ready");
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(process)
+    }
+}
+
 /// Sends SIGKILL.
-impl Drop for Agent {
+impl Drop for Process {
     fn drop(&mut self) {
-        drop(self.process.kill());
-        drop(self.process.wait());
+        drop(self.0.kill());
+        drop(self.0.wait());
     }
 }
 
@@ -135,8 +156,8 @@ fn smartnat(node: &str, subcommand: &str) -> Command {
     command
 }
 
-fn is_ready() -> std::io::Result<bool> {
-    let mut stream = TcpStream::connect(LISTEN)?;
+fn is_ready(listen: &str) -> std::io::Result<bool> {
+    let mut stream = TcpStream::connect(listen)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n")?;
     let mut response = String::new();

@@ -3,6 +3,7 @@
 mod agent;
 pub mod failover;
 mod network;
+mod site;
 mod sys;
 mod traffic;
 
@@ -50,7 +51,8 @@ pub fn run(mode: Mode, report: &mut Report<'_>) -> Result<Value> {
     report(Event::Text("The agent runs this Mapping from a file:\n"))?;
     let mapping = MANIFESTS.split("---").next().unwrap_or_default();
     report(Event::Text(&indented(mapping)))?;
-    agent::prepare(MANIFESTS).context("cannot mount the demo's private folders")?;
+    let manifests = format!("{MANIFESTS}---\n{}", site::MANIFESTS);
+    agent::prepare(&manifests).context("cannot mount the demo's private folders")?;
     let agent = Agent::start("demo", mode, &[])?;
 
     report(Event::Text("Real sockets:\n"))?;
@@ -98,6 +100,18 @@ pub fn run(mode: Mode, report: &mut Report<'_>) -> Result<Value> {
 
     let status = agent.status()?;
     show_counters(report, mode, &status["counters"])?;
+
+    report(Event::Text(
+        "\n`smartnat edge` serves this hostname on the same address:\n",
+    ))?;
+    let tunnel = site::MANIFESTS.split("---").next().unwrap_or_default();
+    report(Event::Text(&indented(tunnel)))?;
+    site::serve(&network.pod)?;
+    let _edge = agent.start_edge()?;
+    for (what, saw, ok) in site::visit(&network.client)? {
+        let (what, saw) = (&*what, &*saw);
+        report(Event::Check { what, saw, ok })?;
+    }
     Ok(status)
 }
 

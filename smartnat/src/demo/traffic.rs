@@ -74,16 +74,7 @@ impl Connection {
             Protocol::Tcp => Type::STREAM,
             Protocol::Udp => Type::DGRAM,
         };
-        let timeout = if source == DENIED {
-            DENIED_TIMEOUT
-        } else {
-            ANSWER_TIMEOUT
-        };
-        let socket = client.enter(|| Socket::new(Domain::IPV4, kind, None))?;
-        socket.set_read_timeout(Some(timeout))?;
-        socket.bind(&SocketAddr::from((source, 0)).into())?;
-        socket.connect_timeout(&SocketAddr::from((PUBLIC, PUBLIC_PORT)).into(), timeout)?;
-        Ok(Self(socket))
+        connect(client, kind, source, PUBLIC_PORT).map(Self)
     }
 
     /// Fails unless every message comes back as it was sent.
@@ -130,6 +121,20 @@ impl Connection {
         }
         Ok(longest)
     }
+}
+
+/// To this port of the public address.
+pub fn connect(client: &Namespace, kind: Type, source: Ipv4Addr, port: u16) -> io::Result<Socket> {
+    let timeout = if source == DENIED {
+        DENIED_TIMEOUT
+    } else {
+        ANSWER_TIMEOUT
+    };
+    let socket = client.enter(|| Socket::new(Domain::IPV4, kind, None))?;
+    socket.set_read_timeout(Some(timeout))?;
+    socket.bind(&SocketAddr::from((source, 0)).into())?;
+    socket.connect_timeout(&SocketAddr::from((PUBLIC, port)).into(), timeout)?;
+    Ok(socket)
 }
 
 pub fn is_silence(error: &io::Error) -> bool {
