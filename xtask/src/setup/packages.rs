@@ -21,6 +21,7 @@ pub const LAB: &[Program] = &[
 pub const NEIGHBOURS: &[Program] = &[
     ("keepalived", &["keepalived"]),
     ("dpkg", &["dpkg"]),
+    ("iptables-nft", &["iptables"]),
     ("wireguard-go", &["wireguard-go"]),
     ("wg", &["wireguard-tools"]),
 ];

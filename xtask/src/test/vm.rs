@@ -13,8 +13,9 @@ use crate::setup::kernel::{self, Kernel};
 use crate::setup::packages;
 use crate::shell::{command, which};
 
-const DEFAULT_FILTERS: [&str; 5] = [
+const DEFAULT_FILTERS: [&str; 6] = [
     "vm_only::",
+    "edge::handoff::a_connection",
     "packets::",
     "restart::streams_survive_a_killed_agent",
     "restart::cleanup::",

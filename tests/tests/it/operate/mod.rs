@@ -5,7 +5,7 @@ pub mod doctor;
 mod explain;
 mod flows;
 pub mod metrics;
-mod trace;
+pub mod trace;
 
 use serde_json::{Value, json};
 use smartnat_tests::{Agent, Run, V4, V6, object, to_yaml};

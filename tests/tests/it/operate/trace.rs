@@ -12,14 +12,14 @@ use smartnat_tests::{
 
 use super::{outcome, pools};
 
-struct Trace {
+pub struct Trace {
     process: Process,
     _folder: Folder,
 }
 
 impl Trace {
     /// Returns once the programs trace.
-    fn start(agent: &Agent, flags: &str) -> Self {
+    pub fn start(agent: &Agent, flags: &str) -> Self {
         let (folder, mut command) = (Folder::scratch(), agent.command("trace"));
         command.args(flags.split_whitespace());
         let log = folder.join("trace.log");
@@ -34,7 +34,7 @@ impl Trace {
         }
     }
 
-    fn end(&mut self) -> String {
+    pub fn end(&mut self) -> String {
         self.process.signal(Signal::SIGINT);
         assert!(self.process.wait().success());
         println!("{}", self.process.log());

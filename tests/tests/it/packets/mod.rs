@@ -5,6 +5,7 @@
 mod access;
 mod capacity;
 mod choice;
+mod edge;
 mod errors;
 mod eviction;
 mod features;

@@ -17,8 +17,8 @@ use smartnat_tests::{Addresses, FAMILIES, Fate, Ip, Lab, Rig, Side, Tunnel, even
 
 use super::web;
 
-const STANDBY: u32 = Floating::SERVED | Floating::ON_LINK;
-const OWNER: u32 = STANDBY | Floating::ANNOUNCED;
+pub const STANDBY: u32 = Floating::SERVED | Floating::ON_LINK;
+pub const OWNER: u32 = STANDBY | Floating::ANNOUNCED;
 /// Ticks: more than twice as long as any test.
 const LONG: u32 = 1 << 20;
 
