@@ -1,8 +1,6 @@
 //! What one node should forward. Every kind of resource lowers to this.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, LazyLock};
@@ -10,11 +8,12 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use litemap::LiteMap;
-use serde::{Deserialize, Serialize};
 pub use smartnat_api::forwarding::{Limits, Listener, Protocol, Timeouts};
 
 use crate::edge;
 use crate::floating::Floating;
+pub use crate::object_ref::ObjectRef;
+pub use crate::sources::Sources;
 
 /// The objects with a frontend on this node. No two of their [`Listener`]s overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -32,14 +31,6 @@ pub struct Plan {
     pub floating: Arc<Floating>,
     /// The hosts behind the [`Frontend::Edge`] ports.
     pub edge: Arc<edge::Table>,
-}
-
-/// Names an object; displays as `kind/namespace/name`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct ObjectRef {
-    pub kind: Cow<'static, str>,
-    pub namespace: Arc<str>,
-    pub name: Arc<str>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -81,16 +72,6 @@ pub enum Frontend {
         /// The union of the sources of all its hosts.
         sources: Sources,
     },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Sources {
-    Everyone,
-    /// Prefixes of either family, with host bits cleared. An empty set admits nobody.
-    Only(Arc<BTreeSet<IpNet>>),
-    /// Longest-prefix match: the value says whether a source is admitted. No match denies.
-    Rules(Arc<BTreeMap<IpNet, bool>>),
 }
 
 /// The pods behind one frontend, all of the listener's address family.
@@ -222,11 +203,5 @@ impl Plan {
     /// Whether any pod's outbound flows are translated on this node.
     pub fn has_egress(&self) -> bool {
         self.objects.values().any(|it| !it.egress.is_empty())
-    }
-}
-
-impl fmt::Display for ObjectRef {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}/{}", self.kind, self.namespace, self.name)
     }
 }

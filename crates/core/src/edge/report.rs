@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Table;
-use crate::plan::ObjectRef;
+use crate::object_ref::ObjectRef;
 
 /// The edge of this node, while it is connected and the kernel steers to it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -10,7 +10,8 @@ pub use smartnat_api::routing::ANY_HOST;
 pub use smartnat_api::secret::SecretName;
 use smartnat_policy::{Document, TerminateTls};
 
-use crate::plan::{ObjectRef, Sources};
+use crate::object_ref::ObjectRef;
+use crate::sources::Sources;
 
 /// From one table to the next, what has not changed keeps its `Arc`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
