@@ -124,10 +124,7 @@ impl Worker {
                         state.set_hosts(wanted::hosts(&table, directory));
                     }
                     if state.is_listed || store.is_none() {
-                        let outcome = Some(state.outcome(store, Timestamp::now()));
-                        if *outcomes.borrow() != outcome {
-                            outcomes.send_replace(outcome);
-                        }
+                        publish(&outcomes, state.outcome(store, Timestamp::now()));
                     }
                     self.start(&mut state, &mut jobs, stop);
                     if let Some(store) = store.filter(|_| next_sweep < Instant::now()) {
@@ -176,6 +173,22 @@ impl Worker {
             jobs.push(confirm.boxed());
         }
     }
+}
+
+/// An Ingress has no status for what is wrong, so that is logged too.
+fn publish(outcomes: &watch::Sender<Option<Outcome>>, new: Outcome) {
+    outcomes.send_if_modified(|old| {
+        for (host, report) in &new.hosts {
+            let before = old.as_ref().and_then(|it| it.hosts.get(host));
+            let wrong = report.dns.as_ref().and_then(|it| it.as_ref().err());
+            if let Some(why) = (report.acme.as_ref().or(wrong)).filter(|_| before != Some(report)) {
+                info!("{host}: {why}");
+            }
+        }
+        let is_new = old.as_ref() != Some(&new);
+        *old = Some(new);
+        is_new
+    });
 }
 
 fn finish(state: &mut State, done: Done) {

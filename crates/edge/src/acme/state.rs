@@ -19,6 +19,8 @@ const CONCURRENT_ORDERS: usize = 8;
 const SETTLE: SignedDuration = SignedDuration::from_secs(2);
 /// After an attempt, the time for the store's watch to catch up, or for the store to recover.
 const PAUSE: SignedDuration = SignedDuration::from_secs(5);
+/// Orders that fail at once free their slots at once. This bounds their load on the CA and the store.
+const START_INTERVAL: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Outcome {
@@ -37,6 +39,7 @@ pub struct State {
     pub is_listed: bool,
     store_failure: Option<String>,
     slots: Slots,
+    last_start: Timestamp,
     /// This replica's running orders, from host to namespace.
     ordering: HashMap<Arc<str>, Arc<str>>,
     /// When its last attempt for a host ended, and the store's error.
@@ -55,6 +58,7 @@ impl State {
             is_listed: false,
             store_failure: None,
             slots: Slots::new(CONCURRENT_ORDERS),
+            last_start: Timestamp::UNIX_EPOCH,
             ordering: HashMap::new(),
             attempts: HashMap::new(),
             serving: HashMap::new(),
@@ -94,8 +98,11 @@ impl State {
 
     /// The hosts to order for, with their keys. Each must get its [`finish_order`](Self::finish_order).
     pub fn start_orders(&mut self, now: Timestamp) -> Vec<(Arc<str>, String)> {
+        if !self.is_listed || now.duration_since(self.last_start).abs() < START_INTERVAL {
+            return Vec::new();
+        }
         let (mut running, mut due) = (Vec::from_iter(self.ordering.values()), Vec::new());
-        for (host, wanted) in self.hosts.iter().filter(|_| self.is_listed) {
+        for (host, wanted) in &self.hosts {
             let Some(key) = wanted.key().filter(|_| !self.ordering.contains_key(host)) else {
                 continue;
             };
@@ -122,6 +129,7 @@ impl State {
         let hosts = self.slots.assign(running.into_iter(), due);
         let start = |host: Arc<str>| {
             let wanted = self.hosts.get(&host)?;
+            self.last_start = now;
             self.ordering.insert(host.clone(), wanted.namespace.clone());
             Some((host, wanted.key()?.to_owned()))
         };

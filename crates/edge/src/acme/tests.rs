@@ -108,8 +108,8 @@ fn report(state: &mut State, now: i64) -> HostReport {
 
 fn orders(state: &mut State, now: i64) -> bool {
     let started = state.start_orders(at(now));
-    assert!(state.start_orders(at(now)).is_empty());
     for (host, _) in &started {
+        assert!(state.start_orders(at(now + 1)).is_empty());
         state.finish_order(host.clone(), None, at(-DAY));
     }
     !started.is_empty()
@@ -245,11 +245,11 @@ fn renewal_starts_at_two_thirds_backs_off_and_keeps_the_old_certificate() {
 fn another_directorys_certificate_serves_until_it_is_replaced_and_goes_after_it_expires() {
     let (state, old, new) = (&mut new_state(), issued(9), issued(0));
     resolve(state, &[OURS], 0);
-    for (directory, record, is_due) in [("https://old.test", &old, true), (CA, &new, false)] {
+    for (directory, record, now) in [("https://old.test", &old, 10), (CA, &new, 20)] {
         put(state, directory, record);
         let served = outcome(state, 10).issued.certificates[HOST].clone();
         assert!(served == record.certificate.as_ref().unwrap().pair);
-        assert_eq!(orders(state, 10), is_due);
+        assert_eq!(orders(state, now), directory != CA);
     }
     let abandoned = |state: &State, day| state.abandoned(at(day * DAY)).len();
     assert_eq!([abandoned(state, 96), abandoned(state, 98)], [0, 1]);
