@@ -3,6 +3,7 @@
 mod chart;
 mod client_address;
 mod definitions;
+mod edge;
 mod failover;
 mod kubelets;
 mod metallb;
