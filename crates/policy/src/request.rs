@@ -16,6 +16,8 @@ pub struct Request {
     pub head: request::Parts,
     /// In lower case, without a port or a final dot.
     pub host: String,
+    /// A body follows whose length no header gives.
+    pub is_streamed: bool,
     /// `None` if the URI's own path is normal.
     decoded: Option<String>,
     pub(crate) received: Timestamp,
@@ -50,6 +52,7 @@ impl Request {
         Ok(Self {
             head,
             host,
+            is_streamed: false,
             decoded,
             received: Timestamp::now(),
         })

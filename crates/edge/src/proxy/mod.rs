@@ -60,10 +60,11 @@ pub async fn serve(
     timer: &mut Timer,
 ) -> Ending {
     let method = incoming.head.method.clone();
-    let request = match request::prepare(incoming.head, client) {
+    let mut request = match request::prepare(incoming.head, client) {
         Ok(request) => request,
         Err(refusal) => return Box::pin(reject(shared, client, &method, refusal, channel)).await,
     };
+    request.is_streamed = incoming.length == Length::Unknown;
     let mut exchange = Exchange {
         transfer: Transfer::new(shared, client, timer, Upload::new(incoming.length)),
         request,

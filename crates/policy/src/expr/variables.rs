@@ -1,7 +1,7 @@
 //! The variables. Each is built only when an expression reads it.
 
-use http::header::{CONTENT_TYPE, LOCATION, TRANSFER_ENCODING, USER_AGENT};
-use http::{HeaderMap, Method};
+use http::header::{CONTENT_TYPE, LOCATION, USER_AGENT};
+use http::HeaderMap;
 use jiff::Timestamp;
 
 use super::facts::Facts;
@@ -177,10 +177,7 @@ fn endpoint_url(facts: &Facts) -> Option<Value> {
 
 /// A streamed body has no length. Calling it 0 would let it past a limit.
 fn request_length(facts: &Facts) -> Option<Value> {
-    let head = &facts.request?.head;
-    message::content_length(&head.headers).or_else(|| {
-        let has_no_body = (head.method.is_safe() || head.method == Method::DELETE)
-            && !head.headers.contains_key(TRANSFER_ENCODING);
-        has_no_body.then_some(Value::Int(0))
-    })
+    let request = facts.request?;
+    let declared = message::content_length(&request.head.headers);
+    declared.or((!request.is_streamed).then_some(Value::Int(0)))
 }

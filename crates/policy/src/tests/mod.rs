@@ -124,6 +124,8 @@ impl Exchange {
             version: "TLSv1.3",
             ..Tls::default()
         };
+        let mut request = Request::new(head, host.clone()).unwrap();
+        request.is_streamed = request.head.method == "POST";
         Self {
             connection: Connection {
                 client: "192.0.2.7:5000".parse().unwrap(),
@@ -133,9 +135,9 @@ impl Exchange {
             },
             endpoint: Endpoint {
                 id: "Tunnel/shop/web".to_owned(),
-                host: host.clone(),
+                host,
             },
-            request: Request::new(head, host).unwrap(),
+            request,
             state: State::default(),
             verdict: Verdict::Continue,
         }
