@@ -26,11 +26,12 @@ use crate::wire::channel::{Downstream, Length};
 
 const MAX_ORIGINS: usize = 1024;
 
-/// It may call a Service of its namespace, a host of this edge, or an HTTPS server by its name.
+/// It may call a Service or a host of its namespace, or an HTTPS server by its name. Another
+/// namespace's host must show a valid certificate too, since anyone can claim a free name.
 pub async fn fetch(
     shared: &Shared,
     client: &Client,
-    policy: &RoutePolicy,
+    (namespace, policy): (&str, &RoutePolicy),
     request: http::Request<()>,
 ) -> Result<Response<Bytes>, String> {
     let (mut head, ()) = request.into_parts();
@@ -56,7 +57,7 @@ pub async fn fetch(
         let mut ports = routing.ports.values().filter(|it| {
             let own = routing.host(&host, &it.pool);
             (it.address.port(), it.is_tls) == (port, is_https)
-                && own.is_some_and(|it| &*it.key != ANY_HOST)
+                && own.is_some_and(|it| &*it.key != ANY_HOST && &*it.spec.namespace == namespace)
         });
         (ports.next().cloned(), routing.allows_external_upstreams)
     };

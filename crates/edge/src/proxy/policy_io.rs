@@ -43,9 +43,10 @@ impl Io for PolicyIo<'_> {
         &mut self,
         request: http::Request<()>,
     ) -> BoxFuture<'_, Result<Response<Bytes>, String>> {
+        let caller = (&*self.host.spec.namespace, self.policy);
         let fetching = timeout(
             FETCH_TIMEOUT,
-            fetch(self.shared, self.client, self.policy, request),
+            fetch(self.shared, self.client, caller, request),
         );
         Box::pin(async {
             let timed_out = |_| format!("there was no answer within {FETCH_TIMEOUT:?}");

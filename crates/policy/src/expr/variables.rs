@@ -1,7 +1,7 @@
 //! The variables. Each is built only when an expression reads it.
 
-use http::header::{CONTENT_TYPE, LOCATION, USER_AGENT};
 use http::HeaderMap;
+use http::header::{CONTENT_TYPE, LOCATION, USER_AGENT};
 use jiff::Timestamp;
 
 use super::facts::Facts;
