@@ -1,21 +1,38 @@
-//! Counts the open connections: of each source, of all, and those that a drain waits for.
+//! Counts the open connections and HTTP/2 streams, of each source and of all.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
+use crate::limits::MAX_SIGNED_BODIES_OF_SOURCE;
 use crate::options::Options;
 use crate::reason::Reason;
 
 #[derive(Default)]
-pub struct Admission(Mutex<State>);
+pub struct Admission {
+    state: Mutex<State>,
+    streams: AtomicU32,
+}
+
+/// What all connections of one source share.
+pub struct Source {
+    streams: AtomicU32,
+    /// In bytes, for the bodies that policies read.
+    pub body_room: Arc<Semaphore>,
+}
+
+/// One stream's place, until it is dropped. It may hold a connection to a pod, and so counts like
+/// a connection.
+pub struct StreamSeat<'a>([&'a AtomicU32; 2]);
 
 #[derive(Default)]
 struct State {
     total: usize,
-    by_source: HashMap<IpAddr, u32>,
+    by_source: HashMap<IpAddr, (u32, Arc<Source>)>,
     /// Each connection that was opened since the last drain began holds a receiver.
     latest: watch::Sender<()>,
     earlier: Vec<watch::Sender<()>>,
@@ -24,13 +41,14 @@ struct State {
 /// One connection's place, until it is dropped.
 pub struct Seat<'a> {
     admission: &'a Admission,
-    source: IpAddr,
+    address: IpAddr,
+    pub source: Arc<Source>,
     _tracked: watch::Receiver<()>,
 }
 
 impl Admission {
     pub fn admit(&self, client: IpAddr, options: &Options) -> Result<Seat<'_>, Reason> {
-        let source = match client {
+        let address = match client {
             IpAddr::V6(address) => Ipv6Addr::from(address.to_bits() >> 64 << 64).into(),
             v4 => v4,
         };
@@ -38,17 +56,32 @@ impl Admission {
         if state.total >= options.max_connections as usize {
             return Err(Reason::TooManyConnections);
         }
-        let count = state.by_source.entry(source).or_default();
+        let (count, source) = state.by_source.entry(address).or_default();
         if *count >= options.max_connections_per_source {
             return Err(Reason::TooManyFromSource);
         }
         *count += 1;
+        let source = source.clone();
         state.total += 1;
         Ok(Seat {
             admission: self,
+            address,
             source,
             _tracked: state.latest.subscribe(),
         })
+    }
+
+    pub fn admit_stream<'a>(
+        &'a self,
+        source: &'a Source,
+        options: &Options,
+    ) -> Result<StreamSeat<'a>, Reason> {
+        let seat = StreamSeat([&source.streams, &self.streams]);
+        match seat.0.map(|count| count.fetch_add(1, Relaxed)) {
+            [own, _] if own >= options.max_connections_per_source => Err(Reason::TooManyFromSource),
+            [_, all] if all >= options.max_connections => Err(Reason::TooManyConnections),
+            _ => Ok(seat),
+        }
     }
 
     pub fn connections(&self) -> usize {
@@ -70,7 +103,24 @@ impl Admission {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Default for Source {
+    fn default() -> Self {
+        Self {
+            streams: AtomicU32::new(0),
+            body_room: Arc::new(Semaphore::new(MAX_SIGNED_BODIES_OF_SOURCE)),
+        }
+    }
+}
+
+impl Drop for StreamSeat<'_> {
+    fn drop(&mut self) {
+        for count in self.0 {
+            count.fetch_sub(1, Relaxed);
+        }
     }
 }
 
@@ -78,9 +128,9 @@ impl Drop for Seat<'_> {
     fn drop(&mut self) {
         let mut state = self.admission.state();
         state.total -= 1;
-        match state.by_source.get_mut(&self.source) {
-            Some(count @ 2..) => *count -= 1,
-            _ => drop(state.by_source.remove(&self.source)),
+        match state.by_source.get_mut(&self.address) {
+            Some((count @ 2.., _)) => *count -= 1,
+            _ => drop(state.by_source.remove(&self.address)),
         }
     }
 }

@@ -16,9 +16,12 @@ pub const RESET_WINDOW: Duration = Duration::from_secs(10);
 
 /// Of a body that a policy reads, to check its signature.
 pub const MAX_SIGNED_BODY: usize = 10 << 20;
-/// Of all such bodies together, and of those of one route.
+/// The time for all of it, so that a slow client cannot hold the room of others.
+pub const SIGNED_BODY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Of all such bodies together, of those of one object, and of those from one source.
 pub const MAX_SIGNED_BODIES: usize = 256 << 20;
 pub const MAX_SIGNED_BODIES_OF_ROUTE: usize = 64 << 20;
+pub const MAX_SIGNED_BODIES_OF_SOURCE: usize = 24 << 20;
 /// A request can be sent again only while no more than this of its body has been sent.
 pub const MAX_REPLAY_BYTES: usize = 64 * 1024;
 

@@ -29,12 +29,12 @@ pub struct Options {
     #[arg(default_value = "60s", value_parser = values::duration)]
     pub upstream_timeout: Duration,
 
-    /// The most connections of all clients together
+    /// The most connections of all clients together, and the most HTTP/2 streams
     #[arg(long, env = "SMARTNAT_MAX_CONNECTIONS", value_name = "N")]
     #[arg(default_value_t = 100_000, value_parser = value_parser!(u32).range(1..))]
     pub max_connections: u32,
 
-    /// The most connections from one IPv4 address, or one IPv6 /64
+    /// The most connections from one IPv4 address, or one IPv6 /64, and the most HTTP/2 streams
     #[arg(long, env = "SMARTNAT_MAX_CONNECTIONS_PER_SOURCE", value_name = "N")]
     #[arg(default_value_t = 4096, value_parser = value_parser!(u32).range(1..))]
     pub max_connections_per_source: u32,

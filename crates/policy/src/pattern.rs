@@ -49,6 +49,8 @@ impl Pattern {
             let mut builder = RegexBuilder::new(text);
             builder
                 .unicode(false)
+                // A decoded path may have a line break, which must not escape `^/admin/.*$`.
+                .dot_matches_new_line(true)
                 .nest_limit(32)
                 .size_limit(size)
                 .dfa_size_limit(256 << 10);

@@ -8,13 +8,14 @@ use jiff::Timestamp;
 use smartnat_core::edge::Port;
 use smartnat_policy::{Connection, Scope};
 
+use crate::admission::Source;
 use crate::observe::Entry;
 use crate::routing::{Route, SettingsId};
 
-#[derive(Clone)]
 pub struct Client {
     pub connection: Connection,
     pub port: Arc<Port>,
+    pub source: Arc<Source>,
     /// Those that its handshake has met. `None` without TLS.
     pub settings: Option<SettingsId>,
     /// A policy's own request to a host of this edge. It may not make another.
@@ -36,6 +37,7 @@ impl Client {
             },
             header_values: [address, port.address.port().into()],
             port,
+            source: Arc::default(),
             settings: None,
             is_subrequest: false,
         }
@@ -43,6 +45,10 @@ impl Client {
 
     pub fn is_secure(&self) -> bool {
         self.settings.is_some()
+    }
+
+    pub fn server_name(&self) -> Option<&str> {
+        self.connection.tls.as_ref()?.server_name.as_deref()
     }
 
     pub fn scope<'a>(&'a self, route: &'a Route) -> Scope<'a> {
@@ -63,7 +69,7 @@ impl Client {
             address: Some(self.connection.local),
             tls: tls.map_or("", |it| it.version),
             client_certificate: certificate.map_or("", |it| &it.subject),
-            host: tls.and_then(|it| it.server_name.as_deref()).unwrap_or(""),
+            host: self.server_name().unwrap_or(""),
             ..Entry::default()
         }
     }

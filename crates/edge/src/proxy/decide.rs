@@ -69,7 +69,8 @@ pub async fn decide(
         let state = &mut hop.state;
         state.trace = trace.0.as_ref().map(|_| Vec::new());
         let mut verdict = policy.rules.on_connect(scope, state);
-        if let Verdict::Continue = verdict {
+        // Handing the connection over must not skip the guards of its requests.
+        if let Verdict::Continue | Verdict::Forward(_) = verdict {
             let mut io = PolicyIo {
                 shared,
                 client,
@@ -80,10 +81,14 @@ pub async fn decide(
                 failure: None,
             };
             hop.has_run_policy = true;
-            verdict = policy
+            match policy
                 .rules
                 .on_request(scope, request, state, &mut io)
-                .await;
+                .await
+            {
+                Verdict::Continue => {}
+                other => verdict = other,
+            }
             io.failure.map_or(Ok(()), Err)?;
         }
         trace.rules(state);
@@ -242,7 +247,7 @@ impl Trace {
     fn host(&mut self, host: &Host, position: Option<usize>) {
         self.add("Host", || {
             let how = match (host.spec.mode, &host.certificate) {
-                _ if host.spec.pools.is_empty() => "internal".into(),
+                _ if host.is_internal() => "internal".into(),
                 (Mode::Passthrough, _) => "TLS is passed through".into(),
                 (_, Some(it)) => format!("its certificate expires at {}", it.not_after),
                 (_, None) => "its certificate is self-signed".into(),

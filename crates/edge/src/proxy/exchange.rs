@@ -15,7 +15,7 @@ use super::attempts::Attempts;
 use super::compress::Compressor;
 use super::decide::{Stop, Trace, decide};
 use super::outcome::{Asked, Outcome};
-use super::pump::Pump;
+use super::pump::{Pump, Stage};
 use super::transfer::{Transfer, Wishes};
 use super::{Ending, affinity};
 use crate::reason::{REASON_HEADER, Reason, Refusal};
@@ -87,11 +87,10 @@ impl Exchange<'_> {
         }
         let encoding = self.apply_policies(&mut head)?;
         if head.status == StatusCode::SWITCHING_PROTOCOLS {
-            let protocol = response
-                .hop
-                .upgrade
-                .filter(|_| self.wishes.upgrade.is_some());
-            let why = "it switched protocols without being asked to";
+            let is_due =
+                self.wishes.upgrade.is_some() && self.transfer.sending.stage == Stage::Done;
+            let protocol = response.hop.upgrade.filter(|_| is_due);
+            let why = "it switched protocols unasked, or before the end of the request";
             (head.headers).insert(
                 UPGRADE,
                 protocol.ok_or(Reason::UpstreamFailed.because(why))?,
@@ -161,6 +160,11 @@ impl Exchange<'_> {
                     if self.outcome.status.is_some() || reason == Reason::ClientLeft {
                         self.outcome.status.get_or_insert(reason.status());
                         return Ending::Aborted;
+                    }
+                    // The host's own settings have changed, and not every client reconnects on a 421.
+                    let is_own = self.transfer.client.server_name() == Some(&self.request.host);
+                    if reason == Reason::Misdirected && is_own {
+                        self.client.retire();
                     }
                     reason.response()
                 }

@@ -5,7 +5,7 @@ use std::task::Context;
 
 use http::Uri;
 use smartnat_core::edge::RouteOptions;
-use smartnat_policy::{Request, State};
+use smartnat_policy::{Request, State, Verdict};
 
 use super::client::Client;
 use crate::routing::{Host, Route, Routing};
@@ -75,13 +75,8 @@ impl Hop {
         client: &Client,
         request: Option<&Request>,
     ) -> Standing {
-        let (old, is_internal) = (self.latest(), self.host.spec.pools.is_empty());
-        let server_name = client
-            .connection
-            .tls
-            .as_ref()
-            .and_then(|it| it.server_name.as_deref());
-        let name = request.map(|it| it.host.as_str()).or(server_name);
+        let (old, is_internal) = (self.latest(), self.host.is_internal());
+        let name = request.map(|it| it.host.as_str()).or(client.server_name());
         let found = match is_internal {
             true => routing.hosts.get(&old.key),
             false => routing.host(name.unwrap_or_default(), &client.port.pool),
@@ -103,16 +98,10 @@ impl Hop {
             return Standing::Orphaned;
         };
         let route = &host.routes[position];
-        let policy_admits = route.policy.as_ref().is_none_or(|policy| {
-            let scope = client.scope(route);
-            match &original {
-                Some(request) => policy.rules.admits_source(scope, request),
-                None => !matches!(
-                    policy.rules.on_connect(scope, &mut State::default()),
-                    smartnat_policy::Verdict::Close(_)
-                ),
-            }
-        });
+        // The rules are replayed without the request's credentials, and so may deny what they once
+        // admitted. Only a difference between the old and the new ones counts.
+        let policy_admits = admits_source(route, client, original.as_ref())
+            || !admits_source(self.route(), client, original.as_ref());
         let lacks_certificate = has_other_demands && host.settings.needs_client_certificate;
         if !route.sources.admits(client.connection.client.ip())
             || !policy_admits
@@ -135,4 +124,18 @@ impl Hop {
         head.uri = self.uri.clone()?;
         Request::new(head, request.host.clone()).ok()
     }
+}
+
+fn admits_source(route: &Route, client: &Client, request: Option<&Request>) -> bool {
+    let Some(policy) = &route.policy else {
+        return true;
+    };
+    // With a trace, no rate limit is charged.
+    let (scope, mut state) = (client.scope(route), State::default());
+    state.trace = Some(Vec::new());
+    let is_closed = match policy.rules.on_connect(scope, &mut state) {
+        Verdict::Close(reason) => reason != "RateLimited",
+        _ => false,
+    };
+    !is_closed && request.is_none_or(|it| policy.rules.admits_source(scope, it))
 }

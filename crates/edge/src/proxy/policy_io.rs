@@ -9,8 +9,8 @@ use tokio::time::timeout;
 use super::client::Client;
 use super::fetch::fetch;
 use super::upload::Upload;
-use crate::limits::FETCH_TIMEOUT;
-use crate::reason::Refusal;
+use crate::limits::{FETCH_TIMEOUT, SIGNED_BODY_TIMEOUT};
+use crate::reason::{Reason, Refusal};
 use crate::routing::{Host, RoutePolicy};
 use crate::shared::Shared;
 use crate::wire::channel::Channel;
@@ -32,9 +32,14 @@ impl Io for PolicyIo<'_> {
             if let Some(failure) = &self.failure {
                 return Err(failure.reason.status());
             }
-            let rooms = [&self.policy.body_room, &self.shared.body_room];
-            let patience = self.shared.options.idle_timeout;
-            let body = self.upload.read_whole(self.channel, rooms, patience).await;
+            let rooms = [
+                &self.client.source.body_room,
+                &self.policy.body_room,
+                &self.shared.body_room,
+            ];
+            let patience = self.shared.options.idle_timeout.min(SIGNED_BODY_TIMEOUT);
+            let body = timeout(patience, self.upload.read_whole(self.channel, rooms)).await;
+            let body = body.unwrap_or_else(|_| Err(Reason::ClientTimeout.into()));
             body.map_err(|failure| self.failure.insert(failure).reason.status())
         })
     }
@@ -58,6 +63,7 @@ impl Io for PolicyIo<'_> {
         let (policy, threads) = (self.policy, self.shared.hash_threads.clone());
         Box::pin(async move {
             let _queued = policy.hash_room.try_acquire().ok()?;
+            let _turn = policy.hash_turn.acquire().await.ok()?;
             let thread = threads.acquire_owned().await.ok()?;
             let work = move || (work(), thread).0;
             spawn_blocking(work).await.ok()

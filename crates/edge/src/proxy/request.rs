@@ -103,14 +103,16 @@ pub fn host_name(authority: &str) -> Option<String> {
 }
 
 /// Upstreams believe these of a proxy, so no client may send them. CGI and its heirs read an
-/// underscore as a hyphen, which would let a client forge any header that a policy sets.
+/// underscore or a dot as a hyphen, which would let a client forge any header that a policy sets.
 fn is_untrusted(name: &HeaderName) -> bool {
     let text = name.as_str();
     *name == EXPECT
         || matches!(text, "forwarded" | "proxy" | "x-real-ip" | "x-scheme")
         || text.starts_with("x-forwarded-")
         || text.starts_with("ssl-client-")
-        || text.contains('_')
+        || !text
+            .bytes()
+            .all(|it| it.is_ascii_alphanumeric() || it == b'-')
 }
 
 /// HTTP/2 may split `Cookie`, and HTTP/1 allows only one.

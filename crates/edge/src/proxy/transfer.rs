@@ -159,6 +159,7 @@ impl<'a> Transfer<'a> {
         client: &mut dyn Downstream,
         mut compressor: Option<Box<Compressor>>,
     ) -> Result<(), Refusal> {
+        self.watchdog.reset();
         poll_fn(|cx| {
             self.check_access(Some(request))?;
             self.send(cx, client, upstream)?;
@@ -228,7 +229,7 @@ impl<'a> Transfer<'a> {
             return Poll::Ready(response.map_err(NoResponse::Upstream));
         }
         self.check_departure(cx, client)?;
-        self.wait(cx, link.channel().progress())?;
+        self.wait(cx, link.progress())?;
         Poll::Pending
     }
 

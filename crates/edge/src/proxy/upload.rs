@@ -3,11 +3,9 @@
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
 
 use crate::limits::{MAX_REPLAY_BYTES, MAX_SIGNED_BODY};
 use crate::reason::{Reason, Refusal};
@@ -87,13 +85,12 @@ impl Upload {
         Poll::Ready(Ok(frame))
     }
 
-    /// Reads all of it, before any was sent on. Each byte takes a permit of both `rooms`. After an
+    /// Reads all of it, before any was sent on. Each byte takes a permit of all `rooms`. After an
     /// error, the request must not be forwarded.
     pub async fn read_whole(
         &mut self,
         client: &mut dyn Channel,
-        rooms: [&Arc<Semaphore>; 2],
-        patience: Duration,
+        rooms: [&Arc<Semaphore>; 3],
     ) -> Result<Bytes, Refusal> {
         if let Some([Frame::Last(whole)]) = self.kept.as_deref() {
             return Ok(whole.clone());
@@ -101,8 +98,7 @@ impl Upload {
         self.restrict(Some(MAX_SIGNED_BODY as u64))?;
         let (mut whole, mut is_complete) = (BytesMut::new(), self.length == Length::Empty);
         while !is_complete {
-            let frame = timeout(patience, poll_fn(|cx| self.poll_client(cx, client))).await;
-            let frame = frame.map_err(|_| Reason::ClientTimeout)??;
+            let frame = poll_fn(|cx| self.poll_client(cx, client)).await?;
             for (index, room) in rooms.iter().enumerate() {
                 let permit = (*room)
                     .clone()

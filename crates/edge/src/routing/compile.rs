@@ -292,6 +292,7 @@ impl Parts {
             rules,
             services,
             body_room: Arc::new(Semaphore::new(MAX_SIGNED_BODIES_OF_ROUTE)),
+            hash_turn: Semaphore::new(1),
             hash_room: Semaphore::new(MAX_QUEUED_HASHES),
         }))
     }

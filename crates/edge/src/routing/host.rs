@@ -67,6 +67,8 @@ pub struct RoutePolicy {
     /// Its shares of the edge's room for buffered bodies, in bytes, and for password hashes.
     pub body_room: Arc<Semaphore>,
     pub hash_room: Semaphore,
+    /// Only one of its hashes at a time waits for a thread, so policies take turns.
+    pub hash_turn: Semaphore,
 }
 
 pub struct Backend {
@@ -103,6 +105,10 @@ impl Routing {
 impl Host {
     pub fn is_http(&self) -> bool {
         self.spec.mode == Mode::Http
+    }
+
+    pub fn is_internal(&self) -> bool {
+        self.key.contains('/')
     }
 
     /// The position of the first route that has this normalised path.

@@ -135,7 +135,7 @@ impl Responder<'_> {
                 let name = it.trim_ascii().to_ascii_lowercase();
                 name.starts_with(b"h2") || name.starts_with(b"http") || name.starts_with(b"tls")
             };
-            is_current && length == Length::Empty && !protocols.any(is_http)
+            is_current && !protocols.any(is_http)
         });
         let wishes = Wishes {
             upgrade,
@@ -207,6 +207,10 @@ impl Downstream for Responder<'_> {
             Ok(_) => Poll::Pending,
             Err(_) => Poll::Ready(Departure::Reset),
         }
+    }
+
+    fn retire(&mut self) {
+        self.keeps_alive = false;
     }
 
     fn frame_size(&self) -> usize {

@@ -12,6 +12,7 @@ use h2::RecvStream;
 use h2::server::{Builder, SendResponse};
 use http::header::{EXPECT, PROXY_AUTHORIZATION, TE};
 use http::{Request, Response, StatusCode, Version, request, response};
+use tokio::io::{copy, sink};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::DRAIN_IDLE_TIMEOUT;
@@ -19,7 +20,7 @@ use crate::limits::{
     MAX_HEAD_BYTES, MAX_HEADER_FIELDS, MAX_RESETS, MAX_STREAMS, MAX_TARGET_BYTES, RESET_WINDOW,
 };
 use crate::proxy::{self, Client, Ending, Incoming, Outcome, Wishes, blame_client};
-use crate::reason::Reason;
+use crate::reason::{Reason, Refusal};
 use crate::shared::Shared;
 use crate::wait::{Subscription, Timer};
 use crate::wire::channel::{Channel, Departure, Downstream, Error, Frame, Length};
@@ -34,6 +35,9 @@ const CONNECTION_WINDOW: u32 = 4 << 20;
 const FRAME_SIZE: usize = 64 * 1024;
 /// How long an idle connection may take to end after its GOAWAY.
 const FAREWELL: Duration = Duration::from_secs(5);
+/// How long a client may take to read the rest. It goes on sending window updates, and a closed
+/// socket would answer one with a reset that discards what is unsent.
+const LINGER: Duration = Duration::from_secs(60);
 
 type Session = h2::server::Connection<Corked, Bytes>;
 
@@ -41,6 +45,15 @@ struct Responder {
     respond: SendResponse<Bytes>,
     bodies: Bodies,
     awaits_continue: bool,
+    is_retired: bool,
+}
+
+/// What the end of a stream means for its connection.
+enum Aftermath {
+    Nothing,
+    Cancelled,
+    GoAway,
+    Close,
 }
 
 /// Counts the streams that were cancelled, in fixed windows of time.
@@ -69,7 +82,8 @@ pub async fn serve(shared: &Shared, client: &Client, connection: Connection, fir
     let Ok(Ok(mut session)) = timeout_at(first, handshake).await else {
         return;
     };
-    if let Some(code) = run(shared, client, &mut session, &cork).await {
+    let code = run(shared, client, &mut session, &cork).await;
+    if let Some(code) = code {
         session.abrupt_shutdown(code);
     }
     let closing = async {
@@ -77,6 +91,9 @@ pub async fn serve(shared: &Shared, client: &Client, connection: Connection, fir
         poll_fn(|cx| cork.poll_uncork(cx)).await
     };
     let _ = timeout(FAREWELL, closing).await;
+    if code.is_none() {
+        let _ = timeout(LINGER, copy(&mut cork.clone(), &mut sink())).await;
+    }
 }
 
 /// Returns the code with which the edge ends the connection, unless that has ended.
@@ -93,6 +110,7 @@ async fn run(
         count: 0,
     };
     let (mut has_served, mut is_going_away, mut idle_since) = (false, false, None);
+    let mut is_retired = false;
     poll_fn(|cx| {
         loop {
             while let Poll::Ready(next) = session.poll_accept(cx) {
@@ -108,9 +126,10 @@ async fn run(
             while let Poll::Ready(Some(ending)) = streams.poll_next_unpin(cx) {
                 has_ended_one = true;
                 match ending {
-                    Some(Ending::CloseConnection) => return Poll::Ready(Some(h2::Reason::CANCEL)),
-                    Some(_) => {}
-                    None => resets.add(),
+                    Aftermath::Nothing => {}
+                    Aftermath::Cancelled => resets.add(),
+                    Aftermath::GoAway => is_retired = true,
+                    Aftermath::Close => return Poll::Ready(Some(h2::Reason::CANCEL)),
                 }
             }
             // A cancelled stream frees its place at once, although its request may still be at work.
@@ -126,7 +145,7 @@ async fn run(
             }
 
             // A new connection is not turned away before its first request.
-            let is_draining = shared.draining.poll_raised(cx, &mut drain);
+            let is_draining = shared.draining.poll_raised(cx, &mut drain) || is_retired;
             if is_going_away || !is_draining || !has_served {
                 if !streams.is_empty() {
                     return Poll::Pending;
@@ -151,13 +170,12 @@ async fn run(
     .await
 }
 
-/// `None` if the client has cancelled it.
 async fn stream(
     shared: &Shared,
     client: &Client,
     request: Request<RecvStream>,
     respond: SendResponse<Bytes>,
-) -> Option<Ending> {
+) -> Aftermath {
     let (mut head, body) = request.into_parts();
     let body = Some(body).filter(|it| !it.is_end_stream());
     let length = check(&head).map(|declared| match body {
@@ -170,9 +188,13 @@ async fn stream(
         awaits_continue: body.is_some()
             && expectation.is_some_and(|it| has_token(it, "100-continue")),
         bodies: Bodies::new(body, None),
+        is_retired: false,
     };
-    let ending = match length {
-        Ok(length) => {
+    let seat = shared
+        .admission
+        .admit_stream(&client.source, &shared.options);
+    let ending = match (length.map_err(blame_client), seat.map_err(Refusal::from)) {
+        (Ok(length), Ok(_seat)) => {
             head.headers.remove(PROXY_AUTHORIZATION);
             let wishes = Wishes {
                 upgrade: None,
@@ -192,8 +214,8 @@ async fn stream(
             )
             .await
         }
-        Err(error) => {
-            let (method, refusal) = (&head.method, blame_client(error));
+        (Err(refusal), _) | (_, Err(refusal)) => {
+            let method = &head.method;
             Box::pin(proxy::reject(
                 shared,
                 client,
@@ -204,12 +226,19 @@ async fn stream(
             .await
         }
     };
-    if ending == Ending::Aborted {
-        let is_cancelled = poll_fn(|cx| Poll::Ready(responder.poll_departure(cx).is_ready())).await;
-        responder.respond.send_reset(h2::Reason::INTERNAL_ERROR);
-        return (!is_cancelled).then_some(ending);
+    match ending {
+        Ending::Complete if responder.is_retired => Aftermath::GoAway,
+        Ending::Complete => Aftermath::Nothing,
+        Ending::CloseConnection => Aftermath::Close,
+        Ending::Aborted => {
+            let departure = poll_fn(|cx| Poll::Ready(responder.poll_departure(cx))).await;
+            responder.respond.send_reset(h2::Reason::INTERNAL_ERROR);
+            match departure {
+                Poll::Ready(_) => Aftermath::Cancelled,
+                Poll::Pending => Aftermath::Nothing,
+            }
+        }
     }
-    Some(ending)
 }
 
 /// Applies the limits of HTTP/1, and returns the declared length.
@@ -283,6 +312,10 @@ impl Downstream for Responder {
             None => self.respond.poll_reset(cx),
         };
         reset.map(|_| Departure::Reset)
+    }
+
+    fn retire(&mut self) {
+        self.is_retired = true;
     }
 
     fn frame_size(&self) -> usize {

@@ -32,10 +32,11 @@ pub async fn serve(shared: &Shared, socket: Socket, client: SocketAddr, local: S
     };
     let mut client = Client::new(plain(client), port);
     let address = client.connection.client.ip();
-    let _seat = match shared.admission.admit(address, &shared.options) {
+    let seat = match shared.admission.admit(address, &shared.options) {
         Ok(seat) => seat,
         Err(reason) => return Outcome::record_unrouted(shared, &client, reason.into(), false),
     };
+    client.source = seat.source.clone();
     let deadline = Instant::now() + shared.options.header_timeout;
     let (connection, is_http2) = if client.port.is_tls {
         let handshake = Box::pin(timeout_at(

@@ -43,7 +43,7 @@ pub async fn accept(
         .server_name()
         .map(str::to_ascii_lowercase);
     let name = name.map(|it| Box::<str>::from(it.trim_end_matches('.')));
-    let (host, settings, config) = {
+    let (host, settings, mut config) = {
         let routing = shared.routing.load();
         let host = routing.host(name.as_deref().unwrap_or(""), &client.port.pool);
         let (settings, config) = &routing.default_tls;
@@ -68,6 +68,12 @@ pub async fn accept(
     }
     drop(unread);
 
+    // Nobody knows what a relay's upstream speaks. But a client that offers one protocol will
+    // speak that anyway, and some insist on hearing it confirmed.
+    let offers = accepted.client_hello().alpn().filter(|_| relayed.is_some());
+    if let Some([only]) = offers.map(Vec::from_iter).as_deref() {
+        Arc::make_mut(&mut config).alpn_protocols = vec![only.to_vec()];
+    }
     let stream = StartHandshake::from_parts(accepted, socket).into_stream(config);
     let stream = stream.await.map_err(|it| failed(&it))?;
     let session = stream.get_ref().1;

@@ -25,7 +25,6 @@ use crate::wire::http2::Bodies;
 use crate::wire::socket::Socket;
 
 const STREAM_WINDOW: u32 = 256 * 1024;
-const MAX_INTERIM_RESPONSES: u8 = 16;
 /// A request that cannot be sent twice takes only a connection that was used this recently. No
 /// common server closes an idle one sooner, so the two do not cross.
 const FRESH: Duration = Duration::from_millis(500);
@@ -50,7 +49,7 @@ enum Protocol {
     Http1 {
         connection: Box<Connection>,
         written_before: u64,
-        interim_responses: u8,
+        interim_responses: u64,
         is_reusable: bool,
     },
     Http2 {
@@ -161,9 +160,6 @@ impl Link {
                     return Poll::Ready(Ok(response));
                 }
                 *interim_responses += 1;
-                if *interim_responses > MAX_INTERIM_RESPONSES {
-                    return Poll::Ready(Err(Error::Malformed("too many interim responses")));
-                }
             },
             Protocol::Http2 {
                 response, bodies, ..
@@ -186,6 +182,18 @@ impl Link {
         match &mut self.protocol {
             Protocol::Http1 { connection, .. } => &mut **connection,
             Protocol::Http2 { bodies, .. } => bodies,
+        }
+    }
+
+    /// Changes when the pod takes more of the request, or says that it is still at work.
+    pub fn progress(&self) -> u64 {
+        match &self.protocol {
+            Protocol::Http1 {
+                connection,
+                interim_responses,
+                ..
+            } => connection.progress() + interim_responses,
+            Protocol::Http2 { bodies, .. } => bodies.progress(),
         }
     }
 

@@ -65,6 +65,9 @@ pub trait Downstream: Channel {
 
     fn poll_departure(&mut self, cx: &mut Context) -> Poll<Departure>;
 
+    /// Asks the client for a new connection. Call it before [`Self::send_head`].
+    fn retire(&mut self) {}
+
     /// The most bytes that a frame for it should have.
     fn frame_size(&self) -> usize;
 }

@@ -97,9 +97,9 @@ pub fn content_length(headers: &HeaderMap) -> Result<Option<u64>, Error> {
         return Ok(None);
     };
     let is_number = first.as_bytes().iter().all(u8::is_ascii_digit);
-    let number = first.to_str().ok().and_then(|it| it.parse().ok());
+    let number = first.to_str().ok().and_then(|it| it.parse::<i64>().ok());
     match number {
-        Some(number) if is_number && values.next().is_none() => Ok(Some(number)),
+        Some(number) if is_number && values.next().is_none() => Ok(Some(number.unsigned_abs())),
         _ => Err(Error::Malformed("Content-Length is not one number")),
     }
 }

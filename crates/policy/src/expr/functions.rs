@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use http::HeaderMap;
+use http::header::{COOKIE, SET_COOKIE};
 use md5::{Digest, Md5};
 use percent_encoding::{percent_decode_str, percent_encode};
 use ring::digest;
@@ -222,10 +223,12 @@ fn is_private(address: IpAddr) -> bool {
 }
 
 fn request_cookie(name: &Value, facts: &Facts) -> Eval<Option<Value>> {
+    (facts.memory).charge(message::parsing_cost(req(facts)?, COOKIE))?;
     find_cookie(message::request_cookies(req(facts)?), name, facts)
 }
 
 fn response_cookie(name: &Value, facts: &Facts) -> Eval<Option<Value>> {
+    (facts.memory).charge(message::parsing_cost(res(facts)?, SET_COOKIE))?;
     find_cookie(message::response_cookies(res(facts)?), name, facts)
 }
 

@@ -45,6 +45,15 @@ pub fn first_header(headers: &HeaderMap, name: HeaderName) -> String {
     String::from_utf8_lossy(value).into_owned()
 }
 
+/// The work of parsing a header, however little comes of it.
+pub fn parsing_cost(headers: &HeaderMap, name: HeaderName) -> usize {
+    let lengths = headers
+        .get_all(name)
+        .iter()
+        .map(|value| 4 * value.len() + 16);
+    lengths.sum()
+}
+
 pub fn content_length(headers: &HeaderMap) -> Option<Value> {
     headers
         .get(CONTENT_LENGTH)?

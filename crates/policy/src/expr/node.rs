@@ -109,8 +109,14 @@ impl Evaluator<'_> {
             Node::Secret { value, .. } => value
                 .clone()
                 .ok_or_else(|| "the Secret has not been read".to_owned()),
-            Node::Variable(variable) => self.charged(variables::read(variable, self.facts)),
-            Node::HasVariable((_, _, read)) => self.is_some(read(self.facts)),
+            Node::Variable(variable) => {
+                memory.charge(variables::cost(variable, self.facts))?;
+                self.charged(variables::read(variable, self.facts))
+            }
+            Node::HasVariable(variable) => {
+                memory.charge(variables::cost(variable, self.facts))?;
+                self.is_some(variable.2(self.facts))
+            }
             Node::Header(is_response, name) => self.charged(self.header(*is_response, name)),
             Node::Stored(name, default) => self.stored(name, default.as_ref()),
             Node::HasStored(name) => Ok(memory.get(document, name).is_some().into()),

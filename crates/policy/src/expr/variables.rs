@@ -1,7 +1,7 @@
 //! The variables. Each is built only when an expression reads it.
 
 use http::HeaderMap;
-use http::header::{CONTENT_TYPE, LOCATION, USER_AGENT};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, COOKIE, LOCATION, SET_COOKIE, USER_AGENT};
 use jiff::Timestamp;
 
 use super::facts::Facts;
@@ -129,6 +129,25 @@ pub fn phase(name: &str) -> Phase {
 
 pub fn read((name, _, read): &Variable, facts: &Facts) -> Eval {
     read(facts).ok_or_else(|| format!("{name} is not known here; test has({name}) first"))
+}
+
+/// What reading it costs beyond the size of its value.
+pub fn cost((name, ..): &Variable, facts: &Facts) -> usize {
+    let mut parts = name.split('.');
+    let (headers, cookie) = match parts.next() {
+        Some("req") => (req(facts), COOKIE),
+        Some("res") => (res(facts), SET_COOKIE),
+        _ => return 0,
+    };
+    let header = match parts.next() {
+        Some("cookies") => cookie,
+        Some("content_type") => CONTENT_TYPE,
+        Some("content_encoding") => CONTENT_ENCODING,
+        Some("user_agent") => USER_AGENT,
+        Some("url") => return facts.request.map_or(0, |request| request.target().len()),
+        _ => return 0,
+    };
+    headers.map_or(0, |headers| message::parsing_cost(headers, header))
 }
 
 fn some(value: impl Into<Value>) -> Option<Value> {

@@ -7,6 +7,7 @@ use bytes::{Bytes, BytesMut};
 use http::header::{CONTENT_LENGTH, HOST};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
 use http::{request, response};
+use percent_encoding::{AsciiSet, utf8_percent_encode};
 
 use crate::limits::{MAX_HEAD_BYTES, MAX_HEADER_FIELDS, MAX_TARGET_BYTES};
 use crate::wire::channel::{Error, Length};
@@ -14,6 +15,9 @@ use crate::wire::headers::{self, Hop, Sorter};
 
 /// Room for the forwarding headers, so that adding them moves nothing.
 const ADDED_FIELDS: usize = 6;
+
+/// A URI may not have these, and yet curl and some scripts send them as they are.
+const UNESCAPED: &AsciiSet = &AsciiSet::EMPTY.add(b'"').add(b'<').add(b'>').add(b'`');
 
 pub struct RequestHead {
     pub head: request::Parts,
@@ -73,6 +77,7 @@ impl RequestHead {
         head.method = Method::from_bytes(method.as_bytes())
             .map_err(|_| Error::Malformed("the method is not a token"))?;
         head.uri = Uri::from_maybe_shared(text.slice_ref(target.as_bytes()))
+            .or_else(|_| Uri::try_from(utf8_percent_encode(target, UNESCAPED).to_string()))
             .map_err(|_| Error::Malformed("the URL has a character that must be escaped"))?;
         head.version = version(parsed.version);
         let hop;
