@@ -112,7 +112,10 @@ impl Annotations {
         }
         self.transport = proxy::transport(settings);
         self.rewrite_target = settings.parse("rewrite-target", rewrite::target);
-        self.uses_regex = settings.is_on("use-regex") || self.rewrite_target.is_some();
+        // A refused value counts too, or the closed route would miss the requests that were meant for it.
+        let is_given = |name| settings.field(name).is_some();
+        self.uses_regex = settings.flag("use-regex").unwrap_or(is_given("use-regex"))
+            || is_given("rewrite-target");
 
         rules.on_request([], sources::denial(settings));
         client_certificate::translate(settings, rules);

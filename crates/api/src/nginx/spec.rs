@@ -10,18 +10,22 @@ pub fn is_acme_challenge(path: &str) -> bool {
     rest.is_some_and(|it| it.is_empty() || it.starts_with('/'))
 }
 
-/// A condition that fails for the challenge paths that the Ingress lists. Under any other path the
+/// A condition that fails for the challenge paths that the Ingress lists. Under any other path or host the
 /// request would reach the application, so it is guarded like the rest.
 pub fn unless_acme_challenge(spec: &Value) -> Option<String> {
-    let challenges = paths(spec).filter(|it| is_acme_challenge(text(&it["path"])));
-    let tests = challenges.map(|it| {
-        let path = text(&it["path"]);
+    let listed = items(&spec["rules"])
+        .flat_map(|rule| items(&rule["http"]["paths"]).map(move |it| (text(&rule["host"]), it)));
+    let challenges = listed.filter(|(_, it)| is_acme_challenge(text(&it["path"])));
+    let tests = challenges.map(|(host, it)| {
+        let (host, path) = (host.trim_end_matches('.'), text(&it["path"]));
+        let host = cel_string(&(if host.is_empty() { "*" } else { host }).to_ascii_lowercase());
         let is_exact = format!("req.url.path == {}", cel_string(path));
         let below = cel_string(&format!("{}/", path.trim_end_matches('/')));
-        match text(&it["pathType"]).eq_ignore_ascii_case("Exact") {
+        let is_listed = match text(&it["pathType"]).eq_ignore_ascii_case("Exact") {
             true => is_exact,
-            false => format!("{is_exact} || req.url.path.startsWith({below})"),
-        }
+            false => format!("({is_exact} || req.url.path.startsWith({below}))"),
+        };
+        format!("endpoint.host == {host} && {is_listed}")
     });
     let tests: Vec<_> = tests.collect();
     (!tests.is_empty()).then(|| format!("!({})", tests.join(" || ")))

@@ -147,10 +147,19 @@ fn only_listed_sources_and_challenge_paths_skip_authentication() {
     let removal = json!({"type": "remove-headers", "config": {"headers": ["x-user"]}});
     assert_eq!(rules[0], json!({"actions": [removal]}));
     let conditions = [
-        r"!(req.url.path == '/.well-known/acme-challenge/a\'b')",
+        r"!(endpoint.host == 'shop.example.com' && req.url.path == '/.well-known/acme-challenge/a\'b')",
         "!inCidrRanges(conn.client_ip, ['10.0.0.0/8'])",
     ];
     assert_eq!(rules[1]["expressions"], json!(conditions));
+}
+
+#[test]
+fn paths_stay_regular_expressions_when_the_annotation_that_makes_them_so_is_refused() {
+    for line in ["use-regex maybe", "rewrite-target /$2$is_args$args"] {
+        let (annotations, errors) = read_with(line, spec(json!([])));
+        assert!(annotations.uses_regex && !errors.is_empty(), "{line}");
+    }
+    assert!(!read("use-regex false").uses_regex);
 }
 
 #[test]

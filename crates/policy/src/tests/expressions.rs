@@ -376,9 +376,21 @@ fn any_header_can_be_read() {
 fn parsing_a_long_header_costs_even_if_nothing_comes_of_it() {
     let empty_pairs = ";".repeat(60_000);
     let headers = [("cookie", &*empty_pairs), ("content-type", &*empty_pairs)];
-    for read in ["hasReqCookie('x')", "'x' in req.cookies", "req.content_type == 'x'"] {
+    for read in [
+        "hasReqCookie('x')",
+        "'x' in req.cookies",
+        "req.content_type == 'x'",
+    ] {
         let rules = policy(rule(&format!("lists.range(1000).exists(i, {read})")));
         let exchange = Exchange::new("GET /", &headers).run(&rules);
-        assert!(exchange.answer().detail.as_ref().unwrap().contains("cost too much"), "{read}");
+        assert!(
+            exchange
+                .answer()
+                .detail
+                .as_ref()
+                .unwrap()
+                .contains("cost too much"),
+            "{read}"
+        );
     }
 }
