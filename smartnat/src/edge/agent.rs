@@ -6,13 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use nix::time::{ClockId, clock_gettime};
+use nix::unistd::geteuid;
 use smartnat_core::edge::Site;
 use smartnat_edge::Edge;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 use tracing::{info, warn};
 
 use super::listeners::Listeners;
@@ -22,7 +23,11 @@ use crate::link::{self, Decoder, Query, Receiver, Sender, Standing, ToAgent, ToE
 const RECONNECT: Duration = Duration::from_millis(50);
 /// After the agent has sent something that makes no sense.
 const SLOW_RECONNECT: Duration = Duration::from_secs(1);
-/// Bounds what the agent's totals lose when an edge is killed.
+/// An agent that starts opens its folder late. So an edge that is shut out gives up only after this
+/// long, or after the longer time if it is serving.
+const DENIAL: Duration = Duration::from_secs(2);
+const LONG_DENIAL: Duration = Duration::from_secs(60);
+/// Shows the agent that the edge is alive, and bounds what the totals lose when it is killed.
 const COUNTERS_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +49,7 @@ pub struct Agent {
     pub tables: watch::Sender<Option<Arc<Received>>>,
     pub served: watch::Receiver<Option<Arc<Served>>>,
     pub phase: watch::Receiver<Phase>,
+    /// Whether an agent holds the listeners now.
     pub admitted: watch::Sender<bool>,
 }
 
@@ -59,9 +65,17 @@ impl Agent {
     pub async fn run(self) -> Result<()> {
         let started = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME)?).as_nanos() as u64;
         let (mut decoder, mut last_failure) = (Decoder::default(), None);
+        let mut denied_since = None;
         for connection in 0.. {
             let mut pause = RECONNECT;
-            match UnixStream::connect(&self.path).await {
+            let connected = UnixStream::connect(&self.path).await;
+            match &connected {
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    self.bear_denial(*denied_since.get_or_insert_with(Instant::now))?
+                }
+                _ => denied_since = None,
+            }
+            match connected {
                 Ok(stream) => match self.talk(stream, connection, started, &mut decoder).await? {
                     End::Done => break,
                     End::HungUp => {
@@ -76,24 +90,30 @@ impl Agent {
                     }
                 },
                 Err(error) if last_failure.replace(error.kind()) != Some(error.kind()) => {
-                    let remedy = match error.kind() {
-                        ErrorKind::PermissionDenied => {
-                            "start it with this account as its --edge-user"
-                        }
-                        _ => "start `smartnat run`, or give its --state-dir",
-                    };
                     warn!(
-                        "waiting for the agent at {}: {error}; {remedy}",
+                        "waiting for the agent at {}: {error}; start `smartnat run`, or give its --state-dir",
                         self.path.display()
                     );
                 }
                 Err(_) => {}
             }
+            self.admitted.send_if_modified(std::mem::take);
             if *self.phase.borrow() == Phase::Done {
                 break;
             }
             sleep(pause).await;
         }
+        Ok(())
+    }
+
+    fn bear_denial(&self, since: Instant) -> Result<()> {
+        let has_served = self.tables.borrow().is_some();
+        let (path, uid) = (self.path.display(), geteuid());
+        ensure!(
+            since.elapsed() < if has_served { LONG_DENIAL } else { DENIAL },
+            "not allowed to open {path}; start the agent with --edge-user {uid}, or the edge under the \
+         account that the agent admits"
+        );
         Ok(())
     }
 
@@ -201,7 +221,7 @@ impl Agent {
                 if latest.connection == connection
                     && !reported.as_ref().is_some_and(|it| Arc::ptr_eq(it, &latest))
                 {
-                    send(link, &ToAgent::Report(latest.report.clone())).await?;
+                    send(link, ToAgent::Report(latest.report.clone())).await?;
                     reported = Some(latest.clone());
                 }
                 let standing = match now {
@@ -220,13 +240,13 @@ impl Agent {
                 }
             }
             if now == Phase::Done {
-                return send(link, &self.counters(None)).await;
+                return send(link, self.counters(None)).await;
             }
             tokio::select! {
                 Ok(()) = served.changed() => {}
                 Ok(()) = phase.changed() => {}
-                Some(answer) = outgoing.recv() => send(link, &answer).await?,
-                _ = ticks.tick() => send(link, &self.counters(None)).await?,
+                Some(answer) = outgoing.recv() => send(link, answer).await?,
+                _ = ticks.tick() => send(link, self.counters(None)).await?,
             }
         }
     }
@@ -263,13 +283,15 @@ impl Agent {
     }
 }
 
-/// A message that is too large must not cut the edge off from its tables.
-async fn send(link: &mut Sender, message: &ToAgent) -> io::Result<()> {
-    match link.send(message).await {
-        Err(error) if error.kind() == ErrorKind::InvalidInput => {
-            warn!("status will be out of date: {error}");
-            Ok(())
+/// A message that is too large is sent in part. The agent sends more tables only to an edge that
+/// reports on them.
+async fn send(link: &mut Sender, mut message: ToAgent) -> io::Result<()> {
+    loop {
+        match link.send(&message).await {
+            Err(error) if error.kind() == ErrorKind::InvalidInput && message.shrink() => {
+                warn!("status will be incomplete: {error}");
+            }
+            result => return result,
         }
-        result => result,
     }
 }

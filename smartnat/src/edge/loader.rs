@@ -157,6 +157,6 @@ fn report(received: &Received, loaded: &Loaded, acme: Outcome) -> Report {
         table: received.number,
         faults: faults.into_iter().collect(),
         hosts,
-        awaits_challenge: acme.awaits_challenge,
+        challenged: (acme.issued.challenges.keys().map(|(host, _)| host.clone())).collect(),
     }
 }

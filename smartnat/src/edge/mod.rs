@@ -34,6 +34,8 @@ use crate::supervisor::Supervisor;
 const QUIET: Duration = Duration::from_secs(1);
 /// The connections that were accepted last get this long, even past `--drain-timeout`.
 const LAST_REQUESTS: Duration = Duration::from_secs(2);
+/// How long a stopping edge waits for an agent that is being restarted too.
+const AGENT_RESTART: Duration = Duration::from_secs(10);
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Runs until SIGTERM or SIGINT and the drain that follows, or until a task fails.
@@ -104,16 +106,22 @@ async fn serve(
     });
 
     let mut admission = admitted.subscribe();
+    let mut is_ready = false;
     let refusal = loop {
         tokio::select! {
             () = &mut stop => break None,
             ended = &mut link => break Some(ended?),
-            _ = admission.changed() => health.set_ready()?,
+            _ = admission.changed(), if !is_ready => { health.set_ready()?; is_ready = true; }
         }
     };
     drop(health);
     info!("stopping once the open connections have ended");
-    drain(&edge, &listeners, &phase, options.drain_timeout).await;
+    let held = async {
+        if is_ready && refusal.is_none() {
+            let _ = admission.wait_for(|it| *it).await;
+        }
+    };
+    drain(&edge, &listeners, &phase, held, options.drain_timeout).await;
     edge.flush();
     phase.send_replace(Phase::Done);
     acme.stop().await;
@@ -128,7 +136,15 @@ async fn serve(
 
 /// New connections may have no other edge to go to. So this one accepts them for as long as anything
 /// else keeps it running, and they wait only for the last short requests.
-async fn drain(edge: &Edge, listeners: &Listeners, phase: &watch::Sender<Phase>, limit: Duration) {
+///
+/// `held` returns once an agent holds the listeners. Without one, they would close with this process.
+async fn drain(
+    edge: &Edge,
+    listeners: &Listeners,
+    phase: &watch::Sender<Phase>,
+    held: impl Future<Output = ()>,
+    limit: Duration,
+) {
     phase.send_replace(Phase::Draining);
     let deadline = Instant::now() + limit;
     loop {
@@ -138,6 +154,7 @@ async fn drain(edge: &Edge, listeners: &Listeners, phase: &watch::Sender<Phase>,
             break;
         }
     }
+    let _ = timeout(AGENT_RESTART.min(deadline - Instant::now()), held).await;
     listeners.stop().await;
     phase.send_replace(Phase::Stopped);
     edge.drain(LAST_REQUESTS.max(deadline - Instant::now()))

@@ -46,7 +46,7 @@ pub enum ToEdge<H = Box<Host>> {
     Endpoints(Arc<str>, Option<Arc<[SocketAddr]>>),
     /// The changes so far make the table with this number.
     Commit(u64),
-    /// The kernel steers to this edge, or would if no newer one ran.
+    /// The agent holds this edge's listeners. It steers to them, or would if no newer edge ran.
     Admitted,
     /// Comes with the listeners of an edge that has stopped, in which connections may wait.
     Adopt,
@@ -93,7 +93,28 @@ pub struct Report {
     pub table: u64,
     pub faults: Vec<(ObjectRef, EdgeFault)>,
     pub hosts: BTreeMap<Arc<str>, HostReport>,
-    pub awaits_challenge: bool,
+    /// The hosts from which an ACME server is about to fetch a challenge.
+    pub challenged: Vec<String>,
+}
+
+impl ToAgent {
+    /// Leaves out half of what matters least. Returns false if there is nothing to leave out.
+    pub fn shrink(&mut self) -> bool {
+        fn halve<T>(list: &mut Vec<T>) -> bool {
+            list.drain(list.len() / 2..).count() > 0
+        }
+        match self {
+            Self::Report(report) if !report.hosts.is_empty() => {
+                let hosts = std::mem::take(&mut report.hosts);
+                report.hosts = hosts.into_iter().skip(1).step_by(2).collect();
+                true
+            }
+            Self::Report(report) => halve(&mut report.faults) || halve(&mut report.challenged),
+            Self::Counters(_, counters) => halve(counters),
+            Self::Explanation(_, explanation) => halve(&mut explanation.steps),
+            Self::Hello { .. } | Self::Offer(_) => false,
+        }
+    }
 }
 
 impl Version {

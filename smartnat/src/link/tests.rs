@@ -260,3 +260,26 @@ fn a_host_from_a_newer_agent_is_closed_and_reported_until_it_is_replaced() {
     }
     assert!(decoder.read(br#"{"Commit": "soon"}"#).is_err());
 }
+
+#[test]
+fn a_report_shrinks_down_to_its_number_and_keeps_its_faults_longest() {
+    let host: Host = serde_json::from_value(host_json("web")).unwrap();
+    let fault = json!({"reason": "Invalid", "message": "why"});
+    let report = json!({
+        "table": 7,
+        "faults": vec![(&host.routes[0].object, fault); 5],
+        "hosts": {"a": {}, "b": {}, "c": {}},
+    });
+    let mut message: ToAgent = serde_json::from_value(json!({"Report": report})).unwrap();
+    let mut sizes = Vec::new();
+    while message.shrink() {
+        let ToAgent::Report(report) = &message else {
+            unreachable!()
+        };
+        sizes.push((report.table, report.hosts.len(), report.faults.len()));
+    }
+    assert_eq!(
+        sizes,
+        [(7, 1, 5), (7, 0, 5), (7, 0, 2), (7, 0, 1), (7, 0, 0)]
+    );
+}

@@ -37,8 +37,8 @@ pub struct Snapshot {
     pub(crate) last_table: Arc<Table>,
     /// From a host to its namespace, as the state folder has it. A cluster has no such record.
     pub recorded_hosts: BTreeMap<Arc<str>, Arc<str>>,
-    /// An ACME server is about to call this node's edge.
-    pub(crate) awaits_challenge: bool,
+    /// An ACME server is about to call this node's edge on these.
+    pub(crate) challenged_pools: BTreeSet<Arc<str>>,
     services: HashMap<Key, Service>,
     /// How many Services have each ClusterIP. Only files can give one to two.
     cluster_ips: HashMap<IpAddr, usize>,
@@ -93,7 +93,7 @@ impl Snapshot {
             contested: self.contested.clone(),
             last_valid: self.last_valid.clone(),
             last_table: self.last_table.clone(),
-            awaits_challenge: self.awaits_challenge,
+            challenged_pools: self.challenged_pools.clone(),
             ..Self::new(self.settings.clone())
         }
     }

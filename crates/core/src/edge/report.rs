@@ -1,6 +1,6 @@
 //! What the edge tells the agent, for status.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -19,8 +19,8 @@ pub struct EdgeState {
     pub faults: BTreeMap<ObjectRef, EdgeFault>,
     /// By key in the table. A host of which there is nothing to say is left out.
     pub hosts: BTreeMap<Arc<str>, HostReport>,
-    /// An ACME server is about to fetch a challenge, from an address that nobody can know.
-    pub awaits_challenge: bool,
+    /// An ACME server is about to fetch a challenge from these, from an address that nobody can know.
+    pub challenged_pools: BTreeSet<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

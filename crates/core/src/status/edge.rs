@@ -26,9 +26,10 @@ pub enum Verdict<'a> {
 impl Index {
     /// `None` while this node has no edge. Until the first call, every status stays as it is.
     pub fn set_edge(&mut self, state: Option<Arc<EdgeState>>) {
-        let awaits_challenge = state.as_ref().is_some_and(|it| it.awaits_challenge);
-        self.is_stale |= self.snapshot.awaits_challenge != awaits_challenge;
-        self.snapshot.awaits_challenge = awaits_challenge;
+        let challenged = state.as_ref().map(|it| it.challenged_pools.clone());
+        let challenged = challenged.unwrap_or_default();
+        self.is_stale |= self.snapshot.challenged_pools != challenged;
+        self.snapshot.challenged_pools = challenged;
         self.edge.is_known = true;
         self.release_pending();
         let old = std::mem::replace(&mut self.edge.state, state.clone());

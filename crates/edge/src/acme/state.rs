@@ -28,7 +28,6 @@ pub struct Outcome {
     pub issued: Arc<Issued>,
     /// Their `not_after` is left to the proxy, which knows every certificate.
     pub hosts: BTreeMap<Arc<str>, HostReport>,
-    pub awaits_challenge: bool,
 }
 
 pub struct State {
@@ -183,7 +182,6 @@ impl State {
         Outcome {
             issued: self.issued.clone(),
             hosts: reports.filter(|it| it.1 != HostReport::default()).collect(),
-            awaits_challenge: !self.issued.challenges.is_empty(),
         }
     }
 

@@ -200,7 +200,7 @@ fn another_replicas_challenge_is_served_then_confirmed_and_ends_with_its_lock() 
         },
     );
     let served = outcome(state, 0);
-    assert!(served.awaits_challenge && !orders(state, 179));
+    assert!(!served.issued.challenges.is_empty() && !orders(state, 179));
     assert_eq!(
         served.issued.challenges[&(HOST.into(), "token".into())],
         "answer"
@@ -208,7 +208,7 @@ fn another_replicas_challenge_is_served_then_confirmed_and_ends_with_its_lock() 
     let confirmed = [0, 1, 2, 3, 4].map(|now| state.confirmations("this", at(now)).len());
     assert_eq!(confirmed, [0, 0, 1, 0, 1]);
     assert!(state.confirmations("other", at(9)).is_empty());
-    assert!(!outcome(state, 180).awaits_challenge && orders(state, 180));
+    assert!(outcome(state, 180).issued.challenges.is_empty() && orders(state, 180));
 }
 
 #[test]

@@ -1,9 +1,13 @@
 //! Who may be an edge. Whoever is gets the traffic of every host.
 
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use nix::unistd::User;
+use rustix::fs::{XattrFlags, setxattr};
 use smartnat_api::field::quote;
 use smartnat_config::state::edge;
 use tokio::net::UnixStream;
@@ -49,6 +53,20 @@ impl Account {
         }
     }
 
+    /// Keeps others from even connecting. An ACL needs no capability, as giving the socket away would.
+    /// Where the file system has none, the credentials alone decide.
+    pub fn open_socket(self, path: &Path) -> io::Result<()> {
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        let Self(uid @ 1..) = self else { return Ok(()) };
+        setxattr(
+            path,
+            "system.posix_acl_access",
+            &acl(uid),
+            XattrFlags::empty(),
+        )
+        .or_else(|_| fs::set_permissions(path, Permissions::from_mode(0o666)))
+    }
+
     pub fn admit(self, stream: &UnixStream) -> Result<(), String> {
         match stream.peer_cred().map(|it| it.uid()) {
             Ok(uid) if uid == ROOT || uid == self.0 => Ok(()),
@@ -59,4 +77,23 @@ impl Account {
             Err(error) => Err(format!("cannot tell who has connected: {error}")),
         }
     }
+}
+
+/// Lets the owner and `uid` read and write, in the layout of `linux/posix_acl_xattr.h`.
+fn acl(uid: u32) -> Vec<u8> {
+    const VERSION: u32 = 2;
+    const READ_WRITE: u16 = 6;
+    let [owner, user, group, mask, others]: [u16; 5] = [0x01, 0x02, 0x04, 0x10, 0x20];
+    let mut bytes = VERSION.to_le_bytes().to_vec();
+    for (tag, rights, id) in [
+        (owner, READ_WRITE, u32::MAX),
+        (user, READ_WRITE, uid),
+        (group, 0, u32::MAX),
+        (mask, READ_WRITE, u32::MAX),
+        (others, 0, u32::MAX),
+    ] {
+        bytes.extend([tag.to_le_bytes(), rights.to_le_bytes()].as_flattened());
+        bytes.extend(id.to_le_bytes());
+    }
+    bytes
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use smartnat_api::field::escape;
-use smartnat_core::edge::{EdgeCounters, EdgeState, Explanation, Table};
+use smartnat_core::edge::{Certificate, EdgeCounters, EdgeState, Explanation, Table};
 use smartnat_core::plan::ObjectRef;
 use socket2::{Protocol, SockRef, Socket, Type};
 
@@ -60,11 +60,16 @@ pub fn report(mut report: Report, table: Arc<Table>) -> EdgeState {
         let dns = host.dns.as_mut().and_then(|it| it.as_mut().err());
         host.acme.iter_mut().chain(dns).for_each(text);
     }
+    let challenged = report
+        .challenged
+        .iter()
+        .filter_map(|it| table.hosts.get(it.as_str()));
+    let challenged = challenged.filter(|it| it.certificate == Certificate::Automatic);
     EdgeState {
+        challenged_pools: challenged.flat_map(|it| &it.pools).cloned().collect(),
         table,
         faults: report.faults.into_iter().collect(),
         hosts: report.hosts,
-        awaits_challenge: report.awaits_challenge,
     }
 }
 

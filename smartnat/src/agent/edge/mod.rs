@@ -1,7 +1,8 @@
 //! The agent's end of the link to `smartnat edge`.
 //!
 //! The agent is privileged and an edge faces the internet. So all that an edge sends is bounded in
-//! size and rate, and is checked against the table that it was given.
+//! size and rate, and is checked against the table that it was given. The link has a thread of its
+//! own, because closing a descriptor that an edge has sent can block.
 
 mod account;
 mod check;
@@ -9,12 +10,10 @@ mod roster;
 mod session;
 mod steering;
 
-use std::fs::{self, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use futures::future::join_all;
 use prometheus::IntGauge;
 use smartnat_config::state::{self, StateDir};
@@ -22,6 +21,7 @@ use smartnat_core::edge::{EdgeState, Explanation, Question};
 use smartnat_core::plan::Plan;
 use smartnat_dataplane::Dataplane;
 use tokio::net::UnixListener;
+use tokio::runtime::Builder;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
@@ -37,6 +37,7 @@ const MAX_EDGES: usize = 8;
 /// After this, the counters are those that the edge last sent by itself.
 const COUNTERS_TIMEOUT: Duration = Duration::from_secs(2);
 const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(20);
+const REFUSAL_PAUSE: Duration = Duration::from_millis(10);
 const REFUSAL_LOG_PAUSE: Duration = Duration::from_secs(10);
 
 type Plans = watch::Receiver<Option<Arc<Plan>>>;
@@ -62,9 +63,11 @@ impl Edges {
         let path = state::edge::free_socket_path(state_dir.path())?;
         account.open_folders(state_dir.path(), options.config.is_some());
         let context = || format!("cannot listen on {}", path.display());
-        let listener = UnixListener::bind(&path).with_context(context)?;
-        // The peer's credentials decide, so that the agent needs no right to give files away.
-        fs::set_permissions(&path, Permissions::from_mode(0o666)).with_context(context)?;
+        let listener = std::os::unix::net::UnixListener::bind(&path).with_context(context)?;
+        (account
+            .open_socket(&path)
+            .and_then(|()| listener.set_nonblocking(true)))
+        .with_context(context)?;
 
         let (publish, state) = watch::channel(None);
         let help = "1 while an edge is connected and takes this node's HTTP and TLS connections.";
@@ -76,8 +79,21 @@ impl Edges {
         };
         let (roster, gauge) = (edges.roster.clone(), edges.gauge());
         let steer = steering::run(roster, dataplane.clone(), plans.subscribe(), publish, gauge);
-        supervisor.spawn("edge steering", steer);
-        supervisor.spawn("edge socket", edges.clone().accept(listener, account));
+        let own = edges.clone();
+        let serve = async move {
+            tokio::join!(
+                steer,
+                own.accept(UnixListener::from_std(listener)?, account)
+            );
+            anyhow::Ok(())
+        };
+        supervisor.spawn_thread("edge link", || {
+            let runtime = Builder::new_current_thread().enable_all().build();
+            let ended = runtime
+                .map_err(Into::into)
+                .and_then(|it| it.block_on(serve));
+            ended.err().unwrap_or_else(|| anyhow!("it has ended"))
+        })?;
         Ok(edges)
     }
 
@@ -139,6 +155,7 @@ impl Edges {
                         warn!("refused an edge: {why}");
                     }
                     session::refuse(stream, why).await;
+                    sleep(REFUSAL_PAUSE).await;
                 }
             }
         }

@@ -15,13 +15,14 @@ use crate::link::{CountersByObject, Query, Standing, ToEdge};
 
 /// Of edges that are gone: whose listeners are held, and whose counters are kept apart in case they
 /// connect again.
-const MAX_GONE: usize = 4;
+pub const MAX_GONE: usize = 4;
 /// Status has signed numbers, and adds up the nodes'.
 const MAX_COUNT: u64 = i64::MAX as u64 >> 8;
 
 pub type Listeners = Arc<[OwnedFd]>;
 pub type Outgoing = (ToEdge, Option<Listeners>);
 
+/// No listener is closed while it is locked, since other threads read it and a close can block.
 #[derive(Default)]
 pub struct Roster {
     /// By the number of the connection.
@@ -73,8 +74,6 @@ impl Roster {
     pub fn withdraw(&mut self, id: u64) {
         if let Some((_, listeners)) = self.edges.get_mut(&id).and_then(|it| it.offer.take()) {
             self.orphans.push_back(listeners);
-            self.orphans
-                .drain(..self.orphans.len().saturating_sub(MAX_GONE));
         }
     }
 

@@ -20,6 +20,8 @@ use super::roster::{Member, Outgoing, Peer, Roster};
 use crate::link::{self, Encoder, Receiver, Sender, Standing, ToAgent, ToEdge, VERSION};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
+/// An edge sends its counters three times as often.
+const SILENCE: Duration = Duration::from_secs(30);
 const REFUSAL_TIMEOUT: Duration = Duration::from_millis(100);
 /// With this many tables unreported, the edge gets no more. Its next is then the latest.
 const MAX_UNREPORTED: usize = 16;
@@ -27,6 +29,10 @@ const MAX_UNREPORTED: usize = 16;
 /// tick. So an edge cannot keep it busy.
 const REST_FACTOR: u32 = 4;
 const MAX_REST: Duration = Duration::from_secs(1);
+/// A further report on the same table may cost a compilation and writes of status. After a burst,
+/// there is one for each pause.
+const REPEAT_PAUSE: Duration = Duration::from_millis(250);
+const REPEAT_BURST: u32 = 8;
 /// A failed connection keeps its place for this long, which bounds how often that can be logged.
 const PENALTY: Duration = Duration::from_secs(1);
 
@@ -139,17 +145,23 @@ impl Session {
         self.roster
             .send_modify(|it| drop(it.edges.insert(self.id, member)));
         info!("an edge has connected");
+        let (mut last_reported, mut repeats_due) = (None, Instant::now());
         loop {
-            let (json, descriptors) = match link.next().await {
+            let next = timeout(SILENCE, link.next()).await;
+            let (json, descriptors) = match next.context("it hangs; restart it")? {
                 Ok(frame) => frame,
                 Err(error) if error.kind() == ErrorKind::InvalidData => return Err(error.into()),
                 Err(_) => return Ok(()),
             };
-            let before = Instant::now();
+            let (before, mut rest) = (Instant::now(), Duration::ZERO);
             match serde_json::from_slice(json).context("it sent a malformed message")? {
                 ToAgent::Hello { .. } => bail!("it sent a second hello"),
                 ToAgent::Offer(standing) => self.offer(standing, descriptors).context(Unfit)?,
                 ToAgent::Report(report) => {
+                    if last_reported.replace(report.table) == Some(report.table) {
+                        repeats_due = repeats_due.max(before) + REPEAT_PAUSE;
+                        rest = (repeats_due - before).saturating_sub(REPEAT_PAUSE * REPEAT_BURST);
+                    }
                     let table = self.reported(report.table)?;
                     let state = Arc::new(check::report(report, table));
                     self.update(|member| member.state = Some(state));
@@ -168,7 +180,7 @@ impl Session {
                     peer.answer(query, Some(check::explanation(*it)))
                 }
             }
-            sleep(MAX_REST.min(before.elapsed() * REST_FACTOR)).await;
+            sleep(MAX_REST.min(before.elapsed() * REST_FACTOR).max(rest)).await;
         }
     }
 

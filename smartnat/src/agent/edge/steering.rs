@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
-use super::roster::Roster;
+use super::roster::{MAX_GONE, Roster};
 use crate::link::{Standing, ToEdge};
 
 /// How long connections wait for an edge to connect. Status waits as long.
@@ -34,6 +34,8 @@ struct Steering {
     steered: Option<u64>,
     admitted: BTreeSet<u64>,
     failure: Option<String>,
+    /// Until then, a fitter edge may still be about to connect to this new agent.
+    settled: Instant,
     state: watch::Sender<Option<Arc<EdgeState>>>,
 }
 
@@ -51,12 +53,15 @@ pub async fn run(
         steered: None,
         admitted: BTreeSet::new(),
         failure: None,
+        settled: Instant::now() + HOLD,
         state,
     };
     let (mut is_decided, mut vacant_since) = (false, None);
     loop {
         changes.mark_unchanged();
+        let is_early = Instant::now() < steering.settled;
         let is_served = steering.steer().await;
+        steering.close_orphans(MAX_GONE);
         connected.set(is_served.into());
         // No edge can report before there is a plan.
         let has_plan = plans.borrow_and_update().is_some();
@@ -74,8 +79,9 @@ pub async fn run(
         if steering.failure.is_some() || (is_served && !changes.borrow().orphans.is_empty()) {
             wake = Some(Instant::now() + RETRY);
         }
-        tokio::select! {
-            _ = changes.changed() => {}
+        let settled = Some(steering.settled).filter(|_| is_early);
+        let wake = wake.into_iter().chain(settled).min();
+        tokio::select! { _ = changes.changed() => {}
             Ok(()) = plans.changed(), if !has_plan => {}
             () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
         }
@@ -86,6 +92,8 @@ impl Steering {
     /// Returns whether the kernel steers to an edge that is connected.
     async fn steer(&mut self) -> bool {
         let best = (self.roster.borrow().best()).and_then(|(id, it)| Some((id, it.offer.clone()?)));
+        let is_early = self.steered.is_none() && Instant::now() < self.settled;
+        let best = best.filter(|(_, (standing, _))| !is_early || *standing > Standing::Partial);
         let Some((id, (standing, listeners))) = best else {
             self.failure = None;
             return false;
@@ -100,7 +108,11 @@ impl Steering {
         self.roster.send_if_modified(|roster| {
             self.admitted.retain(|it| roster.edges.contains_key(it));
             for (other, member) in &roster.edges {
-                let is_fit = *other == id || matches!(member.offer, Some((Standing::Whole, _)));
+                let is_fit = *other == id
+                    || matches!(
+                        member.offer,
+                        Some((Standing::Draining | Standing::Whole, _))
+                    );
                 if is_fit
                     && !self.admitted.contains(other)
                     && member
@@ -148,11 +160,21 @@ impl Steering {
             warn!("no edge serves the HTTP and TLS ports any more; start `smartnat edge`");
             self.program(&[]).await;
         }
+        self.close_orphans(0);
+        self.state.send_replace(None);
+    }
+
+    /// Keeps the newest.
+    fn close_orphans(&self, kept: usize) {
+        let mut closed = Vec::new();
         self.roster.send_if_modified(|roster| {
-            roster.orphans.clear();
+            closed.extend(
+                roster
+                    .orphans
+                    .drain(..roster.orphans.len().saturating_sub(kept)),
+            );
             false
         });
-        self.state.send_replace(None);
     }
 
     /// Returns whether it has succeeded.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::net::IpAddr;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
@@ -139,6 +139,18 @@ fn no_request_fails_while_the_edge_or_the_agent_is_replaced() {
     });
 
     Load::during(second, |load| {
+        // Both at once, as a package's upgrade does.
+        lab.agent.kill();
+        eventually_eq("the edge has noticed", true, || {
+            lab.edge.log().contains("the agent has gone")
+        });
+        lab.edge.process().signal(Signal::SIGTERM);
+        load.goes_on();
+        lab.agent.restart();
+        assert!(lab.edge.process().wait().success());
+        lab.edge.restart();
+        load.goes_on();
+
         next.restart();
         lab.agent.kill();
         load.goes_on();
@@ -221,6 +233,12 @@ fn an_unprivileged_edge_follows_its_secrets_and_explains_itself() {
             "{log}"
         );
     }
+    // The credentials refuse it too, as on a file system without ACLs.
+    let socket = lab.agent.state_dir().join("edge/agent.sock");
+    fs::set_permissions(socket, fs::Permissions::from_mode(0o666)).unwrap();
+    let log = unprivileged(&lab, &lab.edge, ACCOUNT + 1).outcome().stderr;
+    assert!(String::from_utf8_lossy(&log).contains("the user 61235 may not run an edge"));
+    lab.agent.restart();
     assert_eq!((connected(&lab), check_ready()), (Some(0.0), Some(1)));
     lab.edge.set_flag("--ready-file", home.join("ready"));
     lab.edge.spawn_as(unprivileged(&lab, &lab.edge, ACCOUNT));

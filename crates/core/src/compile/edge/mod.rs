@@ -176,7 +176,7 @@ fn plan_ports<'a>(
             let is_tls = grant.port.port == https_port;
             let frontend = if grant.is_suspended {
                 Frontend::Withdrawn
-            } else if snapshot.awaits_challenge && !is_tls {
+            } else if snapshot.challenged_pools.contains(name) && !is_tls {
                 let sources = Sources::Everyone;
                 Frontend::Edge { sources }
             } else {

@@ -104,10 +104,12 @@ fn the_kernel_admits_the_union_of_the_routes_sources_and_everyone_for_a_challeng
     let union = r#"{"only":["10.1.0.0/16","10.2.0.0/16"]}"#;
     expect(&lab, union, union);
 
-    lab.0.set_edge(Some(Arc::new(EdgeState {
-        awaits_challenge: true,
-        ..EdgeState::default()
-    })));
-    lab.settle();
-    expect(&lab, everyone, union);
+    for (pool, http) in [("other", union), ("edge", everyone)] {
+        lab.0.set_edge(Some(Arc::new(EdgeState {
+            challenged_pools: [pool.into()].into(),
+            ..EdgeState::default()
+        })));
+        lab.settle();
+        expect(&lab, http, union);
+    }
 }
