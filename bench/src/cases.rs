@@ -5,6 +5,7 @@ use std::path::Path;
 use smartnat_tests::{Mode, Protocol};
 
 use crate::contender::Contender;
+use crate::edge;
 use crate::site::{Family, Site};
 use crate::sockets::Work;
 
@@ -47,6 +48,11 @@ pub enum Method {
         /// Without it, the peer is kube-proxy.
         baseline: Option<&'static Path>,
     },
+    Proxies {
+        work: edge::Work,
+        /// Without it, the peer is the fastest of nginx, HAProxy and Traefik.
+        baseline: Option<&'static Path>,
+    },
 }
 
 pub const LARGE_TABLE: u32 = 1 << 20;
@@ -81,7 +87,7 @@ const TC: Contender = Contender::Smartnat {
     baseline: None,
 };
 
-pub const CASES: [Case; 13] = [
+pub const CASES: [Case; 17] = [
     against_nftables("xdp-hot", "8 flows", FEW, 6.0),
     Case {
         name: "xdp-limit",
@@ -174,7 +180,37 @@ pub const CASES: [Case; 13] = [
         },
         target: 1.5,
     },
+    against_proxies(
+        "http1",
+        "HTTP/1.1 requests through the edge, against nginx, HAProxy and Traefik",
+        edge::Work::Http1,
+    ),
+    against_proxies(
+        "http2-tls",
+        "HTTP/2 requests under TLS, against the same",
+        edge::Work::Http2Tls,
+    ),
+    against_proxies(
+        "tls-handshake",
+        "a full handshake for each request, against the same",
+        edge::Work::Handshake,
+    ),
+    against_proxies(
+        "http-bulk",
+        "downloads under TLS, against the same",
+        edge::Work::Bulk,
+    ),
 ];
+
+const fn against_proxies(name: &'static str, about: &'static str, work: edge::Work) -> Case {
+    let baseline = None;
+    Case {
+        name,
+        about,
+        method: Method::Proxies { work, baseline },
+        target: 0.9,
+    }
+}
 
 const fn against_nftables(
     name: &'static str,
@@ -205,7 +241,9 @@ impl Case {
                 };
             }
             Method::Sockets(_, [ours, peer]) => *peer = ours.run_from(binary),
-            Method::Updates { baseline, .. } => *baseline = Some(binary),
+            Method::Updates { baseline, .. } | Method::Proxies { baseline, .. } => {
+                *baseline = Some(binary);
+            }
         }
         Self {
             target: 1.0,
@@ -219,6 +257,7 @@ impl Case {
             Method::Sockets(Work::Bulk, _) => "ms/GB",
             Method::Sockets(Work::Connect, _) => "us/connection",
             Method::Updates { .. } => "ms/write",
+            Method::Proxies { work, .. } => work.unit(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod contender;
+mod edge;
 mod failover;
 mod footprint;
 mod network;
@@ -60,6 +61,32 @@ struct Bench {
     notes: Vec<String>,
 }
 
+type Notes = fn(&Args) -> Result<Vec<String>>;
+
+/// The cases that have no row in the table.
+const PEERLESS: [(&str, &str, Notes); 4] = [
+    (
+        footprint::NAME,
+        "map memory, idle CPU and the verifier's work",
+        |args| footprint::measure(&args.wire, args.quick),
+    ),
+    (
+        probes::NAME,
+        "the CPU for 5,000 health checks, against HAProxy",
+        |args| probes::measure(args.quick),
+    ),
+    (
+        edge::routes::FILES,
+        "a new route among 5,000 in files, their memory, and that of idle connections",
+        |args| edge::routes::from_files(args.quick),
+    ),
+    (
+        edge::routes::CLUSTER,
+        "a new route among 5,000 on a cluster, and their memory",
+        |args| edge::routes::on_cluster(args.quick),
+    ),
+];
+
 fn main() -> Result<ExitCode> {
     let mut bench = Bench {
         args: Args::parse(),
@@ -94,20 +121,14 @@ fn main() -> Result<ExitCode> {
         }
     }
     bench.stage = None;
-    if bench.args.has(footprint::NAME) {
-        let lines = footprint::measure(&bench.args.wire, bench.args.quick);
-        progress("");
-        match lines {
-            Ok(lines) => bench.notes.extend(lines),
-            Err(error) => fail(footprint::NAME, error),
-        }
-    }
-    if bench.args.has(probes::NAME) {
-        let lines = probes::measure(bench.args.quick);
-        progress("");
-        match lines {
-            Ok(lines) => bench.notes.extend(lines),
-            Err(error) => fail(probes::NAME, error),
+    for (name, _, measure) in PEERLESS {
+        if bench.args.has(name) {
+            let lines = measure(&bench.args);
+            progress("");
+            match lines {
+                Ok(lines) => bench.notes.extend(lines),
+                Err(error) => fail(name, error),
+            }
         }
     }
     if !bench.notes.is_empty() {
@@ -133,6 +154,11 @@ impl Bench {
             Method::Sockets(work, contenders) => {
                 let [ours, peer] = contenders.map(|it| Sockets::start(it, work, *quick));
                 in_turn(case.name, rounds, [ours?, peer?])?
+            }
+            Method::Proxies { work, baseline } => {
+                let (series, note) = edge::measure(case.name, work, baseline, rounds, *quick)?;
+                self.notes.extend(note);
+                series
             }
             Method::Updates { objects, baseline } => {
                 let stage = self.stage.take().map_or_else(Stage::start, Ok)?;
@@ -161,17 +187,10 @@ fn binary(text: &str) -> std::io::Result<&'static Path> {
 
 fn case_names() -> PossibleValuesParser {
     let cases = CASES.iter().map(|case| (case.name, case.about));
-    let others = [
-        (
-            footprint::NAME,
-            "map memory, idle CPU and the verifier's work",
-        ),
-        (
-            probes::NAME,
-            "the CPU for 5,000 health checks, against HAProxy",
-        ),
-        (failover::NAME, "all of the following"),
-    ];
+    let others = PEERLESS.map(|(name, about, _)| (name, about));
+    let others = others
+        .into_iter()
+        .chain([(failover::NAME, "all of the following")]);
     let parts = failover::PARTS.map(|(name, about, _)| (name, about));
     let all = cases.chain(others).chain(parts);
     PossibleValuesParser::new(all.map(|(name, about)| PossibleValue::new(name).help(about)))

@@ -19,6 +19,13 @@ use smartnat_tests::Netns;
 /// The kernel threads that receive for some devices.
 pub struct Receivers(Vec<Receiver>);
 
+/// Among the CPUs that this process may use.
+#[derive(Clone, Copy)]
+pub enum Core {
+    First,
+    Last,
+}
+
 struct Receiver {
     stat: File,
     schedstat: File,
@@ -75,15 +82,28 @@ pub fn on_rig_core<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T
     thread::scope(|scope| scope.spawn(pinned).join()).unwrap_or_else(|panic| resume_unwind(panic))
 }
 
+/// The processes that `work` starts stay on that core.
+pub fn on_core<T: Send>(core: Core, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    let pinned = || pin(gettid(), core).and_then(|()| work());
+    thread::scope(|scope| scope.spawn(pinned).join()).unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+fn pin(thread: Pid, core: Core) -> Result<()> {
+    let allowed = sched_getaffinity(Pid::this())?;
+    let mut cpus = (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true));
+    let cpu = match core {
+        Core::First => cpus.next(),
+        Core::Last => cpus.next_back(),
+    };
+    let mut only = CpuSet::new();
+    only.set(cpu.context("this process may use no CPU")?)?;
+    Ok(sched_setaffinity(thread, &only)?)
+}
+
 /// Puts a thread on the rig's core, where waking up interrupts no other. Each stage therefore
 /// finds a whole burst, as it would behind a busy NIC.
 fn take_turns(thread: Pid) -> Result<()> {
-    let allowed = sched_getaffinity(Pid::this())?;
-    let last = (0..CpuSet::count()).rfind(|&cpu| allowed.is_set(cpu) == Ok(true));
-    let mut core = CpuSet::new();
-    core.set(last.context("this process may use no CPU")?)?;
-    sched_setaffinity(thread, &core)?;
-
+    pin(thread, Core::Last)?;
     let parameters = libc::sched_param { sched_priority: 0 };
     // SAFETY: the only pointer is to `parameters`, which outlives the call.
     let failed = unsafe {

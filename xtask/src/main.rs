@@ -100,7 +100,10 @@ fn bench(arguments: &[OsString]) -> Result<()> {
     web::ensure_peers()?;
     kubernetes::ensure()?;
     let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
-    let built = Built::by("--release --bin smartnat --bin smartnat-bench")?;
+    let built = Built::by(match env::var_os("SMARTNAT_BIN") {
+        Some(_) => "--release --bin smartnat-bench",
+        None => "--release --bin smartnat --bin smartnat-bench",
+    })?;
     let mut bench = command(built.program("smartnat-bench")?);
     bench.current_dir(env::current_dir()?);
     bench.arg("--wire").arg(wire).args(arguments);

@@ -15,7 +15,7 @@ use anyhow::{Result, anyhow, ensure};
 use serde_json::{Value, json};
 use smartnat_tests::{App, Cluster, Folder, Process};
 
-use self::api::Writer;
+pub use self::api::Writer;
 use self::measured::Measured;
 use crate::contender::{agent, build_name, check_ready};
 use crate::footprint::{cpu_time, resident};
@@ -251,7 +251,7 @@ fn slice(app: &App) -> Value {
 }
 
 /// Waits until the process has used under 2% of a core for two seconds.
-fn settle(process: u32) -> Result<()> {
+pub fn settle(process: u32) -> Result<()> {
     const WINDOW: Duration = Duration::from_secs(2);
     let start = Instant::now();
     loop {
