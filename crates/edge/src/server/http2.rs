@@ -254,6 +254,11 @@ fn check(head: &request::Parts) -> Result<Option<u64>, Error> {
     if head.headers.keys_len() > MAX_HEADER_FIELDS {
         return Err(Error::HeadTooLarge);
     }
+    // An HTTP/1 pod would trim the value, and so see another one than the guards did.
+    let mut values = head.headers.values().map(|it| it.as_bytes());
+    if values.any(|it| it.trim_ascii().len() < it.len()) {
+        return Err(Error::Malformed("a header starts or ends with white space"));
+    }
     content_length(&head.headers)
 }
 
