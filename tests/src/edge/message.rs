@@ -25,6 +25,8 @@ pub struct Reply {
 pub struct Seen {
     pub pod: String,
     pub peer: String,
+    /// The pod's own address and port.
+    pub local: String,
     /// `HTTP/1.1` or `HTTP/2.0`.
     pub version: String,
     pub method: String,
@@ -157,6 +159,7 @@ impl Seen {
         json!({
             "pod": self.pod,
             "peer": self.peer,
+            "local": self.local,
             "version": self.version,
             "method": self.method,
             "host": self.host,
@@ -173,6 +176,7 @@ impl Seen {
         Some(Self {
             pod: text("pod")?,
             peer: text("peer")?,
+            local: text("local")?,
             version: text("version")?,
             method: text("method")?,
             host: text("host")?,

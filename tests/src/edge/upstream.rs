@@ -31,6 +31,8 @@ use crate::Netns;
 const BODY_KEPT: usize = 64 << 10;
 const WEBSOCKET_GUID: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 
+/// The peer's address, and the server's.
+type Ends = [SocketAddr; 2];
 type Script = Arc<dyn Fn(&Seen) -> Response<Body> + Send + Sync>;
 
 /// Dropping it closes its port and every connection at once, as a pod that exits does.
@@ -109,6 +111,7 @@ async fn accept(listener: std::net::TcpListener, tls: Option<TlsAcceptor>, state
     let listener = TcpListener::from_std(listener).expect("register the listener");
     while let Ok((socket, peer)) = listener.accept().await {
         let (state, tls) = (state.clone(), tls.clone());
+        let ends = [peer, socket.local_addr().expect("it is bound")];
         let _ = socket.set_nodelay(true);
         state.accepted.fetch_add(1, Ordering::SeqCst);
         state.open.fetch_add(1, Ordering::SeqCst);
@@ -116,10 +119,10 @@ async fn accept(listener: std::net::TcpListener, tls: Option<TlsAcceptor>, state
             match tls {
                 Some(tls) => {
                     if let Ok(stream) = tls.accept(socket).await {
-                        serve(stream, peer, &state).await;
+                        serve(stream, ends, &state).await;
                     }
                 }
-                None => serve(socket, peer, &state).await,
+                None => serve(socket, ends, &state).await,
             }
             state.open.fetch_sub(1, Ordering::SeqCst);
         });
@@ -128,13 +131,13 @@ async fn accept(listener: std::net::TcpListener, tls: Option<TlsAcceptor>, state
 
 async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    peer: SocketAddr,
+    ends: Ends,
     state: &Arc<State>,
 ) {
     let mut stream = BufReader::new(stream);
     let is_http2 = (stream.fill_buf().await).is_ok_and(|first| first.starts_with(b"PRI "));
     let (stream, state) = (TokioIo::new(stream), state.clone());
-    let service = service_fn(move |request| answer(request, peer, state.clone()));
+    let service = service_fn(move |request| answer(request, ends, state.clone()));
     let _ = if is_http2 {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.max_header_list_size(1 << 20);
@@ -148,10 +151,10 @@ async fn serve(
 
 async fn answer(
     mut request: Request<Incoming>,
-    peer: SocketAddr,
+    ends: Ends,
     state: Arc<State>,
 ) -> hyper::Result<Response<Body>> {
-    let seen = read(&mut request, peer, &state.name).await?;
+    let seen = read(&mut request, ends, &state.name).await?;
     state.seen.lock().unwrap().push(seen.clone());
     let script = (state.scripts.lock().unwrap().get(request.uri().path())).cloned();
     let mut response = match script {
@@ -167,7 +170,7 @@ async fn answer(
     Ok(response)
 }
 
-async fn read(request: &mut Request<Incoming>, peer: SocketAddr, pod: &str) -> hyper::Result<Seen> {
+async fn read(request: &mut Request<Incoming>, ends: Ends, pod: &str) -> hyper::Result<Seen> {
     let (mut body, mut length) = (Vec::new(), 0);
     while let Some(frame) = request.body_mut().frame().await {
         let data = frame?.into_data().unwrap_or_default();
@@ -176,10 +179,13 @@ async fn read(request: &mut Request<Incoming>, peer: SocketAddr, pod: &str) -> h
     }
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let (uri, headers) = (request.uri(), request.headers());
+    let [peer, local] =
+        ends.map(|it| SocketAddr::new(it.ip().to_canonical(), it.port()).to_string());
     let host = headers.get("host").map(|it| text(it.as_bytes()));
     Ok(Seen {
         pod: pod.to_owned(),
-        peer: SocketAddr::new(peer.ip().to_canonical(), peer.port()).to_string(),
+        peer,
+        local,
         version: format!("{:?}", request.version()),
         method: request.method().to_string(),
         host: (uri.authority().map(ToString::to_string).or(host)).unwrap_or_default(),

@@ -50,7 +50,7 @@ fn autobahn() -> Result<()> {
 fn httpwg() -> Result<()> {
     let root = cache().join("web");
     say(format!("building httpwg into {}", root.display()));
-    let mut install = cargo("install --quiet --debug --force httpwg-cli --version");
+    let mut install = cargo("install --quiet --debug --locked --force httpwg-cli --version");
     install.arg(HTTPWG).arg("--root").arg(root).run()
 }
 
@@ -67,9 +67,9 @@ fn testssl() -> Result<()> {
         fs::remove_dir_all(&tree)?;
     }
     fs::rename(fresh, &tree)?;
-    // Its makers keep the data in `etc` itself, and Debian one folder down.
-    let line = r#"TESTSSL_INSTALL_DIR="$cache/testssl" exec "$cache/testssl/usr/bin/testssl" "$@""#;
-    script("testssl", line)
+    let lines = r#"export TESTSSL_INSTALL_DIR="$cache/testssl/etc/testssl"
+exec "$cache/testssl/usr/bin/testssl" "$@""#;
+    script("testssl", lines)
 }
 
 fn script(program: &str, line: &str) -> Result<()> {

@@ -2,7 +2,20 @@
 
 mod acme;
 mod annotations;
+mod bad_input;
+mod checkers;
+mod common;
+mod conformance;
+mod continuity;
+mod domains;
+mod examples;
 mod handoff;
 mod lab;
+mod mistakes;
 mod objects;
+mod policies;
 mod process;
+mod sources;
+mod streams;
+mod tls;
+mod upstreams;
