@@ -411,6 +411,9 @@ spec:
                     items:
                       type: string
                     type: array
+                  baseDomain:
+                    description: It stays in force while the pool is invalid.
+                    type: string
                   ports:
                     description: The ports that the edge holds, on the pool's own addresses.
                     items:

@@ -489,6 +489,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              pool:
+                description: The AddressPool whose edge serves the host.
+                type: string
               ports:
                 description: The port that this Tunnel holds.
                 items:

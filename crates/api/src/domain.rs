@@ -50,6 +50,9 @@ pub struct DomainDetails {
     /// The whole name, while this object holds it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub domain: String,
+    /// The AddressPool whose edge serves the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
     /// The reservation was there before this object, and is never deleted with it.
     pub adopted: bool,
     /// The records to create at the DNS provider.

@@ -7,6 +7,7 @@ pub mod balancer;
 pub mod bgp_peer;
 pub mod domain;
 pub mod domain_reservation;
+pub mod edge_record;
 pub mod endpoint_slice;
 pub mod field;
 pub mod foreign;

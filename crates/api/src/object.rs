@@ -6,9 +6,10 @@ use serde_json::Value;
 
 pub use crate::Spec;
 use crate::domain_reservation::DomainReservation;
+use crate::edge_record::EdgeRecord;
 use crate::pool::Draft;
 use crate::reservation::Reservation;
-use crate::routing::Routing;
+use crate::routing::{HostName, Routing};
 use crate::status::GrantedPort;
 use crate::{Details, Kind, balancer, field, meta, tunnel};
 
@@ -31,6 +32,9 @@ pub struct Object {
     pub draft: Option<Box<Draft>>,
     /// What could be read of an invalid Ingress or Tunnel. Its hosts and paths stay, closed.
     pub closed_routing: Option<Box<Routing>>,
+    /// What could be read of the name of an invalid Domain. Its host stays closed.
+    pub closed_name: Option<Box<HostName>>,
+    pub edge_record: Option<Box<EdgeRecord>>,
 }
 
 impl Object {
@@ -43,6 +47,8 @@ impl Object {
             dedicated: Spec::dedicated(spec.as_ref().ok()),
             draft: None,
             closed_routing: None,
+            closed_name: None,
+            edge_record: None,
             spec,
             recorded: Vec::new(),
             has_adopted: false,
@@ -58,6 +64,10 @@ impl Object {
                 _ => None,
             },
             closed_routing: (partial.and_then(Spec::routing)).map(|it| it.despite(errors).into()),
+            closed_name: match partial {
+                Some(Spec::Domain(spec)) => spec.name().map(|(name, _)| name.into()),
+                _ => None,
+            },
             ..Self::new(Err(message))
         }
     }
@@ -71,7 +81,8 @@ impl Object {
             Some(spec) if errors.is_empty() => Self::new(Ok(spec)),
             partial => Self::invalid(errors.join("\n"), partial.as_ref(), &errors),
         };
-        let mut recorded = Details::read(kind, status).recorded();
+        let details = Details::read(kind, status);
+        let mut recorded = details.recorded();
         if kind == Kind::Service {
             balancer::undo_translation(status, &mut recorded);
         }
@@ -80,6 +91,7 @@ impl Object {
             created: field::read(object, meta::created).0,
             uid: metadata["uid"].as_str().unwrap_or_default().into(),
             recorded,
+            edge_record: edge_record(details),
             has_adopted: status["adopted"] == true,
             ..bare
         }
@@ -128,6 +140,21 @@ impl From<Reservation> for Object {
     fn from(reservation: Reservation) -> Self {
         Self::new(Ok(Spec::PortReservation(reservation)))
     }
+}
+
+fn edge_record(details: Details) -> Option<Box<EdgeRecord>> {
+    let mut record = EdgeRecord::default();
+    match details {
+        Details::Tunnel(it) => record.pools.extend(it.pool.map(Into::into)),
+        Details::Domain(it) => record.pools.extend(it.pool.map(Into::into)),
+        Details::AddressPool(it) => record.base_domain = it.edge?.base_domain.map(Into::into),
+        Details::Ingress(it) => {
+            let entries = it.load_balancer.ingress.iter();
+            record.addresses.extend(entries.filter_map(|it| it.ip));
+        }
+        _ => {}
+    }
+    record.boxed()
 }
 
 #[cfg(test)]

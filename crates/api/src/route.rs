@@ -1,8 +1,10 @@
 //! The settings of an HTTP route that are not rules. The edge gets them from the agent as JSON.
 
+use regex::bytes::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
 const REGEX_START: &str = "(?i)^(?:";
+const MAX_REGEX_BYTES: usize = 256 << 10;
 
 /// `None` is the edge's default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -103,4 +105,12 @@ impl PathMatch {
     pub fn length(&self) -> usize {
         self.text().len()
     }
+}
+
+/// For a [`PathMatch::Regex`]. As in nginx, its classes are ASCII. `None` if it is wrong or too complex.
+pub fn path_regex(pattern: &str) -> Option<Regex> {
+    let mut builder = RegexBuilder::new(pattern);
+    // An encoded line feed must not take a request out of its route.
+    builder.unicode(false).dot_matches_new_line(true);
+    builder.size_limit(MAX_REGEX_BYTES).build().ok()
 }

@@ -58,6 +58,8 @@ pub struct Rule {
     pub path: PathMatch,
     /// It is an Ingress's `defaultBackend`, and so comes after every other rule.
     pub is_fallback: bool,
+    /// The length of a path that has an error. `path` then covers what it may have meant.
+    pub written_length: Option<usize>,
     pub upstream: Upstream,
     /// The field that names the upstream, for messages.
     pub field: Arc<str>,

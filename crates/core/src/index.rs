@@ -43,6 +43,8 @@ pub struct Index {
     /// The Services whose slices have changed since the last compilation.
     stale_endpoints: HashSet<Key>,
     has_compiled: bool,
+    /// Since [`Self::keep_record`] was last called.
+    pub(crate) has_new_edge_records: bool,
     /// Objects whose status may be out of date.
     changed: BTreeSet<Id>,
     /// Objects whose status waits for the dataplane.
@@ -65,6 +67,7 @@ impl Index {
             is_stale: true,
             stale_endpoints: HashSet::new(),
             has_compiled: false,
+            has_new_edge_records: false,
             changed: BTreeSet::new(),
             pending: BTreeSet::new(),
         }
@@ -120,13 +123,21 @@ impl Index {
     }
 
     pub fn set_object(&mut self, id: Id, object: Option<Object>) {
-        let Some(new) = object else {
+        let Some(mut new) = object else {
             if self.snapshot.objects.remove(&id).is_some() {
                 self.is_stale = true;
                 self.changed.insert(id);
             }
             return;
         };
+        let old = self.snapshot.objects.get(&id);
+        // This process's own record is no older than the status.
+        if let Some(record) = old
+            .filter(|it| it.uid == new.uid)
+            .and_then(|it| it.edge_record.clone())
+        {
+            new.edge_record = Some(record);
+        }
         // Most changes are our own status writes, which only record the last outcome and need no
         // compilation. The exception is one that drops a refused port, so another can be allocated.
         let is_decided = |old: &Object| {
@@ -140,6 +151,7 @@ impl Index {
                 old.has_adopted,
                 &old.draft,
                 &old.closed_routing,
+                &old.closed_name,
             ) == (
                 &new.spec,
                 &new.dedicated,
@@ -148,6 +160,7 @@ impl Index {
                 new.has_adopted,
                 &new.draft,
                 &new.closed_routing,
+                &new.closed_name,
             ) && (old.recorded == new.recorded
                 || outcome.is_some_and(|it| it.ports().eq(new.recorded.iter().copied())))
         };
@@ -253,7 +266,14 @@ impl Index {
     pub fn compile(&mut self, publish: impl FnOnce(Arc<Plan>)) -> usize {
         let (is_first, is_full) = (!self.has_compiled, self.is_stale);
         let count = self.compile_objects();
-        self.snapshot.last_table = self.compiled.plan.edge.clone();
+        // What was decided without some of the objects gives nobody a standing.
+        if self.snapshot.unreadable_kinds.is_empty() {
+            self.snapshot.last_table = self.compiled.plan.edge.clone();
+            if is_full {
+                self.has_new_edge_records |=
+                    self.snapshot.keep_edge_records(&self.compiled.outcomes);
+            }
+        }
         if is_full {
             self.health.find_checks(&self.snapshot);
         }

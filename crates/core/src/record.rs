@@ -13,7 +13,7 @@ use crate::index::Index;
 impl Index {
     /// Records the ports, hosts and reservations of the last compilation. Returns whether any changed.
     pub fn keep_record(&mut self) -> bool {
-        let mut has_changed = false;
+        let mut has_changed = mem::take(&mut self.has_new_edge_records);
         let outcomes = self.compiled.outcomes.values();
         for ((id, object), outcome) in self.snapshot.objects.iter_mut().zip(outcomes) {
             let record = (outcome.record(), outcome.facts == Facts::Adopted);

@@ -186,6 +186,7 @@ impl Options {
             egress: policy.egress,
             allow_external_upstreams: policy.allow_external_upstreams,
             require_domain: policy.require_domain,
+            is_from_files: self.config.is_some(),
             namespace: self.namespace.as_deref().unwrap_or("default").into(),
         }
     }

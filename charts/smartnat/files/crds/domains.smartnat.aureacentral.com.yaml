@@ -173,6 +173,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - name
                 x-kubernetes-list-type: map
+              pool:
+                description: The AddressPool whose edge serves the host.
+                type: string
             type: object
         required:
         - spec

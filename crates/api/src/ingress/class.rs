@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::field::{self, Field, resembles};
-use crate::values;
+use crate::{GROUP, values};
 
 pub const CLASS: &str = "smartnat";
 pub const CLASS_KIND: &str = "IngressClass";
@@ -30,10 +30,17 @@ pub struct IngressClasses {
 
 impl IngressClass {
     pub fn read(root: &Field) -> Self {
-        let controller = root.value()["spec"]["controller"].as_str();
+        let field = root.get("spec").get("controller");
+        let controller = field.value().as_str().unwrap_or_default().trim();
+        // A near miss counts, so that the class's Ingresses do not vanish.
+        let is_ours =
+            controller.starts_with(GROUP) || resembles(controller, &[CONTROLLER]).is_some();
+        if is_ours && controller != CONTROLLER {
+            field.reject_value(&format!("is not known; write {CONTROLLER}"));
+        }
         let default = &root.value()["metadata"]["annotations"][DEFAULT_ANNOTATION];
         Self {
-            is_ours: controller.is_some_and(|it| it.trim() == CONTROLLER),
+            is_ours,
             is_default: field::peek(default, values::boolean) == Some(true),
         }
     }

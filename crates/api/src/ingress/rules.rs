@@ -5,19 +5,17 @@
 use std::collections::HashMap;
 
 use percent_encoding::percent_decode_str;
-use regex::RegexBuilder;
 
 use crate::field::Field;
 use crate::mapping::ServicePort;
 use crate::nginx::Annotations;
-use crate::route::PathMatch;
+use crate::route::{PathMatch, path_regex};
 use crate::routing::{ANY_HOST, HostName, HostRules, Rule};
 use crate::upstream::Upstream;
 use crate::values;
 
 const MAX_RULES: usize = 4096;
 const MAX_PATH: usize = 2048;
-const MAX_REGEX_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum PathType {
@@ -65,6 +63,7 @@ impl Reader<'_> {
             let rule = Rule {
                 path: PathMatch::Prefix("".into()),
                 is_fallback: true,
+                written_length: None,
                 upstream: backend(&fallback),
                 field: path_of(&fallback).into(),
                 options: self.annotations.options_at("/"),
@@ -88,8 +87,10 @@ impl Reader<'_> {
         }
         let text = text.unwrap_or_else(|| "/".into());
         let uses_regex = self.annotations.uses_regex;
+        let mut written_length = None;
         let matched = path_match(&text, kind, uses_regex).unwrap_or_else(|complaint| {
             path.reject_value(&complaint);
+            written_length = Some(text.len());
             plain_start(&text)
         });
         if !uses_regex && text.contains('*') {
@@ -105,6 +106,7 @@ impl Reader<'_> {
         Rule {
             path: matched,
             is_fallback: false,
+            written_length,
             upstream: backend(&target),
             field: path_of(&target).into(),
             options: self.annotations.options_at(&text),
@@ -181,13 +183,11 @@ fn path_match(text: &str, kind: PathType, is_regex: bool) -> Result<PathMatch, S
         return Err(format!("is too long; use up to {MAX_PATH} bytes"));
     }
     if is_regex {
-        // It is checked alone, or a stray parenthesis could end the group around it.
-        let mut builder = RegexBuilder::new(text);
-        let built = builder
-            .case_insensitive(true)
-            .size_limit(MAX_REGEX_BYTES)
-            .build();
-        return built.map(|_| PathMatch::regex(text)).map_err(|_| {
+        let matched = PathMatch::regex(text);
+        // It is also checked alone, or a stray parenthesis could end the group around it.
+        let is_sound = matches!(&matched, PathMatch::Regex(whole)
+            if path_regex(text).is_some() && path_regex(whole).is_some());
+        return is_sound.then_some(matched).ok_or_else(|| {
             "is not a regular expression that the edge can run; correct it, and use no \
              look-around or backreference"
                 .into()
@@ -255,6 +255,19 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_regex_has_ascii_classes_and_no_byte_escapes_its_dot() {
+        let Ok(PathMatch::Regex(pattern)) = path_match(r"/é/\w{32}/.+$", PathType::Prefix, true)
+        else {
+            panic!("it is refused");
+        };
+        let matches = |id: &str| {
+            let path = format!("/é/{}/a\nb", id.repeat(32));
+            path_regex(&pattern).unwrap().is_match(path.as_bytes())
+        };
+        assert_eq!(["A", "é"].map(matches), [true, false]);
+    }
+
+    #[test]
     fn an_accepted_path_is_normalised_and_a_refused_one_still_covers_its_start() {
         let parts = [
             "/", "a", ".", "%2e", "%2F", "%ff", "é", "(", ")", "*", "|", "^",
@@ -272,7 +285,7 @@ mod tests {
                     "{text}"
                 ),
                 Ok(PathMatch::Regex(pattern)) => {
-                    let found = regex::Regex::new(&pattern).unwrap().find("/x/admin");
+                    let found = path_regex(&pattern).unwrap().find(b"/x/admin");
                     assert!(found.is_none_or(|it| it.start() == 0), "{text}");
                 }
                 _ => assert!(

@@ -39,8 +39,11 @@ pub struct PoolDetails {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct EdgeDetails {
+    /// It stays in force while the pool is invalid.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base_domain: Option<String>,
     /// The addresses that clients dial, and so that DNS should give.
     pub addresses: Vec<IpAddr>,
     /// The ports that the edge holds, on the pool's own addresses.

@@ -49,6 +49,7 @@ impl HostTunnel {
             rules: vec![Rule {
                 path: PathMatch::Prefix("".into()),
                 is_fallback: false,
+                written_length: None,
                 upstream: upstream.map_or(Upstream::None, |it| it.url.upstream(&namespace)),
                 field: "spec.upstream.url".into(),
                 options: RouteOptions::default(),

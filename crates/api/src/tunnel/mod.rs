@@ -57,6 +57,9 @@ pub struct TunnelDetails {
     /// Where clients connect, as https://HOST, tls://HOST:PORT, tcp://ADDRESS:PORT or
     /// udp://ADDRESS:PORT.
     pub url: String,
+    /// The AddressPool whose edge serves the host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
     /// The port that this Tunnel holds.
     pub ports: Vec<GrantedPort>,
     /// The columns of kubectl get.

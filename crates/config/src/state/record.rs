@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use smartnat_api::domain_reservation::DomainReservation;
+use smartnat_api::edge_record::EdgeRecord;
 use smartnat_api::kind::Kind;
 use smartnat_api::meta::Key;
 use smartnat_api::reservation::Reservation;
@@ -28,6 +29,9 @@ pub struct Record {
     /// From each host that is served to its namespace.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     hosts: BTreeMap<Arc<str>, Arc<str>>,
+    /// By `Kind namespace/name`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    edge: BTreeMap<String, EdgeRecord>,
     /// By `namespace/name`, for the Tunnels that have had a random subdomain, which is made from it.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     uids: BTreeMap<String, Box<str>>,
@@ -63,6 +67,9 @@ impl Record {
         Self {
             domains: snapshot.domain_reservations().cloned().collect(),
             hosts: snapshot.recorded_hosts.clone(),
+            edge: (snapshot.objects.iter())
+                .filter_map(|(id, it)| Some((id.to_string(), *it.edge_record.clone()?)))
+                .collect(),
             uids: (tunnels.map(|(id, it)| (id.key.to_string(), it.uid.clone()))).collect(),
             holders: holders.collect(),
             reservations: snapshot.reservations().cloned().collect(),
@@ -98,6 +105,13 @@ impl Record {
         snapshot.objects.extend(domains);
         is_current &= snapshot.domain_reservations().count() == count;
         snapshot.recorded_hosts = self.hosts;
+        let mut edge = self.edge;
+        if !edge.is_empty() {
+            for (id, object) in &mut snapshot.objects {
+                object.edge_record = edge.remove(&id.to_string()).map(Box::new);
+            }
+        }
+        is_current &= edge.is_empty();
         restore_uids(self.uids, snapshot) && is_current
     }
 }
@@ -130,6 +144,7 @@ impl Default for Record {
             reservations: Vec::new(),
             domains: Vec::new(),
             hosts: BTreeMap::new(),
+            edge: BTreeMap::new(),
             uids: BTreeMap::new(),
         }
     }

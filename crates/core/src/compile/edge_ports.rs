@@ -53,6 +53,14 @@ pub fn claim<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) 
             }
         };
         let outcome = &mut intents[index].outcome;
+        let unreadable = allocator.snapshot.unreadable_kinds.first();
+        if let Some(kind) = unreadable.filter(|_| !wanted.is_empty()) {
+            let message = format!(
+                "spec.edge: its ports are closed, since this process may not list the kind {kind}; \
+                 upgrade the Helm chart, or apply the roles of this release"
+            );
+            outcome.report(Problem::new(Reason::Unservable, message));
+        }
         for port in wanted {
             if let Err(problem) = allocator.check(claimant, port.listener()) {
                 outcome.report(problem);
@@ -60,7 +68,7 @@ pub fn claim<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) 
             }
             allocator.take(claimant, port.listener());
             outcome.grants.push(Grant {
-                is_suspended: spec.is_none(),
+                is_suspended: spec.is_none() || unreadable.is_some(),
                 ..Grant::new(port, 0)
             });
         }

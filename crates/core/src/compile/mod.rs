@@ -14,6 +14,7 @@ mod cache;
 mod difference;
 mod edge;
 mod edge_ports;
+mod edge_records;
 mod egress;
 mod endpoints;
 mod floating;

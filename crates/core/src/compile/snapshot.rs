@@ -39,6 +39,8 @@ pub struct Snapshot {
     pub recorded_hosts: BTreeMap<Arc<str>, Arc<str>>,
     /// An ACME server is about to call this node's edge on these.
     pub(crate) challenged_pools: BTreeSet<Arc<str>>,
+    /// The edge's kinds that this process may not list. While there is one, the edge's ports are closed.
+    pub unreadable_kinds: BTreeSet<&'static str>,
     services: HashMap<Key, Service>,
     /// How many Services have each ClusterIP. Only files can give one to two.
     cluster_ips: HashMap<IpAddr, usize>,
@@ -63,6 +65,8 @@ pub struct Settings {
     pub egress: bool,
     pub allow_external_upstreams: bool,
     pub require_domain: bool,
+    /// No API server gives all nodes the same records.
+    pub is_from_files: bool,
     /// smartnat's own, which has the pools' certificates.
     pub namespace: String,
 }

@@ -51,6 +51,7 @@ pub fn details(
             url: (first.map(|port| port.listener().to_string()))
                 .or_else(|| url(object.routing()?, outcome.hosting()?))
                 .unwrap_or_default(),
+            pool: serving_pool(object, outcome),
             ports: outcome.record(),
             summary: summary(),
         }),
@@ -69,6 +70,8 @@ pub fn details(
         Kind::IpPolicy => Details::IpPolicy(policy(spec, &outcome.facts)),
         Kind::AddressPool => Details::AddressPool(PoolDetails {
             edge: own.map(|_| EdgeDetails {
+                base_domain: (object.edge_record.as_ref())
+                    .and_then(|it| Some(it.base_domain.as_deref()?.into())),
                 addresses: Vec::from_iter(
                     outcome
                         .addresses()
@@ -90,7 +93,10 @@ pub fn details(
             },
             summary: Some(summary()),
         }),
-        Kind::Domain => Details::Domain(domain(outcome)),
+        Kind::Domain => Details::Domain(DomainDetails {
+            pool: serving_pool(object, outcome),
+            ..domain(outcome)
+        }),
         Kind::DomainReservation => Details::DomainReservation(NoDetails {}),
         Kind::TrafficPolicy => {
             let PolicyDetails {
@@ -164,6 +170,14 @@ fn public_addresses(outcome: &Outcome) -> impl Iterator<Item = IpAddr> {
     let hosting = hosting.filter(|it| !it.hosts.iter().all(|name| values::is_internal(name)));
     let addresses = hosting.flat_map(|it| &it.sites).flat_map(|it| &it.public);
     addresses.copied().collect::<BTreeSet<_>>().into_iter()
+}
+
+/// While it has none, the one that it had, so that it returns there.
+fn serving_pool(object: &Object, outcome: &Outcome) -> Option<String> {
+    let hosts = outcome.hosting().map_or(&[][..], |it| &it.hosts);
+    let is_public = outcome.grants.is_empty() && !hosts.iter().any(|it| values::is_internal(it));
+    let record = object.edge_record.as_ref().filter(|_| is_public)?;
+    Some(record.pools.first()?.to_string())
 }
 
 /// The key of a `.internal` host starts with its namespace.

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use http::HeaderValue;
-use regex::RegexBuilder;
 use rustls::pki_types::ServerName;
 use rustls::{RootCertStore, ServerConfig};
-use smartnat_api::route::{Transport, UpstreamTls};
+use smartnat_api::route::{Transport, UpstreamTls, path_regex};
 use smartnat_api::secret::{CA_CERTIFICATE, TLS_CERTIFICATE, TLS_KEY};
 use smartnat_core::edge::{self as table, EdgeFault, Mode, PathMatch, Target};
 use smartnat_core::plan::{ObjectRef, Sources};
@@ -24,8 +23,6 @@ use crate::inputs::Inputs;
 use crate::limits::{MAX_QUEUED_HASHES, MAX_SIGNED_BODIES_OF_ROUTE};
 use crate::observe::Registry;
 use crate::upstream::{Dialer, Service, client_config};
-
-const MAX_REGEX_BYTES: usize = 256 * 1024;
 
 pub type Faults = BTreeMap<ObjectRef, EdgeFault>;
 
@@ -217,10 +214,7 @@ impl Parts {
         scope: Scope,
     ) -> Result<(), EdgeFault> {
         if let PathMatch::Regex(pattern) = &spec.matches.path {
-            let regex = RegexBuilder::new(pattern)
-                .size_limit(MAX_REGEX_BYTES)
-                .build();
-            route.regex = Some(regex.map_err(|_| {
+            route.regex = Some(path_regex(pattern).ok_or_else(|| {
                 let message = format!("the path {pattern:?} is too complex; write a simpler one");
                 fault("Invalid", message)
             })?);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use http::HeaderValue;
-use regex::Regex;
+use regex::bytes::Regex;
 use rustls::ServerConfig;
 use smartnat_core::edge::{self as table, ANY_HOST, Mode, PathMatch, Port, RouteOptions};
 use smartnat_policy::{Endpoint, Policy};
@@ -120,7 +120,10 @@ impl Host {
                 .is_some_and(|rest| prefix.is_empty() || rest.is_empty() || rest.starts_with('/')),
             PathMatch::StartsWith(start) => path.starts_with(&**start),
             // A pattern that did not compile has closed its route, which may have been a guarded one.
-            PathMatch::Regex(_) => route.regex.as_ref().is_none_or(|it| it.is_match(path)),
+            PathMatch::Regex(_) => route
+                .regex
+                .as_ref()
+                .is_none_or(|it| it.is_match(path.as_bytes())),
         })
     }
 

@@ -119,11 +119,11 @@ fn forward<T: Trim>(
         while let Some(event) = events.next().await {
             // A missing right is news only once: it stays missing until someone grants it.
             let is_forbidden = event.is_forbidden();
-            if std::mem::replace(&mut was_forbidden, is_forbidden) && is_forbidden {
-                continue;
-            }
+            let is_repeated = std::mem::replace(&mut was_forbidden, is_forbidden) && is_forbidden;
             if let Event::Failed(failure) = &event {
-                log_failure(&resource, failure);
+                if !is_repeated {
+                    log_failure(&resource, failure);
+                }
                 if !is_forbidden {
                     continue;
                 }

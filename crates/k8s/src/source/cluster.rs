@@ -26,8 +26,6 @@ pub struct Cluster {
     listed: HashSet<&'static str>,
     has_listed_nodes: bool,
     is_refused_bgp_peers: bool,
-    /// The kinds of the edge that this account may not list, and has not listed.
-    refused: HashSet<&'static str>,
     ingresses: Ingresses,
     labels: NodeLabels,
     classes: Classes,
@@ -45,7 +43,6 @@ impl Cluster {
             listed: HashSet::new(),
             has_listed_nodes: false,
             is_refused_bgp_peers: false,
-            refused: HashSet::new(),
             ingresses: Ingresses::new(is_default_ingress_class),
             labels: NodeLabels::new(relist_nodes),
             classes,
@@ -76,15 +73,15 @@ impl Cluster {
     pub fn apply(&mut self, change: Change, index: &mut Index) {
         let selecting = [Kind::AddressPool, Kind::BgpPeer];
         let has_selectors = matches!(&change, Change::Object(kind, _) if selecting.contains(kind));
-        self.apply_to_index(change, index);
-        // The roles of a release without an edge must go on working. But with an edge, an empty list
-        // in place of one that is refused would take hosts away, or open them.
-        if !self.refused.is_empty()
-            && self.listed.contains(Kind::AddressPool.name())
-            && !index.snapshot().has_edge_pool()
-        {
-            self.listed.extend(self.refused.drain());
+        match &change {
+            Change::Ingress(event) => self.note_access(index, Kind::Ingress.name(), event),
+            Change::IngressClass(event) => self.note_access(index, ingress::CLASS_KIND, event),
+            Change::Object(kind, event) if kind.is_for_edge() => {
+                self.note_access(index, kind.name(), event)
+            }
+            _ => {}
         }
+        self.apply_to_index(change, index);
         if has_selectors && self.listed.contains(Kind::AddressPool.name()) {
             // The roles of a release without BGP cannot list BGPPeers, and must go on working. But
             // with a BGP pool, an empty list in their place would withdraw its routes.
@@ -110,7 +107,6 @@ impl Cluster {
                     self.set_ingress(index, key, None);
                 }
             }
-            Change::Ingress(event) => self.note_refusal(Kind::Ingress.name(), &event),
             Change::IngressClass(event) => self.set_ingress_class(index, event),
             Change::Slice(Event::Set(key, slice)) => {
                 self.endpoint_grace.set_slice(index, key, slice)
@@ -167,11 +163,9 @@ impl Cluster {
             Change::Object(Kind::BgpPeer, event) => {
                 self.is_refused_bgp_peers |= event.is_forbidden()
             }
-            Change::Object(kind, event) if kind.is_for_edge() => {
-                self.note_refusal(kind.name(), &event)
-            }
             Change::Object(_, Event::Failed(_))
             | Change::Service(Event::Failed(_))
+            | Change::Ingress(Event::Failed(_))
             | Change::Slice(Event::Failed(_))
             | Change::Namespace(Event::Failed(_))
             | Change::Node(Event::Failed(_))
@@ -189,9 +183,14 @@ impl Cluster {
         index.set_object(id, object);
     }
 
-    fn note_refusal<T>(&mut self, kind: &'static str, event: &Event<T>) {
-        if event.is_forbidden() && !self.listed.contains(kind) {
-            self.refused.insert(kind);
+    /// For a kind of the edge. The roles of a release without one must go on working, so a refusal
+    /// closes only the edge's ports. A server that is starting refuses everything, and does not count.
+    fn note_access<T>(&mut self, index: &mut Index, kind: &'static str, event: &Event<T>) {
+        let is_answering = self.listed.contains(Kind::AddressPool.name());
+        if matches!(event, Event::Listed(_)) {
+            index.edit(|it| it.unreadable_kinds.remove(kind));
+        } else if event.is_forbidden() && is_answering && self.listed.insert(kind) {
+            index.edit(|it| it.unreadable_kinds.insert(kind));
         }
     }
 
@@ -212,7 +211,6 @@ impl Cluster {
     }
 
     fn set_ingress_class(&mut self, index: &mut Index, event: Event<ingress::IngressClass>) {
-        self.note_refusal(ingress::CLASS_KIND, &event);
         if matches!(event, Event::Listed(_)) {
             self.listed.insert(ingress::CLASS_KIND);
         }

@@ -155,9 +155,20 @@ fn the_roles_of_a_release_without_an_edge_go_on_working() {
         let list = "get domains --as=system:serviceaccount:smartnat:smartnat-controller";
         cluster.try_kubectl(list).err().ok_or("it may list them")
     });
+    let pool =
+        json!({"addresses": [V4.public, V4.other_public], "edge": {"addresses": [V4.public]}});
+    cluster.apply(&to_yaml(&[object("AddressPool", "edge", pool)]));
     let agent = cluster::start_agent(&net, &cluster);
     cluster::wait_until_programmed(&cluster);
     assert_eq!(agent.log().matches("cannot watch ingresses").count(), 1);
+    let ready = || reason(&cluster, "addresspool edge", "Ready");
+    eventually_eq(
+        "the pool says why its ports are closed",
+        json!("Unservable"),
+        ready,
+    );
+    cluster.apply(RBAC);
+    eventually_eq("they open with the rights", json!("Accepted"), ready);
 }
 
 #[test]

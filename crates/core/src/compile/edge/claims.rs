@@ -1,6 +1,6 @@
 //! The hosts that each object asks for, by their whole names.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use smartnat_api::kind::{Id, Kind};
@@ -9,7 +9,7 @@ use smartnat_api::routing::{HostName, HostRules, Routing};
 use smartnat_api::status::Reason;
 use smartnat_api::{domain, values};
 
-use super::pools::EdgePools;
+use super::pools::{EdgePools, Request};
 use crate::compile::intent::Intent;
 use crate::compile::{Problem, Snapshot, object_id};
 use crate::edge::{Host, internal_key};
@@ -25,7 +25,7 @@ pub struct Claim<'a> {
     pub field: &'a str,
     pub part: Part<'a>,
     pub place: Place,
-    /// Its routes are closed, because it cannot have the pool that it names.
+    /// Its routes are closed, because it cannot have its pool, or its Domain is not ready.
     pub refusal: Option<Arc<str>>,
 }
 
@@ -43,14 +43,16 @@ pub enum Place {
     Named(usize),
     Default(usize),
     Internal,
-    /// It has no pool. It only closes its paths on a host that its namespace has anyway.
+    /// It has no pool. It only closes its paths, on a host that its namespace had or covers.
     Nowhere,
 }
 
 struct Collector<'a, 'b> {
+    snapshot: &'a Snapshot,
     pools: &'b EdgePools<'a>,
-    /// The pools that Domains name, by namespace and by the name as it is written or in whole.
-    domain_pools: HashMap<(&'a str, Arc<str>), &'a str>,
+    /// By namespace, and by the name as it is written or in whole: the pool that a Domain names, or
+    /// the Domain if it is invalid or has no pool.
+    domains: HashMap<(&'a str, Arc<str>), Result<&'a str, &'a Id>>,
     claims: Vec<Claim<'a>>,
 }
 
@@ -81,15 +83,21 @@ pub fn collect<'a>(
     intents: &mut [Intent<'a>],
 ) -> Vec<Claim<'a>> {
     let mut all = Collector {
+        snapshot,
         pools,
-        domain_pools: HashMap::new(),
+        domains: HashMap::new(),
         claims: Vec::new(),
     };
     for (index, intent) in intents.iter_mut().enumerate() {
-        if let Some(Spec::Domain(spec)) = intent.spec {
-            all.add_domain(index, intent, spec);
+        match intent.spec {
+            Some(Spec::Domain(spec)) => all.add_domain(index, intent, spec),
+            None if intent.id.kind == Kind::Domain => {
+                all.close_name(intent.id, intent.object.closed_name.as_deref());
+            }
+            _ => {}
         }
     }
+    all.close_reserved();
     let mut former = former_hosts(snapshot, intents);
     for (index, intent) in intents.iter_mut().enumerate() {
         for (name, host) in former.remove(intent.id).unwrap_or_default() {
@@ -108,28 +116,55 @@ impl<'a> Collector<'a, '_> {
             return;
         };
         let (namespace, wanted) = (intent.namespace(), spec.pool.as_deref());
-        let chosen = (self.pools).choose(namespace, (&name, wanted), [field, "spec.pool"]);
-        let whole = (chosen.as_ref().ok()).map(|it| self.whole_name(&name, *it, intent));
-        let written = spec.domain.as_deref().or(spec.subdomain.as_deref());
-        for key in written.map(Into::into).into_iter().chain(whole.clone()) {
-            if let Some(pool) = wanted {
-                self.domain_pools.entry((namespace, key)).or_insert(pool);
+        let pool = match self.pools.choose(request(intent, &name, field), wanted) {
+            Ok(pool) => pool,
+            Err(problem) => {
+                self.close_name(intent.id, Some(&name));
+                return intent.outcome.report(problem);
+            }
+        };
+        let whole = self.whole_name(&name, pool, intent);
+        if let Some(wanted) = wanted {
+            for key in written(&name).into_iter().chain([&*whole]) {
+                (self.domains.entry((namespace, key.into()))).or_insert(Ok(wanted));
             }
         }
-        match (chosen, whole) {
-            (Ok(pool), Some(name)) => self.claims.push(Claim {
-                intent: index,
-                id: intent.id,
-                name,
-                field,
-                part: Part::Domain(spec),
-                place: wanted.map_or(Place::Default(pool), |_| Place::Named(pool)),
-                refusal: None,
-            }),
-            (chosen, _) => chosen
-                .err()
+        self.claims.push(Claim {
+            intent: index,
+            id: intent.id,
+            name: whole,
+            field,
+            part: Part::Domain(spec),
+            place: wanted.map_or(Place::Default(pool), |_| Place::Named(pool)),
+            refusal: None,
+        });
+    }
+
+    /// The Domain may be meant to keep its host on a private pool.
+    fn close_name(&mut self, domain: &'a Id, name: Option<&HostName>) {
+        if let Some(name) = name.and_then(written) {
+            (self.domains).insert((&domain.key.namespace, name.into()), Err(domain));
+        }
+    }
+
+    /// Closes the names that are reserved for a Domain which has no claim. Call it after all Domains.
+    fn close_reserved(&mut self) {
+        let claiming: HashSet<_> = self.claims.iter().map(|it| it.id).collect();
+        for reservation in self.snapshot.domain_reservations() {
+            let owner = reservation.owner_id().filter(|it| !claiming.contains(it));
+            let Some((id, _)) = owner.and_then(|it| self.snapshot.objects.get_key_value(&it))
+            else {
+                continue;
+            };
+            let split = reservation.domain.split_once('.');
+            let label = split.filter(|(_, parent)| self.pools.is_base_domain(parent));
+            for name in label
+                .map(|it| it.0)
                 .into_iter()
-                .for_each(|it| intent.outcome.report(it)),
+                .chain([&*reservation.domain])
+            {
+                self.close_name(id, Some(&HostName::Full(name.into())));
+            }
         }
     }
 
@@ -143,8 +178,8 @@ impl<'a> Collector<'a, '_> {
             field: "spec",
             part: Part::Former(host),
             place: match pool {
+                _ if values::is_internal(name) => Place::Internal,
                 Some((pool, _)) => Place::Default(pool),
-                None if host.pools.is_empty() => Place::Internal,
                 None => Place::Nowhere,
             },
             refusal: None,
@@ -181,18 +216,22 @@ impl<'a> Collector<'a, '_> {
             (claim.name, claim.place) = (internal_key(namespace, name).into(), Place::Internal);
             return self.claims.push(claim);
         }
-        let wanted =
-            (routing.pool.as_deref()).or_else(|| self.pool_of_domain(namespace, &host.name));
-        let fields = [&*host.field, pool_field(id.kind)];
-        let choose = |wanted| self.pools.choose(namespace, (&host.name, wanted), fields);
-        claim.place = match choose(wanted) {
-            Ok(pool) => wanted.map_or(Place::Default(pool), |_| Place::Named(pool)),
-            Err(problem) => {
-                claim.refusal = Some(problem.message.as_str().into());
-                intent.outcome.skip_rule(problem);
-                choose(None).map_or(Place::Nowhere, Place::Default)
+        let request = request(intent, &host.name, &host.field);
+        let chosen = match self.domain_of(namespace, &host.name) {
+            Some(Err(domain)) => {
+                let message = format!("{}: {domain} is not ready; see its status", host.field);
+                Err(Problem::new(Reason::DomainRequired, message))
             }
+            domain => self.place(
+                request,
+                (routing.pool.as_deref()).or(domain.and_then(Result::ok)),
+            ),
         };
+        claim.place = chosen.unwrap_or_else(|problem| {
+            claim.refusal = Some(problem.message.as_str().into());
+            intent.outcome.skip_rule(problem);
+            self.place(request, None).unwrap_or(Place::Nowhere)
+        });
         claim.name = match (&host.name, claim.place.pool()) {
             (name, Some(pool)) => self.whole_name(name, pool, intent),
             (HostName::Full(name), None) => name.clone(),
@@ -201,23 +240,58 @@ impl<'a> Collector<'a, '_> {
         self.claims.push(claim);
     }
 
-    fn pool_of_domain(&self, namespace: &'a str, name: &HostName) -> Option<&'a str> {
-        let find = |name: &str| self.domain_pools.get(&(namespace, name.into())).copied();
+    fn place(&self, request: Request, wanted: Option<&str>) -> Result<Place, Problem> {
+        let position = self.pools.choose(request, wanted)?;
+        let (pool, is_random) = (&self.pools.all[position], *request.name == HostName::Random);
+        if is_random && self.snapshot.settings.is_from_files && pool.announces() {
+            let message = format!(
+                "{}: is missing, and each node that announces {} from files would choose another \
+                 random one; give subdomain or domain",
+                request.name_field, pool.id
+            );
+            return Err(Problem::new(Reason::AddressNotAllowed, message));
+        }
+        Ok(wanted.map_or(Place::Default(position), |_| Place::Named(position)))
+    }
+
+    fn domain_of(&self, namespace: &'a str, name: &HostName) -> Option<Result<&'a str, &'a Id>> {
+        let find = |name: &str| self.domains.get(&(namespace, name.into())).copied();
         match name {
-            _ if self.domain_pools.is_empty() => None,
+            _ if self.domains.is_empty() => None,
             HostName::Full(name) => find(name).or_else(|| find(&wildcard_over(name)?)),
-            HostName::Subdomain(label) => find(label),
+            HostName::Subdomain(label) => find(label).or_else(|| {
+                let mut bases = self.pools.all.iter().filter_map(|it| it.base_domain);
+                bases.find_map(|base| find(&format!("{label}.{base}")))
+            }),
             HostName::Random => None,
         }
     }
 
     fn whole_name(&self, name: &HostName, pool: usize, intent: &Intent) -> Arc<str> {
-        let base = self.pools.all[pool].base_domain().unwrap_or_default();
+        let base = self.pools.all[pool].base_domain.unwrap_or_default();
         match name {
             HostName::Full(name) => name.clone(),
             HostName::Subdomain(label) => format!("{label}.{base}").into(),
             HostName::Random => format!("{}.{base}", random_label(intent.id, intent.object)).into(),
         }
+    }
+}
+
+fn request<'a>(intent: &Intent<'a>, name: &'a HostName, name_field: &'a str) -> Request<'a> {
+    Request {
+        namespace: intent.namespace(),
+        object: intent.object,
+        name,
+        name_field,
+        pool_field: pool_field(intent.id.kind),
+    }
+}
+
+fn written(name: &HostName) -> Option<&str> {
+    match name {
+        HostName::Full(name) => Some(name),
+        HostName::Subdomain(label) => Some(label),
+        HostName::Random => None,
     }
 }
 

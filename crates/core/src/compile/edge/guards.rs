@@ -1,6 +1,6 @@
 //! Resolves what guards all routes of one object: its source lists, and its policies.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -33,8 +33,8 @@ pub struct Guards {
 pub struct Resolver<'a> {
     pub snapshot: &'a Snapshot,
     pub rules: &'a mut RuleCache,
-    /// The keys of the table's hosts.
-    pub served: HashSet<&'a str>,
+    /// From the key of each host in the table to its namespace.
+    pub served: HashMap<&'a str, &'a str>,
 }
 
 impl Resolver<'_> {
@@ -146,7 +146,7 @@ impl Resolver<'_> {
         if let Upstream::Outside { host, .. } = &upstream {
             let is_public_name = host.contains('.')
                 && host.parse::<IpAddr>().is_err()
-                && upstreams::other_service(self.snapshot, host).is_none();
+                && upstreams::other_service(host).is_none();
             if self.serves(&id.key.namespace, host) || (is_public_name && url.scheme.is_tls()) {
                 return Ok(None);
             }
@@ -165,14 +165,13 @@ impl Resolver<'_> {
         )
     }
 
+    /// Another namespace's host does not count, since anybody could claim the name of an issuer.
     fn serves(&self, namespace: &str, host: &str) -> bool {
-        match values::is_internal(host) {
-            true => self.served.contains(&*internal_key(namespace, host)),
-            false => {
-                self.served.contains(host)
-                    || wildcard_over(host).is_some_and(|it| self.served.contains(&*it))
-            }
-        }
+        let holder = match values::is_internal(host) {
+            true => self.served.get(&*internal_key(namespace, host)),
+            false => (self.served.get(host)).or_else(|| self.served.get(&*wildcard_over(host)?)),
+        };
+        holder == Some(&namespace)
     }
 }
 

@@ -77,15 +77,17 @@ pub fn decide<'a>(
             .filter(|it| it.namespace == claim.namespace())
     };
 
+    let has_held = |claim: &Claim| snapshot.last_holder(&claim.name) == Some(claim.namespace());
+
     let mut order: Vec<_> = (0..claims.len()).collect();
     order.sort_by_cached_key(|index| {
         let claim = &claims[*index];
         let is_domain = matches!(claim.part, Part::Domain(_));
-        let standing = match (claim.place, own_reservation(claim)) {
-            (Place::Nowhere, _) => 4,
-            (_, Some(it)) if is_domain && it.owner_id().as_ref() == Some(claim.id) => 0,
-            (_, Some(_)) => 1,
-            _ if snapshot.last_holder(&claim.name) == Some(claim.namespace()) => 2,
+        let standing = match own_reservation(claim) {
+            Some(it) if is_domain && it.owner_id().as_ref() == Some(claim.id) => 0,
+            Some(_) => 1,
+            _ if has_held(claim) => 2,
+            _ if claim.place == Place::Nowhere => 4,
             _ => 3,
         };
         (needs_domain(snapshot, claim), standing)
@@ -96,8 +98,13 @@ pub fn decide<'a>(
         let outcome = &mut intents[claim.intent].outcome;
         let is_domain = matches!(claim.part, Part::Domain(_));
         let is_held = holders.by_name.get(name) == Some(&namespace);
-        if matches!(claim.place, Place::Internal | Place::Nowhere) {
-            decision.is_granted[index] = is_held || claim.place == Place::Internal;
+        if claim.place == Place::Internal {
+            decision.is_granted[index] = true;
+            continue;
+        }
+        let has_standing = || is_held || has_held(claim) || own_reservation(claim).is_some();
+        let is_covered = || holders.covers((name, namespace)) && pools.base_above(name).is_none();
+        if claim.place == Place::Nowhere && !has_standing() && !is_covered() {
             continue;
         }
         let conflict = |why: String| Problem::new(Reason::HostConflict, format!("{field}: {why}"));
@@ -148,6 +155,12 @@ impl<'a> Holders<'a> {
             .chain(below.into_iter().flatten())
             .copied();
         same.into_iter().chain(others).find(|it| it.1 != namespace)
+    }
+
+    /// Whether the namespace would get the name's requests by a wildcard, or by rules without a host.
+    fn covers(&self, (name, namespace): Held) -> bool {
+        let wildcard = name.split_once('.').and_then(|it| self.wildcards.get(it.1));
+        wildcard.map(|it| &it.1).or(self.by_name.get(ANY_HOST)) == Some(&namespace)
     }
 
     fn take(&mut self, held: Held<'a>) {

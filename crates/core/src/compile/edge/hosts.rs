@@ -18,6 +18,7 @@ use crate::edge::{
     Backend, Certificate, Host, Match, Mode, PathMatch, Route, RouteOptions, RoutePolicy,
     SecretName, Target,
 };
+use crate::plan::Sources;
 
 pub struct Builder<'a, 'b> {
     pub snapshot: &'a Snapshot,
@@ -45,6 +46,15 @@ enum Source<'a> {
     Former,
 }
 
+impl Candidate<'_, '_> {
+    fn written_length(&self) -> Option<usize> {
+        match self.source {
+            Source::Rule(_, rule) => rule.written_length,
+            Source::Former => None,
+        }
+    }
+}
+
 impl<'a, 'b> Builder<'a, 'b> {
     /// `claims` are those of one name: a Domain's first, and then the oldest object's.
     pub fn host(&mut self, claims: &'b [Claim<'a>]) -> Host {
@@ -56,6 +66,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         let mut deciding = claims.iter().filter(is_decisive).chain(claims);
         let place = deciding.find_map(|it| it.place.pool());
         let pool = place.map(|it| &self.pools.all[it]);
+        let is_unplaced = pool.is_none() && !values::is_internal(name);
         let first = claims.iter().find_map(|it| Some((it.id, mode_of(it)?)));
         let mode = first.map_or(Mode::Http, |(_, mode)| mode);
 
@@ -65,14 +76,13 @@ impl<'a, 'b> Builder<'a, 'b> {
                 self.note_host(claim, pool);
                 continue;
             };
-            if let Some((first, _)) = first.filter(|(first, _)| *first != claim.id)
-                && (mode != Mode::Http || mode_of(claim) != Some(Mode::Http))
-            {
-                let why = "and only HTTP hosts can be shared; use another name";
-                self.conflict(claim, format!("{first} serves {name}, {why}"));
-                continue;
-            }
+            let other_mode = first.filter(|(first, _)| {
+                *first != claim.id && (mode != Mode::Http || mode_of(claim) != Some(Mode::Http))
+            });
             let conflict = match (claim.place, pool) {
+                _ if let Some((first, _)) = other_mode => Some(format!(
+                    "{first} serves {name}, and only HTTP hosts can be shared; use another name"
+                )),
                 (Place::Named(own), Some(pool)) if Some(own) != place => Some(format!(
                     "{name} is served by {} already; name that pool",
                     pool.id
@@ -86,6 +96,9 @@ impl<'a, 'b> Builder<'a, 'b> {
                 }),
             };
             let conflict = conflict.map(|why| self.conflict(claim, why));
+            if mode != Mode::Http && other_mode.is_some() {
+                continue;
+            }
             if rules_of(claim).is_some_and(|it| it.rules.is_empty()) {
                 self.note_host(claim, pool);
             }
@@ -111,6 +124,9 @@ impl<'a, 'b> Builder<'a, 'b> {
             .map(|candidate| {
                 self.note_host(candidate.claim, pool);
                 let mut route = self.route(&candidate);
+                if is_unplaced {
+                    route.sources = Sources::Only(Arc::default());
+                }
                 if let (Source::Rule(routing, _), Some(_)) = (candidate.source, pool) {
                     let is_implied = has_client_cas || (is_listed && !routing.allows_http);
                     route.options.redirects_to_https |=
@@ -121,7 +137,10 @@ impl<'a, 'b> Builder<'a, 'b> {
         Host {
             routes: routes.collect(),
             namespace: namespace.clone(),
-            pools: Vec::from_iter(pool.map(|it| it.site.pool.clone())),
+            pools: match is_unplaced {
+                true => self.pools.names(),
+                false => Vec::from_iter(pool.map(|it| it.site.pool.clone())),
+            },
             mode,
             certificate: match pool.filter(|_| mode != Mode::Passthrough) {
                 Some(pool) => self.certificate(claims, pool),
@@ -143,12 +162,14 @@ impl<'a, 'b> Builder<'a, 'b> {
             (
                 it.is_fallback,
                 !is_exact,
-                Reverse(it.path.length()),
+                Reverse(it.path.length().max(it.written_length().unwrap_or(0))),
+                it.written_length().is_none(),
                 it.path,
             )
         });
         all.dedup_by(|later, first| {
-            let is_same = (later.is_fallback, later.path) == (first.is_fallback, first.path);
+            let is_same = (later.is_fallback, later.path) == (first.is_fallback, first.path)
+                && later.written_length() == first.written_length();
             let (name, holder) = (&later.claim.name, first.claim.id);
             let has_other_rules = rules_of(later.claim).is_some_and(|it| it.rules.len() > 1);
             match later.source {
@@ -232,7 +253,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         }
         let parent = claims[0].name.split_once('.').map(|it| it.1);
         match pool.edge().and_then(|it| it.certificate_secret.clone()) {
-            Some(name) if parent == pool.base_domain() => Certificate::Secret(SecretName {
+            Some(name) if parent == pool.base_domain => Certificate::Secret(SecretName {
                 namespace: self.snapshot.settings.namespace.clone(),
                 name,
             }),

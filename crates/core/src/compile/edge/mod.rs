@@ -25,7 +25,7 @@ use super::cache::Cache;
 use super::frontends::{Plans, Site};
 use super::intent::Intent;
 use super::{Announcements, Change, Facts, Outcome, Snapshot};
-use crate::edge::{self, Host, Port, Table};
+use crate::edge::{self, Certificate, Host, Mode, Port, Table};
 use crate::plan::{Frontend, Sources};
 
 type Hosts = BTreeMap<Arc<str>, Arc<Host>>;
@@ -41,12 +41,24 @@ pub fn compile<'a>(
     let pools = EdgePools::new(snapshot, intents, announcements);
     let mut claims = claims::collect(snapshot, &pools, intents);
     let decision = holders::decide(snapshot, &pools, &claims, intents);
-    let changes = reservations::reconcile(snapshot, &claims, &decision, intents);
+    let mut changes = reservations::reconcile(snapshot, &claims, &decision, intents);
+    changes.retain(|_| snapshot.unreadable_kinds.is_empty());
+    let reserved = (snapshot.domain_reservations())
+        .filter(|it| it.is_kept() || decision.dormant.contains(&*it.domain));
+    let reserved: Vec<_> = reserved.collect();
     let mut is_granted = decision.is_granted.into_iter();
     claims.retain(|_| is_granted.next() == Some(true));
     claims.sort_by(|a, b| a.name.cmp(&b.name));
 
-    let hosts = build_hosts(snapshot, &pools, &claims, intents, cache);
+    let mut hosts = build_hosts(snapshot, &pools, &claims, intents, cache);
+    for reservation in reserved {
+        (hosts.entry(reservation.domain.as_str().into())).or_insert_with_key(|name| {
+            reuse(
+                snapshot.last_table.hosts.get(name),
+                idle_host(reservation, &pools),
+            )
+        });
+    }
     let mut endpoints = Endpoints::new();
     for intent in intents.iter_mut() {
         let outcome = &mut intent.outcome;
@@ -127,7 +139,10 @@ fn build_hosts<'a>(
     let mut resolver = Resolver {
         snapshot,
         rules: &mut cache.rules,
-        served: claims.iter().map(|it| &*it.name).collect(),
+        served: claims
+            .iter()
+            .map(|it| (&*it.name, it.namespace()))
+            .collect(),
     };
     let mut has_routes = vec![false; intents.len()];
     for claim in claims
@@ -152,6 +167,19 @@ fn build_hosts<'a>(
         (name, reuse(old.map(|it| it.1), builder.host(claims)))
     });
     hosts.collect()
+}
+
+/// Keeps the requests for a reserved name from another namespace's rules without a host.
+fn idle_host(reservation: &DomainReservation, pools: &EdgePools) -> Host {
+    Host {
+        namespace: reservation.namespace.as_str().into(),
+        pools: pools.names(),
+        mode: Mode::Http,
+        certificate: Certificate::None,
+        tls: None,
+        routes: Vec::new(),
+        has_domain: false,
+    }
 }
 
 /// Adds the frontends of the pools to `plans`, and returns the ports that this node serves.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use smartnat_api::kind::{Id, Kind};
+use smartnat_api::object::Object;
 use smartnat_api::pool::{self, Edge};
 use smartnat_api::routing::HostName;
 use smartnat_api::status::Reason;
@@ -13,8 +14,11 @@ use crate::compile::{Announcements, EdgeSite, Problem, Snapshot};
 
 pub struct EdgePool<'a> {
     pub id: &'a Id,
-    /// Of an invalid pool, what could be read. Its hosts stay, so that none moves to another pool.
+    /// Of an invalid pool, what could be read.
     spec: Option<&'a pool::Spec>,
+    /// An invalid pool keeps its hosts and its base domain, and gains no host.
+    is_valid: bool,
+    pub base_domain: Option<&'a str>,
     pub site: Arc<EdgeSite>,
     /// Why no client can reach its hosts.
     problem: Option<Problem>,
@@ -22,20 +26,33 @@ pub struct EdgePool<'a> {
 
 pub struct EdgePools<'a> {
     snapshot: &'a Snapshot,
-    /// The oldest first, so that a new pool moves no host.
+    /// The oldest first.
     pub all: Vec<EdgePool<'a>>,
+}
+
+/// One host of one object.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub namespace: &'a str,
+    pub object: &'a Object,
+    pub name: &'a HostName,
+    pub name_field: &'a str,
+    pub pool_field: &'a str,
 }
 
 impl<'a> EdgePool<'a> {
     fn new(snapshot: &'a Snapshot, intent: &Intent<'a>, shown: &Announcements) -> Option<Self> {
-        let (id, object) = (intent.id, intent.object);
+        let (id, object, outcome) = (intent.id, intent.object, &intent.outcome);
         let valid = snapshot.granting_pool(id);
         let spec = valid.or(object.draft.as_ref().map(|it| &it.spec));
         let edge = spec.and_then(|it| it.edge.as_deref());
-        if edge.is_none() && (valid.is_some() || object.recorded.is_empty()) {
+        let record = object.edge_record.as_ref().filter(|_| valid.is_none());
+        if edge.is_none() && record.is_none() && (valid.is_some() || object.recorded.is_empty()) {
             return None;
         }
-        let addresses: BTreeSet<_> = intent.outcome.ports().map(|it| it.address).collect();
+        let addresses: BTreeSet<_> = outcome.ports().map(|it| it.address).collect();
+        let base_domain = record.and_then(|it| it.base_domain.as_deref());
+        let base_domain = base_domain.or_else(|| edge?.base_domain.as_deref());
         let site = EdgeSite {
             pool: id.key.name.clone(),
             public: addresses.iter().map(|it| shown.public(*it)).collect(),
@@ -43,17 +60,19 @@ impl<'a> EdgePool<'a> {
             http_port: edge.map_or(80, |it| it.http_port),
             https_port: edge.map_or(443, |it| it.https_port),
         };
-        let has_tls_port = intent.outcome.ports().any(|it| it.port == site.https_port);
-        let problem = match (valid, &intent.outcome.problem) {
+        let mut open = outcome.grants.iter().filter(|it| !it.is_suspended);
+        let problem = match (valid, &outcome.problem) {
             (None, _) => Some((Reason::AddressNotAllowed, "is invalid")),
-            (_, Some(problem)) if !has_tls_port => {
-                Some((problem.reason, "has no port for its edge"))
+            (_, Some(problem)) if !open.any(|it| it.port.port == site.https_port) => {
+                Some((problem.reason, "has no open port for its edge"))
             }
             _ => None,
         };
         Some(Self {
             id,
             spec,
+            is_valid: valid.is_some(),
+            base_domain,
             site: Arc::new(site),
             problem: problem
                 .map(|(reason, what)| Problem::new(reason, format!("{id} {what}; see its status"))),
@@ -64,8 +83,8 @@ impl<'a> EdgePool<'a> {
         self.spec?.edge.as_deref()
     }
 
-    pub fn base_domain(&self) -> Option<&'a str> {
-        self.edge()?.base_domain.as_deref()
+    pub fn announces(&self) -> bool {
+        self.spec.is_some_and(pool::Spec::announces)
     }
 
     /// `field` is where the object would name its pool.
@@ -73,6 +92,13 @@ impl<'a> EdgePool<'a> {
         let problem = self.problem.as_ref()?;
         let message = format!("{field}: {}", problem.message);
         Some(Problem::new(problem.reason, message))
+    }
+
+    fn has_served(&self, object: &Object) -> bool {
+        object.edge_record.as_ref().is_some_and(|record| {
+            record.pools.contains(&self.site.pool)
+                || (record.addresses.iter()).any(|it| self.site.public.contains(it))
+        })
     }
 }
 
@@ -86,7 +112,7 @@ impl<'a> EdgePools<'a> {
         }
     }
 
-    /// Each with its position in `all`.
+    /// Each with its position in `all`. An invalid pool is among them if it may be meant to be.
     pub fn granted_to(
         &self,
         namespace: &str,
@@ -97,46 +123,62 @@ impl<'a> EdgePools<'a> {
     }
 
     pub fn is_base_domain(&self, name: &str) -> bool {
-        self.all.iter().any(|it| it.base_domain() == Some(name))
+        self.all.iter().any(|it| it.base_domain == Some(name))
     }
 
-    /// The position of the pool for a host. `fields` are those of its name and of its pool.
-    pub fn choose(
-        &self,
-        namespace: &str,
-        (name, wanted): (&HostName, Option<&str>),
-        [name_field, pool_field]: [&str; 2],
-    ) -> Result<usize, Problem> {
+    /// The position of the pool for a host. `wanted` is the pool that is named for it.
+    pub fn choose(&self, request: Request, wanted: Option<&str>) -> Result<usize, Problem> {
+        let Request {
+            namespace,
+            object,
+            name,
+            name_field,
+            pool_field,
+        } = request;
         let refuse = |message| Problem {
             is_absence: self.all.is_empty(),
             ..Problem::new(Reason::AddressNotAllowed, message)
         };
-        let mut granted = self.granted_to(namespace);
+        let kept = self.all.iter().enumerate();
+        let kept = kept.filter(|(_, it)| !it.is_valid && it.has_served(object));
+        let mut usable = kept.chain(self.granted_to(namespace));
         let mut home = None;
         if let HostName::Full(name) = name
             && let Some(base) = self.base_above(name)
         {
-            home = granted
-                .clone()
-                .find(|(_, it)| it.base_domain() == Some(base));
+            let homes = usable.clone().filter(|it| it.1.base_domain == Some(base));
+            // Whom an invalid pool is granted to is in doubt.
+            let is_held = self.snapshot.last_holder(name) == Some(namespace);
+            let homes = homes.filter(|(_, it)| it.is_valid || is_held || it.has_served(object));
+            home = homes.min_by_key(|(_, it)| !it.has_served(object));
             if home.is_none() {
                 return Err(refuse(format!(
-                    "{name_field}: {name} is under the base domain of an AddressPool that is not \
-                     granted to namespace {namespace}; use another name"
+                    "{name_field}: {name} is under the base domain of an AddressPool that is \
+                     invalid, or not granted to namespace {namespace}; use another name"
                 )));
             }
         }
-        let fits =
-            |pool: &EdgePool| matches!(name, HostName::Full(_)) || pool.base_domain().is_some();
+        let fits = |it: &EdgePool| matches!(name, HostName::Full(_)) || it.base_domain.is_some();
         let found = match wanted {
-            Some(wanted) => granted.find(|(_, it)| &*it.site.pool == wanted),
-            None => {
-                let open = granted.filter(|(_, it)| it.spec.is_none_or(|it| it.auto_assigns));
-                home.or_else(|| open.min_by_key(|(_, it)| !fits(it)))
-            }
+            Some(wanted) => usable.find(|(_, it)| &*it.site.pool == wanted),
+            None => home.or_else(|| {
+                let open = usable.filter(|(_, it)| {
+                    it.spec.is_none_or(|it| it.auto_assigns)
+                        || (!it.is_valid && it.has_served(object))
+                });
+                open.min_by_key(|(_, it)| (it.is_valid && !fits(it), !it.has_served(object)))
+            }),
         };
+        let field = wanted.map_or(name_field, |_| pool_field);
         match (found, wanted) {
-            (Some((position, pool)), _) if fits(pool) => Ok(position),
+            (Some((position, it)), _) if fits(it) && (it.is_valid || it.has_served(object)) => {
+                Ok(position)
+            }
+            // A new host waits for it, and does not go to a pool that may be more public.
+            (Some((_, pool)), _) if !pool.is_valid => Err(refuse(format!(
+                "{field}: {} is invalid; see its status",
+                pool.id
+            ))),
             (Some((_, pool)), _) => Err(refuse(format!(
                 "{name_field}: {} has no baseDomain for subdomains; give a whole name in \
                  spec.domain, or have spec.edge.baseDomain set on the pool",
@@ -168,9 +210,14 @@ impl<'a> EdgePools<'a> {
         }
     }
 
+    /// For a host that no pool serves. It is on all, so that no wildcard gets its requests.
+    pub fn names(&self) -> Vec<Arc<str>> {
+        self.all.iter().map(|it| it.site.pool.clone()).collect()
+    }
+
     /// The longest base domain that the name is under.
-    fn base_above(&self, name: &str) -> Option<&'a str> {
-        let bases = self.all.iter().filter_map(EdgePool::base_domain);
+    pub fn base_above(&self, name: &str) -> Option<&'a str> {
+        let bases = self.all.iter().filter_map(|it| it.base_domain);
         (bases.filter(|base| name.strip_suffix(base).is_some_and(|it| it.ends_with('.'))))
             .max_by_key(|base| base.len())
     }

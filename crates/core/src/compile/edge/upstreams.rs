@@ -39,7 +39,7 @@ pub fn target(
                 "{host} is outside namespace {namespace}; {REMEDY}"
             )));
         }
-        Upstream::Outside { host, port } => match other_service(snapshot, host) {
+        Upstream::Outside { host, port } => match other_service(host) {
             Some(key) => (key, ServicePort::Number(*port)),
             None => return external(host, *port).map(Some).map_err(refuse),
         },
@@ -70,11 +70,10 @@ pub fn target(
     }
 }
 
-/// `NAME.NAMESPACE` may as well be a name in the DNS, so it counts only if that Service exists.
-pub fn other_service(snapshot: &Snapshot, host: &str) -> Option<Key> {
+/// Only `NAME.NAMESPACE.svc` counts. Without the `svc`, anybody could make a Service for `issuer.dev`.
+pub fn other_service(host: &str) -> Option<Key> {
     let (name, namespace) = upstream::qualified_service(host)?;
-    let key = Key::new(namespace, name);
-    (host.split('.').count() > 2 || snapshot.service(&key).is_some()).then_some(key)
+    (host.split('.').count() > 2).then(|| Key::new(namespace, name))
 }
 
 fn external(host: &str, port: u16) -> Result<Target, String> {

@@ -1,6 +1,7 @@
 //! Hosts, from the objects to the table and the statuses.
 
 mod holders;
+mod pools;
 mod ports;
 mod routes;
 mod status;
@@ -79,6 +80,23 @@ impl Lab {
     fn delete(&mut self, value: &Value) {
         self.0.set_object(id_of(value), None);
         self.settle();
+    }
+
+    /// As a process of a cluster starts: with only what the statuses hold.
+    fn restarted(&self, objects: &[Value]) -> Self {
+        let mut lab = Self(Index::new(
+            "nat-1".into(),
+            load::objects(Snapshot::default(), &[web()]),
+        ));
+        for value in objects {
+            let stored = with(value.clone(), "status", self.status(value));
+            let id = id_of(value);
+            lab.0.snapshot.imply_namespace(id.key.namespace.to_string());
+            lab.0
+                .set_object(id.clone(), Some(Object::read(id.kind, &stored)));
+        }
+        lab.settle();
+        lab
     }
 
     fn plan(&self) -> Arc<Plan> {

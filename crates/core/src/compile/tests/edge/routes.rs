@@ -94,7 +94,10 @@ fn a_mistake_closes_the_objects_own_paths_and_hands_none_to_a_wider_route() {
         lab.assert_problem(&open, "");
         let mut routes = lab.routes("a.test");
         assert_eq!(routes.pop().unwrap(), r#"Prefix("") open default/web:80"#);
-        assert_eq!(routes[0], r#"Prefix("/admin") admin closed"#);
+        assert!(
+            routes[0].ends_with(r#"("/admin") admin closed"#),
+            "{routes:?}"
+        );
         lab.apply(&admin);
         assert_eq!(
             lab.routes("a.test")[0],
@@ -214,7 +217,13 @@ fn upstreams_stay_in_their_namespace_unless_the_flag_allows_more() {
             "external api.example.com:443",
             true,
         ),
-        ("https://web.other:80", "closed", "other/web:80", false),
+        ("https://web.other.svc:80", "closed", "other/web:80", false),
+        (
+            "https://web.other:80",
+            "closed",
+            "external web.other:80",
+            true,
+        ),
         (
             "https://example.com",
             "closed",
@@ -251,10 +260,15 @@ fn a_policy_may_call_own_services_served_hosts_and_https_names() {
         ("https://login.example.com/auth", "", 0),
         ("http://login.example.com/auth", "BackendNotAllowed", 0),
         ("https://192.0.2.1/auth", "BackendNotAllowed", 0),
+        ("http://theirs.test/auth", "BackendNotAllowed", 0),
         ("https://web.other.svc/auth", "BackendNotAllowed", 0),
     ] {
         let guarded = annotated(ingress("a", "a.test", &["/"]), "nginx:auth-url", url);
-        let lab = Lab::new(&[guarded.clone(), ingress("b", "login.test", &["/"])]);
+        let lab = Lab::new(&[
+            guarded.clone(),
+            ingress("b", "login.test", &["/"]),
+            within("other", ingress("c", "theirs.test", &["/"])),
+        ]);
         lab.assert_problem(&guarded, expected);
         let route = &lab.host("a.test").routes[0];
         assert_eq!(route.closed.is_some(), !expected.is_empty());
@@ -305,5 +319,28 @@ fn an_edit_replaces_only_its_host_and_new_pods_only_the_endpoints() {
         lab.assert_problem(&a, problem);
         let local = &lab.0.snapshot.nodes["nat-1"].addresses;
         assert_eq!(compile(&lab.0.snapshot, local), lab.0.compiled);
+    }
+}
+
+#[test]
+fn a_new_ingress_that_is_refused_closes_the_paths_that_it_may_have_meant() {
+    let open = created(1, ingress("open", "a.test", &["/"]));
+    let guarded =
+        |path, annotation| annotated(ingress("new", "a.test", &[path]), annotation, "true");
+    for (new, closed) in [
+        (
+            guarded("/((?!public).*)", "nginx:use-regex"),
+            r#"Prefix("") new closed"#,
+        ),
+        (
+            guarded("/admin", "nginx:ssl-passthrough"),
+            r#"Prefix("/admin") new closed"#,
+        ),
+    ] {
+        let lab = Lab::new(&[open.clone(), new]);
+        assert_eq!(
+            lab.routes("a.test")[..2],
+            [closed, r#"Prefix("") open default/web:80"#]
+        );
     }
 }
