@@ -236,7 +236,7 @@ fn it_tells_a_silent_pod_from_one_that_refuses_with_no_agent_running() {
 
     for (wrong, remedy) in [
         (
-            "explain --from 198.51.100.7 203.0.113.10:80",
+            "explain --from 198.51.100.7 203.0.113.10",
             "tcp://203.0.113.10:443",
         ),
         (
