@@ -103,6 +103,8 @@ edge:
     caSecret: ""
   # IP[:PORT] of the DNS server that checks hostnames. Empty: the node's.
   dnsResolver: ""
+  # ClusterFirstWithHostNet lets it resolve the cluster's names, as for a CA in the cluster.
+  dnsPolicy: ""
   # A line of JSON in the pod's log for each request.
   accessLog: true
   # How long a pod that is replaced waits for its open connections.

@@ -31,7 +31,7 @@ spec:
       enableServiceLinks: false
       hostNetwork: true
       terminationGracePeriodSeconds: {{ add $edge.drainSeconds 10 }}
-      {{- include "smartnat.optional" (merge (pick .Values "imagePullSecrets") (pick .Values.agent "nodeSelector" "affinity" "tolerations") (pick $edge "priorityClassName")) | indent 6 }}
+      {{- include "smartnat.optional" (merge (pick .Values "imagePullSecrets") (pick .Values.agent "nodeSelector" "affinity" "tolerations") (pick $edge "priorityClassName" "dnsPolicy")) | indent 6 }}
       containers:
       - name: smartnat
         image: {{ include "smartnat.image" . | quote }}
@@ -81,6 +81,34 @@ metadata: {{- include "smartnat.metadata" (list . "edge") | nindent 2 }}
 {{- include "smartnat.edge.role" (list . "ClusterRole" (list "get" "list" "watch")) }}
 {{- if $acme.directory }}
 {{- include "smartnat.edge.role" (list . "Role" (list "create" "update" "delete")) }}
+{{- /* RBAC cannot limit a create by name or type, and a Secret can ask for another account's token. */}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: smartnat-edge
+  labels: {{- include "smartnat.labels" "edge" | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: {{ quote .Release.Namespace }}}}
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+  - name: edge
+    expression: request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':smartnat-edge'
+  variables:
+  - {name: secret, expression: "request.operation == 'DELETE' ? oldObject : object"}
+  validations:
+  - expression: variables.secret.type == 'Opaque' && variables.secret.metadata.name.startsWith('smartnat-acme-')
+    message: the edge may write only Opaque Secrets named smartnat-acme-*
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: smartnat-edge
+  labels: {{- include "smartnat.labels" "edge" | nindent 4 }}
+spec: {policyName: smartnat-edge, validationActions: [Deny]}
 {{- end }}
 {{- $class := include "smartnat.ingressClass" . | fromYaml }}
 {{- if $class.create }}

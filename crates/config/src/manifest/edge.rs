@@ -18,11 +18,18 @@ const MAX_DRAIN_SECONDS: u64 = 86_400;
 /// What a pod may take to exit, beyond its drain.
 const EXIT_SECONDS: u64 = 10;
 const CA_FOLDER: &str = "/etc/smartnat/acme";
+const ONLY_FOR_ACME: [&str; 4] = [
+    "Role",
+    "RoleBinding",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+];
 
 pub struct Edge<'a> {
     pub is_enabled: bool,
     has_acme: bool,
     ca_secret: Option<&'a str>,
+    dns_policy: Option<&'a str>,
     port: u16,
     drain_seconds: u64,
     args: Vec<String>,
@@ -37,6 +44,7 @@ impl<'a> Edge<'a> {
             "enabled",
             "acme",
             "dnsResolver",
+            "dnsPolicy",
             "accessLog",
             "drainSeconds",
             "port",
@@ -81,6 +89,7 @@ impl<'a> Edge<'a> {
             is_enabled: switch(&settings.get("enabled"))?,
             has_acme: directory.is_some(),
             ca_secret,
+            dns_policy: text(&settings.get("dnsPolicy"), dns_policy)?,
             port,
             drain_seconds,
             args,
@@ -98,7 +107,12 @@ impl<'a> Edge<'a> {
                 self.fill_pod(pod, &agent["spec"]["template"]["spec"]);
             }
             "Service" => object["spec"]["ports"][0]["targetPort"] = self.port.into(),
-            "Role" | "RoleBinding" if !self.has_acme => return None,
+            kind if ONLY_FOR_ACME.contains(&kind) && !self.has_acme => return None,
+            "ValidatingAdmissionPolicy" => {
+                let selector = &mut object["spec"]["matchConstraints"]["namespaceSelector"];
+                selector["matchLabels"]["kubernetes.io/metadata.name"] =
+                    agent["metadata"]["namespace"].clone();
+            }
             "IngressClass" => {
                 object["metadata"]["name"] = self.class?.into();
                 if self.is_default_class {
@@ -116,6 +130,9 @@ impl<'a> Edge<'a> {
             if let Some(value) = agent.get(field) {
                 pod[field] = value.clone();
             }
+        }
+        if let Some(policy) = self.dns_policy {
+            pod["dnsPolicy"] = policy.into();
         }
         pod["terminationGracePeriodSeconds"] = (self.drain_seconds + EXIT_SECONDS).into();
         let container = &mut pod["containers"][0];
@@ -155,6 +172,13 @@ fn email(text: &str) -> Result<(), String> {
     is_one
         .then_some(())
         .ok_or("must be one email address".into())
+}
+
+fn dns_policy(text: &str) -> Result<(), String> {
+    match text {
+        "Default" | "ClusterFirstWithHostNet" => Ok(()),
+        _ => Err("is not a choice; write Default or ClusterFirstWithHostNet".into()),
+    }
 }
 
 fn resolvers(text: &str) -> Result<(), String> {

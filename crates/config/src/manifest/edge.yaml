@@ -83,6 +83,30 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat-edge}
 subjects:
 - {kind: ServiceAccount, name: smartnat-edge, namespace: smartnat}
 ---
+# RBAC cannot limit a create by name or type, and a Secret can ask for another account's token.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: smartnat-edge}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: smartnat}}
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [secrets], operations: [CREATE, UPDATE, DELETE]}
+  matchConditions:
+  - name: edge
+    expression: request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':smartnat-edge'
+  variables:
+  - {name: secret, expression: "request.operation == 'DELETE' ? oldObject : object"}
+  validations:
+  - expression: variables.secret.type == 'Opaque' && variables.secret.metadata.name.startsWith('smartnat-acme-')
+    message: the edge may write only Opaque Secrets named smartnat-acme-*
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: smartnat-edge}
+spec: {policyName: smartnat-edge, validationActions: [Deny]}
+---
 apiVersion: networking.k8s.io/v1
 kind: IngressClass
 metadata: {name: smartnat}

@@ -73,6 +73,21 @@ fn three_replicas_of_a_cluster_order_once_and_only_when_dns_is_right() {
     let names =
         cluster.kubectl("-n smartnat get secrets -l smartnat.aureacentral.com/acme -o name");
     assert!(names.contains("smartnat-acme-host-site-test-"), "{names}");
+    for arguments in [
+        "create secret generic other",
+        "create secret generic smartnat-acme-other --type=example.com/other",
+    ] {
+        let mut kubectl = cluster.netns.command("kubectl");
+        kubectl.arg("--kubeconfig").arg(&kubeconfig);
+        kubectl
+            .args(["-n", "smartnat", "--cache-dir="])
+            .args(arguments.split(' '));
+        let error = String::from_utf8(kubectl.outcome().stderr).unwrap();
+        assert!(
+            error.contains("the edge may write only"),
+            "{arguments}: {error}"
+        );
+    }
 }
 
 #[test]

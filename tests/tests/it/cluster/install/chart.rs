@@ -154,6 +154,7 @@ fn the_edge_is_one_switch_follows_the_agent_and_writes_secrets_only_for_acme() {
                 "enabled": true,
                 "acme": {"directory": "https://ca.example/dir", "email": "a@b.example", "caSecret": "ca"},
                 "dnsResolver": "192.0.2.53,[2001:db8::53]:5353",
+                "dnsPolicy": "ClusterFirstWithHostNet",
                 "accessLog": false,
                 "drainSeconds": 600,
                 "port": 7002,
