@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
@@ -9,12 +11,12 @@ use instant_acme::{
     AuthorizationStatus, ChallengeType, Identifier, NewOrder, OrderStatus, Problem, RetryPolicy,
 };
 use jiff::Timestamp;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::authority::Authority;
-use super::record::{Certificate, Challenge, Cost, Order, Record};
+use super::record::{Certificate, Challenge, Cost, INTERRUPTED, Record};
 use super::replicas;
 use super::store::{Data, Store};
 
@@ -24,6 +26,8 @@ const LOCK_DURATION: Duration = Duration::from_secs(180);
 const REPLICA_TIMEOUT: Duration = Duration::from_secs(15);
 const REPLICA_POLL: Duration = Duration::from_millis(500);
 const CA_POLLS: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(ORDER_TIMEOUT);
+/// What an order gets to finish when the edge stops, once it has cost something at the CA.
+const STOP_GRACE: Duration = Duration::from_secs(2);
 const STORE_RETRY: Duration = Duration::from_secs(2);
 const MAX_MESSAGE: usize = 500;
 
@@ -37,29 +41,40 @@ pub struct Replica {
 impl Replica {
     /// Orders if the stored record is due. The error is the store's, since the CA's is recorded.
     pub async fn order(&self, host: &str, key: &str, stop: &CancellationToken) -> Result<()> {
+        let mut is_locked = false;
         let lock = |record: &mut Record| {
             let now = Timestamp::now();
             let is_due = record.is_due(now);
             record.host = host.to_owned();
-            record.order = Some(Order {
-                replica: self.id.clone(),
-                expires_at: now + LOCK_DURATION,
-                challenge: None,
-            });
+            is_locked = is_due && record.lock(&self.id, now + LOCK_DURATION, now);
             is_due
         };
-        if !self.edit(key, lock).await? {
+        if !self.edit(key, lock).await? || !is_locked {
             return Ok(());
         }
         info!("ordering a certificate for {host}");
-        let mut cost = Cost::Nothing;
-        let attempt = timeout(ORDER_TIMEOUT, self.obtain(host, key, &mut cost));
-        let result = stop.run_until_cancelled(attempt).await;
-        match result.map(|it| it.unwrap_or_else(|_| Err(anyhow!("the CA did not finish in time"))))
-        {
-            Some(Ok(certificate)) => self.keep(host, key, &certificate, stop).await,
-            Some(Err(error)) => self.record_failure(host, key, &error, cost).await,
-            None => (self.edit_own(key, |it| it.order = None).await).map(drop),
+        let is_validating = AtomicBool::new(false);
+        let stopped = async {
+            stop.cancelled().await;
+            if is_validating.load(Relaxed) {
+                sleep(STOP_GRACE).await;
+            }
+        };
+        let result = tokio::select! {
+            result = self.obtain(host, key, &is_validating) => result,
+            () = sleep(ORDER_TIMEOUT) => Err(anyhow!("the CA did not finish in time")),
+            () = stopped => Err(anyhow!(INTERRUPTED)),
+        };
+        match (result, is_validating.into_inner()) {
+            (Ok(certificate), _) => self.keep(host, key, &certificate, stop).await,
+            (Err(_), false) if stop.is_cancelled() => {
+                (self.edit_own(key, |it| it.order = None).await).map(drop)
+            }
+            (Err(error), false) => self.record_failure(host, key, &error, Cost::Nothing).await,
+            (Err(error), true) => {
+                self.record_failure(host, key, &error, Cost::Validation)
+                    .await
+            }
         }
     }
 
@@ -73,7 +88,12 @@ impl Replica {
         self.edit(key, add).await.map(drop)
     }
 
-    async fn obtain(&self, host: &str, key: &str, cost: &mut Cost) -> Result<Certificate> {
+    async fn obtain(
+        &self,
+        host: &str,
+        key: &str,
+        is_validating: &AtomicBool,
+    ) -> Result<Certificate> {
         let account = self.authority.account(&*self.store).await?;
         let names = [Identifier::Dns(host.to_owned())];
         let mut order = account.new_order(&NewOrder::new(&names)).await?;
@@ -91,10 +111,10 @@ impl Replica {
                 served_by: BTreeSet::new(),
             };
             self.publish(key, &published).await?;
-            *cost = Cost::Validation;
+            is_validating.store(true, Relaxed);
             challenge.set_ready().await?;
         }
-        *cost = Cost::Validation;
+        is_validating.store(true, Relaxed);
         let status = order.poll_ready(&CA_POLLS).await;
         if !matches!(status, Ok(OrderStatus::Ready)) {
             if let Some(problem) = challenge_problem(&mut order).await {
@@ -209,7 +229,7 @@ impl Replica {
     }
 
     /// Writes the record if `change` returns true. One that cannot be decoded is left alone.
-    async fn edit(&self, key: &str, change: impl Fn(&mut Record) -> bool) -> Result<bool> {
+    async fn edit(&self, key: &str, mut change: impl FnMut(&mut Record) -> bool) -> Result<bool> {
         let edit = |data: Option<&Data>| {
             let mut record = data.map_or_else(|| Some(Record::default()), Record::decode)?;
             change(&mut record).then(|| record.encode())

@@ -18,6 +18,8 @@ const MAX_HOST_IN_KEY: usize = 160;
 const STATE: &str = "state.json";
 /// How long a record stays after its last use, unless its host is still served.
 const RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
+const RATE_LIMIT_PAUSE: SignedDuration = SignedDuration::from_mins(10);
+pub const INTERRUPTED: &str = "the edge that ordered was stopped";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -58,6 +60,9 @@ pub struct Failure {
     /// Failures in a row.
     pub count: u32,
     pub retry_at: Timestamp,
+    /// After a rate limit: until when its namespace orders no first certificate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pauses_until: Option<Timestamp>,
     pub message: String,
 }
 
@@ -129,6 +134,21 @@ impl Record {
         })
     }
 
+    /// Call it when the record is due. Returns whether the replica has the lock. An expired order that
+    /// had a challenge counts as failed instead, or a crash loop would use up the CA's validations.
+    pub fn lock(&mut self, replica: &str, expires_at: Timestamp, now: Timestamp) -> bool {
+        if self.order.as_ref().is_some_and(|it| it.challenge.is_some()) {
+            self.fail(Cost::Validation, INTERRUPTED, now);
+            return false;
+        }
+        self.order = Some(Order {
+            replica: replica.to_owned(),
+            expires_at,
+            challenge: None,
+        });
+        true
+    }
+
     pub fn succeed(&mut self, certificate: Certificate, now: Timestamp) {
         (self.order, self.failure) = (None, None);
         (self.certificate, self.issued_at) = (Some(certificate), Some(now));
@@ -146,6 +166,7 @@ impl Record {
         self.failure = Some(Failure {
             count: earlier.saturating_add(1),
             retry_at: Timestamp::from_second(now.as_second() + seconds).unwrap_or(now),
+            pauses_until: (cost == Cost::RateLimited).then(|| now + RATE_LIMIT_PAUSE),
             message: message.to_owned(),
         });
     }

@@ -101,6 +101,7 @@ impl State {
             return Vec::new();
         }
         let (mut running, mut due) = (Vec::from_iter(self.ordering.values()), Vec::new());
+        let limited = self.rate_limited(now);
         for (host, wanted) in &self.hosts {
             let Some(key) = wanted.key().filter(|_| !self.ordering.contains_key(host)) else {
                 continue;
@@ -114,6 +115,8 @@ impl State {
                 running.push(&wanted.namespace);
             } else if stored.is_none_or(|it| it.is_some_and(|it| it.is_due(now)))
                 && self.dns.verdict(host) == Some(&Ok(()))
+                && (stored.flatten().is_some_and(|it| it.certificate.is_some())
+                    || !limited.contains(&wanted.namespace))
                 && !self.attempts.get(host).is_some_and(is_paused)
             {
                 // A host that keeps failing must not hold up the others of its namespace.
@@ -133,6 +136,15 @@ impl State {
             Some((host, wanted.key()?.to_owned()))
         };
         hosts.into_iter().filter_map(start).collect()
+    }
+
+    /// The namespaces whose other new hosts would most likely meet the same limit of the CA.
+    fn rate_limited(&self, now: Timestamp) -> HashSet<Arc<str>> {
+        let namespace = |wanted: &Wanted| {
+            let until = self.record(wanted.key()?)?.failure.as_ref()?.pauses_until?;
+            (now < until).then(|| wanted.namespace.clone())
+        };
+        self.hosts.values().filter_map(namespace).collect()
     }
 
     pub fn finish_order(&mut self, host: Arc<str>, error: Option<String>, now: Timestamp) {

@@ -277,3 +277,40 @@ fn a_store_that_fails_or_cannot_be_decoded_removes_nothing_and_orders_nothing() 
             .ends_with(".json cannot be read; mend or delete it")
     );
 }
+
+#[test]
+fn an_order_that_died_in_validation_counts_as_failed() {
+    let mut record = Record::default();
+    assert!(record.lock("dead", at(180), at(0)) && record.lock("next", at(360), at(180)));
+    record.order.as_mut().unwrap().challenge = Some(Challenge {
+        token: "token".into(),
+        answer: "answer".into(),
+        served_by: [].into(),
+    });
+    assert!(record.is_due(at(360)) && !record.lock("last", at(540), at(360)));
+    assert!(!record.is_due(at(659)) && record.is_due(at(660)));
+}
+
+#[test]
+fn a_rate_limit_pauses_only_the_first_orders_of_its_namespace() {
+    let names = [HOST, "other.test", "same.test"];
+    let table = table(&names.map(|it| (it, edge::Certificate::Automatic, false)));
+    let (state, mut hosts) = (&mut new_state(), wanted::hosts(&table, Some(CA)));
+    hosts.get_mut("other.test").unwrap().namespace = "other".into();
+    state.set_hosts(hosts);
+    for name in names {
+        state
+            .dns
+            .finish(name, Ok([OURS.parse().unwrap()].into()), at(0));
+    }
+    let mut record = Record::default();
+    record.fail(Cost::RateLimited, "too many", at(0));
+    put(state, CA, &record);
+    for (now, expected) in [(599, "other.test"), (600, "same.test"), (3600, HOST)] {
+        let started = state.start_orders(at(now));
+        assert!(
+            matches!(&started[..], [(host, _)] if &**host == expected),
+            "{started:?}"
+        );
+    }
+}
