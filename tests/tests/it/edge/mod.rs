@@ -9,6 +9,7 @@ mod conformance;
 mod continuity;
 mod domains;
 mod examples;
+mod guards;
 mod handoff;
 mod lab;
 mod mistakes;
