@@ -3,16 +3,15 @@
 use aya_ebpf::bindings::sk_action::{SK_DROP, SK_PASS};
 use smartnat_common::address::{Address, Ip4, Ip6};
 use smartnat_common::decision::frontend;
+use smartnat_common::floating::Floating;
 
-use crate::kernel::maps::Maps;
+use crate::kernel::maps::{self, Maps};
 use crate::kernel::socket::Query;
 
 /// After `SK_DROP` the host finds no socket, and sends a reset.
 #[inline(always)]
 pub fn run(query: &Query) -> u32 {
-    if !query.is_tcp() {
-        SK_PASS
-    } else if query.is_ipv6() {
+    if query.is_ipv6() {
         steer::<Ip6>(query)
     } else {
         steer::<Ip4>(query)
@@ -22,8 +21,18 @@ pub fn run(query: &Query) -> u32 {
 #[inline(never)]
 fn steer<A: Address>(query: &Query) -> u32 {
     let tuple = query.tuple::<A>();
-    let Some(found) = frontend::of_edge(Maps, &tuple) else {
+    // A floating address is local only for the edge's sake, and only while this node announces it.
+    // Its route stays if the programs give the address up while no agent runs.
+    let flags = maps::floating(&tuple.dst).map_or(0, |entry| entry.flags);
+    let is_floating = flags & (Floating::SERVED | Floating::SOURCE) == Floating::SERVED;
+    if is_floating && (flags & Floating::ANNOUNCED == 0 || !query.is_tcp()) {
+        return SK_DROP;
+    }
+    if !query.is_tcp() {
         return SK_PASS;
+    }
+    let Some(found) = frontend::of_edge(Maps, &tuple) else {
+        return if is_floating { SK_DROP } else { SK_PASS };
     };
     // The packet may have come in on an interface that runs none of the other programs.
     let is_admitted = frontend::drop_reason(Maps, &found, &tuple.src).is_none();

@@ -65,7 +65,13 @@ pub struct Programmed {
     pub hidden_clients: BTreeMap<ObjectRef, HiddenClients>,
     /// For each floating address: how many of its objects want their clients' addresses, and have no
     /// pod on this node that can see them. An address that has none is left out.
+    /// An address of the edge has [`Programmed::NO_EDGE`] instead, while no edge listens for it.
     pub missing_pods: BTreeMap<IpAddr, u16>,
+}
+
+impl Programmed {
+    /// It outweighs any usual number of pods, and several still add up to a `u16`.
+    pub const NO_EDGE: u16 = 1 << 12;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

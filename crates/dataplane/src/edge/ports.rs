@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use smartnat_core::floating::Method;
 use smartnat_core::plan::{Frontend, ObjectPlan, ObjectRef, Plan};
+use smartnat_core::report::Programmed;
 
 /// The addresses that have a port of the edge.
 pub fn addresses(plan: &Plan) -> BTreeSet<IpAddr> {
@@ -44,10 +46,14 @@ pub fn prefer_listeners(
         let Some(pool) = pool.filter(|_| !listening[usize::from(address.is_ipv6())]) else {
             continue;
         };
-        let has_source = (pool.sources.iter()).any(|it| it.is_ipv4() == address.is_ipv4());
+        // A hook moves all of its pool.
+        let moves = |other: IpAddr| {
+            other == address || pool.method == Method::Hook && pool.addresses.contains(&other)
+        };
+        let has_source = |of: IpAddr| (pool.sources.iter()).any(|it| it.is_ipv4() == of.is_ipv4());
         let mut frontends = plan.objects.values().flat_map(|it| &it.frontends);
-        if has_source || !frontends.any(|(at, it)| at.address == address && !is_edge(it)) {
-            missing.insert(address, 1);
+        if !frontends.any(|(at, it)| moves(at.address) && !is_edge(it) && !has_source(at.address)) {
+            missing.insert(address, Programmed::NO_EDGE);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use smartnat_core::floating::Method;
 use smartnat_core::ownership::Cause;
+use smartnat_core::report::Programmed;
 
 use super::candidacy::{Candidacy, Frame};
 use super::probe::{Probe, Step};
@@ -217,11 +218,17 @@ impl Round<'_> {
         (theirs.missing_pods.zip(own.missing_pods)).is_some_and(|(theirs, own)| theirs < own)
     }
 
-    /// A cloud takes seconds to move an address, so a Hook pool does not follow its pods.
+    /// A cloud takes seconds to move an address, so a Hook pool follows only the edge, not its pods.
     fn should_follow_pods(&self, candidacy: &Candidacy) -> bool {
         let mut fit = self.view.candidates(self.address, Fitness::Fit);
-        self.target.method != Method::Hook
-            && fit.any(|peer| Self::has_more_pods(peer.advert(self.address), candidacy.advert))
+        let weighed = |mut advert: Advert| {
+            if self.target.method == Method::Hook {
+                advert.missing_pods = advert.missing_pods.map(|it| it / Programmed::NO_EDGE);
+            }
+            advert
+        };
+        let own = weighed(candidacy.advert);
+        fit.any(|peer| Self::has_more_pods(weighed(peer.advert(self.address)), own))
     }
 
     /// Under ECMP there is no contest: a node announces whenever it can, unless one with more of the

@@ -8,7 +8,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use smartnat_common::floating::Floating;
 use smartnat_common::maps;
+use smartnat_dataplane::floating::FloatingMaps;
 use smartnat_tests::edge::{
     Edge, EdgeLab, Http1, Patch, Request, Upstream, Visitor, edge_pool, http_tunnel, service,
 };
@@ -139,7 +141,8 @@ fn a_floating_address_is_local_only_on_its_owner_and_follows_the_edge() {
     let mapping = App::new("mapped").port(Protocol::Tcp, 8000, Gateway::POD);
     let mapping = mapping.pods(FAMILIES.map(|it| it.pods[1])).allow(SOURCES);
     lab.config.replace(&(to_yaml(&objects) + &mapping.yaml()));
-    for node in &lab.nodes {
+    for node in &mut lab.nodes {
+        node.agent.set_flag("--interfaces", "ext0|int0");
         node.netns.sysctl("net.ipv4.conf.ext0.rp_filter", "1");
     }
     lab.start_from_files();
@@ -190,6 +193,24 @@ fn a_floating_address_is_local_only_on_its_owner_and_follows_the_edge() {
         fragments_out_of_order_open_a_connection(&lab, family);
     }
 
+    // A pod whose link runs no program reaches the edge, and none of the host's own ports.
+    let (owner, pod) = (&lab.nodes[0].netns, Netns::new());
+    let _host = Echo::start(owner, "host", 22);
+    let [gateway, inside] = [1, 2].map(|host| IpAddr::from([10, 244, 1, 128 + host]));
+    owner.veth("bare", &pod, Lab::PEER);
+    owner.add_address("bare", gateway, 30);
+    pod.add_address(Lab::PEER, inside, 30);
+    pod.ip(&format!("route add default via {gateway}"));
+    assert_served(&pod, inside, V4);
+    for protocol in Protocol::ALL {
+        let ask = |address| Client::new(&pod, inside).ask(protocol, (address, 22));
+        assert_eq!(ask(gateway).unwrap(), "host");
+        assert_eq!(
+            ask(V4.public).unwrap_err().kind(),
+            ErrorKind::ConnectionRefused
+        );
+    }
+
     // A restarted owner keeps its route, and so its connections.
     let mut held: Http1 = visitor(&lab.ends.client, V4.allowed, V4)
         .http1(URL)
@@ -197,6 +218,15 @@ fn a_floating_address_is_local_only_on_its_owner_and_follows_the_edge() {
     lab.nodes[0].agent.restart();
     assert_eq!(held.send(Request::get(URL)).unwrap().status, 200);
     lab.settle();
+
+    // With no agent, the programs give the address up to a rival. The route that stays leads nowhere.
+    lab.nodes[0].agent.kill();
+    let mut floating = FloatingMaps::open(&lab.nodes[0].agent.pin_dir()).unwrap();
+    let mut entry = floating.get(V4.public).unwrap().unwrap();
+    entry.flags &= !Floating::ANNOUNCED;
+    floating.set(V4.public, &entry).unwrap();
+    let stale = Client::new(&pod, inside).tcp((V4.public, 443));
+    assert_eq!(stale.unwrap_err().kind(), ErrorKind::ConnectionRefused);
 
     lab.power_off(0);
     for family in FAMILIES {

@@ -2,6 +2,7 @@
 
 use smartnat_core::floating::Method::{Bgp, Hook, Layer2};
 use smartnat_core::ownership::Cause;
+use smartnat_core::report::Programmed;
 
 use super::network::{Network, TICKS_PER_SECOND, public};
 use super::started;
@@ -68,6 +69,24 @@ fn a_hook_pool_stays_where_it_is() {
     let owner = network.owners(public(0));
     put_pods(&mut network, &[1 - owner[0]]);
     assert_eq!(run_announced(&mut network), owner);
+}
+
+#[test]
+fn a_whole_hook_pool_leaves_a_node_without_an_edge_if_another_has_one() {
+    let mut network = started(1, Hook, 2);
+    let first = network.owners(public(0))[0];
+    for (without, owner) in [
+        (&[0, 1][..], first),
+        (&[first], 1 - first),
+        (&[], 1 - first),
+    ] {
+        for (index, node) in network.nodes.iter_mut().enumerate() {
+            let missing = (without.contains(&index)).then_some((public(1), Programmed::NO_EDGE));
+            node.missing_pods = Some(missing.into_iter().collect());
+        }
+        assert_eq!(run_announced(&mut network), [owner], "{without:?}");
+        assert_eq!(network.owners(public(1)), [owner]);
+    }
 }
 
 #[test]
