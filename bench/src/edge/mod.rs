@@ -164,7 +164,7 @@ impl Rig {
         eventually(&format!("{name} serves"), || {
             match visitor.try_send(&format!("https://{HOST}/small")) {
                 Ok(reply) if reply.status == 200 => Ok(()),
-                other => Err(other),
+                other => Err(format!("{other:?}")),
             }
         });
         let rig = Self {

@@ -77,7 +77,7 @@ fn measure(
         let url = format!("https://site-{number}.bench.test/");
         eventually(&format!("{url} works"), || match visitor.try_send(&url) {
             Ok(reply) if reply.status == 200 => Ok(()),
-            other => Err(other),
+            other => Err(format!("{other:?}")),
         });
     }
     processes.into_iter().try_for_each(settle)?;

@@ -44,7 +44,7 @@ fn hold_a_websocket(edits: usize) {
         eventually(&format!("{host} is served"), || {
             match visitor.try_send(&format!("https://{host}/")) {
                 Ok(reply) if reply.pod() == "b" => Ok(()),
-                other => Err(other),
+                other => Err(format!("{other:?}")),
             }
         });
         socket.echo(&host).unwrap();
