@@ -41,6 +41,7 @@ pub async fn serve(shared: &Shared, client: &Client, mut connection: Connection,
             deadline.take(),
         );
         let request = next.await;
+        let wants_close = request.as_ref().is_ok_and(|it| it.hop.wants_close);
         let mut responder = Responder {
             connection: &mut connection,
             draining: &shared.draining,
@@ -71,7 +72,10 @@ pub async fn serve(shared: &Shared, client: &Client, mut connection: Connection,
             return poll_fn(|cx| Poll::Ready(drop(connection.poll_flush(cx)))).await;
         }
         if !responder.keeps_alive || !connection.is_between_messages() {
-            return close(connection, true).await;
+            // A client that asked for the close sends nothing after its request.
+            let is_silent =
+                wants_close && connection.has_read_body() && connection.input().is_empty();
+            return close(connection, !is_silent).await;
         }
         connection.shrink();
     }

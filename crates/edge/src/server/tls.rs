@@ -19,6 +19,7 @@ use crate::proxy::Client;
 use crate::reason::{Reason, Refusal};
 use crate::routing::Host;
 use crate::shared::Shared;
+use crate::wire::http1::MAX_READ;
 use crate::wire::socket::Socket;
 
 const PLAIN_HTTP_ANSWER: &[u8] = b"HTTP/1.1 400 Bad Request\r\ncontent-length: 23\r\n\
@@ -74,7 +75,10 @@ pub async fn accept(
     if let Some([only]) = offers.map(Vec::from_iter).as_deref() {
         Arc::make_mut(&mut config).alpn_protocols = vec![only.to_vec()];
     }
-    let stream = StartHandshake::from_parts(accepted, socket).into_stream(config);
+    let stream = StartHandshake::from_parts(accepted, socket).into_stream_with(config, |session| {
+        // The default of 64 KiB would split each frame, and leave a tiny segment after each part.
+        session.set_buffer_limit(Some(MAX_READ + 4096));
+    });
     let stream = stream.await.map_err(|it| failed(&it))?;
     let session = stream.get_ref().1;
     describe(session, tls)?;

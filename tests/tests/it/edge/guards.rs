@@ -34,11 +34,16 @@ fn no_spelling_or_hand_over_gets_around_a_guard() {
         guarded("size", denial("req.content_length > 10")),
         guarded("outer", hands_over),
         http_tunnel("inner", "inner.internal", "b"),
-        asks_another.nginx("auth-url", "https://login.invalid/").object(),
+        asks_another
+            .nginx("auth-url", "https://login.invalid/")
+            .object(),
         impostor,
     ]);
     let visitor = lab.visitor();
-    assert_eq!(visitor.get("https://pattern.lab.test/admin/x%0A").status, 403);
+    assert_eq!(
+        visitor.get("https://pattern.lab.test/admin/x%0A").status,
+        403
+    );
     assert_eq!(visitor.get("https://outer.lab.test/").status, 401);
     assert_eq!(visitor.get("http://asks.lab.test/").status, 503);
     for (framing, status) in [
@@ -46,7 +51,10 @@ fn no_spelling_or_hand_over_gets_around_a_guard() {
         ("Content-Length: 9223372036854775808\r\n", 400),
     ] {
         let mut raw = visitor.http1("http://size.lab.test/").unwrap();
-        (raw.write(format!("GET / HTTP/1.1\r\nHost: size.lab.test\r\n{framing}\r\n"))).unwrap();
+        (raw.write(format!(
+            "GET / HTTP/1.1\r\nHost: size.lab.test\r\n{framing}\r\n"
+        )))
+        .unwrap();
         assert_eq!(raw.reply().unwrap().status, status, "{framing}");
     }
     assert_eq!(lab.requests(), 0);
@@ -76,7 +84,13 @@ fn an_edit_cuts_off_only_those_whom_it_newly_refuses() {
     let either = guarded("either", password_or_office);
     let relay = tls_tunnel("relay", "relay.lab.test", "a", "edge");
     let relay = relay.with("spec.tlsTermination.secretName", "tls");
-    lab.apply(&[wildcard(&lab), either.clone(), site("shut", "a"), site("strict", "a"), relay]);
+    lab.apply(&[
+        wildcard(&lab),
+        either.clone(),
+        site("shut", "a"),
+        site("strict", "a"),
+        relay,
+    ]);
 
     let visitor = lab.visitor();
     let alpn = |offers: &[&str]| {
@@ -98,7 +112,10 @@ fn an_edit_cuts_off_only_those_whom_it_newly_refuses() {
     assert_eq!(cut.upgrade("https://shut.lab.test/").unwrap().status, 101);
     let (old, url) = (lab.visitor().only(&TLS12), "https://strict.lab.test/");
     let (mut first, second) = (old.http1(url).unwrap(), old.http2(url).unwrap());
-    assert_eq!([first.send(url), second.send(url)].map(|it| it.unwrap().status), [200; 2]);
+    assert_eq!(
+        [first.send(url), second.send(url)].map(|it| it.unwrap().status),
+        [200; 2]
+    );
 
     let is_this_client = format!("conn.client_ip == '{}'", V4.allowed);
     let shut = json!({"on_tcp_connect": [rule(&is_this_client, "deny", json!({}))]});
@@ -107,9 +124,14 @@ fn an_edit_cuts_off_only_those_whom_it_newly_refuses() {
     assert!(cut.is_closed());
     kept.echo("still here").unwrap();
     // Both are told to reconnect, since not every client does that on a 421.
-    assert_eq!([first.send(url), second.send(url)].map(|it| it.unwrap().status), [421; 2]);
+    assert_eq!(
+        [first.send(url), second.send(url)].map(|it| it.unwrap().status),
+        [421; 2]
+    );
     assert!(first.is_closed());
-    eventually_eq("the connection has ended", true, || second.send(url).is_err());
+    eventually_eq("the connection has ended", true, || {
+        second.send(url).is_err()
+    });
 }
 
 #[test]
@@ -124,7 +146,9 @@ fn the_streams_of_one_source_are_limited_like_its_connections() {
     });
     let connection = lab.visitor().http2("https://app.lab.test/").unwrap();
     let open = || {
-        let request = http::Request::get("https://app.lab.test/endless").body(()).unwrap();
+        let request = http::Request::get("https://app.lab.test/endless")
+            .body(())
+            .unwrap();
         let answer = connection.run(async {
             let mut sender = connection.sender.clone().ready().await.unwrap();
             Ok(sender.send_request(request, true).unwrap().0.await.unwrap())
@@ -136,5 +160,7 @@ fn the_streams_of_one_source_are_limited_like_its_connections() {
     assert_eq!(statuses, [200, 200, 200, 200, 429]);
     assert_eq!(lab.from(V4.denied).get("https://app.lab.test/").status, 200);
     drop(responses);
-    eventually_eq("the places are free again", 200, || open().status().as_u16());
+    eventually_eq("the places are free again", 200, || {
+        open().status().as_u16()
+    });
 }
