@@ -5,9 +5,9 @@ use std::path::Path;
 use smartnat_tests::{Mode, Protocol};
 
 use crate::contender::Contender;
-use crate::edge;
 use crate::site::{Family, Site};
 use crate::sockets::Work;
+use crate::web_load;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Load {
@@ -49,7 +49,7 @@ pub enum Method {
         baseline: Option<&'static Path>,
     },
     Proxies {
-        work: edge::Work,
+        work: web_load::Work,
         /// Without it, the peer is the fastest of nginx, HAProxy and Traefik.
         baseline: Option<&'static Path>,
     },
@@ -183,26 +183,26 @@ pub const CASES: [Case; 17] = [
     against_proxies(
         "http1",
         "HTTP/1.1 requests through the edge, against nginx, HAProxy and Traefik",
-        edge::Work::Http1,
+        web_load::Work::Http1,
     ),
     against_proxies(
         "http2-tls",
         "HTTP/2 requests under TLS, against the same",
-        edge::Work::Http2Tls,
+        web_load::Work::Http2Tls,
     ),
     against_proxies(
         "tls-handshake",
         "a full handshake for each request, against the same",
-        edge::Work::Handshake,
+        web_load::Work::Handshake,
     ),
     against_proxies(
         "http-bulk",
         "downloads under TLS, against the same",
-        edge::Work::Bulk,
+        web_load::Work::Bulk,
     ),
 ];
 
-const fn against_proxies(name: &'static str, about: &'static str, work: edge::Work) -> Case {
+const fn against_proxies(name: &'static str, about: &'static str, work: web_load::Work) -> Case {
     let baseline = None;
     Case {
         name,

@@ -17,6 +17,7 @@ mod sockets;
 mod standby;
 mod threads;
 mod updates;
+mod web_load;
 
 use std::fs;
 use std::path::{Path, PathBuf};

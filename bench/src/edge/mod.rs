@@ -19,20 +19,11 @@ use crate::footprint::cpu_time;
 use crate::report::Spread;
 use crate::rounds::{Runner, Sample, Series, in_turn};
 use crate::threads::{Core, on_core};
+use crate::web_load::{LARGE, SMALL, Work};
 
 const HOST: &str = "bench.test";
 const POD_PORT: u16 = 8080;
 const CIPHER: &str = "TLS_AES_128_GCM_SHA256";
-const SMALL: u64 = 1 << 10;
-const LARGE: u64 = 16 << 20;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Work {
-    Http1,
-    Http2Tls,
-    Handshake,
-    Bulk,
-}
 
 /// One proxy in a network of its own, between h2load and nginx.
 struct Rig {
@@ -73,42 +64,6 @@ pub fn measure(
     let fastest = (peers.into_iter()).min_by(|a, b| median(a).total_cmp(&median(b)));
     let note = format!("{case}: {} (goal: 2)", each.join("; "));
     Ok(([ours, fastest.expect("there are peers")], Some(note)))
-}
-
-impl Work {
-    pub fn unit(self) -> &'static str {
-        match self {
-            Self::Http1 | Self::Http2Tls => "us/request",
-            Self::Handshake => "us/connection",
-            Self::Bulk => "ms/GB",
-        }
-    }
-
-    fn requests(self) -> u64 {
-        match self {
-            Self::Http1 | Self::Http2Tls => 80_000,
-            Self::Handshake => 3200,
-            Self::Bulk => 128,
-        }
-    }
-
-    fn h2load_flags(self) -> &'static [&'static str] {
-        match self {
-            Self::Http1 => &["--h1", "--clients=64"],
-            Self::Http2Tls => &["--clients=8", "--max-concurrent-streams=16"],
-            // h2load then connects again for each request, and never resumes a session.
-            Self::Handshake => &["--h1", "--clients=16", "--header=Connection: close"],
-            Self::Bulk => &["--h1", "--clients=4"],
-        }
-    }
-
-    /// The path, and the size of what it returns.
-    fn resource(self) -> (&'static str, u64) {
-        match self {
-            Self::Bulk => ("/large", LARGE),
-            _ => ("/small", SMALL),
-        }
-    }
 }
 
 impl Rig {

@@ -14,6 +14,8 @@ use smartnat_core::plan::ObjectRef;
 pub const BUCKET_MILLISECONDS: [u64; 12] =
     [1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000];
 
+type HostAndObject = (Arc<str>, ObjectRef);
+
 #[derive(Default)]
 pub struct Stats {
     started: AtomicU64,
@@ -34,7 +36,7 @@ pub struct Registry {
     /// Of what belongs to no route.
     pub unrouted: Arc<Stats>,
     pub retries: AtomicU64,
-    routed: Mutex<BTreeMap<(Arc<str>, ObjectRef), Arc<Stats>>>,
+    routed: Mutex<BTreeMap<HostAndObject, Arc<Stats>>>,
 }
 
 impl Stats {

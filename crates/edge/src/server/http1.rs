@@ -69,7 +69,8 @@ pub async fn serve(shared: &Shared, client: &Client, mut connection: Connection,
         };
         if ending != Ending::Complete {
             // The part of the response that came before the failure is still the client's.
-            return poll_fn(|cx| Poll::Ready(drop(connection.poll_flush(cx)))).await;
+            let _ = poll_fn(|cx| Poll::Ready(connection.poll_flush(cx))).await;
+            return;
         }
         if !responder.keeps_alive || !connection.is_between_messages() {
             // A client that asked for the close sends nothing after its request.
