@@ -218,7 +218,8 @@ impl<'a> Collector<'a, '_> {
         }
         let request = request(intent, &host.name, &host.field);
         let chosen = match self.domain_of(namespace, &host.name) {
-            Some(Err(domain)) => {
+            // Without any pool, that is the cause for both.
+            Some(Err(domain)) if self.pools.granted_to(namespace).next().is_some() => {
                 let message = format!("{}: {domain} is not ready; see its status", host.field);
                 Err(Problem::new(Reason::DomainRequired, message))
             }
