@@ -104,7 +104,8 @@ impl Upstream {
                 url.host = name.to_string();
             }
             _ => field.warn(&format!(
-                "is not a Service of namespace {namespace}, so smartnat needs --allow-external-upstreams"
+                "is not a Service of namespace {namespace}, so smartnat needs --allow-external-upstreams; \
+                 if it is a Service of another, write NAME.NAMESPACE.svc"
             )),
         }
         Some(Self { url, is_qualified })

@@ -130,12 +130,8 @@ fn admits_source(route: &Route, client: &Client, request: Option<&Request>) -> b
     let Some(policy) = &route.policy else {
         return true;
     };
-    // With a trace, no rate limit is charged.
-    let (scope, mut state) = (client.scope(route), State::default());
-    state.trace = Some(Vec::new());
-    let is_closed = match policy.rules.on_connect(scope, &mut state) {
-        Verdict::Close(reason) => reason != "RateLimited",
-        _ => false,
-    };
+    let scope = client.scope(route);
+    let verdict = policy.rules.on_connect(scope, &mut State::default());
+    let is_closed = matches!(verdict, Verdict::Close(_));
     !is_closed && request.is_none_or(|it| policy.rules.admits_source(scope, it))
 }

@@ -63,8 +63,9 @@ impl Io for PolicyIo<'_> {
         let (policy, threads) = (self.policy, self.shared.hash_threads.clone());
         Box::pin(async move {
             let _queued = policy.hash_room.try_acquire().ok()?;
-            let _turn = policy.hash_turn.acquire().await.ok()?;
+            let turn = policy.hash_turn.acquire().await.ok()?;
             let thread = threads.acquire_owned().await.ok()?;
+            drop(turn);
             let work = move || (work(), thread).0;
             spawn_blocking(work).await.ok()
         })

@@ -81,14 +81,15 @@ impl Routing {
     /// The host that has the name on this pool's ports. A name that one host holds never reaches a
     /// broader host of another namespace.
     pub fn host(&self, name: &str, pool: &str) -> Option<&Arc<Host>> {
-        let host = match self.hosts.get(name) {
-            Some(exact) if !exact.routes.is_empty() => exact,
-            Some(bare) => {
-                let broader = self.wildcard(name);
-                (broader.filter(|it| it.spec.namespace == bare.spec.namespace)).unwrap_or(bare)
-            }
-            None => self.wildcard(name).or_else(|| self.hosts.get(ANY_HOST))?,
-        };
+        let mut host = self.hosts.get(name);
+        if host.is_none_or(|it| it.routes.is_empty()) {
+            let matching = [host, self.wildcard(name), self.hosts.get(ANY_HOST)];
+            let mut matching = matching.into_iter().flatten().peekable();
+            let holder = *matching.peek()?;
+            let mut own = matching.filter(|it| it.spec.namespace == holder.spec.namespace);
+            host = own.find(|it| !it.routes.is_empty()).or(Some(holder));
+        }
+        let host = host?;
         (host.spec.pools.iter().any(|it| **it == *pool)).then_some(host)
     }
 

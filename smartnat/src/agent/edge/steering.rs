@@ -81,7 +81,8 @@ pub async fn run(
         }
         let settled = Some(steering.settled).filter(|_| is_early);
         let wake = wake.into_iter().chain(settled).min();
-        tokio::select! { _ = changes.changed() => {}
+        tokio::select! {
+            _ = changes.changed() => {}
             Ok(()) = plans.changed(), if !has_plan => {}
             () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
         }

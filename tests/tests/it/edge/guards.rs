@@ -4,7 +4,7 @@ use http::Response;
 use rustls::version::TLS12;
 use serde_json::{Value, json};
 use smartnat_tests::edge::{Body, EdgeLab, Ingress, Patch, Request, http_tunnel, tls_tunnel};
-use smartnat_tests::{V4, eventually_eq};
+use smartnat_tests::{V4, eventually_eq, object};
 
 use super::common::{guarded, lab_with, on_request, site, wildcard};
 
@@ -132,6 +132,17 @@ fn an_edit_cuts_off_only_those_whom_it_newly_refuses() {
     eventually_eq("the connection has ended", true, || {
         second.send(url).is_err()
     });
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_reserved_name_reaches_only_its_own_namespaces_rules_without_a_host() {
+    let lab = EdgeLab::start();
+    let domain = |name: &str| object("Domain", name, json!({"domain": format!("{name}.test")}));
+    let fallback = Ingress::new("fallback").default_backend("a").object();
+    lab.apply(&[fallback, domain("ours"), domain("theirs").within("other")]);
+    let status = |name| lab.visitor().get(&format!("http://{name}.test/")).status;
+    assert_eq!(["free", "ours", "theirs"].map(status), [200, 200, 404]);
 }
 
 #[test]
