@@ -141,6 +141,12 @@ impl Host {
 }
 
 impl Route {
+    /// Its backends', and those that its policy calls.
+    pub fn services(&self) -> impl Iterator<Item = &Arc<Service>> {
+        let called = self.policy.iter().flat_map(|it| it.services.values());
+        self.backends.iter().chain(called).map(|it| &it.service)
+    }
+
     pub fn backend(&self) -> Option<&Backend> {
         if let [only] = &*self.backends {
             return Some(only);

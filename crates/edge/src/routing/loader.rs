@@ -12,7 +12,7 @@ use smartnat_core::plan::ObjectRef;
 use tokio::time::Instant;
 
 use super::compile::{Faults, Parts};
-use super::host::{Host, Routing};
+use super::host::{Host, Route, Routing};
 use super::memo::Memo;
 use crate::inputs::Inputs;
 use crate::observe::Registry;
@@ -67,9 +67,14 @@ impl Loader {
             };
             replaced.extend(self.hosts.insert(key.clone(), compiled).map(|it| it.host));
         }
-        for service in self.parts.services.values().filter(|it| !it.is_external()) {
+        // A Service that only a replaced route uses keeps its pods, for the requests that hold that route.
+        let routes = self.hosts.values().flat_map(|it| &it.host.routes);
+        for service in routes
+            .flat_map(Route::services)
+            .filter(|it| !it.is_external())
+        {
             let addresses = inputs.table.endpoints.get(&service.name);
-            set_pods(&service, addresses.map_or(&[], |it| it), &mut self.pods);
+            set_pods(service, addresses.map_or(&[], |it| it), &mut self.pods);
         }
         self.inputs = inputs.clone();
         publish(self.routing());
@@ -138,5 +143,53 @@ fn set_pods(service: &Service, addresses: &[SocketAddr], pods: &mut Memo<SocketA
     {
         let pod = |address: &SocketAddr| pods.get_or_make(*address, || Pod::new(*address));
         (service.pods).store(Arc::new(addresses.iter().map(pod).collect()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn load(loader: &mut Loader, service: &str, pods: &[SocketAddr]) -> Arc<Host> {
+        let host = json!({
+            "namespace": "shop", "pools": ["public"], "mode": "Http", "certificate": "none",
+            "hasDomain": false,
+            "routes": [{
+                "object": {"kind": "Tunnel", "namespace": "shop", "name": "app"},
+                "matches": {"path": {"prefix": ""}}, "sources": "everyone", "options": {},
+                "backends": [{"weight": 1, "target": {"service": service}, "transport": {}}],
+            }],
+        });
+        let mut table = table::Table::default();
+        (table.hosts).insert("app.test".into(), serde_json::from_value(host).unwrap());
+        (table.endpoints).extend((!pods.is_empty()).then(|| (service.into(), pods.into())));
+        let table = Arc::new(table);
+        loader.load(
+            &Inputs {
+                table,
+                ..Inputs::default()
+            },
+            drop,
+        );
+        loader.routing().hosts["app.test"].clone()
+    }
+
+    #[test]
+    fn a_request_that_holds_a_replaced_route_still_finds_its_pods() {
+        let pod = |host: &Host| {
+            host.routes[0].backends[0]
+                .service
+                .peek(None)
+                .map(|it| it.address)
+        };
+        let [a, b] = ["10.0.0.1:80", "10.0.0.2:80"].map(|it| it.parse().unwrap());
+        let mut loader = Loader::new(Arc::default()).unwrap();
+        let old = load(&mut loader, "shop/old:80", &[a]);
+        let new = load(&mut loader, "shop/new:80", &[b]);
+        assert_eq!([pod(&old), pod(&new)], [Some(a), Some(b)]);
+        load(&mut loader, "shop/new:80", &[]);
+        assert_eq!(pod(&new), None);
     }
 }

@@ -178,7 +178,7 @@ async fn stream(
 ) -> Aftermath {
     let (mut head, body) = request.into_parts();
     let body = Some(body).filter(|it| !it.is_end_stream());
-    let length = check(&head).map(|declared| match body {
+    let mut length = check(&head).map(|declared| match body {
         Some(_) => declared.map_or(Length::Unknown, Length::Known),
         None => Length::Empty,
     });
@@ -190,6 +190,10 @@ async fn stream(
         bodies: Bodies::new(body, None),
         is_retired: false,
     };
+    // The head would be the whole request for the pod, which must not act on one that has data after all.
+    if let Ok(Length::Known(0)) = length {
+        length = Box::pin(await_end(&mut responder, shared.options.header_timeout)).await;
+    }
     let seat = shared
         .admission
         .admit_stream(&client.source, &shared.options);
@@ -239,6 +243,16 @@ async fn stream(
             }
         }
     }
+}
+
+/// h2 fails the stream if it has more data than it declared.
+async fn await_end(responder: &mut Responder, patience: Duration) -> Result<Length, Error> {
+    let reading = async {
+        while !poll_fn(|cx| responder.poll_recv(cx)).await?.is_end() {}
+        Ok(Length::Empty)
+    };
+    let endless = Error::Malformed("a stream without content does not end");
+    timeout(patience, reading).await.unwrap_or(Err(endless))
 }
 
 /// Applies the limits of HTTP/1, and returns the declared length.
