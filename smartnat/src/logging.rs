@@ -13,9 +13,9 @@ use tracing_subscriber::fmt::format::{DefaultFields, Writer};
 use crate::cli::{Format, go_variables};
 use crate::text::{escape_json, escape_lines};
 
-/// The Kubernetes client logs failures that smartnat reports itself, with a remedy. rustls warns
+/// The Kubernetes client logs failures that smartnat reports itself, with a remedy. rustls and h2 warn
 /// of what a client sends, so any client of the edge could fill the log.
-const DEFAULT_LOG: &str = "warn,smartnat=info,kube_client=off,kube_runtime=off,rustls=off";
+const DEFAULT_LOG: &str = "warn,smartnat=info,kube_client=off,kube_runtime=off,rustls=off,h2=off";
 
 /// Spells out control characters, line feeds included, so that no name can forge a line.
 struct EscapedFields;

@@ -117,8 +117,13 @@ fn httpwg_finds_no_new_departure_from_rfc_9113() {
         others.iter().all(|it| DEPARTURES.contains(it)) && miscoded.len() <= 14,
         "{report}"
     );
+    // One case sends GOAWAY and then PING. If the edge has closed in between, as it may, httpwg
+    // panics and gives no verdict.
+    let unjudged = report
+        .matches("Ping)), peer hung up. Last frame: Some(Conn:GoAway")
+        .count();
     assert!(
-        all > 100 && passed + miscoded.len() + others.len() == all,
+        all > 100 && unjudged <= 1 && passed + miscoded.len() + others.len() + unjudged == all,
         "{report}"
     );
 }
