@@ -13,9 +13,10 @@ use super::CHART;
 
 const HOST: &str = "site.test";
 /// Connections that each serve many requests, and a new HTTP/2 connection every 50 ms. h2load does
-/// not connect again after a GOAWAY, so each of those sends all its requests at once.
+/// not connect again after a GOAWAY, so each of those sends all its requests at once. With
+/// `--rps`, an HTTP/1 client of h2load can stop sending once it has had to reconnect.
 const LOADS: [&str; 2] = [
-    "--h1 --clients=4 --requests=160 --rps=20",
+    "--h1 --clients=2 --requests=2000",
     "--clients=40 --rate=1 --rate-period=50ms --max-concurrent-streams=2 --requests=80",
 ];
 
