@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::available_parallelism;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use tracing::warn;
 
 use crate::inputs::Inputs;
 use crate::limits::MAX_SIGNED_BODIES;
+use crate::lock::lock;
 use crate::observe::{AccessLog, Figures, Metrics, Registry};
 use crate::options::Options;
 use crate::routing::{Loaded, Loader};
@@ -170,8 +171,4 @@ async fn collect_garbage(shared: Arc<Shared>, loader: Weak<Mutex<Loader>>) {
                 .for_each(|pod| pod.gc(now));
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,6 +9,7 @@ mod crypto;
 mod edge;
 mod inputs;
 mod limits;
+mod lock;
 mod observe;
 mod options;
 mod proxy;

@@ -11,7 +11,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -19,6 +19,8 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::lock::lock;
 
 const MAX_PENDING_BYTES: usize = 8 << 20;
 /// The pause between writes, in which lines gather.
@@ -140,8 +142,4 @@ impl AccessLog {
 
 fn open(path: &Path) -> io::Result<File> {
     (OpenOptions::new().append(true).create(true).mode(0o640)).open(path)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http::StatusCode;
 use smartnat_core::edge::EdgeCounters;
 use smartnat_core::plan::ObjectRef;
+
+use crate::lock::lock;
 
 /// The upper bounds of the latency histogram. One more bucket takes the rest.
 pub const BUCKET_MILLISECONDS: [u64; 12] =
@@ -119,8 +121,4 @@ impl Registry {
         }
         hosts
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -137,10 +137,8 @@ impl Exchange<'_> {
         if !head.headers.contains_key(DATE) {
             head.headers.extend(date().map(|it| (DATE, it)));
         }
-        let transfer = &self.transfer;
-        let route = transfer.hops.first().map(|it| it.route());
-        let stats = route.map_or(&transfer.shared.stats.unrouted, |it| &it.stats);
-        stats.add_response(head.status, transfer.watchdog.started.elapsed());
+        let took = self.transfer.watchdog.started.elapsed();
+        self.transfer.stats().add_response(head.status, took);
         self.outcome.status = Some(head.status);
         let sent = self.client.send_head(head, length);
         sent.map_err(|_| Reason::ClientLeft.into())

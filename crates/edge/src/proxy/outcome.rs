@@ -59,8 +59,7 @@ impl Outcome {
         transfer.count_bytes();
         let (shared, route) = (transfer.shared, transfer.hops.first().map(|it| it.route()));
         if self.is_refusal {
-            let stats = route.map_or(&shared.stats.unrouted, |it| &it.stats);
-            stats.add_refusal(self.reason);
+            transfer.stats().add_refusal(self.reason);
         }
         let Some(log) = &shared.access_log else {
             return;

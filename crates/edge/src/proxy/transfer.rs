@@ -17,6 +17,7 @@ use super::pump::{Failure, Pump, Stage};
 use super::upload::Upload;
 use super::watchdog::Watchdog;
 use crate::limits::TUNNEL_TIMEOUT;
+use crate::observe::Stats;
 use crate::reason::{Reason, Refusal};
 use crate::shared::Shared;
 use crate::upstream::{Link, Outgoing};
@@ -204,15 +205,17 @@ impl<'a> Transfer<'a> {
         .await
     }
 
+    /// The counters of its first route, or those of what has no route.
+    pub fn stats(&self) -> &Stats {
+        let first = self.hops.first();
+        first.map_or(&self.shared.stats.unrouted, |it| &it.route().stats)
+    }
+
     /// Brings the first route's counters of bytes up to date.
     pub fn count_bytes(&mut self) {
         let totals = [self.upload.received, self.receiving.bytes];
-        let stats = self
-            .hops
-            .first()
-            .map_or(&self.shared.stats.unrouted, |it| &it.route().stats);
         let [bytes_in, bytes_out] = [0, 1].map(|it| totals[it].saturating_sub(self.counted[it]));
-        stats.add_bytes(bytes_in, bytes_out);
+        self.stats().add_bytes(bytes_in, bytes_out);
         self.counted = totals;
     }
 
