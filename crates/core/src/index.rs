@@ -210,7 +210,10 @@ impl Index {
 
     pub fn set_service_faults(&mut self, node: &str, faults: ServiceFaults) {
         let old = self.faults.remove(node).unwrap_or_default();
-        if old != faults {
+        let waiting = old.differing_certificates(&faults);
+        self.changed
+            .extend(waiting.map(|key| Kind::Ingress.id(key)));
+        if !old.has_same_faults(&faults) {
             let kinds = [Kind::Service, Kind::Ingress].into_iter();
             let objects = kinds.flat_map(|kind| self.snapshot.of_kind(kind));
             self.changed.extend(objects.map(|(id, _)| id.clone()));

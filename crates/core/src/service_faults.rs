@@ -8,9 +8,13 @@ use serde::{Deserialize, Serialize};
 use smartnat_api::meta::Key;
 use smartnat_api::status::Reason;
 
+use crate::compile::differing;
+use crate::plan::ObjectRef;
+
 // These keep the report well within the 256 KiB that an object's annotations may have.
 const MAX_SERVICES: usize = 1000;
 const MAX_CAUSES: usize = 32;
+const MAX_CERTIFICATES_OF_NAMESPACE: usize = 8;
 const MAX_MESSAGE_BYTES: usize = 512;
 
 /// Also the format in which a node's Lease carries this.
@@ -28,6 +32,9 @@ pub struct ServiceFaults {
     /// The same for Ingresses. It is absent unless the node serves ports of an edge.
     #[serde(skip_serializing_if = "Option::is_none")]
     ingresses: Option<Box<Self>>,
+    /// By `namespace/name`, for the first few Ingresses: why a host lacks its certificate by ACME.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    certificates: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,6 +99,48 @@ impl ServiceFaults {
         self.ingresses = Some(Box::new(report));
     }
 
+    pub(crate) fn certificate_of(&self, ingress: &Key) -> Option<&str> {
+        Some(self.certificates.get(&ingress.to_string())?)
+    }
+
+    pub(crate) fn differing_certificates<'a>(
+        &'a self,
+        other: &'a Self,
+    ) -> impl Iterator<Item = Key> {
+        let names = differing(&self.certificates, &other.certificates);
+        (names.filter_map(|it| it.split_once('/')))
+            .map(|(namespace, name)| Key::new(namespace, name))
+    }
+
+    /// Whether the two differ in nothing but certificates.
+    pub(crate) fn has_same_faults(&self, other: &Self) -> bool {
+        fn faults(it: &ServiceFaults) -> impl PartialEq {
+            let own = (&it.causes, &it.services, &it.rest);
+            (own, &it.hidden_clients, &it.ingresses)
+        }
+        faults(self) == faults(other)
+    }
+
+    /// Each is an Ingress, one of its hosts, and what that waits for.
+    pub(crate) fn set_certificates<'a>(
+        &mut self,
+        all: impl Iterator<Item = (&'a ObjectRef, &'a str, &'a str)>,
+    ) {
+        let mut counts = BTreeMap::<&str, usize>::new();
+        for (ingress, host, why) in all {
+            let count = counts.entry(&ingress.namespace).or_default();
+            if self.certificates.len() == MAX_CAUSES {
+                break;
+            } else if *count < MAX_CERTIFICATES_OF_NAMESPACE {
+                let key = format!("{}/{}", ingress.namespace, ingress.name);
+                self.certificates.entry(key).or_insert_with(|| {
+                    *count += 1;
+                    certificate_message(host, why)
+                });
+            }
+        }
+    }
+
     pub(crate) fn hidden_clients_of(&self, service: &Key) -> Option<&Cause> {
         self.hidden_clients.as_ref()?.of(service)
     }
@@ -130,6 +179,12 @@ impl ServiceFaults {
         });
         self.services.insert(service.to_string(), position);
     }
+}
+
+pub(crate) fn certificate_message(host: &str, why: &str) -> String {
+    let mut message = format!("{host}: {why}");
+    message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    message
 }
 
 #[cfg(test)]

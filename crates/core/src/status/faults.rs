@@ -60,6 +60,14 @@ impl Index {
             (key, edge::reason_of(&fault.reason), fault.message.as_str())
         });
         report.set_ingresses(common, faults);
+        let Some(edge) = &self.edge.state else { return };
+        let waiting = (edge.hosts.iter()).filter_map(|(name, it)| Some((name, it.acme.as_ref()?)));
+        report.set_certificates(waiting.flat_map(|(name, why)| {
+            let routes = (edge.table.hosts.get(name).into_iter()).flat_map(|it| &it.routes);
+            let objects = routes.map(|it| &it.object);
+            let ingresses = objects.filter(|it| it.kind == Kind::Ingress.name());
+            ingresses.map(|it| (it, &**name, why.as_str()))
+        }));
     }
 }
 

@@ -9,6 +9,7 @@ use super::details::list_briefly;
 use super::edge::Verdict;
 use crate::compile::{Hosting, Outcome};
 use crate::index::Index;
+use crate::service_faults::certificate_message;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct IngressState {
@@ -41,10 +42,25 @@ impl Index {
                 .chain(&hosting.missing_backends);
             backends.for_each(|it| warn("BackendSkipped", &it.message));
             (hosting.skipped_rules.iter()).for_each(|it| warn("RuleSkipped", &it.message));
+            (self.awaited_certificate(id, hosting).iter())
+                .for_each(|it| warn("CertificatePending", it));
             let is_served = hosting.has_open_route && self.is_on_an_edge(id, outcome, hosting);
             state.served = is_served.then(|| list_briefly(hosting.hosts.iter(), 4));
         }
         Some(state)
+    }
+
+    /// As this node's edge reports it, or else another node's.
+    fn awaited_certificate(&self, id: &Id, hosting: &Hosting) -> Option<String> {
+        let own = hosting.hosts.iter().find_map(|host| {
+            let why = self.edge.state.as_ref()?.hosts.get(host)?.acme.as_ref()?;
+            Some(certificate_message(host, why))
+        });
+        let mut reported = self
+            .faults
+            .values()
+            .filter_map(|it| it.certificate_of(&id.key));
+        own.or_else(|| reported.next().map(str::to_owned))
     }
 
     fn is_on_an_edge(&self, id: &Id, outcome: &Outcome, hosting: &Hosting) -> bool {

@@ -140,3 +140,31 @@ fn an_ingress_with_one_bad_backend_is_connected_and_says_what_it_skips() {
     let reasons: Vec<_> = state.warnings.iter().map(|it| &it.0).collect();
     assert_eq!(reasons, ["BackendSkipped", "ServiceNotFound"]);
 }
+
+#[test]
+fn an_ingress_says_what_its_certificate_waits_for_also_at_a_controller() {
+    let sites = ["a", "b"].map(|it| ingress(it, &format!("{it}.test"), &["/"]));
+    let (mut node, mut controller) = (Lab::new(&sites), Lab::new(&sites));
+    let waiting = HostReport {
+        acme: Some("waits for DNS".into()),
+        ..HostReport::default()
+    };
+    let hosts = [("a.test".into(), waiting)].into();
+    node.0.set_edge(Some(loaded(&node).into()));
+    let ready = node.status(&sites[0])["conditions"][0].take();
+    let ready: Condition = serde_json::from_value(ready).unwrap();
+    (controller.0).set_service_faults("nat-2", node.0.service_faults().unwrap());
+    controller.0.take_changed();
+
+    node.0.set_edge(Some(Arc::new(EdgeState {
+        hosts,
+        ..loaded(&node)
+    })));
+    (controller.0).set_service_faults("nat-2", node.0.service_faults().unwrap());
+    assert_eq!(controller.0.take_changed(), [id_of(&sites[0])].into());
+    for Lab(index) in [node, controller] {
+        let [a, b] = (sites.each_ref()).map(|it| index.ingress_state(&id_of(it), &ready).unwrap());
+        let expected = ("CertificatePending".into(), "a.test: waits for DNS".into());
+        assert_eq!([a.warnings, b.warnings], [[expected].into(), [].into()]);
+    }
+}
