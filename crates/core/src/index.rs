@@ -10,9 +10,10 @@ use smartnat_api::endpoint_slice::EndpointSlice;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 use smartnat_api::object::Object;
+use smartnat_api::service::Service;
 
 use crate::compile::{
-    Cache, Change, Compiled, Outcome, Snapshot, compile_cached, differing, object_id,
+    Cache, Change, Compiled, Edits, Outcome, Snapshot, compile_cached, differing, object_id,
 };
 use crate::edge_view::EdgeView;
 use crate::entries::Entries;
@@ -42,6 +43,8 @@ pub struct Index {
     pub(crate) is_stale: bool,
     /// The Services whose slices have changed since the last compilation.
     stale_endpoints: HashSet<Key>,
+    /// The other changes since then that may need no full compilation.
+    edits: Edits,
     has_compiled: bool,
     /// Since [`Self::keep_record`] was last called.
     pub(crate) has_new_edge_records: bool,
@@ -66,6 +69,7 @@ impl Index {
             cache: Cache::default(),
             is_stale: true,
             stale_endpoints: HashSet::new(),
+            edits: Edits::default(),
             has_compiled: false,
             has_new_edge_records: false,
             changed: BTreeSet::new(),
@@ -115,6 +119,14 @@ impl Index {
         }
     }
 
+    pub fn set_service(&mut self, key: Key, service: Option<Service>) {
+        let versions = [self.snapshot.service(&key), service.as_ref()];
+        if versions[0] != versions[1] {
+            self.is_stale = self.is_stale || !self.edits.note_service(&key, versions);
+            self.snapshot.set_service(key, service);
+        }
+    }
+
     pub fn replace_objects(&mut self, snapshot: Snapshot) {
         let old = mem::replace(&mut self.snapshot, snapshot);
         self.changed.extend(old.objects.into_keys());
@@ -124,8 +136,8 @@ impl Index {
 
     pub fn set_object(&mut self, id: Id, object: Option<Object>) {
         let Some(mut new) = object else {
-            if self.snapshot.objects.remove(&id).is_some() {
-                self.is_stale = true;
+            if let Some(old) = self.snapshot.objects.remove(&id) {
+                self.is_stale = self.is_stale || !self.edits.note_object(&id, [Some(&old), None]);
                 self.changed.insert(id);
             }
             return;
@@ -174,7 +186,8 @@ impl Index {
             // The old spec stays, since the plan shares its parts.
             Some(old) => (old.generation, old.recorded) = (new.generation, new.recorded),
             None => {
-                self.is_stale = true;
+                let versions = [self.snapshot.objects.get(&id), Some(&new)];
+                self.is_stale = self.is_stale || !self.edits.note_object(&id, versions);
                 self.snapshot.objects.insert(id, new);
             }
         }
@@ -183,6 +196,7 @@ impl Index {
     pub fn is_stale(&self) -> bool {
         self.is_stale
             || !self.stale_endpoints.is_empty()
+            || !self.edits.is_empty()
             || self.floating.is_stale
             || self.health.is_stale()
     }
@@ -268,11 +282,12 @@ impl Index {
     /// of objects that were compiled.
     pub fn compile(&mut self, publish: impl FnOnce(Arc<Plan>)) -> usize {
         let (is_first, is_full) = (!self.has_compiled, self.is_stale);
+        let has_edits = !self.edits.is_empty();
         let count = self.compile_objects();
         // What was decided without some of the objects gives nobody a standing.
         if self.snapshot.unreadable_kinds.is_empty() {
             self.snapshot.last_table = self.compiled.plan.edge.clone();
-            if is_full {
+            if is_full || has_edits {
                 self.has_new_edge_records |=
                     self.snapshot.keep_edge_records(&self.compiled.outcomes);
             }
@@ -292,18 +307,17 @@ impl Index {
     }
 
     fn compile_objects(&mut self) -> usize {
-        let services = mem::take(&mut self.stale_endpoints);
-        if !self.is_stale && services.is_empty() {
+        let (edits, slices) = (
+            mem::take(&mut self.edits),
+            mem::take(&mut self.stale_endpoints),
+        );
+        if !self.is_stale && edits.is_empty() && slices.is_empty() {
             return 0;
         }
         let before = self.compiled.plan.clone();
         if !mem::take(&mut self.is_stale)
-            && let Some(users) =
-                self.compiled
-                    .update_endpoints(&self.snapshot, &services, &mut self.cache)
+            && let Some(count) = self.compile_partly(&edits, slices)
         {
-            let count = users.len();
-            self.changed.extend(users);
             return count;
         }
         let addresses = self
@@ -328,6 +342,26 @@ impl Index {
         self.compiled = new;
         self.has_compiled = true;
         self.compiled.outcomes.len()
+    }
+
+    /// `None` if a full compilation is needed.
+    fn compile_partly(&mut self, edits: &Edits, mut services: HashSet<Key>) -> Option<usize> {
+        let edited = (self.compiled).update(&self.snapshot, edits, &mut self.cache)?;
+        let count = edited.len();
+        let has_new_ports = edited.iter().any(|it| it.kind == Kind::AddressPool);
+        self.changed.extend(edited);
+        // A dataplane that keeps failing in the same way reports nothing new about these ports.
+        if has_new_ports && self.local.as_ref().is_some_and(|it| it.error.is_some()) {
+            self.touch_hosting();
+        }
+        services.extend(edits.services().cloned());
+        if services.is_empty() {
+            return Some(count);
+        }
+        let users = (self.compiled).update_endpoints(&self.snapshot, &services, &mut self.cache)?;
+        let count = count + users.len();
+        self.changed.extend(users);
+        Some(count)
     }
 
     /// The objects whose status may differ since the last call, deleted ones included.

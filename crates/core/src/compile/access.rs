@@ -116,6 +116,13 @@ impl RuleCache {
     pub fn prune(&mut self) {
         self.idle = mem::take(&mut self.used);
     }
+
+    /// Drops the rules that no plan holds.
+    pub fn prune_unshared(&mut self) {
+        for merged in [&mut self.idle, &mut self.used] {
+            merged.retain(|_, rules| Arc::strong_count(rules) > 1);
+        }
+    }
 }
 
 /// Walks the prefixes in address order, with a stack of those that enclose the current one. A prefix

@@ -17,4 +17,10 @@ impl Cache {
         self.rules.prune();
         self.endpoints.prune();
     }
+
+    /// Call after a partial compilation, which says nothing about the entries that it did not use.
+    pub(super) fn prune_unused(&mut self) {
+        self.rules.prune_unshared();
+        self.endpoints.prune();
+    }
 }

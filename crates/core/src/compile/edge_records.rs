@@ -9,7 +9,7 @@ use smartnat_api::object::Spec;
 use super::{Outcome, Snapshot};
 
 impl Snapshot {
-    /// Call after each full compilation. Returns whether any record has changed.
+    /// Call after each compilation of hosts. Returns whether any record has changed.
     pub(crate) fn keep_edge_records(&mut self, outcomes: &BTreeMap<Id, Outcome>) -> bool {
         let mut has_changed = false;
         for (object, outcome) in self.objects.values_mut().zip(outcomes.values()) {

@@ -52,27 +52,38 @@ pub struct PortRequest<'a> {
 /// The owner of each TCPEndpoint alias, by namespace and alias.
 type Aliases<'a> = HashMap<(&'a str, &'a str), &'a Id>;
 
+/// The oldest first, then by name. Every pass uses this order, so the older object wins a conflict.
+pub fn by_age<'a>(
+    objects: impl Iterator<Item = (&'a Id, &'a Object)>,
+) -> impl Iterator<Item = (&'a Id, &'a Object)> {
+    let mut objects: Vec<_> = objects.collect();
+    objects.sort_by_key(|(id, object)| {
+        let created = object.created.unwrap_or(Timestamp::MAX);
+        (created, &id.key.name, &id.key.namespace)
+    });
+    objects.into_iter()
+}
+
 impl<'a> Intent<'a> {
-    /// One for each object: the oldest first, then by name. Every pass uses this order, so the
-    /// older object wins a conflict.
+    /// It asks for no port yet.
+    pub fn new(id: &'a Id, object: &'a Object) -> Self {
+        Self {
+            id,
+            object,
+            spec: object.spec.as_ref().ok(),
+            claims: Vec::new(),
+            port_requests: Vec::new(),
+            pool_addresses: Vec::new(),
+            service_port_names: HashMap::new(),
+            outcome: Outcome::default(),
+        }
+    }
+
+    /// One for each object, [`by_age`].
     pub fn all(snapshot: &'a Snapshot, reservations: &ReservationIndex<'a>) -> Vec<Self> {
-        let mut objects: Vec<_> = snapshot.objects.iter().collect();
-        objects.sort_by_key(|(id, object)| {
-            let created = object.created.unwrap_or(Timestamp::MAX);
-            (created, &id.key.name, &id.key.namespace)
-        });
         let mut aliases = Aliases::new();
-        let intents = objects.into_iter().map(|(id, object)| {
-            let mut intent = Self {
-                id,
-                object,
-                spec: object.spec.as_ref().ok(),
-                claims: Vec::new(),
-                port_requests: Vec::new(),
-                pool_addresses: Vec::new(),
-                service_port_names: HashMap::new(),
-                outcome: Outcome::default(),
-            };
+        let intents = by_age(snapshot.objects.iter()).map(|(id, object)| {
+            let mut intent = Self::new(id, object);
             if let Err(problem) = intent.ask(snapshot, reservations, &mut aliases) {
                 intent.withdraw(problem, reservations);
             }

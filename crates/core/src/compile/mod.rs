@@ -15,6 +15,7 @@ mod difference;
 mod edge;
 mod edge_ports;
 mod edge_records;
+mod edits;
 mod egress;
 mod endpoints;
 mod floating;
@@ -52,6 +53,7 @@ use smartnat_api::meta::Key;
 
 pub use self::cache::Cache;
 pub use self::difference::differing;
+pub use self::edits::Edits;
 pub use self::floating::{AnnouncedPool, Announcements};
 use self::frontends::Site;
 use self::incremental::Users;
@@ -74,6 +76,7 @@ pub struct Compiled {
     pub announcements: Announcements,
     users: Users,
     site: Site,
+    directory: edge::Directory,
 }
 
 /// Decides every object, and plans the frontends of the node that holds the `local` addresses. That
@@ -110,7 +113,7 @@ pub fn compile_cached(
     users.count_sharers(&mut intents);
     let mut plans = frontends::plan_all(snapshot, &mut intents, cache, &site);
     let context = (&site, &announcements);
-    let (table, domain_changes) = edge::compile(snapshot, &mut intents, context, &mut plans, cache);
+    let edge = edge::compile(snapshot, &mut intents, context, &mut plans, cache);
     cache.prune();
     egress::assign(&mut intents, &mut plans, &allocator, &site.addresses);
     users::list(snapshot, &mut intents);
@@ -132,7 +135,7 @@ pub fn compile_cached(
         dedicated: allocator.pools.dedicated(local),
         idle,
         floating: Arc::new(floating),
-        edge: table,
+        edge: edge.table,
         ..Plan::default()
     };
     if plan.has_egress() {
@@ -146,10 +149,11 @@ pub fn compile_cached(
         plan: Arc::new(plan),
         outcomes: outcomes.collect(),
         changes,
-        domain_changes,
+        domain_changes: edge.changes,
         announcements,
         users,
         site,
+        directory: edge.directory,
     }
 }
 

@@ -239,7 +239,7 @@ impl Cluster {
             self.stored.insert(id.clone(), stored);
             index.touch(id);
         }
-        index.edit(|snapshot| snapshot.set_service(key, service));
+        index.set_service(key, service);
     }
 }
 

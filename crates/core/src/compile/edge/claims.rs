@@ -1,9 +1,11 @@
 //! The hosts that each object asks for, by their whole names.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use smartnat_api::kind::{Id, Kind};
+use smartnat_api::meta::Key;
 use smartnat_api::object::{Object, Spec};
 use smartnat_api::routing::{HostName, HostRules, Routing};
 use smartnat_api::status::Reason;
@@ -47,12 +49,14 @@ pub enum Place {
     Nowhere,
 }
 
+/// By namespace, and by the name as it is written or in whole: the pool that a Domain names, or the
+/// Domain if it is invalid or has no pool.
+pub type DomainPools = HashMap<Key, Result<Arc<str>, Id>>;
+
 struct Collector<'a, 'b> {
     snapshot: &'a Snapshot,
     pools: &'b EdgePools<'a>,
-    /// By namespace, and by the name as it is written or in whole: the pool that a Domain names, or
-    /// the Domain if it is invalid or has no pool.
-    domains: HashMap<(&'a str, Arc<str>), Result<&'a str, &'a Id>>,
+    domains: Cow<'b, DomainPools>,
     claims: Vec<Claim<'a>>,
 }
 
@@ -76,28 +80,39 @@ pub fn wildcard_over(name: &str) -> Option<String> {
     Some(format!("*.{}", name.split_once('.')?.1))
 }
 
-/// Those of Domains first, and then the oldest object's first.
-pub fn collect<'a>(
+/// The claims of all Domains, and what these ask of other objects' hosts.
+pub fn of_all_domains<'a>(
     snapshot: &'a Snapshot,
     pools: &EdgePools<'a>,
+    intents: &mut [Intent<'a>],
+) -> (Vec<Claim<'a>>, DomainPools) {
+    let mut all = Collector::of_domains(snapshot, pools, intents);
+    all.close_reserved();
+    (all.claims, all.domains.into_owned())
+}
+
+/// The claims of the Domains among `intents`.
+pub fn of_domains<'a>(
+    snapshot: &'a Snapshot,
+    pools: &EdgePools<'a>,
+    intents: &mut [Intent<'a>],
+) -> Vec<Claim<'a>> {
+    Collector::of_domains(snapshot, pools, intents).claims
+}
+
+/// Adds the claims of Ingresses and Tunnels to those of Domains, the oldest object's first.
+pub fn with_routes<'a>(
+    snapshot: &'a Snapshot,
+    pools: &EdgePools<'a>,
+    (claims, domains): (Vec<Claim<'a>>, &DomainPools),
     intents: &mut [Intent<'a>],
 ) -> Vec<Claim<'a>> {
     let mut all = Collector {
         snapshot,
         pools,
-        domains: HashMap::new(),
-        claims: Vec::new(),
+        domains: Cow::Borrowed(domains),
+        claims,
     };
-    for (index, intent) in intents.iter_mut().enumerate() {
-        match intent.spec {
-            Some(Spec::Domain(spec)) => all.add_domain(index, intent, spec),
-            None if intent.id.kind == Kind::Domain => {
-                all.close_name(intent.id, intent.object.closed_name.as_deref());
-            }
-            _ => {}
-        }
-    }
-    all.close_reserved();
     let mut former = former_hosts(snapshot, intents);
     for (index, intent) in intents.iter_mut().enumerate() {
         for (name, host) in former.remove(intent.id).unwrap_or_default() {
@@ -110,12 +125,35 @@ pub fn collect<'a>(
     all.claims
 }
 
-impl<'a> Collector<'a, '_> {
+impl<'a, 'b> Collector<'a, 'b> {
+    fn of_domains(
+        snapshot: &'a Snapshot,
+        pools: &'b EdgePools<'a>,
+        intents: &mut [Intent<'a>],
+    ) -> Self {
+        let mut all = Self {
+            snapshot,
+            pools,
+            domains: Cow::default(),
+            claims: Vec::new(),
+        };
+        for (index, intent) in intents.iter_mut().enumerate() {
+            match intent.spec {
+                Some(Spec::Domain(spec)) => all.add_domain(index, intent, spec),
+                None if intent.id.kind == Kind::Domain => {
+                    all.close_name(intent.id, intent.object.closed_name.as_deref());
+                }
+                _ => {}
+            }
+        }
+        all
+    }
+
     fn add_domain(&mut self, index: usize, intent: &mut Intent<'a>, spec: &'a domain::Spec) {
         let Some((name, field)) = spec.name() else {
             return;
         };
-        let (namespace, wanted) = (intent.namespace(), spec.pool.as_deref());
+        let wanted = spec.pool.as_deref();
         let pool = match self.pools.choose(request(intent, &name, field), wanted) {
             Ok(pool) => pool,
             Err(problem) => {
@@ -125,8 +163,9 @@ impl<'a> Collector<'a, '_> {
         };
         let whole = self.whole_name(&name, pool, intent);
         if let Some(wanted) = wanted {
-            for key in written(&name).into_iter().chain([&*whole]) {
-                (self.domains.entry((namespace, key.into()))).or_insert(Ok(wanted));
+            for name in written(&name).into_iter().chain([&*whole]) {
+                let key = intent.id.key.sibling(name.into());
+                (self.domains.to_mut().entry(key)).or_insert(Ok(wanted.into()));
             }
         }
         self.claims.push(Claim {
@@ -143,7 +182,7 @@ impl<'a> Collector<'a, '_> {
     /// The Domain may be meant to keep its host on a private pool.
     fn close_name(&mut self, domain: &'a Id, name: Option<&HostName>) {
         if let Some(name) = name.and_then(written) {
-            (self.domains).insert((&domain.key.namespace, name.into()), Err(domain));
+            (self.domains.to_mut()).insert(domain.key.sibling(name.into()), Err(domain.clone()));
         }
     }
 
@@ -217,7 +256,7 @@ impl<'a> Collector<'a, '_> {
             return self.claims.push(claim);
         }
         let request = request(intent, &host.name, &host.field);
-        let chosen = match self.domain_of(namespace, &host.name) {
+        let chosen = match self.domain_of(&id.key, &host.name) {
             // Without any pool, that is the cause for both.
             Some(Err(domain)) if self.pools.granted_to(namespace).next().is_some() => {
                 let message = format!("{}: {domain} is not ready; see its status", host.field);
@@ -255,8 +294,8 @@ impl<'a> Collector<'a, '_> {
         Ok(wanted.map_or(Place::Default(position), |_| Place::Named(position)))
     }
 
-    fn domain_of(&self, namespace: &'a str, name: &HostName) -> Option<Result<&'a str, &'a Id>> {
-        let find = |name: &str| self.domains.get(&(namespace, name.into())).copied();
+    fn domain_of(&self, user: &Key, name: &HostName) -> Option<Result<&str, &Id>> {
+        let find = |name: &str| Some(self.domains.get(&user.sibling(name.into()))?.as_deref());
         match name {
             _ if self.domains.is_empty() => None,
             HostName::Full(name) => find(name).or_else(|| find(&wildcard_over(name)?)),

@@ -35,6 +35,8 @@ pub struct Resolver<'a> {
     pub rules: &'a mut RuleCache,
     /// From the key of each host in the table to its namespace.
     pub served: HashMap<&'a str, &'a str>,
+    /// Each key that was looked up in `served`, with the object whose policy calls it.
+    pub calls: Vec<(Arc<str>, Id)>,
 }
 
 impl Resolver<'_> {
@@ -111,15 +113,13 @@ impl Resolver<'_> {
             let lists = Lists::named(self.snapshot, &id.key, None, [(field, name.as_str())])?;
             (policy.ip_policies).insert(name.clone(), self.rules.sources(Some(lists)));
         }
-        for host in needs
-            .internal_hosts
-            .iter()
-            .filter(|it| !self.serves(namespace, it))
-        {
-            outcome.warn(format!(
-                "{field}: forwards to {host}, which nothing in namespace {namespace} serves; \
-                 create a Tunnel with that domain"
-            ));
+        for host in &needs.internal_hosts {
+            if !self.serves(id, host) {
+                outcome.warn(format!(
+                    "{field}: forwards to {host}, which nothing in namespace {namespace} serves; \
+                     create a Tunnel with that domain"
+                ));
+            }
         }
         for origin in &needs.origins {
             if let Some(key) = self.service_at(id, origin, field, outcome)? {
@@ -131,7 +131,7 @@ impl Resolver<'_> {
 
     /// Checks that a policy may call the origin. For a Service, returns the key of its pods.
     fn service_at(
-        &self,
+        &mut self,
         id: &Id,
         origin: &str,
         field: &str,
@@ -147,7 +147,7 @@ impl Resolver<'_> {
             let is_public_name = host.contains('.')
                 && host.parse::<IpAddr>().is_err()
                 && upstreams::other_service(host).is_none();
-            if self.serves(&id.key.namespace, host) || (is_public_name && url.scheme.is_tls()) {
+            if self.serves(id, host) || (is_public_name && url.scheme.is_tls()) {
                 return Ok(None);
             }
             if !self.snapshot.settings.allow_external_upstreams {
@@ -166,12 +166,15 @@ impl Resolver<'_> {
     }
 
     /// Another namespace's host does not count, since anybody could claim the name of an issuer.
-    fn serves(&self, namespace: &str, host: &str) -> bool {
-        let holder = match values::is_internal(host) {
-            true => self.served.get(&*internal_key(namespace, host)),
-            false => (self.served.get(host)).or_else(|| self.served.get(&*wildcard_over(host)?)),
+    fn serves(&mut self, caller: &Id, host: &str) -> bool {
+        let namespace = &*caller.key.namespace;
+        let keys = match values::is_internal(host) {
+            true => [Some(internal_key(namespace, host)), None],
+            false => [Some(host.to_owned()), wildcard_over(host)],
         };
-        holder == Some(&namespace)
+        let keys = keys.iter().flatten().map(String::as_str);
+        (self.calls).extend(keys.clone().map(|it| (it.into(), caller.clone())));
+        keys.filter_map(|it| self.served.get(it)).next() == Some(&namespace)
     }
 }
 

@@ -41,7 +41,7 @@ struct Holders<'a> {
 pub fn decide<'a>(
     snapshot: &'a Snapshot,
     pools: &EdgePools,
-    claims: &'a [Claim],
+    (claims, all_reservations): (&'a [Claim], &[&'a DomainReservation]),
     intents: &mut [Intent],
 ) -> Decision<'a> {
     let mut holders = Holders::default();
@@ -51,14 +51,14 @@ pub fn decide<'a>(
         contested: BTreeMap::new(),
         dormant: HashSet::new(),
     };
-    let reservations: HashMap<_, _> = (snapshot.domain_reservations())
-        .map(|it| (it.domain.as_str(), it))
+    let reservations: HashMap<_, _> = (all_reservations.iter())
+        .map(|it| (it.domain.as_str(), *it))
         .collect();
     let domains = claims
         .iter()
         .filter(|it| matches!(it.part, Part::Domain(_)));
     let named: HashSet<&Id> = domains.map(|it| it.id).collect();
-    for reservation in snapshot.domain_reservations() {
+    for reservation in all_reservations {
         let is_dormant = (reservation.owner_id())
             .is_some_and(|it| snapshot.objects.contains_key(&it) && !named.contains(&it));
         if is_dormant {

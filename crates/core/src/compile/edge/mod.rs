@@ -1,22 +1,25 @@
 //! Compiles Ingresses, Tunnels and Domains into the edge's table, and plans the pools' edge ports.
 
 mod claims;
+mod directory;
 mod guards;
 mod holders;
 mod hosts;
+mod partial;
 mod pools;
+mod ports;
 mod reservations;
 mod upstreams;
 
 use std::collections::{BTreeMap, HashSet};
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use smartnat_api::domain_reservation::DomainReservation;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 
-use self::claims::{Claim, Part};
+use self::claims::{Claim, DomainPools, Part};
+pub use self::directory::Directory;
 use self::guards::Resolver;
 use self::hosts::Builder;
 use self::pools::EdgePools;
@@ -25,10 +28,26 @@ use super::cache::Cache;
 use super::frontends::{Plans, Site};
 use super::intent::Intent;
 use super::{Announcements, Change, Facts, Outcome, Snapshot};
-use crate::edge::{self, Certificate, Host, Mode, Port, Table};
-use crate::plan::{Frontend, Sources};
+use crate::edge::{self, Certificate, Host, Mode, Table};
 
 type Hosts = BTreeMap<Arc<str>, Arc<Host>>;
+
+pub struct Compiled {
+    pub table: Arc<Table>,
+    pub changes: Vec<Change<DomainReservation>>,
+    pub directory: Directory,
+}
+
+/// What some objects make of the hosts that they ask for.
+struct Hosted {
+    hosts: Hosts,
+    endpoints: Endpoints,
+    changes: Vec<Change<DomainReservation>>,
+    /// Each name with an object that asks for it, whether it gets the name or not.
+    asks: Vec<(Arc<str>, Id)>,
+    /// Each name with an object whose policy calls it.
+    calls: Vec<(Arc<str>, Id)>,
+}
 
 /// Call after the ports are granted. What has not changed since the last table keeps its `Arc`.
 pub fn compile<'a>(
@@ -37,27 +56,64 @@ pub fn compile<'a>(
     (site, announcements): (&Site, &Announcements),
     plans: &mut Plans<'a>,
     cache: &mut Cache,
-) -> (Arc<Table>, Vec<Change<DomainReservation>>) {
-    let pools = EdgePools::new(snapshot, intents, announcements);
-    let mut claims = claims::collect(snapshot, &pools, intents);
-    let decision = holders::decide(snapshot, &pools, &claims, intents);
-    let mut changes = reservations::reconcile(snapshot, &claims, &decision, intents);
-    changes.retain(|_| snapshot.unreadable_kinds.is_empty());
-    let reserved = (snapshot.domain_reservations())
-        .filter(|it| it.is_kept() || decision.dormant.contains(&*it.domain));
-    let reserved: Vec<_> = reserved.collect();
-    let mut is_granted = decision.is_granted.into_iter();
+) -> Compiled {
+    let pools = intents.iter().filter(|it| it.id.kind == Kind::AddressPool);
+    let pools = pools.map(|it| (it.id, it.object, &it.outcome));
+    let pools = EdgePools::new(snapshot, pools, announcements);
+    let (claims, domains) = claims::of_all_domains(snapshot, &pools, intents);
+    let mut hosted = host(snapshot, &pools, (claims, &domains), intents, cache);
+    (hosted.changes).retain(|_| snapshot.unreadable_kinds.is_empty());
+    let ports = ports::plan(snapshot, &pools, &hosted.hosts, site, plans, cache);
+    let public = (pools.all.iter()).map(|it| (it.site.pool.clone(), it.site.public.clone()));
+    let site = edge::Site {
+        ports,
+        public_addresses: public.collect(),
+        allows_external_upstreams: snapshot.settings.allow_external_upstreams,
+        requires_domain: snapshot.settings.require_domain,
+    };
+    let table = Table {
+        site: reuse(Some(&snapshot.last_table.site), site),
+        hosts: hosted.hosts,
+        endpoints: hosted.endpoints,
+    };
+    Compiled {
+        table: reuse(Some(&snapshot.last_table), table),
+        changes: hosted.changes,
+        directory: Directory::new(hosted.asks, hosted.calls, domains),
+    }
+}
+
+/// The passes that a whole compilation and a [`partial`] one share. `domains` has the claims of the
+/// Domains among `intents`.
+fn host<'a>(
+    snapshot: &'a Snapshot,
+    pools: &EdgePools<'a>,
+    domains: (Vec<Claim<'a>>, &DomainPools),
+    intents: &mut [Intent<'a>],
+    cache: &mut Cache,
+) -> Hosted {
+    let mut claims = claims::with_routes(snapshot, pools, domains, intents);
+    let mut asks = Vec::from_iter(claims.iter().map(|it| (it.name.clone(), it.id.clone())));
+    let mut reserved = Vec::new();
+    for intent in intents.iter() {
+        if let Some(reservation) = intent.object.domain_reservation() {
+            asks.push((reservation.domain.as_str().into(), intent.id.clone()));
+            reserved.push((intent.id, reservation));
+        }
+    }
+    reserved.sort_unstable_by_key(|(id, _)| *id);
+    let reserved = Vec::from_iter(reserved.into_iter().map(|(_, it)| it));
+    let decision = holders::decide(snapshot, pools, (&claims, &reserved), intents);
+    let changes = reservations::reconcile(snapshot, (&claims, &reserved), &decision, intents);
+    let (dormant, mut is_granted) = (decision.dormant, decision.is_granted.into_iter());
+    let idle = (reserved.iter()).filter(|it| it.is_kept() || dormant.contains(&*it.domain));
+    let idle = Vec::from_iter(idle.map(|it| (Arc::from(&*it.domain), idle_host(it, pools))));
     claims.retain(|_| is_granted.next() == Some(true));
     claims.sort_by(|a, b| a.name.cmp(&b.name));
 
-    let mut hosts = build_hosts(snapshot, &pools, &claims, intents, cache);
-    for reservation in reserved {
-        (hosts.entry(reservation.domain.as_str().into())).or_insert_with_key(|name| {
-            reuse(
-                snapshot.last_table.hosts.get(name),
-                idle_host(reservation, &pools),
-            )
-        });
+    let (mut hosts, calls) = build_hosts(snapshot, pools, &claims, intents, cache);
+    for (name, host) in idle {
+        (hosts.entry(name)).or_insert_with_key(|it| reuse(snapshot.last_table.hosts.get(it), host));
     }
     let mut endpoints = Endpoints::new();
     for intent in intents.iter_mut() {
@@ -72,20 +128,13 @@ pub fn compile<'a>(
             upstreams::find_pods(snapshot, outcome, &mut cache.endpoints, &mut endpoints);
         }
     }
-    let ports = plan_ports(snapshot, &pools, &hosts, intents, site, plans, cache);
-    let public = (pools.all.iter()).map(|it| (it.site.pool.clone(), it.site.public.clone()));
-    let site = edge::Site {
-        ports,
-        public_addresses: public.collect(),
-        allows_external_upstreams: snapshot.settings.allow_external_upstreams,
-        requires_domain: snapshot.settings.require_domain,
-    };
-    let table = Table {
-        site: reuse(Some(&snapshot.last_table.site), site),
+    Hosted {
         hosts,
         endpoints,
-    };
-    (reuse(Some(&snapshot.last_table), table), changes)
+        changes,
+        asks,
+        calls,
+    }
 }
 
 /// For a change of only these Services' slices. Returns the objects that use them, and the table if
@@ -117,25 +166,20 @@ pub fn update_endpoints(
     keys.retain(|key| table.endpoints.get(key) != found.get(key));
     let new = (!keys.is_empty()).then(|| {
         let mut new = table.clone();
-        for key in keys {
-            match found.remove(&key) {
-                Some(pods) => new.endpoints.insert(key, pods),
-                None => new.endpoints.remove(&key),
-            };
-        }
+        partial::replace(&mut new.endpoints, keys, &found);
         Arc::new(new)
     });
     (users, new)
 }
 
-/// `claims` are the granted ones, sorted by name.
+/// `claims` are the granted ones, sorted by name. Also returns [`Hosted::calls`].
 fn build_hosts<'a>(
     snapshot: &'a Snapshot,
     pools: &EdgePools<'a>,
     claims: &[Claim<'a>],
     intents: &mut [Intent<'a>],
     cache: &mut Cache,
-) -> Hosts {
+) -> (Hosts, Vec<(Arc<str>, Id)>) {
     let mut resolver = Resolver {
         snapshot,
         rules: &mut cache.rules,
@@ -143,6 +187,7 @@ fn build_hosts<'a>(
             .iter()
             .map(|it| (&*it.name, it.namespace()))
             .collect(),
+        calls: Vec::new(),
     };
     let mut has_routes = vec![false; intents.len()];
     for claim in claims
@@ -166,7 +211,7 @@ fn build_hosts<'a>(
         let name = old.map_or(&claims[0].name, |it| it.0).clone();
         (name, reuse(old.map(|it| it.1), builder.host(claims)))
     });
-    hosts.collect()
+    (hosts.collect(), resolver.calls)
 }
 
 /// Keeps the requests for a reserved name from another namespace's rules without a host.
@@ -180,54 +225,6 @@ fn idle_host(reservation: &DomainReservation, pools: &EdgePools) -> Host {
         routes: Vec::new(),
         has_domain: false,
     }
-}
-
-/// Adds the frontends of the pools to `plans`, and returns the ports that this node serves.
-fn plan_ports<'a>(
-    snapshot: &Snapshot,
-    pools: &EdgePools<'a>,
-    hosts: &Hosts,
-    intents: &[Intent<'a>],
-    site: &Site,
-    plans: &mut Plans<'a>,
-    cache: &mut Cache,
-) -> Vec<Port> {
-    let mut ports = Vec::new();
-    for intent in intents.iter().filter(|it| it.id.kind == Kind::AddressPool) {
-        let Some(pool) = pools.all.iter().find(|it| it.id == intent.id) else {
-            continue;
-        };
-        let (name, https_port) = (&pool.site.pool, pool.site.https_port);
-        let mut union = None;
-        let grants = intent.outcome.grants.iter();
-        for grant in grants.filter(|it| site.addresses.contains(&it.port.address)) {
-            let is_tls = grant.port.port == https_port;
-            let frontend = if grant.is_suspended {
-                Frontend::Withdrawn
-            } else if snapshot.challenged_pools.contains(name) && !is_tls {
-                let sources = Sources::Everyone;
-                Frontend::Edge { sources }
-            } else {
-                let sources = union.get_or_insert_with(|| {
-                    let own = hosts.values().filter(|it| it.pools.contains(name));
-                    let lists = own.flat_map(|it| &it.routes).map(|it| &it.sources);
-                    cache.unions.union(name, lists)
-                });
-                let sources = sources.clone();
-                Frontend::Edge { sources }
-            };
-            ports.extend((!grant.is_suspended).then(|| Port {
-                address: SocketAddr::new(grant.port.address, grant.port.port),
-                is_tls,
-                pool: name.clone(),
-                https_port,
-            }));
-            let plan = plans.entry(intent.id).or_default();
-            plan.frontends.insert(grant.port.listener(), frontend);
-        }
-    }
-    (cache.unions).retain(|name| ports.iter().any(|it| &*it.pool == name));
-    ports
 }
 
 fn reuse<T: PartialEq>(old: Option<&Arc<T>>, new: T) -> Arc<T> {

@@ -3,14 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use smartnat_api::kind::{Id, Kind};
+use smartnat_api::kind::Id;
 use smartnat_api::object::Object;
 use smartnat_api::pool::{self, Edge};
 use smartnat_api::routing::HostName;
-use smartnat_api::status::Reason;
+use smartnat_api::status::{GrantedPort, Reason};
 
-use crate::compile::intent::Intent;
-use crate::compile::{Announcements, EdgeSite, Problem, Snapshot};
+use crate::compile::{Announcements, EdgeSite, Outcome, Problem, Snapshot};
 
 pub struct EdgePool<'a> {
     pub id: &'a Id,
@@ -20,6 +19,8 @@ pub struct EdgePool<'a> {
     is_valid: bool,
     pub base_domain: Option<&'a str>,
     pub site: Arc<EdgeSite>,
+    /// Each with whether it is suspended.
+    pub ports: Vec<(GrantedPort, bool)>,
     /// Why no client can reach its hosts.
     problem: Option<Problem>,
 }
@@ -41,8 +42,11 @@ pub struct Request<'a> {
 }
 
 impl<'a> EdgePool<'a> {
-    fn new(snapshot: &'a Snapshot, intent: &Intent<'a>, shown: &Announcements) -> Option<Self> {
-        let (id, object, outcome) = (intent.id, intent.object, &intent.outcome);
+    fn new(
+        snapshot: &'a Snapshot,
+        (id, object, outcome): (&'a Id, &'a Object, &Outcome),
+        shown: &Announcements,
+    ) -> Option<Self> {
         let valid = snapshot.granting_pool(id);
         let spec = valid.or(object.draft.as_ref().map(|it| &it.spec));
         let edge = spec.and_then(|it| it.edge.as_deref());
@@ -74,6 +78,7 @@ impl<'a> EdgePool<'a> {
             is_valid: valid.is_some(),
             base_domain,
             site: Arc::new(site),
+            ports: (outcome.grants.iter().map(|it| (it.port, it.is_suspended))).collect(),
             problem: problem
                 .map(|(reason, what)| Problem::new(reason, format!("{id} {what}; see its status"))),
         })
@@ -103,8 +108,12 @@ impl<'a> EdgePool<'a> {
 }
 
 impl<'a> EdgePools<'a> {
-    pub fn new(snapshot: &'a Snapshot, intents: &[Intent<'a>], shown: &Announcements) -> Self {
-        let pools = intents.iter().filter(|it| it.id.kind == Kind::AddressPool);
+    /// `pools` are all AddressPools, the oldest first, once their ports are granted.
+    pub fn new<'b>(
+        snapshot: &'a Snapshot,
+        pools: impl Iterator<Item = (&'a Id, &'a Object, &'b Outcome)>,
+        shown: &Announcements,
+    ) -> Self {
         let all = pools.filter_map(|it| EdgePool::new(snapshot, it, shown));
         Self {
             snapshot,

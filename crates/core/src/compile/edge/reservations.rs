@@ -15,7 +15,7 @@ use crate::compile::{Change, Snapshot};
 
 pub fn reconcile(
     snapshot: &Snapshot,
-    claims: &[Claim],
+    (claims, reservations): (&[Claim], &[&DomainReservation]),
     decision: &Decision,
     intents: &mut [Intent],
 ) -> Vec<Change<DomainReservation>> {
@@ -31,7 +31,7 @@ pub fn reconcile(
         };
         desired.insert(name, record);
     }
-    for old in snapshot.domain_reservations() {
+    for &old in reservations {
         if decision.dormant.contains(&*old.domain) {
             desired.insert(&old.domain, old.clone());
         } else if old.is_kept() {
@@ -69,7 +69,7 @@ pub fn reconcile(
         intent.outcome.hosting_mut().is_adopted = adopted;
         desired.insert(name, new);
     }
-    let unused = (snapshot.domain_reservations()).filter(|it| !desired.contains_key(&*it.domain));
+    let unused = (reservations.iter().copied()).filter(|it| !desired.contains_key(&*it.domain));
     let mut changes: Vec<_> = unused.cloned().map(Change::Delete).collect();
     for (name, new) in desired {
         changes.extend(match stored(name).map(|it| it.domain_reservation()) {

@@ -1,6 +1,7 @@
 //! Hosts, from the objects to the table and the statuses.
 
 mod holders;
+mod partial;
 mod pools;
 mod ports;
 mod routes;

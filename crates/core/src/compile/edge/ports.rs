@@ -1,0 +1,55 @@
+//! Plans the pools' edge ports: who the kernel lets in, and which ports this node's edge serves.
+
+use std::net::SocketAddr;
+
+use super::Hosts;
+use super::pools::EdgePools;
+use crate::compile::Snapshot;
+use crate::compile::cache::Cache;
+use crate::compile::frontends::{Plans, Site};
+use crate::edge::Port;
+use crate::plan::{Frontend, Sources};
+
+/// Adds the frontends of the pools to `plans`, and returns the ports that this node serves.
+pub fn plan<'a>(
+    snapshot: &Snapshot,
+    pools: &EdgePools<'a>,
+    hosts: &Hosts,
+    site: &Site,
+    plans: &mut Plans<'a>,
+    cache: &mut Cache,
+) -> Vec<Port> {
+    let mut ports = Vec::new();
+    for pool in &pools.all {
+        let (name, https_port) = (&pool.site.pool, pool.site.https_port);
+        let mut union = None;
+        let all = pool.ports.iter().copied();
+        for (port, is_suspended) in all.filter(|(it, _)| site.addresses.contains(&it.address)) {
+            let is_tls = port.port == https_port;
+            let frontend = if is_suspended {
+                Frontend::Withdrawn
+            } else if snapshot.challenged_pools.contains(name) && !is_tls {
+                let sources = Sources::Everyone;
+                Frontend::Edge { sources }
+            } else {
+                let sources = union.get_or_insert_with(|| {
+                    let own = hosts.values().filter(|it| it.pools.contains(name));
+                    let lists = own.flat_map(|it| &it.routes).map(|it| &it.sources);
+                    cache.unions.union(name, lists)
+                });
+                let sources = sources.clone();
+                Frontend::Edge { sources }
+            };
+            ports.extend((!is_suspended).then(|| Port {
+                address: SocketAddr::new(port.address, port.port),
+                is_tls,
+                pool: name.clone(),
+                https_port,
+            }));
+            let plan = plans.entry(pool.id).or_default();
+            plan.frontends.insert(port.listener(), frontend);
+        }
+    }
+    (cache.unions).retain(|name| ports.iter().any(|it| &*it.pool == name));
+    ports
+}
