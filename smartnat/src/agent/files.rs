@@ -1,12 +1,12 @@
 //! The agent's loop when objects come from files.
 
 use std::collections::{HashMap, HashSet};
+use std::mem;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
-use smartnat_api::balancer::Classes;
 use smartnat_api::kind::Id;
 use smartnat_api::status::Condition;
 use smartnat_config::files::{Manifests, watch};
@@ -34,8 +34,8 @@ const SAVE_RETRY: Duration = Duration::from_secs(1);
 struct Agent {
     pipeline: Pipeline,
     state_dir: StateDir,
-    classes: Classes,
-    is_default_ingress_class: bool,
+    /// What the index holds.
+    manifests: Manifests,
     conditions: HashMap<Id, Box<[Condition]>>,
     warnings: Vec<String>,
     /// The record has changed since it was last loaded or saved.
@@ -64,24 +64,27 @@ pub async fn run(
     supervisor.spawn_thread("files", follow)?;
     let mut pipeline = Pipeline::start(supervisor, options, pin_dir, Some(&state_dir)).await?;
     pipeline.index.speak_for_peers();
+    let serving =
+        |it: &Manifests| it.serving(options.classes(), options.is_default_ingress_class());
     let mut agent = Agent {
         pipeline,
         state_dir,
-        classes: options.classes(),
-        is_default_ingress_class: options.is_default_ingress_class(),
+        manifests: serving(&manifests.borrow_and_update()),
         conditions: HashMap::new(),
         warnings: Vec::new(),
         is_record_unsaved: false,
         next_save: Some(Instant::now()),
         save_failure: None,
     };
-    let first = manifests.borrow_and_update().clone();
-    agent.load(&first, record, HeldPorts::read(pin_dir)?);
-    drop(first);
+    agent.load(record, HeldPorts::read(pin_dir)?);
 
-    let mut reply: Option<Reply> = None;
+    let (mut reply, mut has_loaded): (Option<Reply>, _) = (None, true);
     loop {
         agent.reconcile();
+        // It reads every file's objects, so it comes after the plan is published.
+        if mem::take(&mut has_loaded) {
+            agent.update_warnings();
+        }
         agent.pipeline.health.update(&agent.pipeline.index);
         if let Some(reply) = reply.take() {
             let warnings = agent.save_failure.iter().chain(&agent.warnings);
@@ -101,21 +104,31 @@ pub async fn run(
             asked = agent.pipeline.next_report() => reply = asked,
             Ok(()) = manifests.changed() => {
                 info!("reloading {}", path.display());
-                let latest = manifests.borrow_and_update().clone();
-                let record = Record::of(agent.pipeline.index.snapshot());
-                agent.load(&latest, record, HeldPorts::default());
+                let latest = serving(&manifests.borrow_and_update());
+                agent.reload(latest);
+                has_loaded = true;
             }
         }
     }
 }
 
 impl Agent {
-    fn load(&mut self, manifests: &Manifests, record: Record, held: HeldPorts) {
-        let manifests = manifests.serving(self.classes, self.is_default_ingress_class);
+    fn reload(&mut self, manifests: Manifests) {
+        let earlier = mem::replace(&mut self.manifests, manifests);
+        match self.manifests.update(&earlier, &mut self.pipeline.index) {
+            Some(true) => self.note_record_change(),
+            Some(false) => {}
+            None => {
+                let record = Record::of(self.pipeline.index.snapshot());
+                self.load(record, HeldPorts::default());
+            }
+        }
+    }
+
+    fn load(&mut self, record: Record, held: HeldPorts) {
         let old = self.pipeline.index.snapshot();
         let mut new = old.emptied();
-        let mut findings = manifests.fill(&mut new);
-        findings.extend(manifests.warnings());
+        self.manifests.fill(&mut new);
         let is_record_current = record.restore(&mut new);
         held.restore(&mut new);
         for (id, object) in &mut new.objects {
@@ -127,7 +140,12 @@ impl Agent {
         if !is_record_current {
             self.note_record_change();
         }
+    }
 
+    fn update_warnings(&mut self) {
+        let manifests = &self.manifests;
+        let mut findings = manifests.findings();
+        findings.extend(manifests.warnings());
         let failures = manifests.failures.iter();
         let failures = failures.map(|it| format!("{it} (its last good content stays in use)"));
         // An invalid object's findings are in its status already.

@@ -13,9 +13,13 @@ use smartnat_api::balancer::Classes;
 use smartnat_api::field::MAX_ERRORS;
 use smartnat_api::ingress::IngressClasses;
 use smartnat_api::kind::Id;
+use smartnat_api::meta::Key;
 use smartnat_api::object::Object;
 use smartnat_api::secret::{SecretData, SecretName};
 use smartnat_core::compile::Snapshot;
+
+/// By kind and key.
+pub(super) type Definitions<'a> = HashMap<(&'static str, &'a Key), (&'a Document, Vec<Finding>)>;
 
 /// The objects of a set of files, in the order of the files.
 #[derive(Debug, Default)]
@@ -73,8 +77,29 @@ impl Manifests {
     /// An error makes an object of smartnat's kinds invalid. Of a built-in kind, the fields that
     /// could be read are used.
     pub fn fill(&self, snapshot: &mut Snapshot) -> Vec<Finding> {
-        let mut unique: HashMap<_, (&Document, Vec<Finding>)> = HashMap::new();
-        for document in self.documents() {
+        let definitions = self.definitions(|_| true);
+        (definitions.values())
+            .for_each(|(document, findings)| insert(snapshot, document, findings));
+        let holders = snapshot.reservations().map(|it| it.namespace.clone());
+        let named = snapshot
+            .objects
+            .keys()
+            .map(|id| id.key.namespace.to_string());
+        for namespace in named.chain(holders).collect::<HashSet<_>>() {
+            snapshot.imply_namespace(namespace);
+        }
+        self.findings_of(definitions)
+    }
+
+    /// What [`Self::fill`] returns.
+    pub fn findings(&self) -> Vec<Finding> {
+        self.findings_of(self.definitions(|_| true))
+    }
+
+    /// The first document of each object that is `wanted`, with what is wrong with it.
+    pub(super) fn definitions(&self, wanted: impl Fn(&Document) -> bool) -> Definitions<'_> {
+        let mut unique = Definitions::new();
+        for document in self.documents().filter(|it| wanted(it)) {
             match unique.entry((document.kind, &document.key)) {
                 Entry::Vacant(entry) => drop(entry.insert((document, document.errors.clone()))),
                 Entry::Occupied(entry) => {
@@ -88,23 +113,16 @@ impl Manifests {
                 }
             }
         }
+        unique
+    }
+
+    fn findings_of(&self, definitions: Definitions) -> Vec<Finding> {
         let unidentified = self.files.iter().flat_map(|it| &it.unidentified);
         let classes = self.ingress_classes();
         let unidentified =
             unidentified.filter(|it| !it.body.as_ref().is_some_and(|it| it.is_foreign(&classes)));
         let mut all: Vec<_> = unidentified.map(|it| it.finding.clone()).collect();
-        for (document, findings) in unique.into_values() {
-            insert(snapshot, document, &findings);
-            all.extend(findings);
-        }
-        let holders = snapshot.reservations().map(|it| it.namespace.clone());
-        let named = snapshot
-            .objects
-            .keys()
-            .map(|id| id.key.namespace.to_string());
-        for namespace in named.chain(holders).collect::<HashSet<_>>() {
-            snapshot.imply_namespace(namespace);
-        }
+        all.extend(definitions.into_values().flat_map(|(_, findings)| findings));
         all.sort();
         all
     }
@@ -132,7 +150,7 @@ impl Manifests {
         documents.map(|it| it.finding("has no effect in a file; apply it to a cluster".into()))
     }
 
-    fn ingress_classes(&self) -> IngressClasses {
+    pub(super) fn ingress_classes(&self) -> IngressClasses {
         let mut classes = IngressClasses::new(self.is_default_ingress_class);
         for document in self.files.iter().flat_map(|it| &it.documents) {
             if let Body::IngressClass(class) = document.body {
@@ -153,26 +171,28 @@ impl Manifests {
     }
 }
 
+/// `None` for a document that has no status.
+pub(super) fn object(document: &Document, findings: &[Finding]) -> Option<(Id, Object)> {
+    let compiled = document.compiled()?;
+    let bare = match compiled.spec.as_deref() {
+        Some(spec) if findings.is_empty() => Object::new(Ok(spec.clone())),
+        partial => {
+            let describe = |it: &Finding| format!("{}: {}", it.place, it.message);
+            let lines: Vec<_> = findings.iter().map(describe).collect();
+            let errors: Vec<_> = findings.iter().map(|it| &it.message).collect();
+            Object::invalid(lines.join("\n"), partial, &errors)
+        }
+    };
+    let object = Object {
+        created: compiled.created,
+        ..bare
+    };
+    Some((compiled.kind.id(document.key.clone()), object))
+}
+
 fn insert(snapshot: &mut Snapshot, document: &Document, findings: &[Finding]) {
     let key = document.key.clone();
-    if let Some(compiled) = document.compiled() {
-        let bare = match compiled.spec.as_deref() {
-            Some(spec) if findings.is_empty() => Object::new(Ok(spec.clone())),
-            partial => {
-                let describe = |it: &Finding| format!("{}: {}", it.place, it.message);
-                let lines: Vec<_> = findings.iter().map(describe).collect();
-                let errors: Vec<_> = findings.iter().map(|it| &it.message).collect();
-                Object::invalid(lines.join("\n"), partial, &errors)
-            }
-        };
-        let object = Object {
-            created: compiled.created,
-            ..bare
-        };
-        snapshot
-            .objects
-            .insert(compiled.kind.id(key.clone()), object);
-    }
+    snapshot.objects.extend(object(document, findings));
     match &document.body {
         Body::Compiled(_) | Body::Ingress(..) | Body::IngressClass(_) | Body::ClusterOnly => false,
         Body::Service(service, _) => snapshot.set_service(key, Some(service.clone())),

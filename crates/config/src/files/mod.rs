@@ -12,6 +12,7 @@ pub(crate) mod reader;
 mod secrets;
 #[cfg(test)]
 mod tests;
+mod update;
 pub mod watch;
 
 pub use self::finding::{Finding, Place};

@@ -1,11 +1,12 @@
 //! inotify: when the files are worth a scan, and which of them were written and not closed yet.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use notify::event::{AccessKind, AccessMode, CreateKind, ModifyKind};
+use notify::event::{AccessKind, AccessMode, CreateKind, ModifyKind, RenameMode};
 use notify::{Config, Event, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tracing::warn;
 
@@ -27,6 +28,8 @@ pub struct Notifications {
     watched: HashSet<PathBuf>,
     /// The time of the last write.
     writing: HashMap<PathBuf, Instant>,
+    /// The names that files were renamed to, and that nothing has written to since.
+    renamed: HashSet<OsString>,
     /// An event since the last scan may mean a change.
     is_scan_due: bool,
 }
@@ -47,6 +50,7 @@ impl Notifications {
             others: HashSet::new(),
             watched: HashSet::new(),
             writing: HashMap::new(),
+            renamed: HashSet::new(),
             is_scan_due: false,
         }
     }
@@ -88,6 +92,15 @@ impl Notifications {
         self.writing.contains_key(file)
     }
 
+    /// Since [`Self::forget_renames`].
+    pub fn was_renamed_to(&self, file: &Path) -> bool {
+        file.file_name().is_some_and(|it| self.renamed.contains(it))
+    }
+
+    pub fn forget_renames(&mut self) {
+        self.renamed.clear();
+    }
+
     /// Returns at the first event that may mean a change, or else after `most`.
     pub fn wait(&mut self, most: Duration) {
         let deadline = Instant::now() + most;
@@ -123,6 +136,14 @@ impl Notifications {
         for path in event.paths {
             if !path.file_name().is_some_and(is_manifest_name) && !self.others.contains(&path) {
                 continue;
+            }
+            let name = path.file_name().unwrap_or_default();
+            match event.kind {
+                EventKind::Modify(ModifyKind::Name(RenameMode::To)) => {
+                    self.renamed.insert(name.to_owned());
+                }
+                EventKind::Modify(ModifyKind::Data(_)) => drop(self.renamed.remove(name)),
+                _ => {}
             }
             match event.kind {
                 EventKind::Modify(ModifyKind::Data(_)) => {

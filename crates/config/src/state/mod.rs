@@ -17,6 +17,7 @@ use serde::Deserialize;
 pub use self::copies::{Copies, LastGood};
 use self::record::FORMAT;
 pub use self::record::Record;
+pub(crate) use self::record::new_uid;
 
 const SOCKET: &str = "agent.sock";
 const GRANTS: &str = "grants.json";

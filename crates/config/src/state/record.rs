@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use smartnat_api::domain_reservation::DomainReservation;
 use smartnat_api::edge_record::EdgeRecord;
-use smartnat_api::kind::Kind;
+use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
+use smartnat_api::object::Object;
 use smartnat_api::reservation::Reservation;
 use smartnat_api::routing::HostName;
 use smartnat_api::status::GrantedPort;
@@ -124,16 +125,21 @@ fn restore_uids(mut uids: BTreeMap<String, Box<str>>, snapshot: &mut Snapshot) -
         .iter_mut()
         .filter(|(id, _)| id.kind == Kind::Tunnel);
     for (id, tunnel) in tunnels {
-        let mut hosts = tunnel.routing().into_iter().flat_map(|it| &it.hosts);
-        let is_random = hosts.any(|it| it.name == HostName::Random);
         if let Some(uid) = uids.remove(&id.key.to_string()) {
             tunnel.uid = uid;
-        } else if is_random {
-            tunnel.uid = format!("{:016x}", RandomState::new().hash_one(id)).into();
+        } else if let Some(uid) = new_uid(id, tunnel) {
+            tunnel.uid = uid;
             is_current = false;
         }
     }
     is_current && uids.is_empty()
+}
+
+/// `None` unless the object has a random subdomain, which is made from its uid.
+pub(crate) fn new_uid(id: &Id, object: &Object) -> Option<Box<str>> {
+    let mut hosts = object.routing().into_iter().flat_map(|it| &it.hosts);
+    let is_random = hosts.any(|it| it.name == HostName::Random);
+    is_random.then(|| format!("{:016x}", RandomState::new().hash_one(id)).into())
 }
 
 impl Default for Record {

@@ -3,6 +3,9 @@
 //! An inotify event only triggers a scan. The scan compares each file's metadata, so a write, an
 //! editor's rename and a ConfigMap's swapped link are all handled alike.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -34,6 +37,8 @@ const POLL_FACTOR: u32 = 300;
 const HURRY: u32 = 10;
 /// How long the files must stay the same before they are read.
 const SETTLE: Duration = Duration::from_millis(30);
+/// Shorter if files were only added, by renaming. Each is whole, so this waits only for the rest of a batch.
+const SETTLE_ADDITION: Duration = Duration::from_millis(10);
 /// Longer for a file that is gone: some editors move it away before they write the new one.
 const SETTLE_REMOVAL: Duration = Duration::from_millis(250);
 /// Longer at start for a file without a lease, since inotify has missed its earlier writes.
@@ -42,6 +47,8 @@ const SETTLE_UNSEEN: Duration = Duration::from_secs(5);
 const SETTLE_UNSEEN_SECRETS: Duration = Duration::from_secs(1);
 /// A file that changes without end must not hold up the others.
 const MAX_SETTLE_ROUNDS: usize = 10;
+/// Scans that need no pause between them. Writing a hidden file and renaming it takes two or three.
+const SCAN_BURST: u32 = 4;
 /// A writer that takes longer is reported.
 const SLOW_WRITE: Duration = Duration::from_secs(2);
 const MAX_FAILURES_SHOWN: usize = 100;
@@ -58,6 +65,8 @@ struct Folder {
     started: Instant,
     /// The CPU time of the last scan.
     scan_cost: Duration,
+    /// GCRA's theoretical arrival time of the next scan.
+    scans_due: Instant,
 }
 
 #[derive(Default)]
@@ -120,6 +129,7 @@ impl Folder {
             settle_unseen,
             started: Instant::now(),
             scan_cost: Duration::ZERO,
+            scans_due: Instant::now(),
         }
     }
 
@@ -254,6 +264,7 @@ impl Folder {
         folders.iter().for_each(|it| self.notifications.watch(it));
 
         let listing = self.settled_listing();
+        self.notifications.forget_renames();
         let failure = listing.as_ref().err().cloned();
         let mut has_changed = failure != self.failure;
         self.failure = failure;
@@ -354,6 +365,7 @@ impl Folder {
         for _ in 0..MAX_SETTLE_ROUNDS {
             let pause = match &listing {
                 Ok(files) if self.is_current(files) => break,
+                Ok(files) if self.has_only_additions(files) => SETTLE_ADDITION,
                 Ok(files) if self.files.keys().all(|it| files.contains_key(it)) => SETTLE,
                 _ => SETTLE_REMOVAL,
             };
@@ -385,9 +397,18 @@ impl Folder {
         known.eq(listing.iter().map(|(path, it)| (path, Some(*it), None)))
     }
 
+    fn has_only_additions(&self, listing: &Listing) -> bool {
+        let is_same = |(path, file): (_, &File)| listing.get(path).copied() == file.fingerprint;
+        let mut added = listing.keys().filter(|it| !self.files.contains_key(*it));
+        let is_renamed = |it| self.notifications.was_renamed_to(Path::new(it));
+        self.files.iter().all(is_same) && added.all(is_renamed)
+    }
+
     fn wait(&mut self) {
-        // Limits the rate of scans when other files in the folder come and go all the time.
-        thread::sleep(SETTLE.max(self.scan_cost * 4));
+        // Limits the rate of scans (GCRA) when other files in the folder come and go all the time.
+        let (now, pause) = (Instant::now(), SETTLE.max(self.scan_cost * 4));
+        self.scans_due = self.scans_due.max(now) + pause;
+        thread::sleep((self.scans_due - now).saturating_sub(pause * SCAN_BURST));
         let poll = (self.scan_cost * POLL_FACTOR).clamp(SHORTEST_POLL, LONGEST_POLL);
         let has_writer = self.files.values().any(|it| it.writing.is_some());
         (self.notifications).wait(if has_writer { poll / HURRY } else { poll });
