@@ -13,8 +13,8 @@ use tracing::warn;
 use super::store::{Answer, Store};
 use crate::supervisor::Supervisor;
 
-/// The agent may have read a file before the edge has. So a Secret that a table names for the first
-/// time counts as absent only after this long.
+/// The agent and the edge read a file at different moments. So the table may name a Secret that the
+/// edge has yet to read, or one that it has just lost. Either counts as absent only after this long.
 const LAG: Duration = Duration::from_millis(500);
 
 pub fn start(supervisor: &Supervisor, path: &Path, store: Store) -> anyhow::Result<()> {
@@ -34,7 +34,7 @@ pub fn start(supervisor: &Supervisor, path: &Path, store: Store) -> anyhow::Resu
 
 async fn serve(mut manifests: watch::Receiver<Arc<Manifests>>, mut store: Store) {
     let (mut secrets, mut failures) = (HashMap::new(), Vec::new());
-    let (mut is_reloaded, mut due) = (true, None);
+    let (mut is_reloaded, mut deadlines) = (true, HashMap::new());
     loop {
         if std::mem::take(&mut is_reloaded) {
             let latest = manifests.borrow_and_update().clone();
@@ -45,13 +45,18 @@ async fn serve(mut manifests: watch::Receiver<Arc<Manifests>>, mut store: Store)
             }
             secrets = latest.secrets();
         }
-        let is_due = due.take_if(|it| *it <= Instant::now()).is_some();
+        let (now, mut earlier) = (Instant::now(), std::mem::take(&mut deadlines));
         for name in store.take_wanted().iter() {
+            let deadline = earlier.remove(name).unwrap_or(now + LAG);
+            let is_missed = matches!(
+                store.answers.borrow().get(name),
+                Some(Answer::Absent | Answer::Unknown(_))
+            );
             let answer = match (secrets.get(name), failures.first()) {
                 (Some(Ok(data)), _) => Answer::Found(Arc::clone(data)),
                 (Some(Err(why)), _) => Answer::Invalid(String::clone(why)),
-                (None, _) if !is_due && !store.answers.borrow().contains_key(name) => {
-                    due.get_or_insert_with(|| Instant::now() + LAG);
+                (None, _) if now < deadline && !is_missed => {
+                    deadlines.insert(name.clone(), deadline);
                     continue;
                 }
                 (None, Some(failure)) => Answer::Unknown(format!(
@@ -61,6 +66,7 @@ async fn serve(mut manifests: watch::Receiver<Arc<Manifests>>, mut store: Store)
             };
             store.answer(name, answer);
         }
+        let due = deadlines.values().min().copied();
         tokio::select! {
             Ok(()) = manifests.changed() => is_reloaded = true,
             Ok(()) = store.wanted.changed() => {}
