@@ -22,6 +22,11 @@ pub trait SourceList: Send + Sync {
     fn admits(&self, client: IpAddr) -> bool;
 }
 
+/// An extension of a fetch's response: a host of the edge has refused the client whose request caused
+/// the fetch. That says nothing about what other clients would get.
+#[derive(Clone, Copy)]
+pub struct ClientRefused;
+
 /// What a policy needs the edge to do for one request.
 pub trait Io: Send {
     /// Reads the whole body, which is still forwarded afterwards. The error is the status to answer with.

@@ -3,26 +3,15 @@
 use std::collections::BTreeSet;
 
 use http::HeaderName;
+use http::header::HOST;
 use serde_json::json;
+use smartnat_policy::HOP_BY_HOP;
 
 use super::rules::{Rules, action};
 use super::settings::entries;
 use super::template::Template;
 use crate::field::quote;
 
-/// They frame a message or belong to one connection, so only the edge sets them.
-const RESERVED: &[&str] = &[
-    "connection",
-    "content-length",
-    "host",
-    "http2-settings",
-    "keep-alive",
-    "proxy-connection",
-    "te",
-    "trailer",
-    "transfer-encoding",
-    "upgrade",
-];
 /// What `add_header` applies to without `always`.
 const SUCCESSES: [u16; 10] = [200, 201, 204, 206, 301, 302, 303, 304, 307, 308];
 
@@ -164,7 +153,7 @@ pub fn name(text: &str) -> Result<String, String> {
             "has {}, which is not the name of one header; write it out",
             quote(text)
         )),
-        Some(name) if RESERVED.contains(&name.as_str()) => Err(format!(
+        Some(name) if name == HOST || HOP_BY_HOP.contains(&name.as_str()) => Err(format!(
             "changes {name}, which the edge sets itself; remove that"
         )),
         Some(name) => Ok(name.to_string()),

@@ -8,7 +8,7 @@ use http::header::{CONTENT_LENGTH, DATE, HOST, SET_COOKIE, UPGRADE};
 use http::{HeaderValue, Method, Response, StatusCode, response};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimePrinter;
-use smartnat_policy::{Encoding, Request, Verdict};
+use smartnat_policy::{ClientRefused, Encoding, Request, Verdict};
 use tokio::time::timeout;
 
 use super::attempts::Attempts;
@@ -146,7 +146,12 @@ impl Exchange<'_> {
 
     /// Answers in the pod's place, if the client has had no head yet.
     async fn stop(&mut self, mut stop: Stop) -> Ending {
-        let (head, body) = loop {
+        let is_about_client = match &stop {
+            Stop::Refuse(refusal) => refusal.reason == Reason::SourceDenied,
+            Stop::Answer(answer) => answer.is_refusal,
+            Stop::Close(_) => true,
+        };
+        let (mut head, body) = loop {
             let response = match stop {
                 Stop::Close(reason) => {
                     (self.outcome.reason, self.outcome.is_refusal) = (reason, true);
@@ -183,6 +188,9 @@ impl Exchange<'_> {
                 Err(other) => stop = other,
             }
         };
+        if self.transfer.client.is_subrequest && is_about_client {
+            head.extensions.insert(ClientRefused);
+        }
         let (head, length, body) =
             frame(&self.request.head.method, Response::from_parts(head, body));
         self.transfer.receiving.bytes = body.len() as u64;

@@ -9,7 +9,7 @@ use http::uri::Scheme;
 use http::{HeaderValue, Response, Uri, request};
 use rustls::pki_types::ServerName;
 use smartnat_core::edge::{ANY_HOST, Port, RouteOptions, Transport};
-use smartnat_policy::{Request, Tls};
+use smartnat_policy::{ClientRefused, Request, Tls};
 
 use super::attempts::Attempts;
 use super::client::Client;
@@ -18,6 +18,7 @@ use super::request::host_name;
 use super::transfer::{Transfer, Wishes};
 use super::upload::Upload;
 use super::{Ending, Incoming, serve_subrequest};
+use crate::reason::Reason;
 use crate::routing::{Backend, RoutePolicy};
 use crate::shared::Shared;
 use crate::upstream::{Dialer, Service, client_config};
@@ -130,10 +131,15 @@ async fn from_own_host(
     };
     let mut collector = Collector::default();
     let ending = serve_subrequest(shared, &client, incoming, &mut collector).await;
-    let response = collector
-        .into_response()
-        .filter(|_| ending == Ending::Complete);
-    response.ok_or("its response was cut short".into())
+    match (ending, collector.into_response()) {
+        (Ending::Complete, Some(response)) => Ok(response),
+        (Ending::CloseConnection, _) => {
+            let mut response = Reason::SourceDenied.response();
+            response.extensions_mut().insert(ClientRefused);
+            Ok(response)
+        }
+        _ => Err("its response was cut short".into()),
+    }
 }
 
 fn external(

@@ -5,7 +5,7 @@ mod compress;
 mod cors;
 mod forward_auth;
 mod forward_internal;
-mod headers;
+pub mod headers;
 mod htpasswd;
 mod jwt;
 mod rate_limit;

@@ -122,6 +122,65 @@ fn rules_shape_requests_and_responses() {
     );
 }
 
+/// A policy that takes the tokens whose keys are at this URL.
+fn jwt(keys: &str) -> Value {
+    let token =
+        json!({"type": "jwt", "method": "header", "name": "Authorization", "prefix": "Bearer "});
+    on_request(
+        "jwt-validation",
+        json!({
+            "issuer": {"allow_list": [{"value": "https://issuer.test"}]},
+            "audience": {"allow_list": [{"value": "api"}]},
+            "http": {"tokens": [token]},
+            "jws": {"allowed_algorithms": ["ES256"], "keys": {"sources": {"additional_jkus": [keys]}}},
+        }),
+    )
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_client_whom_the_issuers_host_refuses_keeps_no_other_from_its_keys() {
+    let (lab, issuer) = (EdgeLab::start(), Issuer::new());
+    let keys = issuer.keys().to_string();
+    lab.pods[1].on("/keys", move |_| Response::new(keys.as_str().into()));
+    let restrict =
+        json!([{"actions": [{"type": "restrict-ips", "config": {"allow": [V4.allowed_prefix]}}]}]);
+    let guards = [
+        ("listed", "spec.allowedSources", json!([V4.allowed_prefix])),
+        (
+            "answers",
+            "spec.trafficPolicy.inline",
+            json!({"on_http_request": restrict}),
+        ),
+        (
+            "closes",
+            "spec.trafficPolicy.inline",
+            json!({"on_tcp_connect": restrict}),
+        ),
+    ];
+    let mut objects = vec![wildcard(&lab)];
+    for (name, field, guard) in guards.clone() {
+        objects.push(site(&format!("{name}-issuer"), "b").with(field, guard));
+        objects.push(guarded(
+            name,
+            jwt(&format!("https://{name}-issuer.lab.test/keys")),
+        ));
+    }
+    lab.apply(&objects);
+
+    let expiry = jiff::Timestamp::now().as_second() + 3600;
+    let token = issuer.bearer(&json!({"iss": "https://issuer.test", "aud": "api", "exp": expiry}));
+    for (name, ..) in guards {
+        let statuses = [V4.denied, V4.allowed].map(|source| {
+            let request = Request::get(&format!("https://{name}.lab.test/"));
+            (lab.from(source)
+                .send(request.header("authorization", &token)))
+            .status
+        });
+        assert_eq!(statuses, [503, 200], "{name}");
+    }
+}
+
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn passwords_tokens_and_signatures_admit_only_their_holders() {
@@ -129,18 +188,6 @@ fn passwords_tokens_and_signatures_admit_only_their_holders() {
     let [issuer, forger] = [(); 2].map(|()| Issuer::new());
     let keys = issuer.keys().to_string();
     lab.pods[1].on("/keys", move |_| Response::new(keys.as_str().into()));
-    let jwt = |keys: &str| {
-        let token = json!({"type": "jwt", "method": "header", "name": "Authorization", "prefix": "Bearer "});
-        on_request(
-            "jwt-validation",
-            json!({
-                "issuer": {"allow_list": [{"value": "https://issuer.test"}]},
-                "audience": {"allow_list": [{"value": "api"}]},
-                "http": {"tokens": [token]},
-                "jws": {"allowed_algorithms": ["ES256"], "keys": {"sources": {"additional_jkus": [keys]}}},
-            }),
-        )
-    };
     let credentials = json!({"credentials": ["me:${secrets.get('keys', 'password')}"]});
     let webhook = json!({"provider": "github", "secret": "${secrets.get('keys', 'hook')}"});
     let apply = |password| {

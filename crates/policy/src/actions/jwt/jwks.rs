@@ -7,7 +7,7 @@ use http::header::ACCEPT;
 use http::{HeaderValue, StatusCode, Uri};
 
 use super::key::{self, Key};
-use crate::environment::Io;
+use crate::environment::{ClientRefused, Io};
 
 const REFRESH: Duration = Duration::from_secs(15 * 60);
 /// Keys that could not be refreshed are trusted until they are this old.
@@ -51,12 +51,12 @@ impl Jwks {
             // Only one request waits for a refresh.
             Some(_) => {
                 if let Some(_flight) = self.flight.try_lock() {
-                    self.fetch_unless_recent(COOL_DOWN, io, now).await;
+                    let _ = self.fetch_unless_recent(COOL_DOWN, io, now).await;
                 }
             }
             None => {
                 let _flight = self.flight.lock().await;
-                self.fetch_unless_recent(RETRY, io, now).await;
+                self.fetch_unless_recent(RETRY, io, now).await?;
             }
         }
         self.cache().usable(now)
@@ -66,7 +66,7 @@ impl Jwks {
     pub async fn search(&self, io: &mut dyn Io, now: Instant) -> Result<Arc<[Key]>, String> {
         let _flight = self.flight.lock().await;
         if !is_within(self.cache().searched, COOL_DOWN, now)
-            && self.fetch_unless_recent(Duration::ZERO, io, now).await
+            && self.fetch_unless_recent(Duration::ZERO, io, now).await?
         {
             let mut cache = self.cache();
             cache.searched = cache.attempted;
@@ -75,27 +75,35 @@ impl Jwks {
         cache.failure.clone().map_or_else(|| cache.usable(now), Err)
     }
 
-    /// Whether it fetched. An attempt that ended after `now` is always recent.
-    async fn fetch_unless_recent(&self, pause: Duration, io: &mut dyn Io, now: Instant) -> bool {
+    /// Whether it fetched. An attempt that ended after `now` is always recent. The error
+    /// concerns this request alone; any other failure is in the cache.
+    async fn fetch_unless_recent(
+        &self,
+        pause: Duration,
+        io: &mut dyn Io,
+        now: Instant,
+    ) -> Result<bool, String> {
         if is_within(self.cache().attempted, pause, now) {
-            return false;
+            return Ok(false);
         }
         let mut request = http::Request::new(());
         *request.uri_mut() = self.url.clone();
         request
             .headers_mut()
             .insert(ACCEPT, HeaderValue::from_static("application/json"));
-        let keys = io
-            .fetch(request)
-            .await
-            .and_then(|response| match response.status() {
-                StatusCode::OK => key::parse_set(response.body()),
-                status => Err(format!("the answer is {}", status.as_u16())),
-            });
+        let response = io.fetch(request).await;
+        // If this counted, a refused client could keep everybody else from ever fetching the keys.
+        if (response.iter()).any(|it| it.extensions().get::<ClientRefused>().is_some()) {
+            return Err("its host refuses this client".into());
+        }
+        let keys = response.and_then(|response| match response.status() {
+            StatusCode::OK => key::parse_set(response.body()),
+            status => Err(format!("the answer is {}", status.as_u16())),
+        });
         let mut cache = self.cache();
         cache.attempted = Some(now.max(Instant::now()));
         cache.failure = keys.map(|keys| cache.keys = Some((keys.into(), now))).err();
-        true
+        Ok(true)
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
@@ -154,6 +162,18 @@ mod tests {
                 "at {seconds}"
             );
         }
+    }
+
+    #[test]
+    fn a_client_whom_the_issuer_refuses_keeps_no_other_from_the_keys() {
+        let jwks = Jwks::new(Uri::from_static("https://issuer.example/keys"));
+        let mut refused = Edge::answering(403, &[], "");
+        let extensions = refused.reply.as_mut().unwrap().extensions_mut();
+        extensions.insert(ClientRefused);
+        let mut admitted = Edge::answering(200, &[], r#"{"keys": []}"#);
+        let now = Instant::now();
+        assert!(block_on(jwks.keys(&mut refused, now)).is_err());
+        assert!(block_on(jwks.keys(&mut admitted, now)).is_ok());
     }
 
     #[test]
