@@ -7,7 +7,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use jiff::Timestamp;
 use smartnat_api::secret::SecretName;
-use smartnat_core::edge::{self as table, EdgeFault};
+use smartnat_core::compile::differing;
+use smartnat_core::edge::{self as table, EdgeFault, Target};
 use smartnat_core::plan::ObjectRef;
 use tokio::time::Instant;
 
@@ -60,6 +61,7 @@ impl Loader {
                 continue;
             }
             let (host, faults) = self.parts.host(key, spec, inputs);
+            set_pods_of(&host, &inputs.table, &mut self.pods);
             let compiled = Compiled {
                 host: Arc::new(host),
                 faults,
@@ -67,15 +69,7 @@ impl Loader {
             };
             replaced.extend(self.hosts.insert(key.clone(), compiled).map(|it| it.host));
         }
-        // A Service that only a replaced route uses keeps its pods, for the requests that hold that route.
-        let routes = self.hosts.values().flat_map(|it| &it.host.routes);
-        for service in routes
-            .flat_map(Route::services)
-            .filter(|it| !it.is_external())
-        {
-            let addresses = inputs.table.endpoints.get(&service.name);
-            set_pods(service, addresses.map_or(&[], |it| it), &mut self.pods);
-        }
+        self.update_pods(&inputs.table);
         self.inputs = inputs.clone();
         publish(self.routing());
         replaced.into_iter().for_each(|host| host.replaced.raise());
@@ -121,6 +115,24 @@ impl Loader {
         }
     }
 
+    /// Gives the Services that are in use already their new pods.
+    fn update_pods(&mut self, table: &table::Table) {
+        let mut has_lost_all = false;
+        for key in differing(&self.inputs.table.endpoints, &table.endpoints) {
+            let service = self.parts.services.get(&Target::Service(key.clone()));
+            match (service, table.endpoints.get(key)) {
+                (Some(service), Some(addresses)) => set_pods(&service, addresses, &mut self.pods),
+                (Some(_), None) => has_lost_all = true,
+                (None, _) => {}
+            }
+        }
+        // The table omits both a Service without pods and one that no route uses. Only those of current
+        // hosts are emptied, so that a request which holds a replaced route still finds its pods.
+        for compiled in self.hosts.values().filter(|_| has_lost_all) {
+            set_pods_of(&compiled.host, table, &mut self.pods);
+        }
+    }
+
     fn is_current(&self, key: &str, spec: &Arc<table::Host>, new: &Inputs) -> bool {
         let old = &self.inputs;
         // Comparing two `Arc`s compares their addresses first.
@@ -130,6 +142,14 @@ impl Loader {
                 && (Arc::ptr_eq(&old.secrets, &new.secrets)
                     || (known.secrets.iter()).all(|it| old.secrets.get(it) == new.secrets.get(it)))
         })
+    }
+}
+
+fn set_pods_of(host: &Host, table: &table::Table, pods: &mut Memo<SocketAddr, Pod>) {
+    let services = host.routes.iter().flat_map(Route::services);
+    for service in services.filter(|it| !it.is_external()) {
+        let addresses = table.endpoints.get(&service.name);
+        set_pods(service, addresses.map_or(&[], |it| it), pods);
     }
 }
 
