@@ -178,7 +178,7 @@ async fn stream(
 ) -> Aftermath {
     let (mut head, body) = request.into_parts();
     let body = Some(body).filter(|it| !it.is_end_stream());
-    let mut length = check(&head).map(|declared| match body {
+    let length = check(&head).map(|declared| match body {
         Some(_) => declared.map_or(Length::Unknown, Length::Known),
         None => Length::Empty,
     });
@@ -190,14 +190,17 @@ async fn stream(
         bodies: Bodies::new(body, None),
         is_retired: false,
     };
-    // The head would be the whole request for the pod, which must not act on one that has data after all.
-    if let Ok(Length::Known(0)) = length {
-        length = Box::pin(await_end(&mut responder, shared.options.header_timeout)).await;
-    }
     let seat = shared
         .admission
         .admit_stream(&client.source, &shared.options);
-    let ending = match (length.map_err(blame_client), seat.map_err(Refusal::from)) {
+    // The head would be the whole request for the pod, which must not act on one that has data after all.
+    let length = match (length, &seat) {
+        (Ok(Length::Known(0)), Ok(_)) => {
+            Box::pin(await_end(&mut responder, shared.options.header_timeout)).await
+        }
+        (length, _) => length.map_err(blame_client),
+    };
+    let ending = match (length, seat.map_err(Refusal::from)) {
         (Ok(length), Ok(_seat)) => {
             head.headers.remove(PROXY_AUTHORIZATION);
             let wishes = Wishes {
@@ -246,13 +249,13 @@ async fn stream(
 }
 
 /// h2 fails the stream if it has more data than it declared.
-async fn await_end(responder: &mut Responder, patience: Duration) -> Result<Length, Error> {
+async fn await_end(responder: &mut Responder, patience: Duration) -> Result<Length, Refusal> {
     let reading = async {
         while !poll_fn(|cx| responder.poll_recv(cx)).await?.is_end() {}
         Ok(Length::Empty)
     };
-    let endless = Error::Malformed("a stream without content does not end");
-    timeout(patience, reading).await.unwrap_or(Err(endless))
+    let ended = timeout(patience, reading).await;
+    (ended.map_err(|_| Reason::ClientTimeout)?).map_err(blame_client)
 }
 
 /// Applies the limits of HTTP/1, and returns the declared length.
