@@ -11,6 +11,7 @@ use instant_acme::{
     AuthorizationStatus, ChallengeType, Identifier, NewOrder, OrderStatus, Problem, RetryPolicy,
 };
 use jiff::Timestamp;
+use rcgen::{CertificateParams, DistinguishedName};
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -123,9 +124,12 @@ impl Replica {
             status?;
             bail!("the CA refused the order");
         }
-        let private_key = order.finalize().await?;
+        let private_key = crate::crypto::new_key()?;
+        let mut request = CertificateParams::new([host.to_owned()])?;
+        request.distinguished_name = DistinguishedName::new();
+        (order.finalize_csr(request.serialize_request(&private_key)?.der())).await?;
         let chain = order.poll_certificate(&CA_POLLS).await?;
-        let certificate = Certificate::read(&chain, &private_key);
+        let certificate = Certificate::read(&chain, &private_key.serialize_pem());
         let certificate = certificate.context("the CA sent no certificate for the key")?;
         ensure!(
             Timestamp::now() < certificate.not_after,

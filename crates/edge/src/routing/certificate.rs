@@ -11,7 +11,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{Error, RootCertStore};
 use x509_parser::parse_x509_certificate;
 
-use crate::crypto::provider;
+use crate::crypto::{new_key, provider};
 
 pub struct Certificate {
     pub key: Arc<CertifiedKey>,
@@ -40,7 +40,7 @@ impl Certificate {
 
     /// For the hosts that have no other, so that their clients can be told what is wrong.
     pub fn self_signed() -> anyhow::Result<Self> {
-        let key = rcgen::KeyPair::generate()?;
+        let key = new_key()?;
         let mut parameters = rcgen::CertificateParams::new(["smartnat.invalid".to_owned()])?;
         let name = "smartnat has no certificate for this host";
         (parameters.distinguished_name).push(rcgen::DnType::CommonName, name);

@@ -28,6 +28,7 @@ struct Responder<'a> {
     version: Version,
     awaits_continue: bool,
     keeps_alive: bool,
+    has_sent_head: bool,
 }
 
 pub async fn serve(shared: &Shared, client: &Client, mut connection: Connection, first: Instant) {
@@ -49,6 +50,7 @@ pub async fn serve(shared: &Shared, client: &Client, mut connection: Connection,
             version: Version::HTTP_11,
             awaits_continue: false,
             keeps_alive: false,
+            has_sent_head: false,
         };
         let ending = match request {
             Ok(request) => {
@@ -173,6 +175,10 @@ impl Channel for Responder<'_> {
     }
 
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<(), Error>> {
+        // Under TLS, close_notify and the FIN then share a packet with a small last write.
+        if self.has_sent_head && !self.keeps_alive && self.connection.has_sent_body() {
+            self.connection.close();
+        }
         self.connection.poll_flush(cx)
     }
 
@@ -187,7 +193,7 @@ impl Downstream for Responder<'_> {
         let upgrade = is_upgrade.then(|| head.headers.remove(UPGRADE)).flatten();
         let is_old = self.version == Version::HTTP_10;
         let ends_by_closing = is_upgrade || (is_old && length == Length::Unknown);
-        self.awaits_continue = false;
+        (self.awaits_continue, self.has_sent_head) = (false, true);
         self.keeps_alive &=
             self.connection.has_read_body() && !ends_by_closing && !self.draining.is_raised();
         let extra = Extra {

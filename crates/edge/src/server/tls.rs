@@ -1,17 +1,17 @@
 //! Reads a ClientHello, finds its host, and ends TLS or leaves that to the upstream.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::BytesMut;
 use jiff::Timestamp;
-use rustls::server::{Accepted, Acceptor};
+use rustls::server::{Accepted, AcceptedAlert, Acceptor};
 use rustls::{ProtocolVersion, ServerConnection};
 use smartnat_core::edge::Mode;
 use smartnat_policy::{ClientCertificate, Tls};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio_rustls::server::StartHandshake;
 use x509_parser::prelude::{GeneralName, X509Name, parse_x509_certificate};
 
 use crate::limits::MAX_HELLO_BYTES;
@@ -19,8 +19,8 @@ use crate::proxy::Client;
 use crate::reason::{Reason, Refusal};
 use crate::routing::Host;
 use crate::shared::Shared;
-use crate::wire::http1::MAX_READ;
 use crate::wire::socket::Socket;
+use crate::wire::tls::TlsStream;
 
 const PLAIN_HTTP_ANSWER: &[u8] = b"HTTP/1.1 400 Bad Request\r\ncontent-length: 23\r\n\
     connection: close\r\n\r\nThis port needs HTTPS.\n";
@@ -75,18 +75,19 @@ pub async fn accept(
     if let Some([only]) = offers.map(Vec::from_iter).as_deref() {
         Arc::make_mut(&mut config).alpn_protocols = vec![only.to_vec()];
     }
-    let stream = StartHandshake::from_parts(accepted, socket).into_stream_with(config, |session| {
-        // The default of 64 KiB would split each frame, and leave a tiny segment after each part.
-        session.set_buffer_limit(Some(MAX_READ + 4096));
-    });
-    let stream = stream.await.map_err(|it| failed(&it))?;
-    let session = stream.get_ref().1;
+    let session = match accepted.into_connection(config) {
+        Ok(session) => session,
+        Err(failure) => return Err(Some(refuse(&mut socket, failure).await)),
+    };
+    let mut stream = Box::new(TlsStream::new(socket, session));
+    (poll_fn(|cx| stream.poll_handshake(cx)).await).map_err(|it| failed(&it))?;
+    let session = stream.session();
     describe(session, tls)?;
     client.settings = Some(settings);
     let is_http2 = session.alpn_protocol() == Some(b"h2");
     Ok(match relayed {
-        Some(host) => Handshake::Relay(host, Socket::other(stream), BytesMut::new()),
-        None => Handshake::Http(Socket::other(stream), is_http2),
+        Some(host) => Handshake::Relay(host, Socket::Other(stream), BytesMut::new()),
+        None => Handshake::Http(Socket::Other(stream), is_http2),
     })
 }
 
@@ -112,14 +113,19 @@ async fn read_hello(socket: &mut Socket) -> Result<(Accepted, BytesMut), Option<
         match acceptor.accept() {
             Ok(Some(accepted)) => return Ok((accepted, bytes)),
             Ok(None) => {}
-            Err((error, mut alert)) => {
-                let mut record = Vec::new();
-                let _ = alert.write_all(&mut record);
-                let _ = socket.write_all(&record).await;
-                return Err(Some(failed(&error)));
-            }
+            Err(failure) => return Err(Some(refuse(socket, failure).await)),
         }
     }
+}
+
+async fn refuse(
+    socket: &mut Socket,
+    (error, mut alert): (rustls::Error, AcceptedAlert),
+) -> Refusal {
+    let mut record = Vec::new();
+    let _ = alert.write_all(&mut record);
+    let _ = socket.write_all(&record).await;
+    failed(&error)
 }
 
 fn describe(session: &ServerConnection, tls: &mut Tls) -> Result<(), Refusal> {

@@ -6,3 +6,4 @@ pub mod headers;
 pub mod http1;
 pub mod http2;
 pub mod socket;
+pub mod tls;

@@ -4,8 +4,11 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
+
+const LAST_WRITE: libc::c_int = libc::MSG_MORE | libc::MSG_NOSIGNAL;
 
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
@@ -19,6 +22,22 @@ pub enum Socket {
 impl Socket {
     pub fn other(stream: impl Stream + 'static) -> Self {
         Self::Other(Box::new(stream))
+    }
+
+    /// A write that a shutdown follows. The kernel holds back its last packet, and adds the FIN to it.
+    pub fn poll_write_last(
+        &mut self,
+        cx: &mut Context,
+        from: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        if let Self::Tcp(stream) = self {
+            let send = || SockRef::from(&*stream).send_vectored_with_flags(from, LAST_WRITE);
+            match stream.try_io(Interest::WRITABLE, send) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                result => return Poll::Ready(result),
+            }
+        }
+        Pin::new(self).poll_write_vectored(cx, from)
     }
 }
 

@@ -105,6 +105,8 @@ fn a_certificate_is_renewed_and_served_until_then() {
     });
     let issuer = b"Pebble Intermediate";
     assert!(second.windows(issuer.len()).any(|it| it == issuer));
+    let p256 = b"\x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
+    assert!(second.windows(p256.len()).any(|it| it == p256));
     let stored = replica
         .lab
         .agent

@@ -1,6 +1,6 @@
 //! Ending TLS, passing it through, and client certificates.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::thread;
 use std::time::Duration;
 
@@ -85,6 +85,56 @@ fn a_tunnel_ends_tls_with_its_own_certificate_and_versions() {
     assert_eq!(visitor.certificate("own.test").unwrap(), renewed.der());
     assert_eq!(open.send("https://own.test/").unwrap().pod(), "b");
     assert_eq!(relayed.send("https://anything.test/").unwrap().pod(), "b");
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_silent_client_gets_its_ticket_and_a_last_response_ends_with_close_notify() {
+    let lab = EdgeLab::start();
+    lab.apply(&[wildcard(&lab), site("web", "a")]);
+    let visitor = lab.visitor().only(&TLS13);
+    let mut silent = visitor.tls("web.lab.test").unwrap();
+    while silent.conn.tls13_tickets_received() == 0 {
+        silent.conn.complete_io(&mut silent.sock).unwrap();
+    }
+    let reply = Http1::over(silent).send("https://web.lab.test/");
+    assert_eq!(
+        reply.unwrap().pod(),
+        "a",
+        "the ticket came before the close"
+    );
+
+    for version in [&TLS12, &TLS13] {
+        let mut tls = lab.visitor().only(version).tls("web.lab.test").unwrap();
+        let request = "GET / HTTP/1.1\r\nHost: web.lab.test\r\nConnection: close\r\n\r\n";
+        tls.write_all(request.as_bytes()).unwrap();
+        // Without close_notify, rustls would report an unexpected end.
+        let response = io::read_to_string(&mut tls).unwrap();
+        assert!(response.starts_with("HTTP/1.1 200"), "{response}");
+        assert_eq!(tls.sock.read(&mut [0]).unwrap(), 0);
+    }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_host_moves_to_a_new_secret_in_one_edit_and_fails_no_request() {
+    let lab = EdgeLab::start();
+    let objects = |name: &str| {
+        let secret = lab.ca.issue(&["web.lab.test"]).secret(name);
+        [
+            secret,
+            site("web", "a").with("spec.tlsTermination.secretName", name),
+        ]
+    };
+    lab.apply(&objects("first"));
+    let visitor = lab.visitor();
+    thread::scope(|scope| {
+        let edits =
+            scope.spawn(|| (0..8).for_each(|it| lab.apply(&objects(&format!("next-{it}")))));
+        while !edits.is_finished() {
+            assert_eq!(visitor.get("https://web.lab.test/").status, 200);
+        }
+    });
 }
 
 #[test]

@@ -90,9 +90,13 @@ impl Connection {
         matches!(self.decoder, Decoder::Done)
     }
 
+    pub fn has_sent_body(&self) -> bool {
+        self.encoder == Encoder::Done
+    }
+
     /// Whether both messages are complete, so that another exchange may follow.
     pub fn is_between_messages(&self) -> bool {
-        self.has_read_body() && self.encoder == Encoder::Done && !self.needs_flush
+        self.has_read_body() && self.has_sent_body() && !self.needs_flush
     }
 
     /// Whether the peer has neither closed it nor sent anything.
@@ -198,7 +202,8 @@ impl Connection {
 
     /// The next flush also closes the sending side.
     pub fn close(&mut self) {
-        (self.needs_flush, self.needs_shutdown) = (true, true);
+        self.needs_flush |= !self.needs_shutdown;
+        self.needs_shutdown = true;
     }
 
     fn end_head(&mut self, length: Length, takes_chunks: bool, extra: &Extra) {
