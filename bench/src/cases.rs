@@ -87,7 +87,7 @@ const TC: Contender = Contender::Smartnat {
     baseline: None,
 };
 
-pub const CASES: [Case; 17] = [
+pub const CASES: [Case; 18] = [
     against_nftables("xdp-hot", "8 flows", FEW, 6.0),
     Case {
         name: "xdp-limit",
@@ -194,6 +194,11 @@ pub const CASES: [Case; 17] = [
         "tls-handshake",
         "a full handshake for each request, against the same",
         web_load::Work::Handshake,
+    ),
+    against_proxies(
+        "tls-resume",
+        "a resumed session for each request, against the same",
+        web_load::Work::Resume,
     ),
     against_proxies(
         "http-bulk",

@@ -8,6 +8,7 @@ pub enum Work {
     Http1,
     Http2Tls,
     Handshake,
+    Resume,
     Bulk,
 }
 
@@ -15,7 +16,7 @@ impl Work {
     pub fn unit(self) -> &'static str {
         match self {
             Self::Http1 | Self::Http2Tls => "us/request",
-            Self::Handshake => "us/connection",
+            Self::Handshake | Self::Resume => "us/connection",
             Self::Bulk => "ms/GB",
         }
     }
@@ -23,8 +24,17 @@ impl Work {
     pub fn requests(self) -> u64 {
         match self {
             Self::Http1 | Self::Http2Tls => 80_000,
-            Self::Handshake => 3200,
+            Self::Handshake => 1536,
+            Self::Resume => 3200,
             Self::Bulk => 128,
+        }
+    }
+
+    /// How many of the `requests` one h2load makes. A client that makes only one has no session to resume.
+    pub fn batch(self, requests: u64) -> u64 {
+        match self {
+            Self::Handshake => 16,
+            _ => requests,
         }
     }
 
@@ -32,8 +42,10 @@ impl Work {
         match self {
             Self::Http1 => &["--h1", "--clients=64"],
             Self::Http2Tls => &["--clients=8", "--max-concurrent-streams=16"],
-            // h2load then connects again for each request, and never resumes a session.
-            Self::Handshake => &["--h1", "--clients=16", "--header=Connection: close"],
+            // A client then connects again for each request, and offers its last session.
+            Self::Handshake | Self::Resume => {
+                &["--h1", "--clients=16", "--header=Connection: close"]
+            }
             Self::Bulk => &["--h1", "--clients=4"],
         }
     }

@@ -134,8 +134,17 @@ impl Rig {
         Ok(rig)
     }
 
-    /// Fails unless every reply is whole, and came as the case says.
     fn load(&self, requests: u64) -> Result<()> {
+        let batch = self.work.batch(requests);
+        ensure!(
+            requests.is_multiple_of(batch),
+            "{requests} requests leave a batch short"
+        );
+        (0..requests / batch).try_for_each(|_| self.run_h2load(batch))
+    }
+
+    /// Fails unless every reply is whole, and came as the case says.
+    fn run_h2load(&self, requests: u64) -> Result<()> {
         let Self { name, work, .. } = *self;
         let (scheme, port) = match work {
             Work::Http1 => ("http", 80),

@@ -129,5 +129,5 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
 }
 
 fn new_key() -> KeyPair {
-    KeyPair::generate().expect("make a key")
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("make a key")
 }
