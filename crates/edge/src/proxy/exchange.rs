@@ -148,7 +148,7 @@ impl Exchange<'_> {
     async fn stop(&mut self, mut stop: Stop) -> Ending {
         let is_about_client = match &stop {
             Stop::Refuse(refusal) => refusal.reason == Reason::SourceDenied,
-            Stop::Answer(answer) => answer.is_refusal,
+            Stop::Answer(answer) => (300..500).contains(&answer.response.status().as_u16()),
             Stop::Close(_) => true,
         };
         let (mut head, body) = loop {

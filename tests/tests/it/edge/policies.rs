@@ -145,7 +145,16 @@ fn a_client_whom_the_issuers_host_refuses_keeps_no_other_from_its_keys() {
     lab.pods[1].on("/keys", move |_| Response::new(keys.as_str().into()));
     let restrict =
         json!([{"actions": [{"type": "restrict-ips", "config": {"allow": [V4.allowed_prefix]}}]}]);
+    let redirect = json!([{
+        "expressions": [format!("conn.client_ip == '{}'", V4.denied)],
+        "actions": [{"type": "redirect", "config": {"to": "https://login.test/"}}],
+    }]);
     let guards = [
+        (
+            "redirects",
+            "spec.trafficPolicy.inline",
+            json!({"on_http_request": redirect}),
+        ),
         ("listed", "spec.allowedSources", json!([V4.allowed_prefix])),
         (
             "answers",
