@@ -404,11 +404,15 @@ impl Folder {
         self.files.iter().all(is_same) && added.all(is_renamed)
     }
 
+    /// Limits the rate of scans (GCRA) when other files in the folder come and go all the time.
+    fn pause_before_scan(&mut self, now: Instant) -> Duration {
+        let interval = SETTLE.max(self.scan_cost * 4);
+        self.scans_due = self.scans_due.max(now) + interval;
+        (self.scans_due - now).saturating_sub(interval * SCAN_BURST)
+    }
+
     fn wait(&mut self) {
-        // Limits the rate of scans (GCRA) when other files in the folder come and go all the time.
-        let (now, pause) = (Instant::now(), SETTLE.max(self.scan_cost * 4));
-        self.scans_due = self.scans_due.max(now) + pause;
-        thread::sleep((self.scans_due - now).saturating_sub(pause * SCAN_BURST));
+        thread::sleep(self.pause_before_scan(Instant::now()));
         let poll = (self.scan_cost * POLL_FACTOR).clamp(SHORTEST_POLL, LONGEST_POLL);
         let has_writer = self.files.values().any(|it| it.writing.is_some());
         (self.notifications).wait(if has_writer { poll / HURRY } else { poll });

@@ -42,15 +42,15 @@ fn only_new_files_that_were_renamed_into_place_settle_sooner() {
 }
 
 #[test]
-fn scans_are_paced_after_a_burst() {
-    let path = tempfile::tempdir().unwrap();
-    let mut folder = Folder::new(path.path(), None, Duration::ZERO);
-    folder.reload();
-    let started = Instant::now();
-    for number in 0..SCAN_BURST + 5 {
-        fs::write(path.path().join(format!("other-{number}")), "").unwrap();
-        folder.wait();
-        folder.reload();
+fn scans_are_paced_after_a_burst_and_not_after_a_rest() {
+    let mut folder = Folder::new("unused".as_ref(), None, Duration::ZERO);
+    let mut now = Instant::now();
+    for _ in 0..2 {
+        for scan in 0..SCAN_BURST + 3 {
+            let pause = folder.pause_before_scan(now);
+            assert_eq!(pause, SETTLE * u32::from(scan >= SCAN_BURST));
+            now += pause;
+        }
+        now += SHORTEST_POLL;
     }
-    assert!(started.elapsed() >= SETTLE * 5);
 }
