@@ -5,9 +5,11 @@ mod peers;
 pub mod routes;
 
 use std::fs;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use rustls::HandshakeKind;
 use smartnat_tests::edge::{
     Ca, EdgeLab, Identity, Load, Nginx, Patch, Visitor, http_tunnel, service,
 };
@@ -122,6 +124,7 @@ impl Rig {
                 other => Err(format!("{other:?}")),
             }
         });
+        check_sessions(name, Visitor::new(&net.client, V4.router, V4.public))?;
         let rig = Self {
             name,
             proxy,
@@ -173,6 +176,24 @@ impl Rig {
         );
         Ok(())
     }
+}
+
+/// Fails unless the proxy gives a new client one ticket, and resumes the session with that.
+fn check_sessions(name: &str, visitor: Visitor) -> Result<()> {
+    let (visitor, request) = (
+        visitor.trusting_anything(),
+        format!("GET /small HTTP/1.1\r\nHost: {HOST}\r\n\r\n"),
+    );
+    let mut first = visitor.tls(HOST)?;
+    first.write_all(request.as_bytes())?;
+    first.read_exact(&mut [0])?;
+    let tickets = first.conn.tls13_tickets_received();
+    let second = visitor.tls(HOST)?.conn.handshake_kind();
+    ensure!(
+        (tickets, second) == (1, Some(HandshakeKind::Resumed)),
+        "{name} sent {tickets} tickets, and the next handshake was {second:?}"
+    );
+    Ok(())
 }
 
 impl Proxy {

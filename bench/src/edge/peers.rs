@@ -14,6 +14,8 @@ use smartnat_tests::{Netns, V4, to_yaml};
 use super::{HOST, POD_PORT, Work};
 
 const POD: SocketAddr = SocketAddr::new(V4.pods[0], POD_PORT);
+/// OpenSSL would send two session tickets, where the edge and Traefik send one.
+const OPENSSL: &str = "openssl_conf = init\n[init]\nssl_conf = ssl\n[ssl]\nsystem_default = tls\n[tls]\nNumTickets = 1\n";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Peer {
@@ -43,7 +45,10 @@ impl Peer {
     ) -> Result<Command> {
         identity.write(files, "tls");
         let mut command = node.command(self.name().to_lowercase());
-        command.current_dir(files);
+        fs::write(files.join("openssl.cnf"), OPENSSL)?;
+        command
+            .current_dir(files)
+            .env("OPENSSL_CONF", files.join("openssl.cnf"));
         match self {
             Self::Nginx => {
                 fs::write(files.join("nginx.conf"), nginx(work))?;

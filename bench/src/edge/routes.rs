@@ -1,13 +1,14 @@
 //! Among 5,000 routes: the time until a new one works, and the memory that they take.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::iter;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
-use smartnat_tests::edge::{EdgeLab, Ingress, Patch, service};
+use smartnat_tests::edge::{EdgeLab, Ingress, Patch, Visitor, service};
 use smartnat_tests::{Cluster, Folder, Lab, Mode, V4, eventually, to_yaml};
 
 use super::idle;
@@ -24,6 +25,9 @@ const ROUTES_PER_FILE: usize = 100;
 const REST: Duration = Duration::from_millis(1500);
 const PROBE_GAP: Duration = Duration::from_micros(500);
 const DEADLINE: Duration = Duration::from_secs(30);
+
+/// A name, and what adds the route of a number.
+type Way<'a> = (&'a str, &'a (dyn Fn(usize) -> Result<()> + Sync));
 
 pub fn from_files(is_quick: bool) -> Result<Vec<String>> {
     progress(&format!("{FILES}: {ROUTES} routes"));
@@ -43,8 +47,15 @@ pub fn from_files(is_quick: bool) -> Result<Vec<String>> {
         let objects: Vec<_> = (first..first + ROUTES_PER_FILE).flat_map(site).collect();
         write(&format!("sites-{first}"), &objects)?;
     }
-    let add = |name: &str, ingress| write(name, &[ingress]);
-    let mut lines = measure(lab, "from files", is_quick, add)?;
+    let add = |number: usize| write(&format!("new-{number}"), &site(number));
+    let append = |number: usize| {
+        let mut file = File::options()
+            .append(true)
+            .open(folder.join("sites-0.yaml"))?;
+        Ok(file.write_all(format!("\n---\n{}", to_yaml(&site(number))).as_bytes())?)
+    };
+    let ways: [Way; _] = [("in a new file", &add), ("appended to a file", &append)];
+    let mut lines = measure(lab, &ways, is_quick)?;
     progress(&format!("{FILES}: idle connections"));
     lines.push(idle::measure(is_quick)?);
     Ok(lines)
@@ -59,16 +70,16 @@ pub fn on_cluster(is_quick: bool) -> Result<Vec<String>> {
     lab.edge.set_flag("--kubeconfig", cluster.kubeconfig());
     let writer = Writer::new(&cluster)?;
     writer.apply(shared(&lab).into_iter().chain((0..ROUTES).flat_map(site)))?;
-    let add = |_: &str, ingress| writer.apply(iter::once(ingress));
-    measure(lab, "on a cluster", is_quick, add)
+    let add = |number: usize| writer.apply(site(number).into_iter());
+    let add_ingress = |number: usize| writer.apply(iter::once(ingress(number, "site-0")));
+    let ways: [Way; _] = [
+        ("on a cluster", &add_ingress),
+        ("on a cluster, with a new Service", &add),
+    ];
+    measure(lab, &ways, is_quick)
 }
 
-fn measure(
-    mut lab: EdgeLab,
-    source: &str,
-    is_quick: bool,
-    add: impl Fn(&str, Value) -> Result<()> + Sync,
-) -> Result<Vec<String>> {
+fn measure(mut lab: EdgeLab, ways: &[Way], is_quick: bool) -> Result<Vec<String>> {
     lab.edge.set_flag("--access-log", "off");
     let mut lab = lab.started();
     let processes = [lab.edge.process().id(), lab.agent.process().id()];
@@ -82,38 +93,48 @@ fn measure(
     }
     processes.into_iter().try_for_each(settle)?;
 
-    let mut times = Vec::new();
-    for round in 0..if is_quick { 3 } else { 7 } {
-        let name = format!("new-{round}");
-        let host = format!("{name}.bench.test");
-        let ingress = Ingress::new(&name).path(&host, "/", "site-0").object();
-        let url = format!("http://{host}/");
-        thread::sleep(REST);
-        let mut probe = visitor.http1(&url)?;
-        ensure!(probe.send(&url)?.status == 404, "{host} works too early");
-        let took = thread::scope(|scope| {
-            let start = Instant::now();
-            let write = scope.spawn(|| add(&name, ingress.within("default")));
-            while probe.send(&url)?.status != 200 && start.elapsed() < DEADLINE {
-                thread::sleep(PROBE_GAP);
-            }
-            let took = start.elapsed();
-            write.join().map_err(|_| anyhow!("the writer panicked"))??;
-            anyhow::Ok(took)
-        })?;
-        ensure!(took < DEADLINE, "{host} did not work in {DEADLINE:?}");
-        times.push(took.as_secs_f64() * 1e3);
+    let (mut lines, mut numbers) = (Vec::new(), ROUTES..);
+    for (name, add) in ways {
+        let rounds = numbers.by_ref().take(if is_quick { 3 } else { 7 });
+        let times = rounds.map(|number| time_until_served(&visitor, number, add));
+        let times = times.collect::<Result<Vec<_>>>()?;
+        let took = Spread::over(times.into_iter()).expect("there are rounds");
+        lines.push(format!(
+            "a new route among {ROUTES}, {name}: {took} ms (goal: under 50)"
+        ));
     }
-    let took = Spread::over(times.into_iter()).expect("there are rounds");
     let ([edge, edge_peak], [agent, agent_peak]) =
         (resident(processes[0])?, resident(processes[1])?);
-    Ok(vec![
-        format!("a new route among {ROUTES} {source}: {took} ms (goal: under 50)"),
-        format!(
-            "resident memory with them: the edge {edge} MiB, and {edge_peak} at its peak \
-             (goal: under 100); the agent {agent}, and {agent_peak}"
-        ),
-    ])
+    lines.push(format!(
+        "resident memory with them: the edge {edge} MiB, and {edge_peak} at its peak \
+         (goal: under 100); the agent {agent}, and {agent_peak}"
+    ));
+    Ok(lines)
+}
+
+/// In milliseconds, from the first write.
+fn time_until_served(
+    visitor: &Visitor,
+    number: usize,
+    add: &(dyn Fn(usize) -> Result<()> + Sync),
+) -> Result<f64> {
+    let url = format!("https://site-{number}.bench.test/");
+    thread::sleep(REST);
+    // All sites have the same certificate, so one's connection serves the others too.
+    let mut probe = visitor.http1("https://site-0.bench.test/")?;
+    ensure!(probe.send(&url)?.status == 404, "{url} works too early");
+    let took = thread::scope(|scope| {
+        let start = Instant::now();
+        let write = scope.spawn(|| add(number));
+        while probe.send(&url)?.status != 200 && start.elapsed() < DEADLINE {
+            thread::sleep(PROBE_GAP);
+        }
+        let took = start.elapsed();
+        write.join().map_err(|_| anyhow!("the writer panicked"))??;
+        anyhow::Ok(took)
+    })?;
+    ensure!(took < DEADLINE, "{url} did not work in {DEADLINE:?}");
+    Ok(took.as_secs_f64() * 1e3)
 }
 
 fn shared(lab: &EdgeLab) -> [Value; 2] {
@@ -124,9 +145,13 @@ fn shared(lab: &EdgeLab) -> [Value; 2] {
 /// An Ingress with a host, a Service and an EndpointSlice of its own.
 fn site(number: usize) -> [Value; 3] {
     let name = format!("site-{number}");
-    let host = format!("{name}.bench.test");
     let [service, slice, _] = service(&name, 80, &V4.pods);
-    let ingress = Ingress::new(&name).path(&host, "/", &name);
-    let ingress = ingress.tls(&host, "wildcard").object();
-    [service, slice, ingress.within("default")]
+    [service, slice, ingress(number, &name)]
+}
+
+fn ingress(number: usize, service: &str) -> Value {
+    let name = format!("site-{number}");
+    let host = format!("{name}.bench.test");
+    let ingress = Ingress::new(&name).path(&host, "/", service);
+    ingress.tls(&host, "wildcard").object().within("default")
 }
