@@ -28,7 +28,8 @@ pub fn install(mut provider: CryptoProvider) -> CryptoProvider {
 #[cfg(target_arch = "x86_64")]
 fn is_supported() -> bool {
     use std::arch::is_x86_feature_detected as has;
-    has!("aes") && has!("pclmulqdq") && has!("bmi1") && has!("bmi2") && has!("adx") && has!("avx2")
+    let has_vectors = has!("avx") && has!("avx2");
+    has_vectors && has!("aes") && has!("pclmulqdq") && has!("bmi1") && has!("bmi2") && has!("adx")
 }
 
 #[cfg(target_arch = "aarch64")]
