@@ -22,10 +22,10 @@ pub trait SourceList: Send + Sync {
     fn admits(&self, client: IpAddr) -> bool;
 }
 
-/// An extension of a fetch's response: a host of the edge has refused the client whose request caused
-/// the fetch. That says nothing about what other clients would get.
+/// An extension of a fetch's response: a host of the edge has answered in its pod's place, for the
+/// client whose request caused the fetch. Another client may get another answer.
 #[derive(Clone, Copy)]
-pub struct ClientRefused;
+pub struct ClientSpecific;
 
 /// What a policy needs the edge to do for one request.
 pub trait Io: Send {

@@ -28,7 +28,7 @@ pub use self::actions::headers::HOP_BY_HOP;
 pub use self::compiler::Dialect;
 pub use self::connection::{ClientCertificate, Connection, Endpoint, Scope, Tls};
 pub use self::document::Document;
-pub use self::environment::{Bindings, BoxFuture, ClientRefused, Io, SecretData, SourceList};
+pub use self::environment::{Bindings, BoxFuture, ClientSpecific, Io, SecretData, SourceList};
 pub use self::error::Error;
 pub use self::expr::literal;
 pub use self::needs::{Needs, Pem, TerminateTls, TlsVersion};

@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue, StatusCode};
 
+const OUTAGE: &str = "AuthUnavailable";
+
 #[derive(Debug)]
 pub enum Verdict {
     Continue,
@@ -58,6 +60,15 @@ impl Answer {
             is_refusal: true,
             ..Self::new(status, reason)
         }
+    }
+
+    /// For a request that cannot be judged, since an authentication service or an issuer has failed.
+    pub(crate) fn outage() -> Self {
+        Self::refusal(StatusCode::SERVICE_UNAVAILABLE, OUTAGE)
+    }
+
+    pub fn is_outage(&self) -> bool {
+        self.reason == OUTAGE
     }
 
     pub(crate) fn header(mut self, name: HeaderName, value: HeaderValue) -> Self {

@@ -8,7 +8,7 @@ use http::header::{CONTENT_LENGTH, DATE, HOST, SET_COOKIE, UPGRADE};
 use http::{HeaderValue, Method, Response, StatusCode, response};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimePrinter;
-use smartnat_policy::{ClientRefused, Encoding, Request, Verdict};
+use smartnat_policy::{ClientSpecific, Encoding, Request, Verdict};
 use tokio::time::timeout;
 
 use super::attempts::Attempts;
@@ -46,13 +46,14 @@ impl Exchange<'_> {
             .hops
             .first()
             .map(|it| it.route().stats.start());
+        let is_admitted = decision.is_ok();
         let forwarded = match decision {
             Ok(()) => self.forward().await,
             Err(stop) => Err(stop),
         };
         let ending = match forwarded {
             Ok(()) => Ending::Complete,
-            Err(stop) => Box::pin(self.stop(stop)).await,
+            Err(stop) => Box::pin(self.stop(stop, is_admitted)).await,
         };
         let asked = Asked {
             head: &self.request.head,
@@ -145,10 +146,12 @@ impl Exchange<'_> {
     }
 
     /// Answers in the pod's place, if the client has had no head yet.
-    async fn stop(&mut self, mut stop: Stop) -> Ending {
-        let is_about_client = match &stop {
+    async fn stop(&mut self, mut stop: Stop, was_admitted: bool) -> Ending {
+        let is_client_specific = match &stop {
             Stop::Refuse(refusal) => refusal.reason == Reason::SourceDenied,
-            Stop::Answer(answer) => (300..500).contains(&answer.response.status().as_u16()),
+            Stop::Answer(answer) if answer.is_outage() => false,
+            // A response rule that is no refusal, such as an error page, stands for the pod's answer.
+            Stop::Answer(answer) => answer.is_refusal || !was_admitted,
             Stop::Close(_) => true,
         };
         let (mut head, body) = loop {
@@ -188,8 +191,8 @@ impl Exchange<'_> {
                 Err(other) => stop = other,
             }
         };
-        if self.transfer.client.is_subrequest && is_about_client {
-            head.extensions.insert(ClientRefused);
+        if self.transfer.client.is_subrequest && is_client_specific {
+            head.extensions.insert(ClientSpecific);
         }
         let (head, length, body) =
             frame(&self.request.head.method, Response::from_parts(head, body));

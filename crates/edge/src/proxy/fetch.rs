@@ -9,7 +9,7 @@ use http::uri::Scheme;
 use http::{HeaderValue, Response, Uri, request};
 use rustls::pki_types::ServerName;
 use smartnat_core::edge::{ANY_HOST, Port, RouteOptions, Transport};
-use smartnat_policy::{ClientRefused, Request, Tls};
+use smartnat_policy::{ClientSpecific, Request, Tls};
 
 use super::attempts::Attempts;
 use super::client::Client;
@@ -135,7 +135,7 @@ async fn from_own_host(
         (Ending::Complete, Some(response)) => Ok(response),
         (Ending::CloseConnection, _) => {
             let mut response = Reason::SourceDenied.response();
-            response.extensions_mut().insert(ClientRefused);
+            response.extensions_mut().insert(ClientSpecific);
             Ok(response)
         }
         _ => Err("its response was cut short".into()),

@@ -167,7 +167,5 @@ impl ForwardAuth {
 }
 
 fn unavailable(detail: String) -> Verdict {
-    Answer::refusal(StatusCode::SERVICE_UNAVAILABLE, "AuthUnavailable")
-        .detail(detail)
-        .into()
+    Answer::outage().detail(detail).into()
 }

@@ -1,6 +1,7 @@
 //! Each action of a traffic policy, through the real edge.
 
 use std::io::Read;
+use std::time::Instant;
 
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64_URL, Engine};
 use flate2::read::GzDecoder;
@@ -145,15 +146,32 @@ fn a_client_whom_the_issuers_host_refuses_keeps_no_other_from_its_keys() {
     lab.pods[1].on("/keys", move |_| Response::new(keys.as_str().into()));
     let restrict =
         json!([{"actions": [{"type": "restrict-ips", "config": {"allow": [V4.allowed_prefix]}}]}]);
-    let redirect = json!([{
-        "expressions": [format!("conn.client_ip == '{}'", V4.denied)],
-        "actions": [{"type": "redirect", "config": {"to": "https://login.test/"}}],
-    }]);
+    let for_denied = |kind: &str, config: Value| {
+        json!({"on_http_request": [{
+            "expressions": [format!("conn.client_ip == '{}'", V4.denied)],
+            "actions": [{"type": kind, "config": config}],
+        }]})
+    };
     let guards = [
         (
             "redirects",
             "spec.trafficPolicy.inline",
-            json!({"on_http_request": redirect}),
+            for_denied("redirect", json!({"to": "https://login.test/"})),
+        ),
+        (
+            "denies",
+            "spec.trafficPolicy.inline",
+            for_denied("deny", json!({"status_code": 503})),
+        ),
+        (
+            "pretends",
+            "spec.trafficPolicy.inline",
+            for_denied("custom-response", json!({"status_code": 200})),
+        ),
+        (
+            "withholds",
+            "spec.trafficPolicy.inline",
+            json!({"on_http_response": restrict}),
         ),
         ("listed", "spec.allowedSources", json!([V4.allowed_prefix])),
         (
@@ -187,6 +205,43 @@ fn a_client_whom_the_issuers_host_refuses_keeps_no_other_from_its_keys() {
             .status
         });
         assert_eq!(statuses, [503, 200], "{name}");
+    }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_failing_issuer_behind_the_edge_is_not_asked_for_each_request() {
+    let (lab, issuer) = (EdgeLab::start(), Issuer::new());
+    lab.pods[1].on("/keys", |_| {
+        Response::builder().status(500).body("".into()).unwrap()
+    });
+    let page = json!({"type": "custom-response", "config": {"status_code": 404}});
+    let page = json!({"on_http_response": [{"actions": [page]}]});
+    let unauthenticated = Ingress::new("auth-issuer")
+        .path("auth-issuer.lab.test", "/", "a")
+        .nginx("auth-url", "http://b.default.svc.cluster.local/keys");
+    lab.apply(&[
+        wildcard(&lab),
+        site("page-issuer", "b").with("spec.trafficPolicy.inline", page),
+        unauthenticated.object(),
+        guarded("page", jwt("https://page-issuer.lab.test/keys")),
+        guarded("auth", jwt("http://auth-issuer.lab.test/keys")),
+    ]);
+
+    let expiry = jiff::Timestamp::now().as_second() + 3600;
+    let token = issuer.bearer(&json!({"iss": "https://issuer.test", "aud": "api", "exp": expiry}));
+    for name in ["page", "auth"] {
+        let (before, start) = (lab.pods[1].requests(), Instant::now());
+        for _ in 0..20 {
+            let request = Request::get(&format!("https://{name}.lab.test/"));
+            let reply = lab.visitor().send(request.header("authorization", &token));
+            assert_eq!(reply.status, 503, "{name}");
+        }
+        let fetches = (lab.pods[1].requests() - before) as u64;
+        // One for each second begun, and for each ten another in search of the token's key.
+        let seconds = start.elapsed().as_secs();
+        let allowed = 1..=(seconds + 1) + (seconds / 10 + 1);
+        assert!(allowed.contains(&fetches), "{name}: {fetches} fetches");
     }
 }
 

@@ -7,7 +7,7 @@ use http::header::ACCEPT;
 use http::{HeaderValue, StatusCode, Uri};
 
 use super::key::{self, Key};
-use crate::environment::{ClientRefused, Io};
+use crate::environment::{ClientSpecific, Io};
 
 const REFRESH: Duration = Duration::from_secs(15 * 60);
 /// Keys that could not be refreshed are trusted until they are this old.
@@ -92,14 +92,16 @@ impl Jwks {
             .headers_mut()
             .insert(ACCEPT, HeaderValue::from_static("application/json"));
         let response = io.fetch(request).await;
-        // If this counted, a refused client could keep everybody else from ever fetching the keys.
-        if (response.iter()).any(|it| it.extensions().get::<ClientRefused>().is_some()) {
-            return Err("its host refuses this client".into());
-        }
+        let is_client_specific =
+            (response.iter()).any(|it| it.extensions().get::<ClientSpecific>().is_some());
         let keys = response.and_then(|response| match response.status() {
             StatusCode::OK => key::parse_set(response.body()),
             status => Err(format!("the answer is {}", status.as_u16())),
         });
+        // If this counted, a refused client could keep everybody else from ever fetching the keys.
+        if is_client_specific && let Err(cause) = keys {
+            return Err(format!("its host turns this request away: {cause}"));
+        }
         let mut cache = self.cache();
         cache.attempted = Some(now.max(Instant::now()));
         cache.failure = keys.map(|keys| cache.keys = Some((keys.into(), now))).err();
@@ -169,7 +171,7 @@ mod tests {
         let jwks = Jwks::new(Uri::from_static("https://issuer.example/keys"));
         let mut refused = Edge::answering(403, &[], "");
         let extensions = refused.reply.as_mut().unwrap().extensions_mut();
-        extensions.insert(ClientRefused);
+        extensions.insert(ClientSpecific);
         let mut admitted = Edge::answering(200, &[], r#"{"keys": []}"#);
         let now = Instant::now();
         assert!(block_on(jwks.keys(&mut refused, now)).is_err());

@@ -263,8 +263,7 @@ impl Failure {
             Self::Missing => unauthorized("Bearer").detail("a token is missing or repeated"),
             Self::Invalid(cause) => unauthorized("Bearer error=\"invalid_token\"").detail(cause),
             Self::IssuerDown(cause) => {
-                Answer::refusal(StatusCode::SERVICE_UNAVAILABLE, "AuthUnavailable")
-                    .detail(format!("the issuer's keys could not be fetched: {cause}"))
+                Answer::outage().detail(format!("the issuer's keys could not be fetched: {cause}"))
             }
         })
     }
