@@ -159,11 +159,6 @@ fn survives_restarts_and_a_death(mut site: Site, megabytes: usize, way: &str) {
 #[ignore = "needs root; run cargo xtask test"]
 fn on_a_routed_network() {
     let site = Site::start(Layout::nodes(2).one_nic(), Network::Routed);
-    let said = site.explain(V4, V4.allowed);
-    assert!(
-        said.contains("10.0.0.254 gets the packet as it is"),
-        "{said}"
-    );
     survives_restarts_and_a_death(site, 2, "direct");
 }
 

@@ -87,6 +87,9 @@ impl Site {
         site.lab.start_from_files();
         site.wait_for_condition("AllPods");
         site.wait_for_workers();
+        if network != Network::BehindRouter {
+            site.wait_for_direct_path();
+        }
         site
     }
 
@@ -151,6 +154,17 @@ impl Site {
         for node in &self.lab.nodes {
             eventually_eq("the nodes that do not answer", 0, || {
                 super::metric(&node.agent, "smartnat_return_nodes{way=\"closed\"}")
+            });
+        }
+    }
+
+    /// Flows take the tunnel until a hello has told the worker of the newly elected source address.
+    fn wait_for_direct_path(&self) {
+        for (family, worker) in FAMILIES.into_iter().zip(self.addresses) {
+            eventually(&format!("{worker} gets plain packets"), || {
+                let said = self.explain(family, family.allowed);
+                let is_direct = said.contains(&format!("{worker} gets the packet as it is"));
+                is_direct.then_some(()).ok_or(said)
             });
         }
     }
