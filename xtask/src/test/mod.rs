@@ -94,16 +94,17 @@ impl Args {
     /// The suites to run, and the filters.
     fn selection(&self) -> Result<(Vec<Suite>, &[String])> {
         const ON_HOST: [Suite; 4] = [Suite::Unit, Suite::Network, Suite::Cluster, Suite::Compat];
+        const EMULATED: [Suite; 2] = [Suite::Vm, Suite::Arm64];
         let first = self.words.first();
         Ok(match first.and_then(|it| Suite::from_str(it, false).ok()) {
             Some(suite) => {
                 ensure!(
-                    !self.long || ON_HOST.contains(&suite) || suite == Suite::Arm64,
+                    !self.long || ON_HOST.contains(&suite) || EMULATED.contains(&suite),
                     "the {suite} suite has no long tests"
                 );
                 (vec![suite], &self.words[1..])
             }
-            None if first.is_none() && self.long => ([&ON_HOST[..], &[Suite::Arm64]].concat(), &[]),
+            None if first.is_none() && self.long => ([&ON_HOST[..], &EMULATED].concat(), &[]),
             None if first.is_none() => (Suite::DEFAULT.to_vec(), &[]),
             None => (ON_HOST.to_vec(), &self.words),
         })
@@ -132,6 +133,7 @@ impl Session<'_> {
             Suite::Vm => vm::run(
                 &self.built,
                 self.filters,
+                self.args.long,
                 &self.args.harness,
                 &mut self.tally,
             )?,

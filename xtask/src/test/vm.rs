@@ -30,6 +30,9 @@ const TOO_SLOW: [&str; 5] = [
     "packets::choice::explain_names",
     "packets::choice::under_affinity",
 ];
+/// Left to `--long`. These test which flows outlast a flood. The defaults cover eviction itself, and
+/// these would add half to their time.
+const LONG_FILTERS: [&str; 2] = ["packets::floods::", "packets::one_way::"];
 const MODULES: [&str; 13] = [
     "virtio_pci",
     "virtio_net",
@@ -66,8 +69,17 @@ pub struct Machine {
 }
 
 /// `options` are for the test harness.
-pub fn run(built: &Built, filters: &[String], options: &[String], tally: &mut Tally) -> Result<()> {
-    let tests = select(built, filters, &DEFAULT_FILTERS)?;
+pub fn run(
+    built: &Built,
+    filters: &[String],
+    is_long: bool,
+    options: &[String],
+    tally: &mut Tally,
+) -> Result<()> {
+    let mut tests = select(built, filters, &DEFAULT_FILTERS)?;
+    if filters.is_empty() {
+        tests.retain(|test| LONG_FILTERS.iter().any(|it| test.name.starts_with(it)) == is_long);
+    }
     let kernel = match packages::ensure(packages::LAB).and_then(|()| kernel::ensure()) {
         Ok(kernel) => kernel,
         Err(reason) => {
