@@ -151,8 +151,22 @@ impl Datagrams {
         same(payload, &self.exchange(payload)?)
     }
 
+    /// As [`echo`](Self::echo), but skips replies that equal `stray`. Returns whether there were any.
+    pub fn echo_past(&self, payload: &[u8], stray: &[u8]) -> io::Result<bool> {
+        let mut reply = self.exchange(payload)?;
+        let has_stray = reply == stray;
+        while reply == stray {
+            reply = self.receive()?;
+        }
+        same(payload, &reply).map(|()| has_stray)
+    }
+
     fn exchange(&self, request: &[u8]) -> io::Result<Vec<u8>> {
         self.socket.send(request)?;
+        self.receive()
+    }
+
+    fn receive(&self) -> io::Result<Vec<u8>> {
         let mut reply = vec![0; 1 << 16];
         let length = self.socket.recv(&mut reply)?;
         reply.truncate(length);

@@ -22,6 +22,8 @@ const SPARSE_MAPS: [&str; 8] = [
 ];
 /// The heap varies by about this much without a leak.
 const HEAP_SLACK_KIB: u64 = 2048;
+/// After the lab has stalled for a second, a pod may answer a flow that is evicted. That must stay rare.
+const CONNECTIONS_PER_LATE_ANSWER: u64 = 500;
 
 #[derive(Default)]
 pub struct Figures {
@@ -48,6 +50,11 @@ impl Figures {
     pub fn failures(&self) -> Vec<String> {
         let checks = [
             (self.tally.gaps != 0, "datagrams were lost"),
+            (
+                self.tally.late_answers * CONNECTIONS_PER_LATE_ANSWER
+                    > self.tally.short_connections,
+                "too many clients got the answer to an evicted flow",
+            ),
             (
                 !self.flood.has_exhausted_everything(),
                 "the flood did not use up the source ports and maxFlows",
@@ -82,7 +89,7 @@ impl fmt::Display for Figures {
         let [opened, streams] = self.stream_flows;
         let shed = (self.flood.shed.iter())
             .map(|(name, shed, capacity)| format!("{shed} by {name}, which holds {capacity}"));
-        let rows: [(&str, &dyn fmt::Display); 17] = [
+        let rows: [(&str, &dyn fmt::Display); 18] = [
             ("seconds", &self.elapsed.as_secs()),
             ("agent kills", &self.kills),
             ("API server restarts", &self.outages),
@@ -100,6 +107,7 @@ impl fmt::Display for Figures {
             ("flooded clients served", &self.flood.clients),
             ("turned away at maxFlows", &self.flood.turned_away),
             ("datagrams lost", &tally.gaps),
+            ("late answers", &tally.late_answers),
             (
                 "the last agent's heap",
                 &format!("{warm} KiB, then {last} KiB"),

@@ -36,6 +36,8 @@ pub struct Tally {
     pub denied_packets: u64,
     /// Datagrams that were never answered.
     pub gaps: u64,
+    /// UDP clients that took an evicted flow's source port, and also got the pod's late answer to it.
+    pub late_answers: u64,
     /// Short connections that failed, where a failover may lose those that are just opening.
     pub lost_connections: u64,
     /// Resets, stalls, corrupt bytes, and anything that a denied source achieved.

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use super::{Shared, Traffic};
-use crate::{Client, FAMILIES, Netns, Protocol};
+use crate::{Client, Echo, FAMILIES, Netns, Protocol};
 
 /// Long enough for TCP to send a lost SYN again, several times.
 const STALL: Duration = Duration::from_secs(30);
@@ -27,7 +27,11 @@ pub fn run(netns: &Netns, shared: &Shared) {
         let message = format!("connection {number}").into_bytes();
         let outcome = match protocol {
             Protocol::Tcp => client.tcp(server).and_then(|flow| flow.echo(&message)),
-            Protocol::Udp => client.udp(server).and_then(|flow| flow.echo(&message)),
+            Protocol::Udp => client.udp(server).and_then(|flow| {
+                let has_stray = flow.echo_past(&message, Echo::UNRECORDED)?;
+                shared.tally().late_answers += u64::from(has_stray);
+                Ok(())
+            }),
         };
         match outcome {
             Ok(()) => shared.tally().short_connections += 1,
