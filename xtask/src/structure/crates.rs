@@ -21,9 +21,10 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("smartnat-tailnet", &["smartnat-k8s", "smartnat-config"]),
     ("smartnat-ha", &["smartnat-dataplane"]),
     ("smartnat-edge", &["smartnat-core"]),
+    ("smartnat-tunnel", &["smartnat-edge"]),
     (
         "smartnat",
-        &["smartnat-tailnet", "smartnat-ha", "smartnat-edge"],
+        &["smartnat-tailnet", "smartnat-ha", "smartnat-tunnel"],
     ),
     // The lab sees the product as users do, apart from the layout of its maps.
     ("smartnat-packaging", &[]),
