@@ -26,6 +26,7 @@ agent:
     smartnat.aureacentral.com/nat: "true"
   # Probes and metrics, on the node's own address.
   port: 9750
+  # Also those of the return path's and the cleanup's pods. The agent alone gets NET_BIND_SERVICE too.
   capabilities: [BPF, NET_ADMIN, PERFMON]
   # Under SELinux, the default type of a container may use neither bpf() nor the host's folders.
   # Other nodes ignore this.

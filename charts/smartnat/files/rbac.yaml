@@ -42,6 +42,16 @@ rules:
 - apiGroups: [smartnat.aureacentral.com]
   resources: [addresspools/status, bgppeers/status, domains/status, mappings/status, tunnels/status]
   verbs: [patch]
+# For connectors. The agent whose edge has a session writes that session's bindings.
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tunnelaccounts, tunnelbindings]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tunnelbindings]
+  verbs: [create, patch, delete]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tunnelaccounts/status, tunnelbindings/status]
+  verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -91,7 +101,7 @@ rules:
   verbs: [create, patch, delete]
 # To be sure that an owner is gone before its reservation is released.
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [domains, mappings, tcpendpoints, tunnels]
+  resources: [domains, mappings, tcpendpoints, tunnelbindings, tunnels]
   verbs: [get]
 # Only to remove the Go SmartNat's finalizer. Leave it out in a cluster that never ran it.
 - apiGroups: [smartnat.aureacentral.com]

@@ -9,6 +9,30 @@
 {{- toYaml (mergeOverwrite $defaults (deepCopy (.Values.ingressClass | default dict))) }}
 {{- end }}
 
+{{/* Takes the root and the component that serves the class. */}}
+{{- define "smartnat.ingressClass.object" -}}
+{{- $class := include "smartnat.ingressClass" (first .) | fromYaml }}
+{{- if $class.create }}
+---
+apiVersion: networking.k8s.io/v1
+kind: IngressClass
+metadata:
+  name: {{ quote $class.name }}
+  labels: {{- include "smartnat.labels" (last .) | nindent 4 }}
+  {{- if $class.default }}
+  annotations: {ingressclass.kubernetes.io/is-default-class: "true"}
+  {{- end }}
+spec: {controller: smartnat.aureacentral.com/edge}
+{{- end }}
+{{- end }}
+
+{{/* Takes edge.acme. */}}
+{{- define "smartnat.acme.check" -}}
+{{- if and (or .email .caSecret) (not .directory) }}
+{{- fail "edge.acme has no directory; set it, or remove email and caSecret" }}
+{{- end }}
+{{- end }}
+
 {{/* The agent steers connections only to a process of this user. */}}
 {{- define "smartnat.edge.user" -}}
 65531

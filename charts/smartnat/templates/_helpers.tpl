@@ -61,13 +61,15 @@ labels: {{- include "smartnat.labels" $component | nindent 2 }}
 {{- toYaml (ternary . (omit . "rollingUpdate") (eq (.type | default "RollingUpdate") "RollingUpdate")) }}
 {{- end }}
 
+{{/* Takes the root, and then any capabilities beyond agent.capabilities. */}}
 {{- define "smartnat.agent.privileges" -}}
+{{- $agent := (first .).Values.agent -}}
 securityContext:
   runAsUser: 0
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL], add: {{ toJson .Values.agent.capabilities }}}
-  {{- with .Values.agent.seLinuxOptions }}
+  capabilities: {drop: [ALL], add: {{ concat $agent.capabilities (rest .) | uniq | toJson }}}
+  {{- with $agent.seLinuxOptions }}
   seLinuxOptions: {{ toJson . }}
   {{- end }}
   seccompProfile: {type: RuntimeDefault}
@@ -98,7 +100,6 @@ name: smartnat
 image: {{ include "smartnat.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 env: {{- include "smartnat.env" (concat $env (.Values.env | default list) (.Values.agent.env | default list)) | nindent 2 }}
-{{ include "smartnat.agent.privileges" . }}
 volumeMounts:
 {{- /* The runtimes' default AppArmor profile forbids writing under /sys/fs/bpf. */}}
 - {name: bpf, mountPath: /run/bpf}

@@ -25,6 +25,8 @@ spec:
       {{- with include "smartnat.mountBpffs" . | trim }}{{ . | nindent 6 }}{{ end }}
       containers:
       - args: [run, --role=agent, "--listen=[$(POD_IP)]:{{ $agent.port }}"]
+        {{- /* It binds UDP port 443 for the connectors' QUIC, and hands the socket to the edge. */}}
+        {{- include "smartnat.agent.privileges" (list . "NET_BIND_SERVICE") | nindent 8 }}
         {{- include "smartnat.agent.container" . | nindent 8 }}
         {{- include "smartnat.failover.mounts" . | nindent 8 }}
         {{- with include "smartnat.return.mount" . | trim }}{{ . | nindent 8 }}{{ end }}

@@ -72,6 +72,7 @@ template:
     containers:
     - args: [cleanup]
       terminationMessagePolicy: FallbackToLogsOnError
+      {{- include "smartnat.agent.privileges" (list .) | nindent 6 }}
       {{- include "smartnat.agent.container" . | nindent 6 }}
 ---
 apiVersion: batch/v1

@@ -1,9 +1,7 @@
 {{- $edge := include "smartnat.edge" . | fromYaml }}
 {{- if $edge.enabled }}
 {{- $acme := $edge.acme }}
-{{- if and (or $acme.email $acme.caSecret) (not $acme.directory) }}
-{{- fail "edge.acme has no directory; set it, or remove email and caSecret" }}
-{{- end }}
+{{- include "smartnat.acme.check" $acme }}
 {{- $args := list "edge" (printf "--listen=[$(POD_IP)]:%d" (int $edge.port)) (printf "--drain-timeout=%ds" (int $edge.drainSeconds)) }}
 {{- with $acme.directory }}{{ $args = append $args (print "--acme-directory=" .) }}{{ end }}
 {{- with $acme.email }}{{ $args = append $args (print "--acme-email=" .) }}{{ end }}
@@ -79,8 +77,8 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "smartnat.metadata" (list . "edge") | nindent 2 }}
 {{- include "smartnat.edge.role" (list . "ClusterRole" (list "get" "list" "watch")) }}
-{{- if $acme.directory }}
-{{- include "smartnat.edge.role" (list . "Role" (list "create" "update" "delete")) }}
+{{- /* Also without ACME, it makes the Secret of the key by which connectors know the gateway. */}}
+{{- include "smartnat.edge.role" (list . "Role" (ternary (list "create") (list "create" "update" "delete") (not $acme.directory))) }}
 {{- /* RBAC cannot limit a create by name or type, and a Secret can ask for another account's token. */}}
 ---
 apiVersion: admissionregistration.k8s.io/v1
@@ -109,18 +107,5 @@ metadata:
   name: smartnat-edge
   labels: {{- include "smartnat.labels" "edge" | nindent 4 }}
 spec: {policyName: smartnat-edge, validationActions: [Deny]}
-{{- end }}
-{{- $class := include "smartnat.ingressClass" . | fromYaml }}
-{{- if $class.create }}
----
-apiVersion: networking.k8s.io/v1
-kind: IngressClass
-metadata:
-  name: {{ quote $class.name }}
-  labels: {{- include "smartnat.labels" "edge" | nindent 4 }}
-  {{- if $class.default }}
-  annotations: {ingressclass.kubernetes.io/is-default-class: "true"}
-  {{- end }}
-spec: {controller: smartnat.aureacentral.com/edge}
-{{- end }}
+{{- include "smartnat.ingressClass.object" (list . "edge") }}
 {{- end }}

@@ -37,7 +37,7 @@ spec:
         startupProbe: {httpGet: {path: /healthz, port: http}, periodSeconds: 2, failureThreshold: 150}
         {{- include "smartnat.probes" . | nindent 8 }}
         {{- include "smartnat.optional" (pick $return "resources") | indent 8 }}
-        {{- include "smartnat.agent.privileges" . | nindent 8 }}
+        {{- include "smartnat.agent.privileges" (list .) | nindent 8 }}
         volumeMounts:
         - {name: bpf, mountPath: /run/bpf}
         {{- include "smartnat.return.mount" . | trim | nindent 8 }}

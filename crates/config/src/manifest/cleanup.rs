@@ -20,6 +20,10 @@ pub fn objects(agent: &Value, controller: &Value, namespace: &str, nodes: &[Stri
 
     let mut on_node = pod_like(agent, &["hostNetwork", "nodeSelector"], json!(["cleanup"]));
     unmount_api_objects(&mut on_node);
+    let capabilities = on_node.pointer_mut("/containers/0/securityContext/capabilities/add");
+    if let Some(capabilities) = capabilities.and_then(Value::as_array_mut) {
+        capabilities.retain(|it| it != "NET_BIND_SERVICE");
+    }
     on_node["automountServiceAccountToken"] = false.into();
     on_node["tolerations"] = json!([{"operator": "Exists"}]);
     let mut args = vec!["cleanup-nodes".to_owned()];

@@ -18,12 +18,6 @@ const MAX_DRAIN_SECONDS: u64 = 86_400;
 /// What a pod may take to exit, beyond its drain.
 const EXIT_SECONDS: u64 = 10;
 const CA_FOLDER: &str = "/etc/smartnat/acme";
-const ONLY_FOR_ACME: [&str; 4] = [
-    "Role",
-    "RoleBinding",
-    "ValidatingAdmissionPolicy",
-    "ValidatingAdmissionPolicyBinding",
-];
 
 pub struct Edge<'a> {
     pub is_enabled: bool,
@@ -107,7 +101,9 @@ impl<'a> Edge<'a> {
                 self.fill_pod(pod, &agent["spec"]["template"]["spec"]);
             }
             "Service" => object["spec"]["ports"][0]["targetPort"] = self.port.into(),
-            kind if ONLY_FOR_ACME.contains(&kind) && !self.has_acme => return None,
+            "Role" if self.has_acme => {
+                object["rules"][0]["verbs"] = json!(["create", "update", "delete"]);
+            }
             "ValidatingAdmissionPolicy" => {
                 let selector = &mut object["spec"]["matchConstraints"]["namespaceSelector"];
                 selector["matchLabels"]["kubernetes.io/metadata.name"] =

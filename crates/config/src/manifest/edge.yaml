@@ -69,12 +69,12 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat
 subjects:
 - {kind: ServiceAccount, name: smartnat-edge, namespace: smartnat}
 ---
-# Only with ACME, for its certificates.
+# For the key by which connectors know the gateway. ACME adds update and delete.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: smartnat-edge, namespace: smartnat}
 rules:
-- {apiGroups: [""], resources: [secrets], verbs: [create, update, delete]}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -32,7 +32,7 @@ spec:
           runAsUser: 0
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL], add: [BPF, NET_ADMIN, PERFMON]}
+          capabilities: {drop: [ALL], add: [BPF, NET_ADMIN, PERFMON, NET_BIND_SERVICE]}
           seLinuxOptions: {type: spc_t, level: s0}
           seccompProfile: {type: RuntimeDefault}
         volumeMounts:

@@ -70,7 +70,11 @@ fn a_connection_reaches_the_edge_and_no_other_socket() {
 #[ignore = "needs root; run cargo xtask test"]
 fn it_needs_only_the_charts_capabilities_and_outlives_the_agent() {
     let (mut lab, folder) = (EdgeLab::new(Lab::new(Mode::Tc)), Folder::scratch());
-    lab.agent.binary = confined(&folder, "agent", "-all,+bpf,+net_admin,+perfmon");
+    lab.agent.binary = confined(
+        &folder,
+        "agent",
+        "-all,+bpf,+net_admin,+perfmon,+net_bind_service",
+    );
     lab.edge.binary = confined(&folder, "edge", "-all");
     lab.pool["spec"]["dedicated"] = true.into();
     lab.net.node.sysctl("net.ipv4.conf.all.rp_filter", "1");
