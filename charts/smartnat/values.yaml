@@ -16,7 +16,7 @@ allowExternalUpstreams: false
 # Serve a hostname only if its namespace has a Domain for it.
 requireDomain: false
 
-# Variables for both the agent and the controller. Every flag of `smartnat run` has one.
+# Variables for the agent and the controller, or for the connector. Every flag of `smartnat run` has one.
 env: []
 # - {name: SMARTNAT_BACKEND_CIDRS, value: 10.244.0.0/16}
 
@@ -121,7 +121,7 @@ edge:
   resources:
     requests: {cpu: 100m, memory: 128Mi}
 
-# Installed with the edge.
+# Installed with the edge, and with the connector.
 ingressClass:
   create: true
   name: smartnat
@@ -143,6 +143,32 @@ controller:
   service:
     type: ClusterIP
     annotations: {}
+
+# Installs a connector instead of a gateway: one unprivileged Deployment that dials a gateway elsewhere.
+# It also takes edge.acme, edge.dnsResolver, edge.accessLog and edge.drainSeconds.
+connector:
+  # Either of `credentials` turns it on too.
+  enabled: false
+  replicas: 2
+  nodeSelector: {}
+  priorityClassName: ""
+  affinity: {}
+  tolerations: []
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+# The connector's API key, from `smartnat key create` on the gateway. Give one of these two, or
+# SMARTNAT_API_KEY in extraEnv. A changed Secret needs no restart.
+credentials:
+  # The chart puts it in the Secret smartnat-api-key. --set-file keeps it off the command line.
+  apiKey: ""
+  # A Secret whose entry `api-key` has it.
+  existingSecret: ""
+# The one namespace whose objects the connector serves. Empty: all.
+watchNamespace: ""
+# Variables and annotations of the connector's pods, as for a secret injector.
+extraEnv: []
+# - {name: HTTPS_PROXY, value: "http://proxy.example.com:3128"}
+podAnnotations: {}
 
 crds:
   # They upgrade with the chart, and stay when it is uninstalled.

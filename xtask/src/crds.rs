@@ -10,7 +10,9 @@ use crate::{host, reference};
 
 /// A chart can read only its own files.
 const FOLDERS: [&str; 2] = ["crds", "charts/smartnat/files/crds"];
-const CHART_RBAC: &str = "charts/smartnat/files/rbac.yaml";
+const CHART_FILES: &str = "charts/smartnat/files";
+/// The files of `examples/` that the chart has a copy of.
+const ROLES: [&str; 2] = ["rbac.yaml", "connector-rbac.yaml"];
 
 /// By their paths in the repository.
 type Files = BTreeMap<String, String>;
@@ -59,14 +61,19 @@ fn generated() -> Result<Files> {
         .args(["crds", "-o", "json"])
         .read()?;
     files.insert(reference::PATH.to_owned(), reference::page(&list)?);
-    let rbac = fs::read_to_string(root().join("examples/rbac.yaml"))?;
-    let notice = "# `cargo xtask crds` copies this from examples/rbac.yaml.";
-    files.insert(CHART_RBAC.to_owned(), format!("{notice}\n{rbac}"));
+    for name in ROLES {
+        let roles = fs::read_to_string(root().join("examples").join(name))?;
+        let notice = format!("# `cargo xtask crds` copies this from examples/{name}.");
+        files.insert(
+            format!("{CHART_FILES}/{name}"),
+            format!("{notice}\n{roles}"),
+        );
+    }
     Ok(files)
 }
 
 fn committed() -> Result<Files> {
-    let mut paths = vec![CHART_RBAC.to_owned()];
+    let mut paths = Vec::from(ROLES.map(|name| format!("{CHART_FILES}/{name}")));
     for folder in FOLDERS {
         for entry in fs::read_dir(root().join(folder)).into_iter().flatten() {
             paths.push(format!("{folder}/{}", entry?.file_name().display()));

@@ -35,7 +35,7 @@ enum Task {
     Setup,
     /// Rebuild the eBPF object that the agent embeds
     BuildEbpf,
-    /// Regenerate crds/, and the chart's copy of them and of examples/rbac.yaml
+    /// Regenerate crds/, and the chart's copy of them and of the roles in examples/
     Crds,
     /// Redraw docs/performance.svg from docs/performance.json
     Chart,

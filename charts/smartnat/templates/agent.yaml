@@ -1,4 +1,5 @@
-{{- $agent := .Values.agent -}}
+{{- if not (include "smartnat.isConnector" .) }}
+{{- $agent := .Values.agent }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata: {{- include "smartnat.metadata" (list . "agent") | nindent 2 }}
@@ -36,3 +37,4 @@ spec:
         {{- include "smartnat.probes" . | nindent 8 }}
         {{- include "smartnat.optional" (pick $agent "resources") | indent 8 }}
       {{- with $agent.sidecars }}{{ toYaml . | nindent 6 }}{{ end }}
+{{- end }}

@@ -8,7 +8,7 @@ annotations:
   helm.sh/hook-weight: {{ quote . }}
   helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 {{- end }}
-{{- if .Values.cleanup.enabled }}
+{{- if and .Values.cleanup.enabled (not (include "smartnat.isConnector" .)) }}
 {{- $metadata := include "smartnat.metadata" (list . "cleanup") }}
 {{- $local := printf "%s\n%s" $metadata (include "smartnat.hook" 0) }}
 {{- $global := omit (fromYaml $local) "namespace" }}

@@ -1,4 +1,5 @@
-{{- $controller := .Values.controller -}}
+{{- if not (include "smartnat.isConnector" .) }}
+{{- $controller := .Values.controller }}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "smartnat.metadata" (list . "controller") | nindent 2 }}
@@ -23,3 +24,4 @@ spec:
         ports: [{name: http, containerPort: 9750}]
         {{- include "smartnat.probes" . | nindent 8 }}
         {{- include "smartnat.optional" (pick $controller "resources") | indent 8 }}
+{{- end }}

@@ -2,7 +2,7 @@
 Agents with different keys refuse each other, so a key is made only where the last one can be seen.
 `helm template`, and so Argo CD, looks up nothing. A Secret that Helm did not make is left alone.
 */}}
-{{- if include "smartnat.makesKey" . }}
+{{- if and (not (include "smartnat.isConnector" .)) (include "smartnat.makesKey" .) }}
 {{- $found := lookup "v1" "Secret" .Release.Namespace "smartnat-peer-key" }}
 apiVersion: v1
 kind: Secret

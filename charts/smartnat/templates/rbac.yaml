@@ -1,3 +1,4 @@
+{{- if not (include "smartnat.isConnector" .) }}
 {{- range .Files.Get "files/rbac.yaml" | splitList "\n---\n" }}
 {{- $object := fromYaml . }}
 {{- if ne $object.kind "Namespace" }}
@@ -9,5 +10,6 @@
 {{- end }}
 ---
 {{ toYaml $object }}
+{{- end }}
 {{- end }}
 {{- end }}

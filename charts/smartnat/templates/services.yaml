@@ -1,3 +1,4 @@
+{{- if not (include "smartnat.isConnector" .) }}
 {{- range $component := list "agent" "controller" }}
 {{- $service := (get $.Values $component).service }}
 ---
@@ -10,4 +11,5 @@ spec:
   type: {{ $service.type }}
   selector: {{- include "smartnat.labels" $component | nindent 4 }}
   ports: [{name: http, port: 9750, targetPort: http}]
+{{- end }}
 {{- end }}

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow};
 use clap::ArgAction::Set;
 use serde_json::{Value, json};
 use smartnat_api::values;
-use smartnat_config::manifest::{self, LOCAL_IMAGE, Overrides};
+use smartnat_config::manifest::{self, ConnectorFlags, LOCAL_IMAGE, Overrides};
 use smartnat_config::{files, yaml};
 
 use super::output::{Format, Output, print_json, print_yaml};
@@ -42,6 +42,19 @@ pub struct Args {
     #[arg(action = Set, num_args = 0..=1, default_missing_value = "true")]
     edge: Option<bool>,
 
+    /// Install a connector, which dials a gateway elsewhere, instead of a gateway
+    #[arg(long, env = "SMARTNAT_CONNECTOR", value_name = "BOOL", value_parser = values::boolean)]
+    #[arg(action = Set, num_args = 0..=1, default_missing_value = "true")]
+    connector: Option<bool>,
+
+    /// The Secret whose entry api-key has the connector's key [default: smartnat-api-key]
+    #[arg(long, env = "SMARTNAT_EXISTING_SECRET", value_name = "NAME", value_parser = values::name)]
+    existing_secret: Option<String>,
+
+    /// The one namespace that the connector serves [default: all]
+    #[arg(long, env = "SMARTNAT_WATCH_NAMESPACE", value_name = "NAME", value_parser = values::name)]
+    watch_namespace: Option<String>,
+
     /// Print the Job that detaches smartnat from the NAT nodes instead
     #[arg(long, env = "SMARTNAT_CLEANUP")]
     cleanup: bool,
@@ -71,6 +84,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         default_load_balancer: args.default_load_balancer,
         return_path: args.return_path,
         edge: args.edge,
+        connector: ConnectorFlags {
+            is_enabled: args.connector,
+            existing_secret: args.existing_secret.clone(),
+            watch_namespace: args.watch_namespace.clone(),
+        },
         nodes: args.node.clone(),
     };
     let manifest = match &args.file {
@@ -78,6 +96,10 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
         Some(path) => (read(path).and_then(|file| manifest::render(&file, &overrides)))
             .with_context(|| path.display().to_string())?,
     };
+    anyhow::ensure!(
+        !(manifest.cleanup.is_empty() && (args.cleanup || args.argocd)),
+        "a connector leaves nothing to clean up; remove --cleanup or --argocd"
+    );
     if manifest.image == LOCAL_IMAGE {
         eprintln!("note: no registry has {LOCAL_IMAGE}. Import it on the nodes,");
         eprintln!("      or push it to yours and give --image.");

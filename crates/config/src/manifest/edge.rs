@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use smartnat_api::field::{Field, FieldError};
 use smartnat_api::values;
 
-use super::pod::{mount, port, switch, text};
+use super::pod::{mount, port, set_variable, switch, text};
 
 pub const NAME: &str = "smartnat-edge";
 pub const OBJECTS: &str = include_str!("edge.yaml");
@@ -26,6 +26,8 @@ pub struct Edge<'a> {
     dns_policy: Option<&'a str>,
     port: u16,
     drain_seconds: u64,
+    /// The flags that `smartnat edge` and `smartnat connect` both have, with their values.
+    shared_flags: Vec<(&'static str, String)>,
     args: Vec<String>,
     /// `None` if no IngressClass is made.
     class: Option<&'a str>,
@@ -58,8 +60,6 @@ impl<'a> Edge<'a> {
         let drain_seconds = drain_seconds(&settings.get("drainSeconds"))?;
         let ca_file = format!("{CA_FOLDER}/ca.crt");
         let flags = [
-            ("listen", Some(&*format!("[$(POD_IP)]:{port}"))),
-            ("drain-timeout", Some(&*format!("{drain_seconds}s"))),
             ("acme-directory", directory),
             ("acme-email", email),
             ("acme-ca-file", ca_secret.map(|_| &*ca_file)),
@@ -72,9 +72,18 @@ impl<'a> Edge<'a> {
                 (!is_on(&settings.get("accessLog"))?).then_some("off"),
             ),
         ]
-        .map(|(flag, value)| Some(format!("--{flag}={}", value?)));
-        let mut args = vec!["edge".to_owned()];
-        args.extend(flags.into_iter().flatten());
+        .map(|(flag, value)| Some((flag, value?.to_owned())));
+        let shared_flags: Vec<_> = flags.into_iter().flatten().collect();
+        let mut args = vec![
+            "edge".to_owned(),
+            format!("--listen=[$(POD_IP)]:{port}"),
+            format!("--drain-timeout={drain_seconds}s"),
+        ];
+        args.extend(
+            shared_flags
+                .iter()
+                .map(|(flag, value)| format!("--{flag}={value}")),
+        );
         for extra in settings.get("extraArgs").list()? {
             args.extend(extra.string()?.map(str::to_owned));
         }
@@ -86,6 +95,7 @@ impl<'a> Edge<'a> {
             dns_policy: text(&settings.get("dnsPolicy"), dns_policy)?,
             port,
             drain_seconds,
+            shared_flags,
             args,
             class: is_on(&class.get("create"))?.then_some(name),
             is_default_class: switch(&class.get("default"))?,
@@ -109,16 +119,34 @@ impl<'a> Edge<'a> {
                 selector["matchLabels"]["kubernetes.io/metadata.name"] =
                     agent["metadata"]["namespace"].clone();
             }
-            "IngressClass" => {
-                object["metadata"]["name"] = self.class?.into();
-                if self.is_default_class {
-                    object["metadata"]["annotations"] =
-                        json!({"ingressclass.kubernetes.io/is-default-class": "true"});
-                }
-            }
+            "IngressClass" => return self.fill_class(object),
             _ => {}
         }
         Some(object)
+    }
+
+    /// Fills in the IngressClass, or leaves it out.
+    pub fn fill_class(&self, mut class: Value) -> Option<Value> {
+        class["metadata"]["name"] = self.class?.into();
+        if self.is_default_class {
+            class["metadata"]["annotations"] =
+                json!({"ingressclass.kubernetes.io/is-default-class": "true"});
+        }
+        Some(class)
+    }
+
+    /// Gives a connector's pod the settings that it shares with the edge.
+    pub fn fill_connector(&self, pod: &mut Value) {
+        let drain = format!("{}s", self.drain_seconds);
+        set_variable(pod, "SMARTNAT_CONNECT_DRAIN_TIMEOUT", &drain);
+        for (flag, value) in &self.shared_flags {
+            let name = flag.to_uppercase().replace('-', "_");
+            set_variable(pod, &format!("SMARTNAT_{name}"), value);
+        }
+        if self.is_default_class {
+            set_variable(pod, "SMARTNAT_DEFAULT_INGRESS_CLASS", "true");
+        }
+        self.fill_shared(pod);
     }
 
     fn fill_pod(&self, pod: &mut Value, agent: &Value) {
@@ -130,12 +158,16 @@ impl<'a> Edge<'a> {
         if let Some(policy) = self.dns_policy {
             pod["dnsPolicy"] = policy.into();
         }
-        pod["terminationGracePeriodSeconds"] = (self.drain_seconds + EXIT_SECONDS).into();
         let container = &mut pod["containers"][0];
         container["args"] = self.args.clone().into();
         for probe in ["startupProbe", "livenessProbe"] {
             container[probe]["httpGet"]["port"] = self.port.into();
         }
+        self.fill_shared(pod);
+    }
+
+    fn fill_shared(&self, pod: &mut Value) {
+        pod["terminationGracePeriodSeconds"] = (self.drain_seconds + EXIT_SECONDS).into();
         if let Some(name) = self.ca_secret {
             let secret =
                 json!({"secretName": name, "items": [{"key": "ca.crt", "path": "ca.crt"}]});

@@ -1,6 +1,7 @@
 //! The objects of an install, for those who do not use Helm.
 
 pub mod cleanup;
+mod connector;
 mod edge;
 mod failover;
 mod pod;
@@ -9,6 +10,8 @@ mod return_path;
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
 
+use self::connector::Connector;
+pub use self::connector::ConnectorFlags;
 use self::edge::Edge;
 use self::pod::switch;
 use self::return_path::ReturnPath;
@@ -32,6 +35,7 @@ pub struct Overrides {
     pub default_load_balancer: Option<bool>,
     pub return_path: Option<bool>,
     pub edge: Option<bool>,
+    pub connector: ConnectorFlags,
     /// The nodes to clean, instead of the labelled ones.
     pub nodes: Vec<String>,
 }
@@ -39,6 +43,7 @@ pub struct Overrides {
 pub struct Manifest {
     pub image: String,
     pub install: Vec<Value>,
+    /// Empty for a connector, which leaves nothing on a node.
     pub cleanup: Vec<Value>,
 }
 
@@ -69,8 +74,10 @@ impl Manifest {
 
 /// `file` is what the user wrote, or null.
 pub fn render(file: &Value, overrides: &Overrides) -> Result<Manifest> {
-    let [rbac, workloads, edge] = [RBAC, WORKLOADS, edge::OBJECTS].map(yaml::values);
-    let manifest = customise(rbac?, workloads?, edge?, &Field::new(file), overrides);
+    let [rbac, workloads, edge, connector] =
+        [RBAC, WORKLOADS, edge::OBJECTS, connector::OBJECTS].map(yaml::values);
+    let objects = [rbac?, workloads?, edge?, connector?];
+    let manifest = customise(objects, &Field::new(file), overrides);
     manifest.map_err(|error| match &*error.path {
         "" => anyhow!(error.message),
         _ => anyhow!("{error}"),
@@ -78,9 +85,7 @@ pub fn render(file: &Value, overrides: &Overrides) -> Result<Manifest> {
 }
 
 fn customise(
-    rbac: Vec<Value>,
-    mut workloads: Vec<Value>,
-    edge_objects: Vec<Value>,
+    [rbac, mut workloads, edge_objects, connector_objects]: [Vec<Value>; 4],
     file: &Field,
     overrides: &Overrides,
 ) -> Result<Manifest, FieldError> {
@@ -101,8 +106,18 @@ fn customise(
         "ingressClass",
         "allowExternalUpstreams",
         "requireDomain",
+        "connector",
+        "credentials",
+        "watchNamespace",
     ])?;
-    components.only(&["agent", "controller", "return", "edge", "cleanup"])?;
+    components.only(&[
+        "agent",
+        "controller",
+        "return",
+        "edge",
+        "cleanup",
+        "connector",
+    ])?;
 
     let namespace = metadata.get("namespace");
     let written = namespace.string()?.map(values::name).transpose();
@@ -117,6 +132,36 @@ fn customise(
     let has_edge = overrides.edge.unwrap_or(edge.is_enabled);
     let return_path = ReturnPath::read(&spec.get("returnPath"))?;
     let returns = overrides.return_path.unwrap_or(return_path.is_enabled);
+    let mut install: Vec<_> = api::definitions().into_iter().map(kept).collect();
+
+    if let Some(connector) = Connector::read(&spec, &overrides.connector)? {
+        let balances = switch(&spec.get("defaultLoadBalancer"))?;
+        let gateway = [
+            ("edge", has_edge),
+            ("returnPath", returns),
+            (
+                "defaultLoadBalancer",
+                overrides.default_load_balancer.unwrap_or(balances),
+            ),
+        ];
+        if let Some((field, _)) = gateway.into_iter().find(|(_, is_on)| *is_on) {
+            let message = "is enabled only on a gateway, and this is a connector; turn it off";
+            return Err(spec.get(field).error(message));
+        }
+        let objects = connector_objects.into_iter().map(|it| moved(it, namespace));
+        for mut object in objects.filter_map(|it| connector.fill(it, namespace, &edge)) {
+            fill_pod(&mut object, &image, &secrets);
+            add_variables(&mut object, &policy);
+            install.push(object);
+        }
+        change(&components.get("connector"), connector::NAME, &mut install)?;
+        return Ok(Manifest {
+            image,
+            install,
+            cleanup: Vec::new(),
+        });
+    }
+
     workloads.retain(|it| returns || it["metadata"]["name"] != RETURN);
     for workload in &mut workloads {
         let is_return = workload["metadata"]["name"] == RETURN;
@@ -138,13 +183,11 @@ fn customise(
         }
         workload["metadata"]["namespace"] = namespace.into();
         fill_pod(workload, &image, &secrets);
-        let env = workload.pointer_mut("/spec/template/spec/containers/0/env");
-        if let Some(env) = env.and_then(Value::as_array_mut).filter(|_| !is_return) {
-            env.extend(policy.iter().cloned());
+        if !is_return {
+            add_variables(workload, &policy);
         }
     }
 
-    let mut install: Vec<_> = api::definitions().into_iter().map(kept).collect();
     install.extend(rbac.into_iter().map(|it| moved(it, namespace)));
     install.extend(workloads);
     change(&components.get("agent"), AGENT, &mut install)?;
@@ -208,6 +251,13 @@ fn policy_variables(spec: &Field, overrides: &Overrides) -> Result<Vec<Value>, F
         }
     }
     Ok(variables)
+}
+
+fn add_variables(workload: &mut Value, variables: &[Value]) {
+    let env = workload.pointer_mut("/spec/template/spec/containers/0/env");
+    if let Some(env) = env.and_then(Value::as_array_mut) {
+        env.extend_from_slice(variables);
+    }
 }
 
 fn change(component: &Field, name: &str, objects: &mut [Value]) -> Result<(), FieldError> {
@@ -297,7 +347,7 @@ fn kept(mut definition: Value) -> Value {
     definition
 }
 
-/// An object of `examples/rbac.yaml` or of the edge, in the install's namespace.
+/// An object of `examples/rbac.yaml`, the edge or the connector, in the install's namespace.
 fn moved(mut object: Value, namespace: &str) -> Value {
     if object["kind"] == "Namespace" {
         let labels = json!({"pod-security.kubernetes.io/enforce": "privileged"});

@@ -49,6 +49,13 @@ pub fn mount(pod: &mut Value, volume: Value, path: &str) {
     push(&mut pod["volumes"], volume);
 }
 
+pub fn set_variable(pod: &mut Value, name: &str, value: &str) {
+    push(
+        &mut pod["containers"][0]["env"],
+        json!({"name": name, "value": value}),
+    );
+}
+
 pub fn push(list: &mut Value, item: Value) {
     if let Some(items) = list.as_array_mut() {
         items.push(item);

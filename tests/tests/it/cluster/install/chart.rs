@@ -10,9 +10,9 @@ use smartnat_tests::{Run, smartnat};
 use super::CHART;
 
 /// By kind and name.
-type Objects = BTreeMap<String, Value>;
+pub type Objects = BTreeMap<String, Value>;
 
-fn template(values: &Value) -> Command {
+pub fn template(values: &Value) -> Command {
     let mut helm = Command::new("helm");
     helm.env("KUBECONFIG", "/dev/null");
     helm.args(["template", "any", CHART, "-n", "edge", "-f", "-"]);
@@ -21,7 +21,7 @@ fn template(values: &Value) -> Command {
     helm
 }
 
-fn objects(yaml: &str) -> Objects {
+pub fn objects(yaml: &str) -> Objects {
     let documents: Vec<Value> = serde_saphyr::from_multiple(yaml).unwrap();
     let named = documents.into_iter().filter(|it| !it.is_null()).map(|it| {
         let name = [&it["kind"], &it["metadata"]["name"]].map(|it| it.as_str().unwrap());
@@ -31,7 +31,7 @@ fn objects(yaml: &str) -> Objects {
 }
 
 #[track_caller]
-fn assert_equal(values: &Value, file: &Value) {
+pub fn assert_equal(values: &Value, file: &Value) {
     let mut chart = objects(&template(values).run());
     for (name, object) in &mut chart {
         if name.ends_with("/smartnat-cleanup") {
@@ -43,7 +43,11 @@ fn assert_equal(values: &Value, file: &Value) {
         }
     }
     let mut manifest = Objects::new();
-    for flags in [&[][..], &["--cleanup"]] {
+    let is_gateway = !chart.contains_key("Deployment/smartnat-connector");
+    for flags in [&[][..]]
+        .into_iter()
+        .chain(is_gateway.then_some(&["--cleanup"][..]))
+    {
         let mut command = smartnat();
         command
             .args(["manifest", "-n", "edge", "-f", "-"])
@@ -137,12 +141,14 @@ fn the_return_path_is_one_switch_and_its_agent_gets_no_account() {
 
 #[test]
 #[ignore = "needs Helm; run cargo xtask test"]
-fn the_edge_is_one_switch_follows_the_agent_and_writes_secrets_only_for_acme() {
+fn the_edge_is_one_switch_follows_the_agent_and_changes_secrets_only_for_acme() {
     let on = json!({"edge": {"enabled": true}, "returnPath": {"enabled": true}});
     assert_equal(&on, &json!({"spec": on}));
     let flagged = objects(&smartnat().args(["manifest", "--edge"]).run());
     assert!(flagged.contains_key("IngressClass/smartnat"));
-    assert!(!flagged.contains_key("Role/smartnat-edge"));
+    let verbs = &flagged["Role/smartnat-edge"]["rules"][0]["verbs"];
+    assert_eq!(*verbs, json!(["create"]));
+    assert!(flagged.contains_key("ValidatingAdmissionPolicyBinding/smartnat-edge"));
     assert!(!template(&json!({})).run().contains("smartnat-edge"));
 
     for class in [
@@ -201,6 +207,18 @@ fn only_the_mount_of_bpffs_is_privileged_and_both_host_pods_have_an_selinux_type
     assert_eq!(count(&none, "seLinuxOptions"), 0);
 }
 
+/// `--reuse-values` keeps an older chart's `agent.capabilities`.
+#[test]
+#[ignore = "needs Helm; run cargo xtask test"]
+fn only_the_agent_binds_low_ports_whatever_its_other_capabilities() {
+    let agent = json!({"capabilities": ["SYS_ADMIN"]});
+    let values =
+        json!({"agent": agent, "returnPath": {"enabled": true}, "edge": {"enabled": true}});
+    let mut chart = objects(&template(&values).run());
+    chart.retain(|_, it| it.to_string().contains("NET_BIND_SERVICE"));
+    assert_eq!(Vec::from_iter(chart.keys()), ["DaemonSet/smartnat-agent"]);
+}
+
 #[test]
 #[ignore = "needs Helm; run cargo xtask test"]
 fn failover_has_the_same_settings_in_both_and_only_the_agent_mounts_secrets() {
@@ -244,7 +262,16 @@ fn without_a_cluster_no_key_is_made_and_the_values_of_failover_may_be_absent() {
     let chart = objects(&template(&json!({})).run());
     assert!(chart.keys().all(|name| !name.starts_with("Secret/")));
     let agent = json!({"sidecars": null, "volumes": null, "volumeMounts": null});
-    let older = json!({"failover": null, "edge": null, "ingressClass": null, "agent": agent});
+    let mut older = json!({"failover": null, "edge": null, "ingressClass": null, "agent": agent});
+    for name in [
+        "connector",
+        "credentials",
+        "watchNamespace",
+        "extraEnv",
+        "podAnnotations",
+    ] {
+        older[name] = Value::Null;
+    }
     assert_eq!(objects(&template(&older).run()), chart);
 }
 

@@ -1,6 +1,7 @@
 //! The chart and `smartnat manifest`.
 
 mod chart;
+mod chart_connector;
 mod client_address;
 mod definitions;
 mod edge;
