@@ -2,11 +2,13 @@
 # A first install starts nothing. An upgrade restarts what runs. The agent's restart ends no connection.
 set -e
 [ "$1" = configure ] || exit 0
-getent passwd smartnat-edge >/dev/null ||
-    useradd --system --user-group --home-dir /nonexistent --shell /usr/sbin/nologin smartnat-edge
+for user in smartnat-edge smartnat-connect; do
+    getent passwd $user >/dev/null ||
+        useradd --system --user-group --home-dir /nonexistent --shell /usr/sbin/nologin $user
+done
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload
-    systemctl try-restart smartnat.service
+    systemctl try-restart smartnat.service smartnat-connect.service
     if systemctl is-active --quiet smartnat-edge.service; then
         # The new agent must run first, since it holds the edge's listeners while that restarts.
         state=$(sed -n 's/^SMARTNAT_STATE_DIR=//p' /etc/smartnat/smartnat.env | tail -n 1 | tr -d "\"'")

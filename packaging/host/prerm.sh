@@ -3,7 +3,7 @@
 set -e
 [ "$1" = remove ] || exit 0
 if [ -d /run/systemd/system ]; then
-    systemctl disable --now smartnat-edge.service smartnat.service
+    systemctl disable --now smartnat-connect.service smartnat-edge.service smartnat.service
 fi
 
 # Not sourced: systemd does not read this file as a shell would.

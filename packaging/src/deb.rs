@@ -9,16 +9,21 @@ use anyhow::{Context, Result};
 use crate::tree::Tree;
 use crate::{VERSION, architecture, read};
 
-pub const UNITS: [(&str, &str); 2] = [
+pub const UNITS: [(&str, &str); 3] = [
     ("smartnat.service", include_str!("../host/smartnat.service")),
     (
         "smartnat-edge.service",
         include_str!("../host/smartnat-edge.service"),
     ),
+    (
+        "smartnat-connect.service",
+        include_str!("../host/smartnat-connect.service"),
+    ),
 ];
-pub const SETTINGS: [(&str, &str); 2] = [
+pub const SETTINGS: [(&str, &str); 3] = [
     ("smartnat.env", include_str!("../host/smartnat.env")),
     ("edge.env", include_str!("../host/edge.env")),
+    ("connect.env", include_str!("../host/connect.env")),
 ];
 pub const MANUAL: [&str; 5] = [
     "README.md",
@@ -45,6 +50,7 @@ pub fn write(binary: &Path, destination: &Path) -> Result<()> {
     }
     // Naming a file in the folder makes the folder.
     data.place("/etc/smartnat/manifests/any")?;
+    data.place("/etc/smartnat/connect/any")?;
     data.include("/usr/share/doc/smartnat", &MANUAL)?;
 
     let control = Tree::new()?;

@@ -17,6 +17,8 @@ const DEB: &str = r#"
     cp /usr/share/doc/smartnat/examples/mapping.yaml /etc/smartnat/manifests
     cp /usr/share/doc/smartnat/examples/backends.yaml /etc/smartnat/manifests
     run_units /usr/lib/systemd/system
+    getent passwd smartnat-connect
+    ls /usr/lib/systemd/system/smartnat-connect.service /etc/smartnat/connect.env /etc/smartnat/connect
 
     echo SMARTNAT_MAX_FLOWS=4096 >>/etc/smartnat/smartnat.env
     dpkg --install ${force:-} "$PACKAGE"
