@@ -146,8 +146,31 @@ groups:
     annotations:
       summary: '{{ $value | humanizePercentage }} of the requests for {{ $labels.host }} get a 5xx.'
       description: The access log says whether its pods or the edge answered, and why.
+  - alert: SmartnatConnectorDisconnected
+    expr: smartnat_tunnel_connected == 0
+    for: 2m
+    labels: {severity: critical}
+    annotations:
+      summary: The connector {{ $labels.instance }} has no session with {{ $labels.gateway }}.
+      description: It gets no traffic from there. Its log and `smartnat status` give the cause.
+  - alert: SmartnatTunnelBindingsRefused
+    # Every replica asks for the same bindings, so this names no instance.
+    expr: max without (instance, pod) (smartnat_tunnel_bindings_refused) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: The gateway refuses {{ $value }} of a connector's ports and hostnames.
+      description: Their objects' Ready conditions give the cause.
+  - alert: SmartnatTunnelKeyExpiring
+    expr: min by (account, key) (smartnat_tunnel_key_expiry_timestamp_seconds) - time() < 7 * 86400
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The key {{ $labels.key }} of the TunnelAccount {{ $labels.account }} expires within a week, or has expired.
+      description: Give its connectors a new one from `smartnat key create`, and then remove this one.
   - alert: SmartnatAbsent
-    expr: absent(smartnat_ready)
+    # A cluster with a connector has no agent and no controller.
+    expr: absent(smartnat_ready) and absent(smartnat_tunnel_connected)
     for: 5m
     labels: {severity: critical}
     annotations:

@@ -114,6 +114,24 @@ tests:
     - {labels: '{alertname="SmartnatEdgeDown", instance="bad"}', value: 1}
     - {labels: '{alertname="SmartnatCertificateExpiring", host="bad"}', value: 1}
     - {labels: '{alertname="SmartnatEdgeServerErrors", host="bad"}', value: 1}
+# A reconnection alerts nobody, and replicas alert once. A connector alone is not an absence.
+- interval: 1m
+  input_series:
+  - {series: 'smartnat_tunnel_connected{instance="bad", gateway="a"}', values: 1x9 0x10}
+  - {series: 'smartnat_tunnel_connected{instance="good", gateway="a"}', values: 1x16 0 0 1}
+  - {series: 'smartnat_tunnel_bindings_refused{job="bad", instance="a", pod="a"}', values: 2x20}
+  - {series: 'smartnat_tunnel_bindings_refused{job="bad", instance="b", pod="b"}', values: 2x20}
+  - {series: 'smartnat_tunnel_bindings_refused{job="good", instance="c"}', values: 0x14 1x5}
+  - {series: 'smartnat_tunnel_key_expiry_timestamp_seconds{instance="a", account="a", key="bad"}', values: 500000x20}
+  - {series: 'smartnat_tunnel_key_expiry_timestamp_seconds{instance="b", account="a", key="bad"}', values: 500000x20}
+  - {series: 'smartnat_tunnel_key_expiry_timestamp_seconds{instance="a", account="a", key="good"}', values: 700000x20}
+  promql_expr_test:
+  - expr: count by (alertname, instance, job, key) (ALERTS{alertstate="firing"})
+    eval_time: 18m
+    exp_samples:
+    - {labels: '{alertname="SmartnatConnectorDisconnected", instance="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatTunnelBindingsRefused", job="bad"}', value: 1}
+    - {labels: '{alertname="SmartnatTunnelKeyExpiring", key="bad"}', value: 1}
 # The only process has died.
 - interval: 1m
   input_series:
