@@ -7,7 +7,7 @@ use smartnat_tests::{Mode, Protocol};
 use crate::contender::Contender;
 use crate::site::{Family, Site};
 use crate::sockets::Work;
-use crate::web_load;
+use crate::{tunnel_load, web_load};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Load {
@@ -53,8 +53,16 @@ pub enum Method {
         /// Without it, the peer is the fastest of nginx, HAProxy and Traefik.
         baseline: Option<&'static Path>,
     },
+    Tunnels {
+        work: tunnel_load::Work,
+        /// Without it, the peer is the better of `ssh -R` and rathole, or far away the direct path.
+        baseline: Option<&'static Path>,
+    },
 }
 
+pub const FAR: &str = "tunnel-far";
+/// Naming [`FAR`] runs it too.
+pub const FAR_WITH_LOSS: &str = "tunnel-loss";
 pub const LARGE_TABLE: u32 = 1 << 20;
 pub const MILLION: Entry = Entry {
     contender: Contender::Smartnat {
@@ -87,7 +95,7 @@ const TC: Contender = Contender::Smartnat {
     baseline: None,
 };
 
-pub const CASES: [Case; 18] = [
+pub const CASES: [Case; 22] = [
     against_nftables("xdp-hot", "8 flows", FEW, 6.0),
     Case {
         name: "xdp-limit",
@@ -205,7 +213,46 @@ pub const CASES: [Case; 18] = [
         "downloads under TLS, against the same",
         web_load::Work::Bulk,
     ),
+    against_tunnels(
+        "tunnel-bulk",
+        "one stream through the outbound tunnel, against ssh -R and rathole",
+        tunnel_load::Work::Bulk,
+        1.2,
+    ),
+    against_tunnels(
+        "tunnel-connect",
+        "short connections through it, against the same",
+        tunnel_load::Work::Connect,
+        1.2,
+    ),
+    against_tunnels(
+        FAR,
+        "a download through it at 100 ms, against the direct path; also runs the next",
+        tunnel_load::Work::Far { loss: 0.0 },
+        0.8,
+    ),
+    against_tunnels(
+        FAR_WITH_LOSS,
+        "the same with 1% loss",
+        tunnel_load::Work::Far { loss: 0.01 },
+        0.8,
+    ),
 ];
+
+const fn against_tunnels(
+    name: &'static str,
+    about: &'static str,
+    work: tunnel_load::Work,
+    target: f64,
+) -> Case {
+    let baseline = None;
+    Case {
+        name,
+        about,
+        method: Method::Tunnels { work, baseline },
+        target,
+    }
+}
 
 const fn against_proxies(name: &'static str, about: &'static str, work: web_load::Work) -> Case {
     let baseline = None;
@@ -246,7 +293,9 @@ impl Case {
                 };
             }
             Method::Sockets(_, [ours, peer]) => *peer = ours.run_from(binary),
-            Method::Updates { baseline, .. } | Method::Proxies { baseline, .. } => {
+            Method::Updates { baseline, .. }
+            | Method::Proxies { baseline, .. }
+            | Method::Tunnels { baseline, .. } => {
                 *baseline = Some(binary);
             }
         }
@@ -263,6 +312,7 @@ impl Case {
             Method::Sockets(Work::Connect, _) => "us/connection",
             Method::Updates { .. } => "ms/write",
             Method::Proxies { work, .. } => work.unit(),
+            Method::Tunnels { work, .. } => work.unit(),
         }
     }
 }

@@ -16,6 +16,8 @@ mod site;
 mod sockets;
 mod standby;
 mod threads;
+mod tunnel;
+mod tunnel_load;
 mod updates;
 mod web_load;
 
@@ -27,7 +29,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 
-use crate::cases::{CASES, Case, Method};
+use crate::cases::{CASES, Case, FAR, FAR_WITH_LOSS, Method};
 use crate::packets::Packets;
 use crate::report::Outcome;
 use crate::rounds::{in_turn, progress};
@@ -47,12 +49,15 @@ struct Args {
     /// Measure against this smartnat binary, in place of each case's peer
     #[arg(long, value_name = "BINARY", value_parser = binary)]
     baseline: Option<&'static Path>,
+    /// Run only these contenders in the tunnel's cases
+    #[arg(long, value_name = "CONTENDER", value_delimiter = ',')]
+    only: Vec<tunnel::Contender>,
     /// Also write the medians to this file
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// The object with the wire's programs
+    /// The object with the wire's programs, which the tunnel's cases do without
     #[arg(long, hide = true)]
-    wire: PathBuf,
+    wire: Option<PathBuf>,
 }
 
 struct Bench {
@@ -65,11 +70,11 @@ struct Bench {
 type Notes = fn(&Args) -> Result<Vec<String>>;
 
 /// The cases that have no row in the table.
-const PEERLESS: [(&str, &str, Notes); 4] = [
+const PEERLESS: [(&str, &str, Notes); 5] = [
     (
         footprint::NAME,
         "map memory, idle CPU and the verifier's work",
-        |args| footprint::measure(&args.wire, args.quick),
+        |args| footprint::measure(args.wire(), args.quick),
     ),
     (
         probes::NAME,
@@ -85,6 +90,11 @@ const PEERLESS: [(&str, &str, Notes); 4] = [
         edge::routes::CLUSTER,
         "a new route among 5,000 on a cluster, and their memory",
         |args| edge::routes::on_cluster(args.quick),
+    ),
+    (
+        tunnel::idle::NAME,
+        "the gateway's memory with 1,000 idle connectors",
+        |args| tunnel::idle::measure(&args.only, args.quick),
     ),
 ];
 
@@ -113,7 +123,8 @@ fn main() -> Result<ExitCode> {
         let outcome = bench.measure(case);
         progress("");
         match outcome {
-            Ok(outcome) => {
+            Ok(None) => {}
+            Ok(Some(outcome)) => {
                 println!("{}", outcome.row());
                 figures.push(outcome.figures());
                 bench.args.write_json(&figures)?;
@@ -136,21 +147,22 @@ fn main() -> Result<ExitCode> {
         println!("\n{}", bench.notes.join("\n"));
     }
     let args = &bench.args;
-    for (name, error) in failover::run(&args.wire, args.quick, |name| args.has(name)) {
+    for (name, error) in failover::run(args.wire(), args.quick, |name| args.has(name)) {
         fail(name, error);
     }
     Ok(code)
 }
 
 impl Bench {
-    fn measure(&mut self, case: Case) -> Result<Outcome> {
-        let Args { quick, wire, .. } = &self.args;
+    /// `None` if `--only` leaves out one side of the row.
+    fn measure(&mut self, case: Case) -> Result<Option<Outcome>> {
+        let Args { quick, only, .. } = &self.args;
         let rounds = if *quick { 3 } else { 7 };
         let [ours, peer] = match case.method {
             Method::Packets(entries) => in_turn(
                 case.name,
                 rounds,
-                entries.map(|it| Packets::new(it, wire, *quick)),
+                entries.map(|it| Packets::new(it, self.args.wire(), *quick)),
             )?,
             Method::Sockets(work, contenders) => {
                 let [ours, peer] = contenders.map(|it| Sockets::start(it, work, *quick));
@@ -159,6 +171,14 @@ impl Bench {
             Method::Proxies { work, baseline } => {
                 let (series, note) = edge::measure(case.name, work, baseline, rounds, *quick)?;
                 self.notes.extend(note);
+                series
+            }
+            Method::Tunnels { work, baseline } => {
+                let (row, lines) = tunnel::measure(case.name, work, baseline, only, *quick)?;
+                self.notes.extend(lines);
+                let Some(series) = row else {
+                    return Ok(None);
+                };
                 series
             }
             Method::Updates { objects, baseline } => {
@@ -177,7 +197,7 @@ impl Bench {
                 }
             }
         };
-        Ok(Outcome { case, ours, peer })
+        Ok(Some(Outcome { case, ours, peer }))
     }
 }
 
@@ -189,9 +209,10 @@ fn binary(text: &str) -> std::io::Result<&'static Path> {
 fn case_names() -> PossibleValuesParser {
     let cases = CASES.iter().map(|case| (case.name, case.about));
     let others = PEERLESS.map(|(name, about, _)| (name, about));
-    let others = others
-        .into_iter()
-        .chain([(failover::NAME, "all of the following")]);
+    let others = others.into_iter().chain([
+        (tunnel::NAME, "all of the tunnel's cases"),
+        (failover::NAME, "all of the following"),
+    ]);
     let parts = failover::PARTS.map(|(name, about, _)| (name, about));
     let all = cases.chain(others).chain(parts);
     PossibleValuesParser::new(all.map(|(name, about)| PossibleValue::new(name).help(about)))
@@ -199,7 +220,17 @@ fn case_names() -> PossibleValuesParser {
 
 impl Args {
     fn has(&self, case: &str) -> bool {
-        self.cases.is_empty() || self.cases.iter().any(|name| name == case)
+        let selects = |name: &str| match name {
+            tunnel::NAME => case.starts_with(name),
+            FAR => case == FAR || case == FAR_WITH_LOSS,
+            _ => case == name,
+        };
+        self.cases.is_empty() || self.cases.iter().any(|name| selects(name))
+    }
+
+    /// Without the flag, a case that needs the object fails to open it.
+    fn wire(&self) -> &Path {
+        self.wire.as_deref().unwrap_or(Path::new(""))
     }
 
     fn write_json(&self, figures: &[report::Figures]) -> Result<()> {

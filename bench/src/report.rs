@@ -61,14 +61,14 @@ impl Outcome {
             .map(|series| Spread::over(series.samples.iter().filter_map(|it| it.with_sink)));
         if let [Some(ours), Some(peer)] = with_sink {
             row += &format!(
-                "\n{:>69}  {:>5.2}",
+                "\n{:>70}  {:>5.2}",
                 "with the sink",
                 peer.median / ours.median
             );
         }
         match self.ours.discarded + self.peer.discarded {
             0 => row,
-            count => format!("{row}\n{:>69}  {count:>5}", "rounds discarded"),
+            count => format!("{row}\n{:>70}  {count:>5}", "rounds discarded"),
         }
     }
 }
@@ -102,5 +102,5 @@ impl fmt::Display for Spread {
 }
 
 fn line([case, unit, ours, peer, name, ratio, target]: [&str; 7]) -> String {
-    format!("{case:<13} {unit:<4}  {ours:>16}  {peer:>16} {name:<14}  {ratio:>5} {target:>4}")
+    format!("{case:<14} {unit:<4}  {ours:>16}  {peer:>16} {name:<14}  {ratio:>5} {target:>4}")
 }

@@ -44,11 +44,18 @@ pub fn in_turn<const N: usize>(
     rounds: usize,
     mut runners: [impl Runner; N],
 ) -> Result<[Series; N]> {
-    let mut all = runners.each_ref().map(|runner| Series {
+    let mut all = all_in_turn(case, rounds, &mut runners)?.into_iter();
+    Ok(runners.map(|_| all.next().expect("each runner has a series")))
+}
+
+/// Like [`in_turn`], for any number of runners.
+pub fn all_in_turn(case: &str, rounds: usize, runners: &mut [impl Runner]) -> Result<Vec<Series>> {
+    let all = runners.iter().map(|runner| Series {
         name: runner.name(),
         samples: Vec::new(),
         discarded: 0,
     });
+    let mut all: Vec<_> = all.collect();
     for number in 1..=rounds {
         for (runner, series) in runners.iter_mut().zip(&mut all) {
             let name = series.name;

@@ -24,7 +24,7 @@ use clap::Parser;
 
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubernetes, packages, routers, web};
+use crate::setup::{kubernetes, packages, routers, tunnels, web};
 use crate::shell::{Run, as_root, check_root, command};
 
 /// Builds, checks and measures smartnat. Each task installs what it needs.
@@ -51,7 +51,7 @@ enum Task {
     Dist(dist::Args),
     /// Build the agent and run its demo
     Demo(Forwarded),
-    /// Measure smartnat against nftables, kube-proxy, keepalived and other proxies; --help lists the cases
+    /// Measure smartnat against nftables, kube-proxy, keepalived, proxies and tunnels; --help lists the cases
     Bench(Forwarded),
     /// Run traffic under a flood, edits, pod churn and restarts; --help lists the options
     Soak(Forwarded),
@@ -95,20 +95,51 @@ fn demo(arguments: &[OsString]) -> Result<()> {
 }
 
 fn bench(arguments: &[OsString]) -> Result<()> {
-    packages::ensure(&[packages::LAB, packages::PEERS].concat())?;
-    routers::ensure_conntrackd()?;
-    web::ensure_peers()?;
-    kubernetes::ensure()?;
-    let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
-    let built = Built::by(match env::var_os("SMARTNAT_BIN") {
-        Some(_) => "--release --bin smartnat-bench",
-        None => "--release --bin smartnat --bin smartnat-bench",
-    })?;
-    let mut bench = command(built.program("smartnat-bench")?);
-    bench.current_dir(env::current_dir()?);
-    bench.arg("--wire").arg(wire).args(arguments);
+    let cases = bench_cases(arguments);
+    let is_tunnel = |case: &&OsString| case.as_encoded_bytes().starts_with(b"tunnel");
+    packages::ensure(packages::LAB)?;
+    if cases.is_empty() || cases.iter().any(is_tunnel) {
+        tunnels::ensure()?;
+    }
+    let is_given = env::var_os("SMARTNAT_BIN").is_some();
+    let mut bench = if !cases.is_empty() && cases.iter().all(is_tunnel) {
+        // Their load is system calls, so the harness needs no optimised build.
+        let mut bench = command(Built::by("--bin smartnat-bench")?.program("smartnat-bench")?);
+        if !is_given {
+            let built = Built::by("--release --bin smartnat")?;
+            bench.env("SMARTNAT_BIN", built.program("smartnat")?);
+        }
+        bench
+    } else {
+        packages::ensure(packages::PEERS)?;
+        routers::ensure_conntrackd()?;
+        web::ensure_peers()?;
+        kubernetes::ensure()?;
+        let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
+        let built = Built::by(match is_given {
+            true => "--release --bin smartnat-bench",
+            false => "--release --bin smartnat --bin smartnat-bench",
+        })?;
+        let mut bench = command(built.program("smartnat-bench")?);
+        bench.arg("--wire").arg(wire);
+        bench
+    };
+    bench.current_dir(env::current_dir()?).args(arguments);
     check_root()?;
     as_root(bench).run()
+}
+
+/// The arguments that are neither a flag nor a flag's value.
+fn bench_cases(arguments: &[OsString]) -> Vec<&OsString> {
+    let (mut cases, mut rest) = (Vec::new(), arguments.iter());
+    while let Some(argument) = rest.next() {
+        if argument == "--baseline" || argument == "--json" || argument == "--only" {
+            rest.next();
+        } else if !argument.as_encoded_bytes().starts_with(b"-") {
+            cases.push(argument);
+        }
+    }
+    cases
 }
 
 fn soak(arguments: &[OsString]) -> Result<()> {

@@ -11,6 +11,7 @@ pub mod kubernetes;
 pub mod observers;
 pub mod packages;
 pub mod routers;
+pub mod tunnels;
 pub mod web;
 
 use anyhow::{Result, ensure};
@@ -33,6 +34,7 @@ pub fn everything() -> Result<()> {
         ("nginx, pebble, curl and h2load", web::ensure),
         ("grpcurl", web::ensure_grpcurl),
         ("HAProxy and Traefik", web::ensure_peers),
+        ("sshd and rathole", tunnels::ensure),
         ("Autobahn", || Checker::Autobahn.ensure()),
         ("httpwg", || Checker::Httpwg.ensure()),
         ("testssl.sh", || Checker::Testssl.ensure()),
