@@ -25,18 +25,19 @@ fn steer<A: Address>(query: &Query) -> u32 {
     // Its route stays if the programs give the address up while no agent runs.
     let flags = maps::floating(&tuple.dst).map_or(0, |entry| entry.flags);
     let is_floating = flags & (Floating::SERVED | Floating::SOURCE) == Floating::SERVED;
-    if is_floating && (flags & Floating::ANNOUNCED == 0 || !query.is_tcp()) {
+    if is_floating && flags & Floating::ANNOUNCED == 0 {
         return SK_DROP;
     }
-    if !query.is_tcp() {
+    // The edge binds a socket to each of its UDP ports, which the host finds by itself.
+    if !is_floating && !query.is_tcp() {
         return SK_PASS;
     }
-    let Some(found) = frontend::of_edge(Maps, &tuple) else {
+    let Some(found) = frontend::of_edge(Maps, &tuple, query.is_tcp().into()) else {
         return if is_floating { SK_DROP } else { SK_PASS };
     };
     // The packet may have come in on an interface that runs none of the other programs.
     let is_admitted = frontend::drop_reason(Maps, &found, &tuple.src).is_none();
-    if is_admitted && query.choose_listener::<A>() {
+    if is_admitted && (!query.is_tcp() || query.choose_listener::<A>()) {
         SK_PASS
     } else {
         SK_DROP

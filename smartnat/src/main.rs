@@ -3,6 +3,7 @@
 mod agent;
 mod cleanup_nodes;
 mod cli;
+mod connect;
 mod demo;
 mod doctor;
 mod edge;

@@ -49,7 +49,26 @@ impl Kind {
     pub fn is_for_edge(self) -> bool {
         matches!(
             self,
-            Self::Ingress | Self::Domain | Self::DomainReservation | Self::TrafficPolicy
+            Self::Ingress
+                | Self::Domain
+                | Self::DomainReservation
+                | Self::TrafficPolicy
+                | Self::TunnelAccount
+                | Self::TunnelBinding
+        )
+    }
+
+    /// Whether `smartnat connect` serves its objects.
+    pub fn is_for_connector(self) -> bool {
+        matches!(
+            self,
+            Self::Tunnel
+                | Self::TcpEndpoint
+                | Self::IpPolicy
+                | Self::Ingress
+                | Self::Domain
+                | Self::DomainReservation
+                | Self::TrafficPolicy
         )
     }
 

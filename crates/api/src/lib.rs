@@ -35,6 +35,8 @@ pub mod tailnet;
 pub mod tcp_endpoint;
 pub mod traffic_policy;
 pub mod tunnel;
+pub mod tunnel_account;
+pub mod tunnel_binding;
 pub mod upstream;
 pub mod values;
 
@@ -65,6 +67,8 @@ registry::register! {
         Domain: domain::Spec, Optional;
         DomainReservation: domain_reservation::DomainReservation, Optional;
         TrafficPolicy: traffic_policy::Spec, Optional;
+        TunnelAccount: tunnel_account::Spec, Optional;
+        TunnelBinding: tunnel_binding::Binding, Optional;
     }
     // The kinds that have a controller of their own. In files they are only checked.
     cluster_only {

@@ -122,10 +122,9 @@ pub(crate) fn check_for_cluster(root: &Field) {
 }
 
 pub fn created(root: &Field) -> Option<Timestamp> {
-    root.get("metadata").get("creationTimestamp").parse(|text| {
-        text.parse()
-            .map_err(|_| "is not a time; write one like 2025-01-31T12:00:00Z".into())
-    })
+    root.get("metadata")
+        .get("creationTimestamp")
+        .parse(values::time)
 }
 
 impl fmt::Display for Key {

@@ -11,6 +11,7 @@ use crate::pool::Draft;
 use crate::reservation::Reservation;
 use crate::routing::{HostName, Routing};
 use crate::status::GrantedPort;
+use crate::tunnel_binding::Binding;
 use crate::{Details, Kind, balancer, field, meta, tunnel};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,6 +112,13 @@ impl Object {
         }
     }
 
+    pub fn binding(&self) -> Option<&Binding> {
+        match &self.spec {
+            Ok(Spec::TunnelBinding(binding)) => Some(binding),
+            _ => None,
+        }
+    }
+
     /// What it asks of the edge, whether it is valid or not.
     pub fn routing(&self) -> Option<&Routing> {
         match &self.spec {
@@ -136,6 +144,12 @@ impl From<DomainReservation> for Object {
     }
 }
 
+impl From<Binding> for Object {
+    fn from(binding: Binding) -> Self {
+        Self::new(Ok(Spec::TunnelBinding(binding)))
+    }
+}
+
 impl From<Reservation> for Object {
     fn from(reservation: Reservation) -> Self {
         Self::new(Ok(Spec::PortReservation(reservation)))
@@ -145,7 +159,9 @@ impl From<Reservation> for Object {
 fn edge_record(details: Details) -> Option<Box<EdgeRecord>> {
     let mut record = EdgeRecord::default();
     match details {
-        Details::Tunnel(it) => record.pools.extend(it.pool.map(Into::into)),
+        Details::Tunnel(it) | Details::TunnelBinding(it) => {
+            record.pools.extend(it.pool.map(Into::into))
+        }
         Details::Domain(it) => record.pools.extend(it.pool.map(Into::into)),
         Details::AddressPool(it) => record.base_domain = it.edge?.base_domain.map(Into::into),
         Details::Ingress(it) => {

@@ -17,7 +17,7 @@ use crate::status::{NoDetails, Status};
 use crate::values;
 
 const REQUIRED: &str = "every reservation has one";
-const OWNER_KINDS: &str = "write Mapping, TCPEndpoint or Tunnel";
+const OWNER_KINDS: &str = "write Mapping, TCPEndpoint, Tunnel or TunnelBinding";
 
 // Absent fields are written as null, so that the JSON also serves as a merge patch.
 // `servicePortName` is left out instead, since an earlier release refuses the field. A patch adds its null.
@@ -67,7 +67,7 @@ custom_kind!(
 declare! {
     #[derive(Clone, Debug, PartialEq, Eq)]
     pub struct Owner {
-        /// Mapping, TCPEndpoint or Tunnel.
+        /// Mapping, TCPEndpoint, Tunnel or TunnelBinding.
         pub kind: Kind = format::string(owner_kind).required(OWNER_KINDS),
         /// The owner's name.
         pub name: String = values::name_format(values::name).required("name the owner"),
@@ -108,7 +108,12 @@ impl Reservation {
 
     pub fn owner_id(&self) -> Option<Id> {
         let owner = self.owner.as_ref()?;
-        Some(owner.kind.id(Key::new(&self.namespace, &owner.name)))
+        let namespace = if owner.kind.is_namespaced() {
+            &self.namespace
+        } else {
+            ""
+        };
+        Some(owner.kind.id(Key::new(namespace, &owner.name)))
     }
 
     /// Whether it outlives its owner.

@@ -42,6 +42,9 @@ pub struct Transport {
     pub is_http2: bool,
     pub tls: Option<Box<UpstreamTls>>,
     pub proxy_protocol: Option<ProxyProtocol>,
+    /// Only a connector has such upstreams.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_udp: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ use smartnat_api::meta::Key;
 use smartnat_api::object::Object;
 use smartnat_api::service::Service;
 
+use crate::broker_view::BrokerView;
 use crate::compile::{
     Cache, Change, Compiled, Edits, Outcome, Snapshot, compile_cached, differing, object_id,
 };
@@ -22,6 +23,7 @@ use crate::node::Node;
 use crate::plan::{ObjectRef, Plan};
 use crate::report::{Counters, NodeState};
 use crate::service_faults::ServiceFaults;
+use crate::tunnel::{KeyRef, LinkState};
 
 pub type CounterMap = BTreeMap<ObjectRef, Counters>;
 
@@ -36,6 +38,9 @@ pub struct Index {
     pub(crate) faults: BTreeMap<String, ServiceFaults>,
     pub(crate) floating: Entries,
     pub(crate) edge: EdgeView,
+    pub(crate) broker: BrokerView,
+    /// A connector's links to its gateway.
+    pub(crate) links: BTreeMap<KeyRef, Arc<LinkState>>,
     /// Makes the plan that is published from the one that is compiled.
     pub(crate) health: Health,
     cache: Cache,
@@ -65,6 +70,8 @@ impl Index {
             faults: BTreeMap::new(),
             floating: Entries::default(),
             edge: EdgeView::default(),
+            broker: BrokerView::default(),
+            links: BTreeMap::new(),
             health: Health::default(),
             cache: Cache::default(),
             is_stale: true,
@@ -99,7 +106,7 @@ impl Index {
     }
 
     pub fn is_local(&self, node: &str) -> bool {
-        self.local.is_some() && self.node_name == node
+        (self.local.is_some() || self.snapshot.settings.is_connector) && self.node_name == node
     }
 
     pub fn has_compiled(&self) -> bool {
@@ -294,6 +301,8 @@ impl Index {
         }
         if is_full {
             self.health.find_checks(&self.snapshot);
+            self.broker.is_stale = true;
+            self.keep_aliases();
         }
         if is_full || self.health.is_behind(&self.compiled.plan) {
             let before = self.health.plan.clone();
@@ -336,6 +345,10 @@ impl Index {
             .announcements
             .differs_for_all(&new.announcements)
         {
+            self.touch_all();
+        }
+        let askers = differing(&self.compiled.requests.wishes, &new.requests.wishes).next();
+        if askers.is_some() {
             self.touch_all();
         }
         self.floating.is_stale = true;

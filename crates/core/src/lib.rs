@@ -2,6 +2,8 @@
 //!
 //! Nothing here does I/O or reads a clock, so files and Kubernetes share all of it.
 
+mod broker;
+mod broker_view;
 pub mod compile;
 pub mod edge;
 mod edge_view;
@@ -18,3 +20,4 @@ pub mod report;
 pub mod service_faults;
 mod sources;
 pub mod status;
+pub mod tunnel;

@@ -40,6 +40,19 @@ pub struct PortRange {
 }
 
 impl Node {
+    /// For a replica of a connector, which serves no address of its own.
+    pub fn without_addresses() -> Self {
+        Self {
+            addresses: BTreeSet::new(),
+            primary_addresses: BTreeSet::new(),
+            protected_ports: Vec::new(),
+            ephemeral_ports: 0..=0,
+            can_announce: false,
+            peer_address: None,
+            labels: Labels::default(),
+        }
+    }
+
     /// Where peers reach an agent that listens on `listen`. `internal` are its Node's InternalIPs.
     pub fn reachable_at(
         &self,

@@ -66,7 +66,7 @@ pub enum Frontend {
         /// No source NAT.
         preserve_client_ip: bool,
     },
-    /// A TCP port of the edge, which belongs to its AddressPool. Packets of admitted sources go to
+    /// A port of the edge, which belongs to an AddressPool or a TunnelBinding. Packets of admitted sources go to
     /// the edge's socket on this node, with no flow and no translation.
     Edge {
         /// The union of the sources of all its hosts.

@@ -30,9 +30,16 @@ impl Index {
             self.set_object(id, change.into_result().map(Object::from));
             has_changed = true;
         }
-        for change in mem::take(&mut self.compiled.domain_changes) {
+        has_changed |= self.keep_domain_reservations();
+        for change in mem::take(&mut self.broker.decision.changes) {
             let id = change.reservation().id();
-            self.set_object(id, change.into_result().map(Object::from));
+            let old = self.snapshot.objects.get(&id);
+            let new = change.into_result().map(|binding| Object {
+                generation: old.map_or(1, |it| it.generation + 1),
+                recorded: old.map(|it| it.recorded.clone()).unwrap_or_default(),
+                ..binding.into()
+            });
+            self.set_object(id, new);
             has_changed = true;
         }
         let hosts = self.compiled.plan.edge.hosts.iter();
@@ -40,6 +47,17 @@ impl Index {
         if hosts.clone().ne(&self.snapshot.recorded_hosts) {
             self.snapshot.recorded_hosts = hosts.map(|it| (it.0.clone(), it.1.clone())).collect();
             has_changed = true;
+        }
+        has_changed
+    }
+
+    /// The part of [`Self::keep_record`] that a connector needs which may write no DomainReservations.
+    pub fn keep_domain_reservations(&mut self) -> bool {
+        let changes = mem::take(&mut self.compiled.domain_changes);
+        let has_changed = !changes.is_empty();
+        for change in changes {
+            let id = change.reservation().id();
+            self.set_object(id, change.into_result().map(Object::from));
         }
         has_changed
     }

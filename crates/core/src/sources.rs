@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
+use smartnat_api::tunnel_binding::SourceRules;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -14,4 +15,27 @@ pub enum Sources {
     Only(Arc<BTreeSet<IpNet>>),
     /// Longest-prefix match: the value says whether a source is admitted. No match denies.
     Rules(Arc<BTreeMap<IpNet, bool>>),
+}
+
+impl Sources {
+    pub fn to_rules(&self) -> Arc<SourceRules> {
+        match self {
+            Self::Everyone => Arc::new(everyone()),
+            Self::Only(prefixes) => Arc::new(prefixes.iter().map(|it| (*it, true)).collect()),
+            Self::Rules(rules) => rules.clone(),
+        }
+    }
+
+    pub fn from_rules(rules: &Arc<SourceRules>) -> Self {
+        match **rules == everyone() {
+            true => Self::Everyone,
+            false => Self::Rules(rules.clone()),
+        }
+    }
+}
+
+fn everyone() -> SourceRules {
+    [Ipv4Net::default().into(), Ipv6Net::default().into()]
+        .map(|it| (it, true))
+        .into()
 }

@@ -11,7 +11,6 @@ use prometheus::core::Collector;
 use smartnat_core::edge::{EdgeCounters, Explanation, Question};
 use smartnat_core::plan::ObjectRef;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
@@ -22,9 +21,12 @@ use crate::limits::MAX_SIGNED_BODIES;
 use crate::lock::lock;
 use crate::observe::{AccessLog, Figures, Metrics, Registry};
 use crate::options::Options;
+use crate::remote::{Arrival, Gateway, GatewaySlot};
 use crate::routing::{Loaded, Loader};
 use crate::shared::Shared;
-use crate::wire::socket::Socket;
+use crate::wait::Signal;
+use crate::wire::datagram::{Datagrams, Framed};
+use crate::wire::socket::{Abort, Socket};
 use crate::{proxy, server};
 
 const GC_INTERVAL: Duration = Duration::from_secs(1);
@@ -43,15 +45,17 @@ impl Edge {
     /// Call it inside a tokio runtime.
     pub fn new(options: &Options) -> anyhow::Result<Self> {
         let stats = Arc::<Registry>::default();
-        let loader = Loader::new(stats.clone())?;
+        let gateway = GatewaySlot::default();
+        let loader = Loader::new(stats.clone(), gateway.clone())?;
         let hash_threads = available_parallelism().map_or(1, |it| it.get().div_ceil(2));
         let shared = Arc::new(Shared {
             options: options.clone(),
             routing: ArcSwap::from_pointee(loader.routing()),
             admission: Default::default(),
             draining: Default::default(),
+            gateway,
             stats,
-            access_log: AccessLog::start(&options.access_log)?,
+            access_log: AccessLog::start(&options.access_log, options.is_log_brief)?,
             body_room: Arc::new(Semaphore::new(MAX_SIGNED_BODIES)),
             hash_threads: Arc::new(Semaphore::new(hash_threads)),
             origins: Mutex::default(),
@@ -103,12 +107,48 @@ impl Edge {
         }
     }
 
-    /// Serves one connection that `client` made to the published port `local`. Give it a task of its own.
-    pub async fn serve<S>(&self, stream: S, client: SocketAddr, local: SocketAddr)
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
-        server::serve(&self.shared, Socket::other(stream), client, local).await;
+    /// Makes this edge a gateway's. Only the first call counts.
+    pub fn set_gateway(&self, gateway: Arc<dyn Gateway>) {
+        let _ = self.shared.gateway.set(gateway);
+    }
+
+    /// Serves one stream from a gateway. Once `draining` is raised, it ends when its requests are answered.
+    pub async fn serve_tunnelled(
+        &self,
+        stream: Box<dyn Abort>,
+        arrival: Arrival,
+        draining: Arc<Signal>,
+    ) {
+        server::tunnelled::serve(&self.shared, Socket::Tunnelled(stream), arrival, draining).await;
+    }
+
+    /// Serves one flow that `client` has started to the published UDP port `local`.
+    pub async fn serve_flow(
+        &self,
+        flow: impl Datagrams + 'static,
+        client: SocketAddr,
+        local: SocketAddr,
+    ) {
+        server::serve_flow(
+            &self.shared,
+            Socket::other(Framed::new(flow)),
+            client,
+            local,
+        )
+        .await;
+    }
+
+    /// Counts a datagram to a published UDP port as dropped.
+    pub fn count_drop(&self, local: SocketAddr, reason: &'static str) {
+        let routing = self.shared.routing.load();
+        let host = routing
+            .udp_ports
+            .get(&local)
+            .and_then(|it| routing.relay_of(it));
+        let route = host.and_then(|it| it.routes.first());
+        route
+            .map_or(&self.shared.stats.unrouted, |it| &it.stats)
+            .add_refusal(reason);
     }
 
     /// From now on, each connection ends once its requests are answered. Returns when those that were
@@ -121,7 +161,12 @@ impl Edge {
     }
 
     pub async fn explain(&self, question: &Question) -> Explanation {
-        proxy::explain(&self.shared, question).await
+        proxy::explain(&self.shared, question, None).await
+    }
+
+    /// For a gateway, which may ask only about the host with this key.
+    pub async fn explain_tunnelled(&self, host: Arc<str>, question: &Question) -> Explanation {
+        proxy::explain(&self.shared, question, Some(host)).await
     }
 
     /// Of the objects that have had traffic.

@@ -5,15 +5,16 @@
 
 pub mod acme;
 mod admission;
-mod crypto;
+pub mod crypto;
 mod edge;
 mod inputs;
 mod limits;
-mod lock;
+pub mod lock;
 mod observe;
 mod options;
 mod proxy;
 mod reason;
+pub mod remote;
 mod routing;
 mod server;
 mod shared;
@@ -24,4 +25,7 @@ mod wire;
 pub use self::edge::Edge;
 pub use self::inputs::{Inputs, Issued, SecretData, Secrets};
 pub use self::options::Options;
-pub use self::routing::Loaded;
+pub use self::routing::{Loaded, SourceList};
+pub use self::wait::Signal;
+pub use self::wire::datagram;
+pub use self::wire::socket::Abort;

@@ -36,3 +36,5 @@ pub const MAX_HOPS: usize = 8;
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a WebSocket or a relayed connection may be silent in both directions.
 pub const TUNNEL_TIMEOUT: Duration = Duration::from_secs(3600);
+/// The same for a port of the outbound tunnel, and how long a gateway waits for a connector's answer.
+pub const REMOTE_TIMEOUT: Duration = Duration::from_secs(24 * 3600);

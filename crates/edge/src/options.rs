@@ -14,6 +14,10 @@ pub struct Options {
     #[arg(default_value = "-")]
     pub access_log: PathBuf,
 
+    /// The access log is for a terminal, and not JSON.
+    #[arg(skip)]
+    pub is_log_brief: bool,
+
     /// How long a client may take for its TLS handshake, and for the head of a request
     #[arg(long, env = "SMARTNAT_HEADER_TIMEOUT", value_name = "DURATION")]
     #[arg(default_value = "10s", value_parser = values::duration)]

@@ -56,6 +56,7 @@ reasons! {
     UpstreamFailed = 502,
     RouteClosed = 503,
     NoReadyEndpoints = 503,
+    NoConnector = 503,
     TooManyConnections = 503,
     TooManyBodies = 503,
     UpstreamTimeout = 504,

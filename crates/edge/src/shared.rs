@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use crate::admission::Admission;
 use crate::observe::{AccessLog, Registry};
 use crate::options::Options;
+use crate::remote::GatewaySlot;
 use crate::routing::{Backend, Routing};
 use crate::wait::Signal;
 
@@ -17,6 +18,7 @@ pub struct Shared {
     pub routing: ArcSwap<Routing>,
     pub admission: Admission,
     pub draining: Signal,
+    pub gateway: GatewaySlot,
     pub stats: Arc<Registry>,
     pub access_log: Option<Arc<AccessLog>>,
     /// In bytes, for the bodies that policies read.

@@ -1,4 +1,5 @@
-//! Creates, updates and deletes PortReservations and DomainReservations, while this process is the leader.
+//! Creates, updates and deletes PortReservations and DomainReservations, while this process is the leader,
+//! and the TunnelBindings of its own connectors at any time.
 //!
 //! A creation fails if the port has a reservation. Updates and deletions name the resource version
 //! that they were decided on.
@@ -15,6 +16,7 @@ use serde_json::{Value, json};
 use smartnat_api::domain_reservation::DomainReservation;
 use smartnat_api::kind::Id;
 use smartnat_api::reservation::Reservation;
+use smartnat_api::tunnel_binding::Binding;
 use smartnat_core::compile::Change;
 use smartnat_core::index::Index;
 use tokio::task::JoinSet;
@@ -63,10 +65,10 @@ impl Reserver {
         });
         let ports = index.reservation_changes().iter().map(AnyChange::Port);
         let domains = index.domain_reservation_changes().iter();
-        for change in ports
+        let reservations = ports
             .chain(domains.map(AnyChange::Domain))
-            .filter(|_| is_leader)
-        {
+            .filter(|_| is_leader);
+        for change in reservations.chain(index.binding_changes().iter().map(AnyChange::Binding)) {
             if self.requests.len() >= MAX_IN_FLIGHT {
                 break;
             }
@@ -74,6 +76,7 @@ impl Reserver {
                 AnyChange::Port(Change::Create(it)) => (it.id(), Some(it)),
                 AnyChange::Port(change) => (change.reservation().id(), None),
                 AnyChange::Domain(change) => (change.reservation().id(), None),
+                AnyChange::Binding(change) => (change.reservation().id(), None),
             };
             let mut created = self.attempts.values().filter_map(|it| it.creates.as_ref());
             if self.attempts.contains_key(&id)
@@ -126,6 +129,7 @@ fn is_for_same_request(a: &Reservation, b: &Reservation) -> bool {
 enum AnyChange<'a> {
     Port(&'a Change),
     Domain(&'a Change<DomainReservation>),
+    Binding(&'a Change<Binding>),
 }
 
 impl AnyChange<'_> {
@@ -138,9 +142,13 @@ impl AnyChange<'_> {
             Self::Domain(Change::Update(spec)) => {
                 Change::Update(json!({"metadata": {"resourceVersion": based_on}, "spec": spec}))
             }
-            Self::Port(Change::Delete(_)) | Self::Domain(Change::Delete(_)) => {
-                Change::Delete(Value::Null)
+            Self::Binding(Change::Create(spec)) => Change::Create(json!({"spec": spec})),
+            Self::Binding(Change::Update(spec)) => {
+                Change::Update(json!({"metadata": {"resourceVersion": based_on}, "spec": spec}))
             }
+            Self::Port(Change::Delete(_))
+            | Self::Domain(Change::Delete(_))
+            | Self::Binding(Change::Delete(_)) => Change::Delete(Value::Null),
         }
     }
 }

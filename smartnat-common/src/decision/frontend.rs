@@ -19,10 +19,10 @@ pub fn by_destination<A: Address>(
     find(maps, &tuple.dst, tuple.dst_port, tcp, 0)
 }
 
-/// The port of the edge that a TCP packet is sent to.
+/// The port of the edge that a packet is sent to.
 #[inline(always)]
-pub fn of_edge<A: Address>(maps: impl Lookup, tuple: &Tuple<A>) -> Option<Frontend> {
-    let found = by_destination(maps, tuple, 1)?;
+pub fn of_edge<A: Address>(maps: impl Lookup, tuple: &Tuple<A>, tcp: u32) -> Option<Frontend> {
+    let found = by_destination(maps, tuple, tcp)?;
     // Without `black_box`, LLVM tests the flags of a `None` too, and the verifier refuses that.
     core::hint::black_box(found.has(Frontend::EDGE)).then_some(found)
 }

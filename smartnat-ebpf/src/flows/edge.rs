@@ -1,6 +1,5 @@
 //! The ports of the edge. Each packet is judged on its own, since they have no flows.
 
-use smartnat_common::TCP;
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::decision::frontend;
@@ -34,10 +33,7 @@ global_fn!(
     /// to learn the path's MTU.
     #[symbols(sn_edge_error4, sn_edge_error6)]
     pub fn judge_error<A: Address>(packet: &mut Packet<A>) -> Verdict {
-        if packet.protocol != TCP {
-            return Verdict::PASS;
-        }
-        let Some(found) = frontend::of_edge(Maps, &packet.tuple) else {
+        let Some(found) = frontend::of_edge(Maps, &packet.tuple, packet.tcp()) else {
             return Verdict::PASS;
         };
         packet.object = found.object;
@@ -52,6 +48,6 @@ global_fn!(
     /// Whether the packet is from a port of the edge.
     #[symbols(sn_edge_reply4, sn_edge_reply6)]
     pub fn is_reply<A: Address>(packet: &mut Packet<A>) -> bool {
-        packet.protocol == TCP && frontend::of_edge(Maps, &packet.tuple.reversed()).is_some()
+        frontend::of_edge(Maps, &packet.tuple.reversed(), packet.tcp()).is_some()
     }
 );

@@ -31,7 +31,7 @@ use super::socket::Reply;
 use crate::supervisor::Supervisor;
 
 /// Changes that are already queued are compiled together. The loop never waits to fill a batch.
-const MAX_BATCH: usize = 1024;
+pub const MAX_BATCH: usize = 1024;
 
 struct Agent<'a> {
     supervisor: &'a Supervisor,
@@ -52,7 +52,7 @@ pub async fn run(
     (pin_dir, state_dir): (&Path, &Path),
     stop: impl Future<Output = ()> + Unpin,
 ) -> Result<()> {
-    let name = node_name(options)?;
+    let name = check_node_name(options.node_name()?)?;
     let client = client::new(options.kubeconfig.as_deref()).await?;
     let namespace = options.namespace.as_deref();
     let namespace = namespace.unwrap_or(client.default_namespace()).to_owned();
@@ -197,8 +197,7 @@ impl Agent<'_> {
     }
 }
 
-fn node_name(options: &Options) -> Result<String> {
-    let name = options.node_name()?;
+pub fn check_node_name(name: String) -> Result<String> {
     let checked = values::name(&name).map_err(|error| anyhow!("{} {error}", quote(&name)));
     checked.context("give another --node-name")?;
     ensure!(
@@ -208,7 +207,7 @@ fn node_name(options: &Options) -> Result<String> {
     Ok(name)
 }
 
-fn answer(reply: Reply, index: &Index, cluster: &Cluster) {
+pub fn answer(reply: Reply, index: &Index, cluster: &Cluster) {
     if !index.has_compiled() {
         return reply.refuse(
             "the agent has not listed the cluster's objects yet, and forwards as it did before \

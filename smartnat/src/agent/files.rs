@@ -1,23 +1,19 @@
 //! The agent's loop when objects come from files.
 
-use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
-use smartnat_api::kind::Id;
-use smartnat_api::status::Condition;
 use smartnat_config::files::{Manifests, watch};
 use smartnat_config::state::{Record, StateDir};
-use smartnat_core::status::condition;
 use smartnat_dataplane::inspect::Maps;
-use smartnat_k8s::status::transition;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
-use tracing::{error, info, warn};
+use tracing::{error, info};
 
+use super::file_status::FileStatus;
 use super::held_ports::HeldPorts;
 use super::options::Options;
 use super::pipeline::{self, Pipeline};
@@ -26,8 +22,7 @@ use crate::supervisor::Supervisor;
 
 /// Each round of compiling and recording settles one step, such as a reservation, then the port of
 /// the Tunnel that waits for it.
-const MAX_ROUNDS: usize = 8;
-const MAX_WARNINGS: usize = 100;
+const MAX_ROUNDS: usize = 12;
 const SAVE_RETRY: Duration = Duration::from_secs(1);
 
 /// Keeps what an API server would: generations, conditions, granted ports and reservations.
@@ -36,8 +31,7 @@ struct Agent {
     state_dir: StateDir,
     /// What the index holds.
     manifests: Manifests,
-    conditions: HashMap<Id, Box<[Condition]>>,
-    warnings: Vec<String>,
+    status: FileStatus,
     /// The record has changed since it was last loaded or saved.
     is_record_unsaved: bool,
     /// When to save the record: at start, on a change, and again after a failure.
@@ -70,8 +64,7 @@ pub async fn run(
         pipeline,
         state_dir,
         manifests: serving(&manifests.borrow_and_update()),
-        conditions: HashMap::new(),
-        warnings: Vec::new(),
+        status: FileStatus::default(),
         is_record_unsaved: false,
         next_save: Some(Instant::now()),
         save_failure: None,
@@ -83,13 +76,13 @@ pub async fn run(
         agent.reconcile();
         // It reads every file's objects, so it comes after the plan is published.
         if mem::take(&mut has_loaded) {
-            agent.update_warnings();
+            (agent.status).update_warnings(&agent.manifests, &agent.pipeline.index);
         }
         agent.pipeline.health.update(&agent.pipeline.index);
         if let Some(reply) = reply.take() {
-            let warnings = agent.save_failure.iter().chain(&agent.warnings);
+            let warnings = agent.save_failure.iter().chain(&agent.status.warnings);
             reply.send(&agent.pipeline.index, warnings.cloned().collect(), |id| {
-                (&[], agent.conditions.get(id).map_or(&[], |it| it))
+                (&[], agent.status.conditions(id))
             });
         }
         let retry = agent.next_save;
@@ -142,36 +135,19 @@ impl Agent {
         }
     }
 
-    fn update_warnings(&mut self) {
-        let manifests = &self.manifests;
-        let mut findings = manifests.findings();
-        findings.extend(manifests.warnings());
-        let failures = manifests.failures.iter();
-        let failures = failures.map(|it| format!("{it} (its last good content stays in use)"));
-        // An invalid object's findings are in its status already.
-        let objects = self.pipeline.index.snapshot().objects.iter();
-        let invalid = objects.filter(|(_, object)| object.spec.is_err());
-        let invalid: HashSet<_> = invalid.map(|(id, _)| Some(id.to_string())).collect();
-        let findings = findings.iter().filter(|it| !invalid.contains(&it.object));
-        let mut all = failures.chain(findings.map(ToString::to_string));
-        let mut warnings: Vec<_> = all.by_ref().take(MAX_WARNINGS).collect();
-        if let more @ 1.. = all.count() {
-            warnings.push(format!("and {more} more; see `smartnat validate`"));
-        }
-        for warning in warnings.iter().filter(|it| !self.warnings.contains(it)) {
-            warn!("{warning}");
-        }
-        self.warnings = warnings;
-    }
-
     fn reconcile(&mut self) {
         let mut plan = None;
         for _ in 0..MAX_ROUNDS {
-            if !self.pipeline.index.is_stale() {
+            let index = &mut self.pipeline.index;
+            let was_stale = index.is_stale();
+            if was_stale {
+                pipeline::compile(index, |new| plan = Some(new));
+            }
+            index.broker(Timestamp::now());
+            if !was_stale && !index.is_stale() && index.binding_changes().is_empty() {
                 break;
             }
-            pipeline::compile(&mut self.pipeline.index, |new| plan = Some(new));
-            if self.pipeline.index.keep_record() {
+            if index.keep_record() {
                 self.note_record_change();
             }
         }
@@ -183,10 +159,8 @@ impl Agent {
         if plan.is_some() {
             self.pipeline.plans.send_replace(plan);
         }
-        (self.pipeline).export_readiness(|id| (&[], self.conditions.get(id).map_or(&[], |it| it)));
-        for id in self.pipeline.index.take_changed() {
-            self.update_conditions(id);
-        }
+        (self.pipeline).export_readiness(|id| (&[], self.status.conditions(id)));
+        self.status.update_conditions(&mut self.pipeline.index);
     }
 
     fn note_record_change(&mut self) {
@@ -208,26 +182,5 @@ impl Agent {
         let problem = failure.clone().filter(|_| self.is_record_unsaved);
         self.pipeline.health.problem.send_replace(problem);
         self.save_failure = failure;
-    }
-
-    fn update_conditions(&mut self, id: Id) {
-        let old = self.conditions.remove(&id).unwrap_or_default();
-        let Some(description) = (self.pipeline.index).describe(&id, &[], &old, Timestamp::now())
-        else {
-            return;
-        };
-        if description.is_pending {
-            self.pipeline.index.await_dataplane(id.clone());
-        }
-        let new = description.status.conditions;
-        let ready = condition::ready(&new).filter(|new| {
-            let old = condition::ready(&old);
-            old.is_none_or(|old| (&old.reason, &old.message) != (&new.reason, &new.message))
-                && transition::is_reported(&id, new)
-        });
-        for news in ready.into_iter().chain(transition::others(&old, &new)) {
-            transition::log(&id, news);
-        }
-        self.conditions.insert(id, new.into());
     }
 }

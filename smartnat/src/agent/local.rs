@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::jiff::Timestamp;
 use smartnat_api::selector::Labels;
 use smartnat_config::state::StateDir;
 use smartnat_core::edge::EdgeState;
@@ -18,15 +19,19 @@ use smartnat_dataplane::Dataplane;
 use smartnat_dataplane::inspect::Maps;
 use smartnat_ha::Ha;
 use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tracing::warn;
 
-use super::edge::Edges;
+use super::edge::{Edges, Sessions};
 use super::health::Health;
 use super::options::Options;
 use super::probes::Probes;
 use super::socket::{self, Counters, Query, Reply};
 use crate::metrics::NodeMetrics;
 use crate::supervisor::Supervisor;
+
+/// How often the bindings of transient sites are renewed, or removed.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Local {
     pub ha: Ha,
@@ -35,6 +40,8 @@ pub struct Local {
     state: watch::Receiver<Arc<NodeState>>,
     edges: Edges,
     edge: watch::Receiver<Option<Arc<EdgeState>>>,
+    sessions: watch::Receiver<Sessions>,
+    expiry: Interval,
     protected_ports: Vec<PortRange>,
     labels: Labels,
     ownership: watch::Receiver<Arc<Ownership>>,
@@ -58,7 +65,7 @@ impl Local {
             supervisor,
             state_dir,
             (dataplane.clone(), ha.clone(), edges.clone()),
-            health.objects.clone(),
+            (health.objects.clone(), options.config.is_some()),
         )?;
         let metrics =
             NodeMetrics::new(Maps::open(pin_dir)?, &dataplane, ha.clone(), edges.gauge())?;
@@ -86,6 +93,8 @@ impl Local {
         let mut ownership = ha.ownership();
         ownership.mark_changed();
         let node = watch::Sender::new(describe(&state.borrow(), &protected_ports, &labels));
+        let mut expiry = interval_at(Instant::now() + EXPIRY_INTERVAL, EXPIRY_INTERVAL);
+        expiry.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
             ownership,
             knows_node: options.config.is_some(),
@@ -94,6 +103,8 @@ impl Local {
             dataplane,
             state,
             edge: edges.state(),
+            sessions: edges.tunnel.sessions.subscribe(),
+            expiry,
             edges,
             protected_ports,
             labels,
@@ -134,6 +145,8 @@ impl Local {
                 index.set_probe_failures(self.probes.failures.borrow_and_update().clone());
             }
             Ok(()) = self.edge.changed() => index.set_edge(self.edge.borrow_and_update().clone()),
+            Ok(()) = self.sessions.changed() => index.set_sessions(&self.sessions.borrow_and_update()),
+            _ = self.expiry.tick() => index.expire_bindings(Timestamp::now()),
             Some(counters) = self.counters.1.recv() => counters.apply(index),
             Some(query) = self.queries.recv() => {
                 query.counters.apply(index);
@@ -141,6 +154,16 @@ impl Local {
             }
         }
         None
+    }
+
+    /// Call before [`Index::take_changed`].
+    pub fn answer_sessions(&self, index: &mut Index) {
+        if !index.is_stale() && index.has_new_answers() {
+            let (answers, latest) = (&self.edges.tunnel.answers, index.answers());
+            if **answers.borrow() != latest {
+                answers.send_replace(Arc::new(latest));
+            }
+        }
     }
 
     pub fn refresh(&mut self, index: &mut Index) {

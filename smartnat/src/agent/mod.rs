@@ -1,8 +1,9 @@
 //! The long-running process: joins a source, the compiler, the dataplane and status.
 
 pub mod clients;
-mod cluster;
+pub mod cluster;
 mod edge;
+pub mod file_status;
 mod files;
 mod health;
 #[cfg(target_env = "gnu")]
@@ -50,7 +51,7 @@ pub async fn run(options: &Options, pin_dir: &Path, state_dir: &Path) -> anyhow:
 }
 
 /// Installs the handlers at once, so a signal during start-up is held until the future is polled.
-pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Unpin> {
+pub fn stop_signal() -> std::io::Result<impl Future<Output = ()> + Send + Unpin> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(Box::pin(async move {

@@ -187,6 +187,7 @@ impl Options {
             allow_external_upstreams: policy.allow_external_upstreams,
             require_domain: policy.require_domain,
             is_from_files: self.config.is_some(),
+            is_connector: false,
             namespace: self.namespace.as_deref().unwrap_or("default").into(),
         }
     }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
 use smartnat_api::kind::Id;
 use smartnat_api::status::{Condition, NodeStatus};
 use smartnat_config::state::StateDir;
@@ -74,18 +75,27 @@ impl Pipeline {
 
     /// Compiles what has changed, and publishes the plan if that differs.
     pub fn compile_and_publish(&mut self) {
-        compile(&mut self.index, |plan| {
-            drop(self.plans.send_replace(Some(plan)))
-        });
+        // The first turn may change who serves a binding.
+        for _ in 0..2 {
+            compile(&mut self.index, |plan| {
+                drop(self.plans.send_replace(Some(plan)))
+            });
+            if self.local.is_some() {
+                self.index.broker(Timestamp::now());
+            }
+        }
     }
 
-    /// Updates the metrics of each changed object, and logs a new number of failed backends. Call it
-    /// before [`Index::take_changed`].
+    /// Answers the connectors, updates the metrics of each changed object, and logs a new number of
+    /// failed backends. Call it before [`Index::take_changed`].
     /// `earlier` gives the nodes' entries and the conditions that an object had so far.
     pub fn export_readiness<'a>(
         &mut self,
         earlier: impl Fn(&Id) -> (&'a [NodeStatus], &'a [Condition]),
     ) {
+        self.local
+            .iter()
+            .for_each(|it| it.answer_sessions(&mut self.index));
         for id in self.index.changed().clone() {
             let (entries, conditions) = earlier(&id);
             let Some(outline) = self.index.outline(&id, entries) else {

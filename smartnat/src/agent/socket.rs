@@ -10,7 +10,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use k8s_openapi::jiff::Timestamp;
 use prometheus::Registry;
 use serde::de::DeserializeOwned;
@@ -21,8 +21,10 @@ use smartnat_api::status::{Condition, HealthStatus, NodeStatus};
 use smartnat_config::state::{self, StateDir};
 use smartnat_core::edge::{Explanation, Question};
 use smartnat_core::index::{CounterMap, Index};
+use smartnat_core::tunnel::SessionStatus;
 use smartnat_dataplane::Dataplane;
 use smartnat_ha::Ha;
+use smartnat_tunnel::Fingerprint;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::{mpsc, oneshot};
@@ -47,6 +49,8 @@ pub enum Request {
     Undrain,
     Probes,
     Explain,
+    Sessions,
+    Fingerprint,
 }
 
 /// A request for the status, with the counters of that moment.
@@ -60,7 +64,10 @@ pub struct Counters {
     edge: CountersByObject,
 }
 
-pub struct Reply(oneshot::Sender<anyhow::Result<Vec<u8>>>);
+pub struct Reply {
+    to: oneshot::Sender<anyhow::Result<Vec<u8>>>,
+    pub sessions: Vec<SessionStatus>,
+}
 
 /// A Kubernetes `List`, and what is wrong outside any one object.
 #[derive(Serialize, Deserialize)]
@@ -77,6 +84,9 @@ pub struct List<Items = Vec<Value>> {
     /// The restricted Services whose NodePorts admit everyone on other nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open_node_ports: Vec<String>,
+    /// Of the outbound tunnel, at either end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sessions: Vec<SessionStatus>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,13 +98,15 @@ struct Failure {
 struct LazySequence<F>(F);
 
 impl Request {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 8] = [
         Self::Status,
         Self::Ownership,
         Self::Drain,
         Self::Undrain,
         Self::Probes,
         Self::Explain,
+        Self::Sessions,
+        Self::Fingerprint,
     ];
 
     fn line(self) -> &'static str {
@@ -105,6 +117,8 @@ impl Request {
             Self::Undrain => "undrain\n",
             Self::Probes => "probes\n",
             Self::Explain => "explain\n",
+            Self::Sessions => "sessions\n",
+            Self::Fingerprint => "fingerprint\n",
         }
     }
 }
@@ -123,6 +137,25 @@ impl Counters {
 
 pub fn ask_status(state_dir: &Path) -> anyhow::Result<List> {
     ask(state_dir, Request::Status.line(), TIMEOUT)
+}
+
+pub fn is_listening(state_dir: &Path) -> bool {
+    let connected = std::os::unix::net::UnixStream::connect(state::socket_path(state_dir));
+    !connected.is_err_and(|it| {
+        matches!(
+            it.kind(),
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused
+        )
+    })
+}
+
+pub fn ask_sessions(state_dir: &Path) -> anyhow::Result<Vec<SessionStatus>> {
+    ask(state_dir, Request::Sessions.line(), BRIEF_TIMEOUT)
+}
+
+/// `None` if the agent runs from files and has no edge.
+pub fn ask_fingerprint(state_dir: &Path) -> anyhow::Result<Option<Fingerprint>> {
+    ask(state_dir, Request::Fingerprint.line(), TIMEOUT)
 }
 
 /// By the label of each object that the agent probes for.
@@ -176,30 +209,61 @@ fn ask<T: DeserializeOwned>(
     serde_json::from_slice(&answer).context("cannot understand the agent's answer")
 }
 
+/// `is_from_files` decides where a gateway without an edge has its key.
 pub(super) fn serve(
     supervisor: &Supervisor,
     state_dir: &StateDir,
     parts: (Dataplane, Ha, Edges),
-    objects: Readiness,
+    (objects, is_from_files): (Readiness, bool),
 ) -> anyhow::Result<mpsc::Receiver<Query>> {
+    let (queries, receiver) = mpsc::channel(1);
+    listen(supervisor, state_dir, move |request, question: String| {
+        let ((dataplane, ha, edges), objects, queries) =
+            (parts.clone(), objects.clone(), queries.clone());
+        async move {
+            match request {
+                Request::Status => return status(&dataplane, &edges, &queries).await,
+                Request::Explain => {
+                    let question = serde_json::from_str(&question)?;
+                    return Ok(serde_json::to_vec(&edges.explain(question).await?)?);
+                }
+                Request::Probes => return Ok(serde_json::to_vec(&objects.health_checks())?),
+                Request::Sessions => return Ok(serde_json::to_vec(&edges.sessions().await)?),
+                Request::Fingerprint => {
+                    let found = edges.fingerprint().await?;
+                    ensure!(
+                        found.is_some() || is_from_files,
+                        "no edge runs on this node; start it, or give --kubeconfig"
+                    );
+                    return Ok(serde_json::to_vec(&found)?);
+                }
+                Request::Ownership => {}
+                Request::Drain => ha.set_drained(true).await?,
+                Request::Undrain => ha.set_drained(false).await?,
+            }
+            Ok(serde_json::to_vec(&view(&ha, &dataplane))?)
+        }
+    })?;
+    Ok(receiver)
+}
+
+/// `handle` gets each request with its question, and returns the JSON.
+pub fn listen<F: Future<Output = anyhow::Result<Vec<u8>>> + Send + 'static>(
+    supervisor: &Supervisor,
+    state_dir: &StateDir,
+    handle: impl Fn(Request, String) -> F + Clone + Send + 'static,
+) -> anyhow::Result<()> {
     let path = state_dir.free_socket_path()?;
     let context = || format!("cannot listen on {}", path.display());
     let listener = UnixListener::bind(&path).with_context(context)?;
     fs::set_permissions(&path, Permissions::from_mode(0o600)).with_context(context)?;
-    let (sender, receiver) = mpsc::channel(1);
     supervisor.spawn::<()>("status socket", async move {
         let mut clients = Clients::new();
         loop {
             let vacancy = clients.vacancy().await;
             match listener.accept().await {
                 Ok((stream, _)) => clients.spawn(vacancy, None, |client| {
-                    let answer = answer(
-                        stream,
-                        client,
-                        parts.clone(),
-                        objects.clone(),
-                        sender.clone(),
-                    );
+                    let answer = answer(stream, client, handle.clone());
                     async move {
                         if let Ok(Err(error)) = tokio::time::timeout(TIMEOUT, answer).await {
                             debug!("a command went away: {error}");
@@ -213,15 +277,13 @@ pub(super) fn serve(
             }
         }
     });
-    Ok(receiver)
+    Ok(())
 }
 
-async fn answer(
+async fn answer<F: Future<Output = anyhow::Result<Vec<u8>>>>(
     mut stream: UnixStream,
     client: Client,
-    (dataplane, ha, edges): (Dataplane, Ha, Edges),
-    objects: Readiness,
-    queries: mpsc::Sender<Query>,
+    handle: impl FnOnce(Request, String) -> F,
 ) -> std::io::Result<()> {
     let mut request = String::new();
     let mut reader = BufReader::with_capacity(1024, (&mut stream).take(1024));
@@ -232,23 +294,13 @@ async fn answer(
         reader.read_line(&mut question).await?;
     }
     client.note_request();
-    let answer = async {
-        let request = (Request::ALL.into_iter().find(|it| it.line() == request))
-            .context("the agent does not know this request; use the same version of smartnat")?;
-        match request {
-            Request::Status => return status(&dataplane, &edges, &queries).await,
-            Request::Explain => {
-                let question = serde_json::from_str(&question)?;
-                return Ok(serde_json::to_vec(&edges.explain(question).await?)?);
-            }
-            Request::Probes => return Ok(serde_json::to_vec(&objects.health_checks())?),
-            Request::Ownership => {}
-            Request::Drain => ha.set_drained(true).await?,
-            Request::Undrain => ha.set_drained(false).await?,
-        }
-        Ok(serde_json::to_vec(&view(&ha, &dataplane))?)
+    let answer = match Request::ALL.into_iter().find(|it| it.line() == request) {
+        Some(request) => handle(request, question).await,
+        None => Err(anyhow!(
+            "the agent does not know this request; use the same version of smartnat"
+        )),
     };
-    let answer = answer.await.or_else(|error| {
+    let answer = answer.or_else(|error| {
         let error = format!("{error:#}");
         serde_json::to_vec(&Failure { error })
     })?;
@@ -261,9 +313,8 @@ async fn status(
     edges: &Edges,
     queries: &mpsc::Sender<Query>,
 ) -> anyhow::Result<Vec<u8>> {
-    let counters = Counters::read(dataplane, edges).await?;
-    let (sender, receiver) = oneshot::channel();
-    let reply = Reply(sender);
+    let (counters, sessions) = tokio::join!(Counters::read(dataplane, edges), edges.sessions());
+    let (counters, (reply, receiver)) = (counters?, Reply::new(sessions));
     let stopping = "the agent is stopping";
     (queries.send(Query { counters, reply }).await.ok()).context(stopping)?;
     receiver.await.ok().context(stopping)?
@@ -310,6 +361,11 @@ fn refusals(metrics: &Registry, name: &str, reason: &str) -> Vec<Refused> {
 }
 
 impl Reply {
+    pub fn new(sessions: Vec<SessionStatus>) -> (Self, oneshot::Receiver<anyhow::Result<Vec<u8>>>) {
+        let (to, answer) = oneshot::channel();
+        (Self { to, sessions }, answer)
+    }
+
     /// `earlier` gives the nodes' entries and the conditions that an object had so far.
     pub fn send<'a>(
         self,
@@ -339,12 +395,13 @@ impl Reply {
                 .filter(|(id, outcome)| id.kind == Kind::Service && outcome.warning.is_some())
                 .map(|(id, _)| id.key.to_string())
                 .collect(),
+            sessions: self.sessions,
         };
-        let _ = self.0.send(serde_json::to_vec(&list).map_err(Into::into));
+        let _ = self.to.send(serde_json::to_vec(&list).map_err(Into::into));
     }
 
     pub fn refuse(self, why: &'static str) {
-        let _ = self.0.send(Err(anyhow!(why)));
+        let _ = self.to.send(Err(anyhow!(why)));
     }
 }
 

@@ -17,8 +17,16 @@ pub fn run(options: &Options, global: &Global) -> anyhow::Result<ExitCode> {
         }
         return Ok(ExitCode::from(u8::from(!is_ready)));
     }
+    with_workers(options.workers, edge::run(options, &global.state_dir))
+}
+
+/// Runs a proxy on so many threads. The default is one for each CPU.
+pub fn with_workers(
+    workers: Option<u16>,
+    main: impl Future<Output = anyhow::Result<()>>,
+) -> anyhow::Result<ExitCode> {
     let cpus = || available_parallelism().map_or(1, usize::from);
-    let mut runtime = match options.workers.map_or_else(cpus, usize::from) {
+    let mut runtime = match workers.map_or_else(cpus, usize::from) {
         // It has no work stealing to pay for.
         1 => Builder::new_current_thread(),
         workers => {
@@ -28,7 +36,7 @@ pub fn run(options: &Options, global: &Global) -> anyhow::Result<ExitCode> {
         }
     };
     let runtime = (runtime.enable_all().build()).context("cannot start the runtime")?;
-    let result = runtime.block_on(edge::run(options, &global.state_dir));
+    let result = runtime.block_on(main);
     runtime.shutdown_background();
     result.map(|()| ExitCode::SUCCESS)
 }

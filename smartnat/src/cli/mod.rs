@@ -5,6 +5,7 @@ mod cleanup;
 mod cleanup_nodes;
 mod cleanup_status;
 mod completions;
+mod connect;
 mod convert;
 mod crds;
 mod demo;
@@ -18,6 +19,7 @@ mod filter;
 mod flows;
 mod global;
 pub mod go_variables;
+mod key;
 mod layout;
 mod manifest;
 mod mount_bpffs;
@@ -57,6 +59,12 @@ enum Command {
     /// Serve hostnames over HTTP and TLS, beside the agent
     #[command(display_order = 0)]
     Edge(Box<crate::edge::Options>),
+    /// Publish a cluster, files or one URL through a gateway, from a network that admits nothing
+    #[command(display_order = 0)]
+    Connect(Box<crate::connect::Options>),
+    /// Make API keys for connectors, on a gateway
+    #[command(subcommand)]
+    Key(key::Command),
     /// Check manifests offline
     Validate(validate::Args),
     /// Show the running agent's objects
@@ -129,6 +137,8 @@ impl Cli {
         match self.command {
             Command::Run(options) => run::run(&options, &self.global),
             Command::Edge(options) => edge::run(&options, &self.global),
+            Command::Connect(options) => connect::run(&options, &self.global),
+            Command::Key(command) => key::run(&command, &self.global),
             Command::Validate(args) => validate::run(&args),
             Command::Status(args) => status::run(&args, &self.global),
             Command::Explain(args) => explain::run(&args, &self.global),

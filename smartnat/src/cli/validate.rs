@@ -48,6 +48,10 @@ pub struct Args {
     #[arg(default_value = "false", default_missing_value = "true")]
     require_domain: bool,
 
+    /// Check them as `smartnat connect` would read them
+    #[arg(long)]
+    connector: bool,
+
     #[command(flatten)]
     output: Output,
 }
@@ -82,6 +86,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let settings = Settings {
         allow_external_upstreams: args.allow_external_upstreams,
         require_domain: args.require_domain,
+        is_connector: args.connector,
         ..Settings::default()
     };
     let report = check(&manifests, settings, args.output.format);
@@ -93,6 +98,7 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
 }
 
 fn check(manifests: &Manifests, settings: Settings, format: Format) -> Report {
+    let is_connector = settings.is_connector;
     let mut snapshot = Snapshot::new(settings);
     let mut report = Report {
         errors: [manifests.failures.clone(), manifests.fill(&mut snapshot)].concat(),
@@ -103,6 +109,9 @@ fn check(manifests: &Manifests, settings: Settings, format: Format) -> Report {
         others: Vec::new(),
     };
     let places = manifests.places();
+    if is_connector {
+        snapshot.assume_gateway();
+    }
     for (id, outcome) in compile(&snapshot, &BTreeSet::new()).outcomes {
         let list = if id.kind == Kind::Mapping {
             &mut report.mappings
@@ -124,13 +133,13 @@ fn check(manifests: &Manifests, settings: Settings, format: Format) -> Report {
             entry["hasMoreBackends"] = true.into();
         }
         list.push(entry);
-        report.add(&id, &outcome, places[&id]);
+        report.add(&id, (&snapshot, &outcome), places[&id]);
     }
     // The pools are often kept apart from an application's files, whose hosts are checked all the same.
-    if !snapshot.has_edge_pool() && add_edge_pools(&mut snapshot) {
+    if !is_connector && !snapshot.has_edge_pool() && add_edge_pools(&mut snapshot) {
         let outcomes = compile(&snapshot, &BTreeSet::new()).outcomes;
         for (id, outcome) in outcomes.iter().filter(|it| it.1.hosting().is_some()) {
-            report.add(id, outcome, places[id]);
+            report.add(id, (&snapshot, outcome), places[id]);
         }
     }
     report.omitted_errors = keep_first(&mut report.errors);
@@ -139,7 +148,7 @@ fn check(manifests: &Manifests, settings: Settings, format: Format) -> Report {
 }
 
 impl Report {
-    fn add(&mut self, id: &Id, outcome: &Outcome, place: &Place) {
+    fn add(&mut self, id: &Id, (snapshot, outcome): (&Snapshot, &Outcome), place: &Place) {
         let finding = |message: &String| Finding {
             place: place.clone(),
             object: Some(id.to_string()),
@@ -156,7 +165,7 @@ impl Report {
         for problem in outcome.problem.iter().chain(skipped.flatten()) {
             let findings = match problem.reason {
                 // Reported already, each error with its own line.
-                Reason::Invalid => return,
+                Reason::Invalid if snapshot.objects[id].spec.is_err() => return,
                 // Offline, no node is known.
                 Reason::AddressNotOnAnyNode | Reason::NoEligibleNode => continue,
                 _ if problem.is_absence => &mut self.warnings,

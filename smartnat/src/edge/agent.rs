@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use nix::time::{ClockId, clock_gettime};
 use nix::unistd::geteuid;
 use smartnat_core::edge::Site;
 use smartnat_edge::Edge;
+use smartnat_tunnel::gateway::Gateway;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
@@ -18,7 +18,9 @@ use tracing::{info, warn};
 
 use super::listeners::Listeners;
 use super::loader::{Received, Served};
-use crate::link::{self, Decoder, Query, Receiver, Sender, Standing, ToAgent, ToEdge, VERSION};
+use crate::link::{
+    self, Decoder, Query, Receiver, Reply, Sender, Standing, ToAgent, ToEdge, VERSION,
+};
 
 const RECONNECT: Duration = Duration::from_millis(50);
 /// After the agent has sent something that makes no sense.
@@ -29,6 +31,7 @@ const DENIAL: Duration = Duration::from_secs(2);
 const LONG_DENIAL: Duration = Duration::from_secs(60);
 /// Shows the agent that the edge is alive, and bounds what the totals lose when it is killed.
 const COUNTERS_INTERVAL: Duration = Duration::from_secs(10);
+const SESSIONS_PER_MESSAGE: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
@@ -44,7 +47,10 @@ pub struct Agent {
     pub path: PathBuf,
     pub allows_external_upstreams: bool,
     pub requires_domain: bool,
+    /// Nanoseconds from the boot.
+    pub started: u64,
     pub edge: Edge,
+    pub gateway: Gateway,
     pub listeners: Arc<Listeners>,
     pub tables: watch::Sender<Option<Arc<Received>>>,
     pub served: watch::Receiver<Option<Arc<Served>>>,
@@ -63,7 +69,6 @@ enum End {
 impl Agent {
     /// Returns once the edge is done, or with the reason why it may not serve.
     pub async fn run(self) -> Result<()> {
-        let started = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME)?).as_nanos() as u64;
         let (mut decoder, mut last_failure) = (Decoder::default(), None);
         let mut denied_since = None;
         for connection in 0.. {
@@ -76,7 +81,7 @@ impl Agent {
                 _ => denied_since = None,
             }
             match connected {
-                Ok(stream) => match self.talk(stream, connection, started, &mut decoder).await? {
+                Ok(stream) => match self.talk(stream, connection, &mut decoder).await? {
                     End::Done => break,
                     End::HungUp => {
                         last_failure = Some(ErrorKind::ConnectionRefused);
@@ -121,14 +126,13 @@ impl Agent {
         &self,
         stream: UnixStream,
         connection: u64,
-        started: u64,
         decoder: &mut Decoder,
     ) -> Result<End> {
         let (mut sender, mut receiver) = link::split(stream, link::MAX_TO_AGENT, link::MAX_TO_EDGE);
         let (answers, outgoing) = mpsc::unbounded_channel();
         decoder.restart();
         let write = async {
-            match self.write(&mut sender, connection, started, outgoing).await {
+            match self.write(&mut sender, connection, outgoing).await {
                 Ok(()) => Ok(End::Done),
                 // The agent has hung up, and may have said why.
                 Err(_) => pending().await,
@@ -168,6 +172,7 @@ impl Agent {
                         self.check_flags(&table.site)?;
                         info!(hosts = table.hosts.len(), "connected to the agent");
                     }
+                    self.gateway.set_site(&table.site);
                     let received = Received {
                         connection,
                         number,
@@ -185,6 +190,27 @@ impl Agent {
                         .into_iter()
                         .for_each(|it| self.listeners.adopt(it));
                 }
+                Ok(Some(ToEdge::Current(started))) => self.gateway.set_current(started),
+                Ok(Some(ToEdge::Answers(session, it))) => self.gateway.set_answers(session, it),
+                Ok(Some(ToEdge::Drops(drops))) => self.gateway.set_drops(drops),
+                Ok(Some(ToEdge::Socket(address, failure))) => {
+                    let socket = descriptors.into_iter().next();
+                    self.gateway
+                        .add_socket(address, socket.ok_or(failure.unwrap_or_default()));
+                }
+                Ok(Some(ToEdge::Ask(number, Query::Fingerprint))) => {
+                    let (gateway, answers) = (self.gateway.clone(), answers.clone());
+                    tokio::spawn(async move {
+                        let found = gateway.fingerprint().await.map_err(|it| format!("{it:#}"));
+                        let _ = answers.send(ToAgent::Reply(number, Reply::Fingerprint(found)));
+                    });
+                }
+                Ok(Some(ToEdge::Ask(number, Query::Sessions))) => {
+                    let _ = answers.send(ToAgent::Reply(
+                        number,
+                        Reply::Sessions(self.gateway.sessions()),
+                    ));
+                }
                 Ok(Some(ToEdge::Ask(number, Query::Counters))) => {
                     let _ = answers.send(self.counters(Some(number)));
                 }
@@ -192,7 +218,10 @@ impl Agent {
                     let (edge, answers) = (self.edge.clone(), answers.clone());
                     tokio::spawn(async move {
                         let explanation = edge.explain(&question).await;
-                        let _ = answers.send(ToAgent::Explanation(number, explanation.into()));
+                        let _ = answers.send(ToAgent::Reply(
+                            number,
+                            Reply::Explanation(explanation.into()),
+                        ));
                     });
                 }
                 Ok(_) => {}
@@ -205,16 +234,19 @@ impl Agent {
         &self,
         link: &mut Sender,
         connection: u64,
-        started: u64,
         mut outgoing: mpsc::UnboundedReceiver<ToAgent>,
     ) -> io::Result<()> {
-        let version = VERSION;
+        let (version, started) = (VERSION, self.started);
         link.send(&ToAgent::Hello { version, started }).await?;
         let (mut served, mut phase) = (self.served.clone(), self.phase.clone());
         let (mut offered, mut reported) = (None, None);
         let mut ticks = interval(COUNTERS_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut news = self.gateway.news();
+        self.gateway.start_over();
         loop {
+            news.mark_unchanged();
+            self.send_tunnel_news(link).await?;
             let now = *phase.borrow_and_update();
             let latest = served.borrow_and_update().clone();
             if let Some(latest) = latest {
@@ -245,10 +277,30 @@ impl Agent {
             tokio::select! {
                 Ok(()) = served.changed() => {}
                 Ok(()) = phase.changed() => {}
+                Ok(()) = news.changed() => {}
                 Some(answer) = outgoing.recv() => send(link, answer).await?,
                 _ = ticks.tick() => send(link, self.counters(None)).await?,
             }
         }
+    }
+
+    async fn send_tunnel_news(&self, link: &mut Sender) -> io::Result<()> {
+        let missing = self.gateway.missing_sockets();
+        if !missing.is_empty() {
+            link.send(&ToAgent::Bind(missing)).await?;
+        }
+        let changes = self.gateway.take_changes();
+        for batch in changes.chunks(SESSIONS_PER_MESSAGE) {
+            match link.send(&ToAgent::Sessions(batch.to_vec())).await {
+                Err(error) if error.kind() == ErrorKind::InvalidInput => {
+                    for change in batch {
+                        send(link, ToAgent::Sessions(vec![change.clone()])).await?;
+                    }
+                }
+                sent => sent?,
+            }
+        }
+        Ok(())
     }
 
     fn counters(&self, query: Option<u64>) -> ToAgent {

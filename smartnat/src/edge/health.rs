@@ -17,18 +17,15 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use prometheus::{IntGauge, Registry, TEXT_FORMAT, TextEncoder};
-use smartnat_edge::Edge;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
-use super::options::Options;
 use crate::agent::clients::{Client, Clients};
 use crate::supervisor::{Supervisor, TaskGuard};
 
-const NOT_READY: &str = "the agent does not steer to this edge yet; see the log\n";
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REQUEST_BYTES: usize = 64 << 10;
 
@@ -40,27 +37,35 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn serve(supervisor: &Supervisor, options: &Options, edge: &Edge) -> Result<Self> {
-        if let Some(path) = &options.ready_file {
+    /// `not_ready` is what `/readyz` says until then.
+    pub fn serve(
+        supervisor: &Supervisor,
+        (address, ready_file): (SocketAddr, Option<PathBuf>),
+        registry: Registry,
+        not_ready: &'static str,
+    ) -> Result<Self> {
+        if let Some(path) = &ready_file {
             // This also finds a path that cannot be written before the edge has taken over.
             let draft = path.with_added_extension("new");
             (fs::write(&draft, "").and_then(|()| fs::remove_file(&draft)))
                 .with_context(|| format!("cannot write --ready-file {}", path.display()))?;
             let _ = fs::remove_file(path);
         }
-        let address = options.listen;
         let listener = listen(address)
             .with_context(|| format!("cannot listen on {address}; choose another --listen"))?;
         let ready = IntGauge::new("smartnat_edge_ready", "1 when /readyz answers 200.")?;
-        let registry = Registry::new();
-        registry.register(edge.collector())?;
         registry.register(Box::new(ready.clone()))?;
-        let server = accept(listener, registry, ready.clone());
+        let server = accept(listener, registry, (ready.clone(), not_ready));
         Ok(Self {
             ready,
-            ready_file: options.ready_file.clone(),
+            ready_file,
             _server: supervisor.spawn_guarded("HTTP server", server),
         })
+    }
+
+    /// For a process without a ready file.
+    pub fn set(&self, is_ready: bool) {
+        self.ready.set(is_ready.into());
     }
 
     pub fn set_ready(&self) -> Result<()> {
@@ -92,7 +97,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(1024)
 }
 
-async fn accept(listener: TcpListener, registry: Registry, ready: IntGauge) {
+async fn accept(listener: TcpListener, registry: Registry, ready: (IntGauge, &'static str)) {
     let mut clients = Clients::new();
     loop {
         let vacancy = clients.vacancy().await;
@@ -109,7 +114,12 @@ async fn accept(listener: TcpListener, registry: Registry, ready: IntGauge) {
     }
 }
 
-async fn answer(stream: TcpStream, client: Client, registry: Registry, ready: IntGauge) {
+async fn answer(
+    stream: TcpStream,
+    client: Client,
+    registry: Registry,
+    (ready, not_ready): (IntGauge, &'static str),
+) {
     let service = service_fn(move |request: Request<_>| {
         let (client, registry, is_ready) = (client.clone(), registry.clone(), ready.get() == 1);
         async move {
@@ -118,7 +128,7 @@ async fn answer(stream: TcpStream, client: Client, registry: Registry, ready: In
                     client.note_request();
                     scrape(registry).await
                 }
-                "/readyz" if !is_ready => (StatusCode::SERVICE_UNAVAILABLE, NOT_READY.into()),
+                "/readyz" if !is_ready => (StatusCode::SERVICE_UNAVAILABLE, not_ready.into()),
                 "/healthz" | "/readyz" => (StatusCode::OK, "ok\n".into()),
                 _ => (
                     StatusCode::NOT_FOUND,

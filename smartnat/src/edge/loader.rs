@@ -33,6 +33,7 @@ pub struct Received {
 pub struct Served {
     /// The connection that its table came on.
     pub connection: u64,
+    pub table: Arc<Table>,
     pub report: Report,
     /// At some time, the edge has had an answer about every Secret and certificate.
     pub is_whole: bool,
@@ -96,6 +97,7 @@ impl Loader {
             };
             let new = Served {
                 connection: received.connection,
+                table: received.table.clone(),
                 report: report(&received, loaded, acme),
                 is_whole,
             };

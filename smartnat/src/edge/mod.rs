@@ -1,13 +1,15 @@
 //! The process around the proxy: it gets the table from the agent and the Secrets from their store,
 //! and takes over the node's HTTP and TLS ports.
 
-mod acme;
+pub mod acme;
 mod agent;
-mod health;
+pub mod health;
 mod listeners;
-mod loader;
+pub mod loader;
 mod options;
-mod secrets;
+pub mod secret_store;
+pub mod secrets;
+pub mod store;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -15,9 +17,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::time::{ClockId, clock_gettime};
+use prometheus::Registry;
 use smartnat_config::{files, state};
 use smartnat_edge::Edge;
 use smartnat_k8s::client;
+use smartnat_tunnel::gateway::Gateway;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
@@ -28,8 +33,10 @@ use self::health::Health;
 use self::listeners::Listeners;
 use self::loader::Loader;
 pub use self::options::Options;
+use self::secrets::Source;
 use crate::supervisor::Supervisor;
 
+const NOT_READY: &str = "the agent does not steer to this edge yet; see the log\n";
 /// A drain that ends this soon has met only short requests.
 const QUIET: Duration = Duration::from_secs(1);
 /// The connections that were accepted last get this long, even past `--drain-timeout`.
@@ -57,26 +64,35 @@ async fn serve(
     #[cfg(target_env = "gnu")]
     supervisor.spawn("heap trimming", crate::agent::heap::keep_trimmed());
     let node = crate::agent::node_name(options.node_name.as_deref())?;
-    let (secrets, store) = secrets::channel();
-    let client = match &options.config {
-        Some(path) => {
-            files::watch::check(path)?;
-            secrets::files::start(supervisor, path, store)?;
-            None
-        }
-        None => {
-            let client = client::new(options.kubeconfig.as_deref()).await?;
-            supervisor.spawn("Secrets", secrets::cluster::run(client.clone(), store));
-            Some(client)
-        }
+    let (secrets, secret_store) = secrets::channel();
+    let source = match &options.config {
+        Some(path) => files::watch::check(path).map(|()| Source::Files(path.clone()))?,
+        None => Source::Cluster(client::new(options.kubeconfig.as_deref()).await?, None),
     };
+    source.start(supervisor, secret_store)?;
+    let store = store::opener(
+        &options.acme,
+        state_dir,
+        source.client(),
+        options.namespace.clone(),
+    );
     let edge = Edge::new(&options.proxy)?;
-    let health = Health::serve(supervisor, options, &edge)?;
+    let started = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME)?).as_nanos() as u64;
+    let gateway = Gateway::start(&edge, started, Box::new(store.clone()))?;
+    let registry = Registry::new();
+    registry.register(edge.collector())?;
+    registry.register(gateway.collector())?;
+    let health = Health::serve(
+        supervisor,
+        (options.listen, options.ready_file.clone()),
+        registry,
+        NOT_READY,
+    )?;
     let listeners = Arc::new(Listeners::bind(&edge)?);
     info!(node, "starting");
 
     let (tables, served) = (watch::Sender::new(None), watch::Sender::new(None));
-    let acme = Acme::start(supervisor, options, state_dir, client, tables.subscribe())?;
+    let acme = Acme::start(supervisor, &options.acme, store, tables.subscribe())?;
     let loader = Loader::new(
         edge.clone(),
         tables.subscribe(),
@@ -91,7 +107,9 @@ async fn serve(
         path: state::edge::socket_path(state_dir),
         allows_external_upstreams: options.allow_external_upstreams,
         requires_domain: options.require_domain,
+        started,
         edge: edge.clone(),
+        gateway: gateway.clone(),
         listeners: listeners.clone(),
         tables,
         served: served.subscribe(),
@@ -121,7 +139,9 @@ async fn serve(
             let _ = admission.wait_for(|it| *it).await;
         }
     };
+    gateway.drain();
     drain(&edge, &listeners, &phase, held, options.drain_timeout).await;
+    gateway.close().await;
     edge.flush();
     phase.send_replace(Phase::Done);
     acme.stop().await;
@@ -162,7 +182,7 @@ async fn drain(
 }
 
 /// Each connection takes a descriptor, and most take a second one for their upstream.
-fn raise_descriptor_limit() {
+pub fn raise_descriptor_limit() {
     let limit = Resource::RLIMIT_NOFILE;
     if let Err(error) = getrlimit(limit).and_then(|(_, hard)| setrlimit(limit, hard, hard)) {
         warn!("cannot raise the limit on open files: {error}");

@@ -7,12 +7,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use smartnat_core::edge::{EdgeCounters, EdgeFault, Explanation, Host, HostReport, Question, Site};
 use smartnat_core::plan::ObjectRef;
+use smartnat_core::tunnel::{Answers, Drops, Session, SessionStatus};
+use smartnat_tunnel::Fingerprint;
 
 use super::shared::Shared;
 
 pub const VERSION: Version = Version {
-    newest: 1,
-    oldest: 1,
+    newest: 2,
+    oldest: 2,
 };
 /// The largest message from an edge. It has room for the counters of 50,000 objects.
 pub const MAX_TO_AGENT: usize = 16 << 20;
@@ -52,12 +54,29 @@ pub enum ToEdge<H = Box<Host>> {
     Adopt,
     /// The answer has the same number.
     Ask(u64, Query),
+    /// When the edge that gets the new connections has started.
+    Current(u64),
+    /// For the session with this number.
+    Answers(u64, Answers),
+    /// Comes with the socket that the edge has asked for, or says why not.
+    Socket(SocketAddr, Option<String>),
+    /// What the kernel has dropped, by TunnelBinding.
+    Drops(BTreeMap<Arc<str>, Drops>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Query {
     Counters,
     Explain(Question),
+    Fingerprint,
+    Sessions,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Reply {
+    Explanation(Box<Explanation>),
+    Fingerprint(Result<Fingerprint, String>),
+    Sessions(Vec<SessionStatus>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,7 +91,11 @@ pub enum ToAgent {
     Report(Report),
     /// The number is that of the query, if there was one.
     Counters(Option<u64>, Vec<(ObjectRef, EdgeCounters)>),
-    Explanation(u64, Box<Explanation>),
+    Reply(u64, Reply),
+    /// Those that have changed, by number. `None` is one that has ended.
+    Sessions(Vec<(u64, Option<Arc<Session>>)>),
+    /// UDP ports of the table for which it has no socket.
+    Bind(Vec<SocketAddr>),
 }
 
 /// How fit an edge is for new connections. Of the fittest, the newest gets them.
@@ -111,8 +134,10 @@ impl ToAgent {
             }
             Self::Report(report) => halve(&mut report.faults) || halve(&mut report.challenged),
             Self::Counters(_, counters) => halve(counters),
-            Self::Explanation(_, explanation) => halve(&mut explanation.steps),
-            Self::Hello { .. } | Self::Offer(_) => false,
+            Self::Reply(_, Reply::Explanation(explanation)) => halve(&mut explanation.steps),
+            Self::Reply(_, Reply::Sessions(sessions)) => halve(sessions),
+            Self::Sessions(changes) => halve(changes),
+            Self::Hello { .. } | Self::Offer(_) | Self::Reply(..) | Self::Bind(_) => false,
         }
     }
 }

@@ -29,6 +29,7 @@ pub fn transport(settings: &Settings) -> Transport {
         secret: settings.parse("proxy-ssl-secret", |it| settings.secret_name(it)),
     });
     Transport {
+        is_udp: false,
         is_http2: matches!(protocol, Some("GRPC" | "GRPCS")),
         tls: tls.map(Box::new),
         proxy_protocol: None,

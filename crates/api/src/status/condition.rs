@@ -35,6 +35,13 @@ pub enum Reason {
     Invalid,
     /// A Service or an Ingress asks another controller for something that may restrict who gets in.
     UnknownRestriction,
+    /// The gateway does not know the connector's key.
+    KeyNotAccepted,
+    KeyExpired,
+    ScopeMissing,
+    /// Something other than the key's gateway answers at its address.
+    FingerprintMismatch,
+    DomainNotGranted,
     AddressNotAllowed,
     ProtectedPort,
     PortConflict,
@@ -68,6 +75,9 @@ pub enum Reason {
     Unservable,
     NotProgrammed,
     EdgeNotRunning,
+    GatewayUnreachable,
+    /// No connector that serves it has a session with this node of the gateway.
+    NoConnector,
     /// Written by the cleanup, since nothing is left to keep the status true.
     Uninstalled,
     Programmed,

@@ -9,11 +9,10 @@ use smartnat_policy::TlsVersion;
 use crate::field::{self, Field};
 use crate::format::{self, Format, declare};
 use crate::ip_policy::MAX_DESCRIPTION;
-use crate::meta::Key;
 use crate::policy::{CheckedPolicy, tls_version_format};
 use crate::publication::Access;
 use crate::route::ProxyProtocol;
-use crate::upstream::{self, Scheme, Url};
+use crate::upstream::{Scheme, Url};
 use crate::values;
 
 const MAX_URL_CHARS: usize = 300;
@@ -60,6 +59,12 @@ declare! {
             .optional(),
         /// The rules for its connections and requests. If they are missing or wrong, it serves nobody.
         pub traffic_policy: Option<PolicySource> = PolicySource::format().optional(),
+        /// For a connector: the Tunnel runs under this key, which must be one of the same gateway.
+        pub api_key_secret_ref: Option<String> = values::name_format(values::name)
+            .described("A Secret of this namespace, with the key in api-key.")
+            .required("name a Secret with api-key")
+            .inside("name")
+            .optional(),
         /// A note for people.
         pub description: Option<String> =
             format::text().with("maxLength", MAX_DESCRIPTION).optional(),
@@ -78,7 +83,8 @@ declare! {
             "is not a protocol of upstreams; write http1 or http2",
         )
         .optional(),
-        /// 1 or 2: each connection starts with a PROXY protocol header.
+        /// 1 or 2: each connection starts with a PROXY protocol header. With the protocol tcp, only a
+        /// connector can send it.
         pub proxy_protocol_version: Option<ProxyProtocol> = proxy_protocol_format().optional(),
         /// For an https or tls upstream.
         pub tls: Option<UpstreamTlsFields> = UpstreamTlsFields::format().optional(),
@@ -182,9 +188,8 @@ fn proxy_protocol_format() -> Format<ProxyProtocol> {
 
 fn url_format() -> Format<Url> {
     let read = |url: &Field| {
-        let namespace = Key::namespace_of(url.root().value());
         url.parse(|text| match written_protocol(url) {
-            _ if !is_for_host(url) => parse_port_url(text, &namespace),
+            _ if !is_for_host(url) => parse_port_url(text),
             Some(Scheme::Tls) => Url::parse(text, Scheme::Tcp),
             _ => Url::parse(text, Scheme::Http),
         })
@@ -203,8 +208,8 @@ fn url_format() -> Format<Url> {
     .inspect(check_port)
 }
 
-/// The kernel forwards only to pods, so the host of the result is the bare name of a Service.
-fn parse_port_url(text: &str, namespace: &str) -> Result<Url, String> {
+/// It takes none of the shorthands of [`Url::parse`].
+fn parse_port_url(text: &str) -> Result<Url, String> {
     let text = text.to_ascii_lowercase();
     let (scheme, authority) = text.split_once("://").ok_or(NOT_A_URL)?;
     let scheme = Scheme::named(scheme).filter(|it| matches!(it, Scheme::Tcp | Scheme::Udp));
@@ -212,15 +217,9 @@ fn parse_port_url(text: &str, namespace: &str) -> Result<Url, String> {
     let authority = authority.strip_suffix('/').unwrap_or(authority);
     let (host, port) = authority.rsplit_once(':').ok_or(NOT_A_URL)?;
     let port = values::port(port).map_err(|_| NOT_A_URL)?;
-    if host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
-        return Err(format!(
-            "is an IP address; name a Service of namespace {namespace}"
-        ));
-    }
-    let host = values::name(host.trim_end_matches('.')).map_err(|_| NOT_A_URL)?;
-    let service = upstream::own_service(&host, namespace).ok_or_else(|| {
-        format!("is outside namespace {namespace}; name a Service of the Tunnel's own namespace")
-    })?;
-    let host = service.into();
+    let host = match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().to_string(),
+        Err(_) => values::name(host.trim_end_matches('.')).map_err(|_| NOT_A_URL)?,
+    };
     Ok(Url { scheme, host, port })
 }

@@ -98,6 +98,7 @@ fn transport(upstream: &UpstreamFields, mode: Mode) -> Transport {
         is_http2: upstream.is_http2 == Some(true),
         tls: (upstream.url.scheme.is_tls() && mode != Mode::Passthrough).then(|| tls.into()),
         proxy_protocol: upstream.proxy_protocol_version,
+        is_udp: false,
     }
 }
 

@@ -74,6 +74,13 @@ impl Spec {
         }
     }
 
+    pub fn api_key_secret(&self) -> Option<&str> {
+        match self {
+            Self::Port(tunnel) => tunnel.api_key_secret.as_deref(),
+            Self::Host(tunnel) => tunnel.fields.api_key_secret_ref.as_deref(),
+        }
+    }
+
     fn fields(&self) -> Fields {
         match self {
             Self::Port(tunnel) => tunnel.fields(),

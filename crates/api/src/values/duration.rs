@@ -1,9 +1,9 @@
-//! Durations.
+//! Durations and times.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use regex::Regex;
 use serde_json::json;
 
@@ -58,4 +58,12 @@ pub(crate) fn bounded_duration_format(
             move |text| pattern.is_match(text),
             "write it like 30s, 5m or 2h4m",
         )
+}
+
+pub fn time(text: &str) -> Result<Timestamp, String> {
+    (text.parse()).map_err(|_| "is not a time; write one like 2025-01-31T12:00:00Z".into())
+}
+
+pub(crate) fn time_format() -> Format<Timestamp> {
+    format::string(time)
 }

@@ -75,3 +75,10 @@ pub(crate) fn pattern_format() -> Format<String> {
         .rule("'a'.matches(self) || !'a'.matches(self)", COMPLAINT)
         .with("maxLength", MAX_PATTERN)
 }
+
+/// For names that are derived from others. It is FNV-1a, since the standard library's hash may change.
+pub fn stable_hash(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
+    })
+}

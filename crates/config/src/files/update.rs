@@ -16,7 +16,11 @@ use super::manifests::{Manifests, object};
 use crate::state::new_uid;
 
 /// The record overrides a reservation in a file, so these need a whole load.
-const RESERVATIONS: [Kind; 2] = [Kind::PortReservation, Kind::DomainReservation];
+const RESERVATIONS: [Kind; 3] = [
+    Kind::PortReservation,
+    Kind::DomainReservation,
+    Kind::TunnelBinding,
+];
 
 impl Manifests {
     /// `index` holds the objects of `earlier`. Each object keeps what is on record for it. Returns

@@ -21,7 +21,8 @@ const DRAFT: &str = ".draft";
 const HEADROOM: u64 = 16 << 20;
 
 pub struct Copies {
-    folder: PathBuf,
+    /// `None` if no copies are kept.
+    folder: Option<PathBuf>,
     /// `None` once an entry could be neither renewed nor emptied.
     source: Option<Vec<u8>>,
     /// Whether the entries that were found are for this boot and this `--config`.
@@ -55,15 +56,28 @@ impl Copies {
             let _ = DirBuilder::new().mode(0o700).create(&folder);
         }
         Self {
-            folder,
+            folder: Some(folder),
             source,
             is_trusted,
             is_unused,
         }
     }
 
+    /// For a process without a state folder. It waits for each file that is being written.
+    pub fn none() -> Self {
+        Self {
+            folder: None,
+            source: None,
+            is_trusted: false,
+            is_unused: false,
+        }
+    }
+
     pub fn load(&self, file: &Path) -> LastGood {
-        match fs::read_to_string(self.entry(file)) {
+        let Some(folder) = &self.folder else {
+            return LastGood::Unknown;
+        };
+        match fs::read_to_string(entry(folder, file)) {
             Ok(text) if self.is_trusted && !text.is_empty() => LastGood::Text(text),
             Err(error) if self.is_trusted && error.kind() == ErrorKind::NotFound => {
                 LastGood::NeverRead
@@ -75,14 +89,15 @@ impl Copies {
 
     /// Call before the file's objects are used. `None` records only that they are.
     pub fn save(&mut self, file: &Path, text: Option<&str>) {
-        let (entry, draft) = (self.entry(file), self.folder.join(DRAFT));
+        let Some(folder) = &self.folder else { return };
+        let (entry, draft) = (entry(folder, file), folder.join(DRAFT));
         let save = |text: &str| -> io::Result<()> {
             let text = if text.is_empty() { "\n" } else { text };
             let has_length = fs::metadata(&entry).is_ok_and(|it| it.len() == text.len() as u64);
             if has_length && fs::read(&entry)? == text.as_bytes() {
                 return Ok(());
             }
-            let disk = statvfs(&self.folder)?;
+            let disk = statvfs(folder)?;
             if disk.blocks_available().saturating_mul(disk.fragment_size())
                 < HEADROOM + text.len() as u64
             {
@@ -103,22 +118,26 @@ impl Copies {
     }
 
     pub fn remove(&mut self, file: &Path) {
-        if fs::remove_file(self.entry(file)).is_err_and(|it| it.kind() != ErrorKind::NotFound) {
+        let Some(folder) = &self.folder else { return };
+        if fs::remove_file(entry(folder, file)).is_err_and(|it| it.kind() != ErrorKind::NotFound) {
             self.disown();
         }
     }
 
     /// Call once each of `files`, and no other, has been saved if it is in use.
     pub fn vouch<'a>(&mut self, files: impl Iterator<Item = &'a Path>) {
+        let Some(folder) = self.folder.clone() else {
+            return;
+        };
         let mut names: HashSet<_> = files.filter_map(Path::file_name).collect();
         names.insert(OsStr::new(SOURCE));
-        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
             if !names.contains(&*entry.file_name()) {
                 self.remove(&entry.path());
             }
         }
         if let Some(source) = self.source.as_ref().filter(|_| !self.is_trusted) {
-            let _ = fs::write(self.folder.join(SOURCE), source);
+            let _ = fs::write(folder.join(SOURCE), source);
         }
         // The agent has no further use for them.
         (self.is_trusted, self.is_unused) = (false, false);
@@ -126,8 +145,8 @@ impl Copies {
 
     /// Call now and then: a read-only folder keeps copies that are out of date until it is writable.
     pub fn retract_if_stale(&self) {
-        if self.source.is_none() {
-            let _ = fs::remove_file(self.folder.join(SOURCE));
+        if let (Some(folder), None) = (&self.folder, &self.source) {
+            let _ = fs::remove_file(folder.join(SOURCE));
         }
     }
 
@@ -135,8 +154,8 @@ impl Copies {
         self.source = None;
         self.retract_if_stale();
     }
+}
 
-    fn entry(&self, file: &Path) -> PathBuf {
-        self.folder.join(file.file_name().unwrap_or_default())
-    }
+fn entry(folder: &Path, file: &Path) -> PathBuf {
+    folder.join(file.file_name().unwrap_or_default())
 }

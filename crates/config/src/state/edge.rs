@@ -60,11 +60,23 @@ pub fn let_others_pass(state_dir: &Path) -> io::Result<()> {
     }
 }
 
+pub fn make_acme_folder(state_dir: &Path) -> io::Result<()> {
+    (DirBuilder::new().recursive(true).mode(0o750)).create(state_dir)?;
+    (DirBuilder::new().recursive(true).mode(0o700)).create(acme_path(state_dir))
+}
+
 /// Makes the ACME folder, for this account alone.
 pub fn give_acme_folder(state_dir: &Path, uid: u32) -> io::Result<()> {
     let path = acme_path(state_dir);
-    (DirBuilder::new().recursive(true).mode(0o700)).create(&path)?;
-    match path.symlink_metadata()?.uid() == uid {
+    make_acme_folder(state_dir)?;
+    let owner = path.symlink_metadata()?.uid();
+    // `smartnat key create` may have put the gateway's key there as root.
+    if owner == 0 {
+        for entry in fs::read_dir(&path)? {
+            lchown(entry?.path(), Some(uid), None)?;
+        }
+    }
+    match owner == uid {
         true => Ok(()),
         false => lchown(&path, Some(uid), None),
     }

@@ -14,6 +14,7 @@ use smartnat_api::object::Object;
 use smartnat_api::reservation::Reservation;
 use smartnat_api::routing::HostName;
 use smartnat_api::status::GrantedPort;
+use smartnat_api::tunnel_binding::Binding;
 use smartnat_core::compile::Snapshot;
 
 pub const FORMAT: u32 = 1;
@@ -27,6 +28,8 @@ pub struct Record {
     reservations: Vec<Reservation>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     domains: Vec<DomainReservation>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    bindings: Vec<Binding>,
     /// From each host that is served to its namespace.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     hosts: BTreeMap<Arc<str>, Arc<str>>,
@@ -67,6 +70,7 @@ impl Record {
             .filter(|(_, it)| !it.uid.is_empty());
         Self {
             domains: snapshot.domain_reservations().cloned().collect(),
+            bindings: snapshot.bindings().cloned().collect(),
             hosts: snapshot.recorded_hosts.clone(),
             edge: (snapshot.objects.iter())
                 .filter_map(|(id, it)| Some((id.to_string(), *it.edge_record.clone()?)))
@@ -80,7 +84,9 @@ impl Record {
 
     /// Adds the record to objects fresh from files. Returns whether it still says all there is.
     pub fn restore(self, snapshot: &mut Snapshot) -> bool {
-        let mut is_current = true;
+        let count = self.bindings.len();
+        (snapshot.objects).extend(self.bindings.into_iter().map(|it| (it.id(), it.into())));
+        let mut is_current = snapshot.bindings().count() == count;
         for mut holder in self.holders {
             let kind = holder.kind.unwrap_or(Kind::Mapping);
             let id = kind.id(Key::new(&holder.namespace, &holder.name));
@@ -149,6 +155,7 @@ impl Default for Record {
             holders: Vec::new(),
             reservations: Vec::new(),
             domains: Vec::new(),
+            bindings: Vec::new(),
             hosts: BTreeMap::new(),
             edge: BTreeMap::new(),
             uids: BTreeMap::new(),

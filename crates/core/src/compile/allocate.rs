@@ -121,8 +121,11 @@ impl<'a> Search<'a, '_> {
                 it.service_port == request.service_port && pool.spec.ports.contains(&it.port)
             });
             let start = first + (seed(claimant, request) % (u64::from(last - first) + 1)) as u16;
-            let numbers = twins
-                .map(|it| it.port)
+            let former = request
+                .former_port
+                .filter(|it| pool.spec.ports.contains(it));
+            let numbers = (former.into_iter())
+                .chain(twins.map(|it| it.port))
                 .chain(start..=last)
                 .chain(first..start);
             let mut free = numbers

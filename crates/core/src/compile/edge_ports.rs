@@ -46,10 +46,16 @@ pub fn claim<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) 
                             .into(),
                     ));
                 }
-                addresses
-                    .into_iter()
-                    .flat_map(|it| ports(edge, it))
-                    .collect()
+                let quic = addresses
+                    .iter()
+                    .filter(|_| allocator.snapshot.takes_connectors(name));
+                let quic = quic.map(|it| {
+                    GrantedPort::new(*it, Protocol::Udp, edge.https_port, edge.https_port)
+                });
+                let mut all =
+                    Vec::from_iter(addresses.iter().flat_map(|it| ports(edge, *it)).chain(quic));
+                all.sort_unstable();
+                all
             }
         };
         let outcome = &mut intents[index].outcome;
@@ -63,7 +69,12 @@ pub fn claim<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) 
         }
         for port in wanted {
             if let Err(problem) = allocator.check(claimant, port.listener()) {
-                outcome.report(problem);
+                match port.protocol {
+                    Protocol::Tcp => outcome.report(problem),
+                    Protocol::Udp => {
+                        outcome.warn(format!("connectors cannot use QUIC: {}", problem.message))
+                    }
+                }
                 continue;
             }
             allocator.take(claimant, port.listener());

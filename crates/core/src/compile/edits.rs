@@ -28,7 +28,11 @@ impl Edits {
     /// `versions` are the old and the new one. Returns false if the edit needs a whole compilation.
     pub fn note_object(&mut self, id: &Id, versions: [Option<&Object>; 2]) -> bool {
         let has_only_hosts = |it: &Object| {
-            it.recorded.is_empty() && it.spec.as_ref().is_ok_and(|it| it.routing().is_some())
+            // A whole compilation warns of a key that has no effect.
+            let has_key = matches!(&it.spec, Ok(Spec::Tunnel(it)) if it.api_key_secret().is_some());
+            it.recorded.is_empty()
+                && !has_key
+                && it.spec.as_ref().is_ok_and(|it| it.routing().is_some())
         };
         let is_partial = versions.into_iter().flatten().all(has_only_hosts);
         self.objects.extend(is_partial.then(|| id.clone()));
@@ -65,7 +69,7 @@ impl Compiled {
         }
         // A reservation that is still to be written may be about one of the edited objects.
         let is_settled = self.changes.is_empty() && self.domain_changes.is_empty();
-        if !is_settled || !snapshot.unreadable_kinds.is_empty() {
+        if !is_settled || !snapshot.unreadable_kinds.is_empty() || snapshot.settings.is_connector {
             return None;
         }
         let mut edited = edits.objects.clone();

@@ -44,6 +44,8 @@ pub struct PortRequest<'a> {
     pub address: Option<IpAddr>,
     pub pool: Option<&'a str>,
     pub port: Option<u16>,
+    /// It is tried first, if the pool's range has it.
+    pub former_port: Option<u16>,
     pub protocol: Protocol,
     pub service_port: u16,
     pub service_port_name: Option<&'a str>,
@@ -107,13 +109,17 @@ impl<'a> Intent<'a> {
 
     /// The namespace whose grants and quota apply.
     pub fn namespace(&self) -> &'a str {
-        (self.object.reservation()).map_or(&self.id.key.namespace, |it| &it.namespace)
+        match &self.object.spec {
+            Ok(Spec::PortReservation(it)) => &it.namespace,
+            Ok(Spec::TunnelBinding(it)) => it.account.namespace(),
+            _ => &self.id.key.namespace,
+        }
     }
 
     /// Whether it has or may have ports in the kernel. Call it after the ports are granted.
     pub fn has_frontends(&self) -> bool {
         match self.id.kind {
-            Kind::AddressPool => !self.outcome.grants.is_empty(),
+            Kind::AddressPool | Kind::TunnelBinding => !self.outcome.grants.is_empty(),
             kind => {
                 kind.forwards()
                     && self.object.spec.iter().all(|it| it.routing().is_none())
@@ -138,7 +144,11 @@ impl<'a> Intent<'a> {
         aliases: &mut Aliases<'a>,
     ) -> Result<(), Problem> {
         let invalid = |message: &String| Problem::new(Reason::Invalid, message.clone());
-        match self.object.spec.as_ref().map_err(invalid)? {
+        let spec = self.object.spec.as_ref().map_err(invalid)?;
+        if let Spec::Tunnel(tunnel) = spec {
+            self.check_without_gateway(tunnel)?;
+        }
+        match spec {
             Spec::Mapping(spec) => self.ask_mapping(spec, snapshot, reservations)?,
             Spec::TcpEndpoint(spec) => self.ask_endpoint(spec, snapshot, reservations, aliases)?,
             Spec::Tunnel(tunnel::Spec::Port(spec)) if spec.endpoint.is_none() => {
@@ -148,6 +158,19 @@ impl<'a> Intent<'a> {
                     ..PortRequest::any(spec.protocol, spec.service_port)
                 };
                 self.claim_or_request(request, reservations.owned_by(self.id), snapshot);
+            }
+            Spec::TunnelBinding(binding) => {
+                snapshot.check_account(&binding.account)?;
+                check_pool_exists(binding.pool.as_deref(), snapshot)?;
+                if let Some(protocol) = binding.protocol {
+                    let request = PortRequest {
+                        pool: binding.pool.as_deref(),
+                        port: binding.port,
+                        former_port: binding.former_port,
+                        ..PortRequest::any(protocol, 0)
+                    };
+                    self.claim_or_request(request, reservations.owned_by(self.id), snapshot);
+                }
             }
             Spec::Service(spec) => {
                 balancer_ports::check_restrictions(spec, snapshot)?;
@@ -163,9 +186,22 @@ impl<'a> Intent<'a> {
             | Spec::Domain(_)
             | Spec::DomainReservation(_)
             | Spec::TrafficPolicy(_)
+            | Spec::TunnelAccount(_)
             | Spec::PortReservation(_) => {}
         }
         Ok(())
+    }
+
+    /// For the fields of a Tunnel that only a connector can honour.
+    fn check_without_gateway(&mut self, tunnel: &tunnel::Spec) -> Result<(), Problem> {
+        if tunnel.api_key_secret().is_some() {
+            (self.outcome).warn("spec.apiKeySecretRef: has no effect without a connector".into());
+        }
+        let tunnel::Spec::Port(tunnel) = tunnel else {
+            return Ok(());
+        };
+        let complaint = tunnel.unforwardable(self.namespace());
+        complaint.map_or(Ok(()), |it| Err(Problem::new(Reason::Invalid, it)))
     }
 
     fn ask_endpoint(
@@ -318,6 +354,7 @@ impl PortRequest<'_> {
             address: None,
             pool: None,
             port: None,
+            former_port: None,
             protocol,
             service_port,
             service_port_name: None,

@@ -4,6 +4,7 @@
 //! number, allocates the others, and puts backends and source rules behind them.
 
 mod access;
+mod accounts;
 mod allocate;
 mod announcers;
 mod backends;
@@ -11,6 +12,7 @@ mod balancer_ports;
 mod balancers;
 mod bgp_peers;
 mod cache;
+mod connector;
 mod difference;
 mod edge;
 mod edge_ports;
@@ -51,7 +53,9 @@ use smartnat_api::domain_reservation::DomainReservation;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 
+pub use self::accounts::LiveUsers;
 pub use self::cache::Cache;
+pub use self::connector::Requests;
 pub use self::difference::differing;
 pub use self::edits::Edits;
 pub use self::floating::{AnnouncedPool, Announcements};
@@ -74,6 +78,8 @@ pub struct Compiled {
     /// The same for hostnames, which are served at once.
     pub domain_changes: Vec<Change<DomainReservation>>,
     pub announcements: Announcements,
+    /// Empty unless this is a connector.
+    pub requests: Requests,
     users: Users,
     site: Site,
     directory: edge::Directory,
@@ -91,6 +97,9 @@ pub fn compile_cached(
     local: &BTreeSet<IpAddr>,
     cache: &mut Cache,
 ) -> Compiled {
+    if snapshot.settings.is_connector {
+        return connector::compile(snapshot, cache);
+    }
     let reserved = ReservationIndex::new(snapshot);
     let mut intents = Intent::all(snapshot, &reserved);
     let mut allocator = PortAllocator::new(snapshot);
@@ -117,6 +126,7 @@ pub fn compile_cached(
     cache.prune();
     egress::assign(&mut intents, &mut plans, &allocator, &site.addresses);
     users::list(snapshot, &mut intents);
+    accounts::check(snapshot, &mut intents);
     pool_usage::count(&mut intents, &allocator);
     // Last, so that the pools' usage does not count addresses that are only offered.
     balancers::offer_addresses(&mut intents, &mut allocator);
@@ -151,6 +161,7 @@ pub fn compile_cached(
         changes,
         domain_changes: edge.changes,
         announcements,
+        requests: Requests::default(),
         users,
         site,
         directory: edge.directory,

@@ -9,8 +9,9 @@ use smartnat_api::mapping::ServicePort;
 use smartnat_api::meta::Key;
 use smartnat_api::pool::PoolDetails;
 use smartnat_api::status::{GrantedPort, Reason};
+use smartnat_api::tunnel_account::AccountDetails;
 
-use crate::plan::{Backends, Listener};
+use crate::plan::{Backends, Listener, Protocol};
 
 /// Shared by every grant that has no pods.
 pub static NO_BACKENDS: LazyLock<Arc<Backends>> = LazyLock::new(Arc::default);
@@ -87,6 +88,7 @@ pub enum Facts {
         exempt: Vec<IpAddr>,
     },
     Hosting(Box<Hosting>),
+    Account(AccountDetails),
 }
 
 /// What an Ingress, a Tunnel or a Domain has in the edge's table.
@@ -125,6 +127,7 @@ pub struct ServiceUse {
     pub endpoints: Arc<str>,
     pub service: Key,
     pub port: ServicePort,
+    pub protocol: Protocol,
     /// The first field that names it.
     pub field: Arc<str>,
 }

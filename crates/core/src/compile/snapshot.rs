@@ -15,9 +15,12 @@ use smartnat_api::publication::Publication;
 use smartnat_api::reservation::Reservation;
 use smartnat_api::selector::{self, Labels};
 use smartnat_api::service::Service;
+use smartnat_api::tunnel_binding::Binding;
 
+use super::accounts::LiveUsers;
 use crate::edge::Table;
 use crate::node::Node;
+use crate::tunnel::Offer;
 
 #[derive(Debug, Default)]
 pub struct Snapshot {
@@ -41,6 +44,12 @@ pub struct Snapshot {
     pub(crate) challenged_pools: BTreeSet<Arc<str>>,
     /// The edge's kinds that this process may not list. While there is one, the edge's ports are closed.
     pub unreadable_kinds: BTreeSet<&'static str>,
+    pub(crate) live_users: LiveUsers,
+    /// For a connector: the gateway's pools, the ports that it has reserved, by wish, and which
+    /// TCPEndpoint had each alias in the last compilation.
+    pub(crate) offers: Vec<(Id, Offer)>,
+    pub(crate) granted_ports: HashMap<Arc<str>, u16>,
+    pub(crate) aliases: HashMap<String, Id>,
     services: HashMap<Key, Service>,
     /// How many Services have each ClusterIP. Only files can give one to two.
     cluster_ips: HashMap<IpAddr, usize>,
@@ -65,6 +74,8 @@ pub struct Settings {
     pub egress: bool,
     pub allow_external_upstreams: bool,
     pub require_domain: bool,
+    /// The objects are published through a gateway.
+    pub is_connector: bool,
     /// No API server gives all nodes the same records.
     pub is_from_files: bool,
     /// smartnat's own, which has the pools' certificates.
@@ -98,6 +109,10 @@ impl Snapshot {
             last_valid: self.last_valid.clone(),
             last_table: self.last_table.clone(),
             challenged_pools: self.challenged_pools.clone(),
+            live_users: self.live_users.clone(),
+            offers: self.offers.clone(),
+            granted_ports: self.granted_ports.clone(),
+            aliases: self.aliases.clone(),
             ..Self::new(self.settings.clone())
         }
     }
@@ -113,6 +128,10 @@ impl Snapshot {
 
     pub fn domain_reservations(&self) -> impl Iterator<Item = &DomainReservation> {
         (self.of_kind(Kind::DomainReservation)).filter_map(|(_, it)| it.domain_reservation())
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        (self.of_kind(Kind::TunnelBinding)).filter_map(|(_, it)| it.binding())
     }
 
     /// The namespace that has been serving a host.

@@ -30,17 +30,22 @@ impl UnionCache {
         if let Some((_, union)) = self.0.get(pool).filter(|(known, _)| *known == lists) {
             return union.clone();
         }
-        let union = match &lists[..] {
-            [] => Sources::Everyone,
-            [only] => only.clone(),
-            several => merge(several),
-        };
+        let union = of(&lists);
         self.0.insert(pool.clone(), (lists, union.clone()));
         union
     }
 
     pub fn retain(&mut self, is_in_use: impl Fn(&str) -> bool) {
         self.0.retain(|pool, _| is_in_use(pool));
+    }
+}
+
+/// Without any list, everyone is admitted.
+pub fn of(lists: &[Sources]) -> Sources {
+    match lists {
+        [] => Sources::Everyone,
+        [first, rest @ ..] if rest.iter().all(|it| it == first) => first.clone(),
+        several => merge(several),
     }
 }
 

@@ -81,16 +81,7 @@ fn wanted_port(intent: &mut Intent, endpoints: &[Endpoint]) -> Option<GrantedPor
         .filter(is_named)
         .or_else(|| endpoints.iter().find(is_named));
     let Some(endpoint) = named.or(had.filter(|it| it.alias.is_none())) else {
-        let name = match name {
-            PortOrAlias::Alias(alias) => format!("the alias \"{alias}\""),
-            PortOrAlias::Port(number) => format!("port {number}"),
-        };
-        let message = format!(
-            "spec.portOrAlias: no TCPEndpoint in namespace {} has {name}; create one, or leave \
-             the field out",
-            intent.namespace()
-        );
-        (intent.outcome).report(Problem::absence(Reason::PortNotFound, message));
+        (intent.outcome).report(no_endpoint(&intent.id.key.namespace, name));
         return None;
     };
     match &endpoint.problem {
@@ -114,6 +105,18 @@ fn wanted_port(intent: &mut Intent, endpoints: &[Endpoint]) -> Option<GrantedPor
         port.port,
         spec.service_port,
     ))
+}
+
+pub fn no_endpoint(namespace: &str, name: &PortOrAlias) -> Problem {
+    let name = match name {
+        PortOrAlias::Alias(alias) => format!("the alias \"{alias}\""),
+        PortOrAlias::Port(number) => format!("port {number}"),
+    };
+    let message = format!(
+        "spec.portOrAlias: no TCPEndpoint in namespace {namespace} has {name}; create one, or leave \
+         the field out"
+    );
+    Problem::absence(Reason::PortNotFound, message)
 }
 
 fn has_on_record(intent: &Intent, listener: Listener) -> bool {

@@ -12,6 +12,7 @@ use smartnat_policy::{Document, TerminateTls};
 
 use crate::object_ref::ObjectRef;
 use crate::sources::Sources;
+use crate::tunnel::Account;
 
 /// From one table to the next, what has not changed keeps its `Arc`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,6 +32,10 @@ pub struct Table {
 pub struct Site {
     /// The published ports that this node serves.
     pub ports: Vec<Port>,
+    /// The same for UDP: those for QUIC, and those that lead to connectors.
+    pub udp_ports: Vec<Port>,
+    /// The valid TunnelAccounts, by name.
+    pub accounts: BTreeMap<Arc<str>, Account>,
     /// By pool: the addresses that its hosts' names should resolve to, as clients see them.
     pub public_addresses: BTreeMap<Arc<str>, Vec<IpAddr>>,
     pub allows_external_upstreams: bool,
@@ -45,6 +50,14 @@ pub struct Port {
     pub pool: Arc<str>,
     /// The pool's `httpsPort`, for redirects.
     pub https_port: u16,
+    #[serde(default)]
+    pub takes_connectors: bool,
+    /// Its address may move to another node.
+    #[serde(default)]
+    pub is_floating: bool,
+    /// For a port of a TunnelBinding: the key of the host that takes all its connections.
+    #[serde(default)]
+    pub relay: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,7 +79,7 @@ pub struct Host {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum Certificate {
-    /// It needs none: it is internal, or passed through.
+    /// It needs none: it is internal or passed through, or a gateway ends its TLS.
     None,
     /// A `kubernetes.io/tls` Secret.
     Secret(SecretName),
@@ -123,10 +136,47 @@ pub enum Target {
     Service(Arc<str>),
     /// A DNS name or an address without brackets. It needs `--allow-external-upstreams`.
     External { host: Box<str>, port: u16 },
+    /// The sessions of the account that serve the TunnelBinding of this name.
+    Connector {
+        account: Arc<str>,
+        binding: Arc<str>,
+    },
 }
 
 pub fn internal_key(namespace: &str, name: &str) -> String {
     format!("{namespace}/{name}")
+}
+
+impl Port {
+    /// It has no pool, so an edge that knows no relays finds no host on it.
+    pub fn relayed(address: SocketAddr, host: Arc<str>) -> Self {
+        Self {
+            address,
+            is_tls: false,
+            pool: Arc::default(),
+            https_port: 0,
+            takes_connectors: false,
+            is_floating: false,
+            relay: Some(host),
+        }
+    }
+}
+
+impl Route {
+    /// It matches everything, and has no backend yet.
+    pub fn whole(object: ObjectRef, sources: Sources) -> Self {
+        Self {
+            object,
+            matches: Match {
+                path: PathMatch::Prefix("".into()),
+            },
+            sources,
+            closed: None,
+            policy: None,
+            options: RouteOptions::default(),
+            backends: Vec::new(),
+        }
+    }
 }
 
 impl Host {

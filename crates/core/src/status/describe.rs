@@ -38,7 +38,7 @@ pub struct Outline {
     pub is_pending: bool,
 }
 
-enum OwnEntry {
+pub(super) enum OwnEntry {
     NotServed,
     Pending,
     Current(Box<NodeStatus>),
@@ -64,6 +64,7 @@ impl Index {
             let open = nodes.iter().map(|node| node.counters.flows_active);
             counters.flows_active = open.max().unwrap_or(0);
         }
+        self.add_gateway_drops(id, &mut counters);
         let readiness = self.readiness(id, object, outcome, &nodes, is_pending);
         let ready = readiness.map(|(reason, mut message)| {
             message.extend(outcome.warning.iter().map(|it| format!("; {it}")));
@@ -77,6 +78,9 @@ impl Index {
         let mut details = details(id.kind, object, outcome, announcements, |address| {
             nodes.iter().any(|node| self.serves(node, address))
         });
+        if self.snapshot.settings.is_connector {
+            self.complete_from_gateway(id, (object, outcome), &mut details);
+        }
         let mut observations = vec![(READY, ready)];
         observations.extend(self.other_conditions(id, outcome));
         observations.extend(self.client_ip_condition(id, outcome, is_pending));
@@ -182,7 +186,25 @@ impl Index {
         (nodes, is_pending)
     }
 
-    fn own_entry(
+    pub(super) fn own_entry(
+        &self,
+        id: &Id,
+        object: &Object,
+        outcome: &Outcome,
+        earlier: Option<&NodeStatus>,
+    ) -> OwnEntry {
+        if self.snapshot.settings.is_connector {
+            return self.connector_entry(id, object);
+        }
+        match self.node_entry(id, object, outcome, earlier) {
+            OwnEntry::Current(entry) if id.kind == Kind::TunnelBinding => {
+                self.complete_binding(id, entry)
+            }
+            entry => entry,
+        }
+    }
+
+    fn node_entry(
         &self,
         id: &Id,
         object: &Object,

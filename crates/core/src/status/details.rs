@@ -23,7 +23,7 @@ use smartnat_api::tunnel::TunnelDetails;
 use smartnat_api::{Details, values};
 
 use crate::compile::{Announcements, Facts, Hosting, Outcome};
-use crate::plan::Backends;
+use crate::plan::{Backends, Sources};
 
 /// The most pod addresses in one status, over all its public addresses, so that it fits in etcd.
 const MAX_POD_IPS: usize = 8192;
@@ -47,6 +47,11 @@ pub fn details(
     let summary = || summary(spec, outcome, announcements);
     match kind {
         Kind::Mapping => Details::Mapping(overview(spec, outcome, summary(), is_served)),
+        Kind::TunnelAccount => Details::TunnelAccount(match &outcome.facts {
+            Facts::Account(usage) => usage.clone(),
+            _ => Default::default(),
+        }),
+        Kind::TunnelBinding => Details::TunnelBinding(binding(object, outcome, first)),
         Kind::Tunnel => Details::Tunnel(TunnelDetails {
             url: (first.map(|port| port.listener().to_string()))
                 .or_else(|| url(object.routing()?, outcome.hosting()?))
@@ -193,6 +198,54 @@ fn url(routing: &Routing, hosting: &Hosting) -> Option<String> {
         (Mode::Http, port) => format!("https://{host}:{port}"),
         (Mode::Tls | Mode::Passthrough, port) => format!("tls://{host}:{port}"),
     })
+}
+
+/// `port` is the granted one, as clients dial it.
+fn binding(object: &Object, outcome: &Outcome, port: Option<GrantedPort>) -> TunnelDetails {
+    let hosting = outcome.hosting();
+    let host = hosting.and_then(|it| Some((it.hosts.first()?, it.sites.first()?.https_port)));
+    let (url, addresses, ports) = match (port, host) {
+        (Some(it), _) => (
+            it.listener().to_string(),
+            it.address.to_string(),
+            format!("{}/{}", it.port, it.protocol),
+        ),
+        (_, Some((name, 443))) => (
+            format!("https://{name}"),
+            name.to_string(),
+            "443/tcp".into(),
+        ),
+        (_, Some((name, port))) => (
+            format!("https://{name}:{port}"),
+            name.to_string(),
+            format!("{port}/tcp"),
+        ),
+        _ => Default::default(),
+    };
+    let users = object.binding().into_iter().flat_map(|it| &it.users);
+    let serving = Vec::from_iter(users.filter(|it| it.mode.is_some()));
+    let rules = BTreeSet::from_iter(serving.iter().flat_map(|it| it.sources.iter()));
+    let listed = rules
+        .iter()
+        .map(|(net, admits)| format!("{}{net}", if **admits { "" } else { "not " }));
+    let is_open = serving
+        .iter()
+        .any(|it| Sources::from_rules(&it.sources) == Sources::Everyone);
+    TunnelDetails {
+        url,
+        pool: serving_pool(object, outcome),
+        ports: outcome.record(),
+        summary: Summary {
+            addresses,
+            ports,
+            backends: serving.len(),
+            sources: if is_open {
+                "OPEN".into()
+            } else {
+                list_briefly(listed, 1)
+            },
+        },
+    }
 }
 
 fn domain(outcome: &Outcome) -> DomainDetails {

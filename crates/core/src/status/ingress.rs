@@ -31,7 +31,11 @@ impl Index {
             state.warnings.insert((reason.into(), message.into()));
         };
         if !Reason::is_ready(&ready.reason) {
-            let own = outcome.problem.as_ref().map(|it| &it.message);
+            let own = outcome
+                .problem
+                .as_ref()
+                .filter(|it| it.reason.to_string() == ready.reason);
+            let own = own.map(|it| &it.message);
             warn(&ready.reason, own.unwrap_or(&ready.message));
         }
         outcome.warning.iter().for_each(|it| warn("NoEffect", it));
@@ -64,6 +68,9 @@ impl Index {
     }
 
     fn is_on_an_edge(&self, id: &Id, outcome: &Outcome, hosting: &Hosting) -> bool {
+        if self.snapshot.settings.is_connector {
+            return self.is_tunnelled(id);
+        }
         let (own, addresses) = (self.local.as_ref(), outcome.addresses());
         let own = own.map(|local| self.edge_verdict(id, hosting, local));
         matches!(own, Some(Verdict::Settled(Reason::Programmed, _)))

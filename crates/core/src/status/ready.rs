@@ -30,6 +30,13 @@ impl Index {
         entries: &[NodeStatus],
         is_pending: bool,
     ) -> Option<(String, String)> {
+        let is_published = matches!(
+            id.kind,
+            Kind::Tunnel | Kind::Ingress | Kind::Domain | Kind::TcpEndpoint
+        );
+        if is_published && self.snapshot.settings.is_connector {
+            return self.connector_readiness(id, object, entries);
+        }
         if let Some(problem) = &outcome.problem {
             let message = problem.message.clone() + self.held_over(id);
             return Some((problem.reason.to_string(), message));
@@ -38,7 +45,12 @@ impl Index {
             return None;
         }
         let (reason, message) = match id.kind {
-            Kind::Mapping | Kind::Tunnel | Kind::Service | Kind::Ingress => {
+            Kind::TunnelBinding if !object.binding()?.is_served() => (
+                Reason::Reserved,
+                format!("held for account {}", object.binding()?.account),
+            ),
+            Kind::TunnelAccount => (Reason::Accepted, "connectors may use its keys".into()),
+            Kind::Mapping | Kind::Tunnel | Kind::Service | Kind::Ingress | Kind::TunnelBinding => {
                 return self.forwarding_readiness(id, object, outcome, entries);
             }
             Kind::TcpEndpoint => {

@@ -19,6 +19,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
+use smartnat_api::field::escape;
 
 use crate::lock::lock;
 
@@ -74,11 +75,31 @@ pub struct AccessLog {
     pending: Mutex<Vec<u8>>,
     has_lines: Condvar,
     lost: AtomicU64,
+    is_brief: bool,
+}
+
+impl Entry<'_> {
+    /// The time, the client, what it asked for, and how that went.
+    fn brief(&self) -> String {
+        let client = self.client.map(|it| it.to_string()).unwrap_or_default();
+        let what = match self.status {
+            Some(status) => format!("{} {} {status}", self.method, self.path),
+            None => format!(
+                "{} {} bytes in, {} out",
+                self.protocol, self.bytes_in, self.bytes_out
+            ),
+        };
+        let line = format!(
+            "{:.0} {client} {what} {:.0} ms {} {}",
+            self.time, self.duration_ms, self.reason, self.detail
+        );
+        line.trim_end().to_owned()
+    }
 }
 
 impl AccessLog {
     /// `None` for the path `off`.
-    pub fn start(path: &Path) -> Result<Option<Arc<Self>>> {
+    pub fn start(path: &Path, is_brief: bool) -> Result<Option<Arc<Self>>> {
         if path == "off" {
             return Ok(None);
         }
@@ -92,6 +113,7 @@ impl AccessLog {
             pending: Mutex::default(),
             has_lines: Condvar::new(),
             lost: AtomicU64::new(0),
+            is_brief,
         });
         let writer = log.clone();
         let thread = thread::Builder::new().name("access log".into());
@@ -102,7 +124,11 @@ impl AccessLog {
     pub fn write(&self, entry: &Entry) {
         let mut pending = lock(&self.pending);
         let before = pending.len();
-        if before > MAX_PENDING_BYTES || serde_json::to_writer(&mut *pending, entry).is_err() {
+        let mut write = || match self.is_brief {
+            true => pending.write_all(escape(&entry.brief()).as_bytes()),
+            false => Ok(serde_json::to_writer(&mut *pending, entry)?),
+        };
+        if before > MAX_PENDING_BYTES || write().is_err() {
             pending.truncate(before);
             self.lost.fetch_add(1, Ordering::Relaxed);
             return;

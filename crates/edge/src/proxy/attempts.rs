@@ -65,6 +65,10 @@ impl<'a> Attempts<'a> {
     }
 
     pub fn note_no_connection(&mut self, pod: &Pod, error: &io::Error) {
+        if self.backend.dialer.remote.is_some() {
+            (self.spent, self.last_failure) = (BUDGET, Some(no_connector(error)));
+            return;
+        }
         let (cost, reason) = match error.kind() {
             io::ErrorKind::ConnectionRefused => (COST_OF_REFUSAL, Reason::ConnectFailed),
             io::ErrorKind::TimedOut => (COST_OF_FAILURE, Reason::UpstreamTimeout),
@@ -87,17 +91,23 @@ impl<'a> Attempts<'a> {
         };
         self.needs_new_connection |= was_pooled;
         self.failed.extend((!was_pooled).then_some(pod.address));
-        self.note(
-            cost,
-            Reason::UpstreamFailed,
-            format_args!("{}: {error}", pod.address),
-        );
+        self.note(cost, Reason::UpstreamFailed, format_args!("{pod}: {error}"));
     }
 
     fn note(&mut self, cost: u32, reason: Reason, detail: fmt::Arguments) {
         self.spent += cost;
         self.last_failure = Some(reason.because(detail.to_string()));
     }
+}
+
+/// For an error of a [`Gateway`](crate::remote::Gateway).
+pub fn no_connector(error: &io::Error) -> Refusal {
+    let reason = match error.kind() {
+        io::ErrorKind::PermissionDenied => Reason::SourceDenied,
+        io::ErrorKind::QuotaExceeded => Reason::TooManyConnections,
+        _ => Reason::NoConnector,
+    };
+    reason.because(error.to_string())
 }
 
 pub fn no_pod(backend: &Backend) -> Refusal {

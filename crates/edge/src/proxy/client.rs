@@ -10,7 +10,9 @@ use smartnat_policy::{Connection, Scope};
 
 use crate::admission::Source;
 use crate::observe::Entry;
-use crate::routing::{Route, SettingsId};
+use crate::routing::{Host, Route, SettingsId};
+use crate::shared::Shared;
+use crate::wait::Signal;
 
 pub struct Client {
     pub connection: Connection,
@@ -20,6 +22,10 @@ pub struct Client {
     pub settings: Option<SettingsId>,
     /// A policy's own request to a host of this edge. It may not make another.
     pub is_subrequest: bool,
+    pub is_udp: bool,
+    /// At a connector: the key of the only host that it may reach, and the drain of its session.
+    pub only_host: Option<Arc<str>>,
+    pub draining: Option<Arc<Signal>>,
     /// Its address, and the port that it came to.
     pub(super) header_values: [HeaderValue; 2],
 }
@@ -40,7 +46,19 @@ impl Client {
             source: Arc::default(),
             settings: None,
             is_subrequest: false,
+            is_udp: false,
+            only_host: None,
+            draining: None,
         }
+    }
+
+    /// Once it is raised, the connection ends when its requests are answered.
+    pub fn draining<'a>(&'a self, shared: &'a Shared) -> &'a Signal {
+        self.draining.as_deref().unwrap_or(&shared.draining)
+    }
+
+    pub fn may_reach(&self, host: &Host) -> bool {
+        self.only_host.as_ref().is_none_or(|it| *it == host.key)
     }
 
     pub fn is_secure(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::LOCATION;
 use http::{HeaderValue, Response, StatusCode};
-use smartnat_core::edge::{Mode, PathMatch};
+use smartnat_core::edge::{Certificate, Mode, PathMatch};
 use smartnat_policy::{Answer, Request, State, Verdict};
 
 use super::client::Client;
@@ -48,7 +48,12 @@ pub async fn decide(
                 .into());
         };
         let route = &host.routes[position];
-        admit_source(&host, position, client, trace)?;
+        // A connector that ends TLS orders its own certificate, and judges these requests itself.
+        let is_challenge =
+            !host.is_http() && host.is_remote() && request.path().starts_with(CHALLENGE_PATH);
+        if !is_challenge {
+            admit_source(&host, position, client, trace)?;
+        }
         if is_first {
             check_transport(&host, position, client, request)?;
         }
@@ -139,6 +144,12 @@ pub fn decide_relay(
 }
 
 fn public_host(routing: &Routing, client: &Client, request: &Request) -> Result<Arc<Host>, Stop> {
+    let host = routing.host(&request.host, &client.port.pool);
+    if client.only_host.is_some() && !host.is_some_and(|it| client.may_reach(it)) {
+        return Err(Reason::Misdirected
+            .because("the connection was opened for another host")
+            .into());
+    }
     if let Some(token) = request.path().strip_prefix(CHALLENGE_PATH)
         && let Some(proof) = (routing.issued.challenges).get(&(request.host.clone(), token.into()))
     {
@@ -147,8 +158,9 @@ fn public_host(routing: &Routing, client: &Client, request: &Request) -> Result<
             plain_response(StatusCode::OK, proof.clone()),
         ));
     }
-    let host = routing.host(&request.host, &client.port.pool).cloned();
-    Ok(host.ok_or(Reason::NoHost.because("no Ingress or Tunnel has this host here"))?)
+    Ok(host
+        .cloned()
+        .ok_or(Reason::NoHost.because("no Ingress or Tunnel has this host here"))?)
 }
 
 fn admit_source(
@@ -186,6 +198,7 @@ fn check_transport(
         Some(_) if host.closed.is_some() => Ok(()),
         Some(id) if id != host.settings.id => misdirected("the host has other TLS settings"),
         Some(_) => Ok(()),
+        None if host.is_remote() => Ok(()),
         None if !host.is_http() => Err(redirect(client, request)),
         None if host.routes[position].is_for_challenges => Ok(()),
         None if host.settings.needs_client_certificate => Err(redirect(client, request)),
@@ -248,6 +261,9 @@ impl Trace {
         self.add("Host", || {
             let how = match (host.spec.mode, &host.certificate) {
                 _ if host.is_internal() => "internal".into(),
+                (Mode::Http | Mode::Tls, None) if host.spec.certificate == Certificate::None => {
+                    "it has no certificate here".into()
+                }
                 (Mode::Passthrough, _) => "TLS is passed through".into(),
                 (_, Some(it)) => format!("its certificate expires at {}", it.not_after),
                 (_, None) => "its certificate is self-signed".into(),

@@ -9,7 +9,7 @@ use smartnat_core::edge::{Explanation, Mode, Port, Question};
 use smartnat_policy::Tls;
 
 use super::affinity;
-use super::attempts::no_pod;
+use super::attempts::{no_connector, no_pod};
 use super::client::Client;
 use super::decide::{Stop, Trace, decide, decide_relay};
 use super::memory::Collector;
@@ -22,10 +22,15 @@ use crate::shared::Shared;
 use crate::wait::Timer;
 use crate::wire::channel::Length;
 
-pub async fn explain(shared: &Shared, question: &Question) -> Explanation {
+/// `only_host` is as in a [`Client`].
+pub async fn explain(
+    shared: &Shared,
+    question: &Question,
+    only_host: Option<Arc<str>>,
+) -> Explanation {
     let (mut explanation, mut trace) = (Explanation::default(), Trace(Some(Vec::new())));
     let (status, reason, is_refusal, detail) =
-        match walk(shared, question, &mut explanation, &mut trace).await {
+        match walk(shared, (question, only_host), &mut explanation, &mut trace).await {
             Ok(()) => (None, "", false, String::new()),
             Err(Stop::Refuse(Refusal { reason, detail })) => {
                 (Some(reason.status()), reason.name(), true, detail.into())
@@ -54,15 +59,15 @@ pub async fn explain(shared: &Shared, question: &Question) -> Explanation {
     }
     Explanation {
         steps: trace.0.unwrap_or_default(),
-        status: status.map(|it| it.as_u16()),
-        refusal: is_refusal.then(|| reason.into()),
+        status: status.map(|it| it.as_u16()).or(explanation.status),
+        refusal: is_refusal.then(|| reason.into()).or(explanation.refusal),
         ..explanation
     }
 }
 
 async fn walk(
     shared: &Shared,
-    question: &Question,
+    (question, only_host): (&Question, Option<Arc<str>>),
     explanation: &mut Explanation,
     trace: &mut Trace,
 ) -> Result<(), Stop> {
@@ -74,6 +79,10 @@ async fn walk(
     explanation.port = Some(port.address);
     let host = routing.host(&name, &port.pool);
     let mut client = Client::new(SocketAddr::new(question.client, 0), port);
+    client.only_host = only_host;
+    if host.is_some_and(|it| !client.may_reach(it)) {
+        return Err(Reason::Misdirected.into());
+    }
     if client.port.is_tls {
         let settings = host.map_or(&routing.default_tls.0, |it| &it.settings);
         client.settings = Some(settings.id);
@@ -113,6 +122,32 @@ async fn walk(
     let hop = transfer.hops.last().ok_or(Reason::NoRoute)?;
     let why = "the route has no upstream, and its policy neither answered nor forwarded";
     let backend = hop.route().backend().ok_or(Reason::NoRoute.because(why))?;
+    if let Some((gateway, remote)) = &backend.dialer.remote {
+        let asked = gateway
+            .get()
+            .ok_or(Reason::NoConnector)?
+            .explain(remote, question);
+        let (session, verdict) = asked.await.map_err(|it| no_connector(&it))?;
+        trace.add("Session", || session.clone());
+        trace.add("Connector", || match &verdict {
+            None => "gave no verdict; run this command there".into(),
+            Some(Explanation {
+                refusal: Some(why), ..
+            }) => format!("refuses it as {why}; run this command there for the details"),
+            Some(Explanation {
+                status: Some(status),
+                ..
+            }) => format!("answers with {status}"),
+            Some(_) => "would send it to its upstream".into(),
+        });
+        let verdict = verdict.unwrap_or_default();
+        (explanation.status, explanation.refusal) = (verdict.status, verdict.refusal);
+        explanation.upstream = explanation
+            .refusal
+            .is_none()
+            .then(|| "the connector".into());
+        return Ok(());
+    }
     let cookie = hop.options().affinity.as_deref();
     let preferred = cookie.and_then(|it| affinity::preferred_pod(it, &request.head.headers));
     let service = &backend.service;
@@ -161,7 +196,8 @@ fn find_port(
 ) -> Result<Arc<Port>, Refusal> {
     let is_tls = url.scheme_str() != Some("http");
     let ports = routing.ports.values().filter(|it| {
-        (it.is_tls, it.address.is_ipv6()) == (is_tls, question.client.is_ipv6())
+        it.relay.is_none()
+            && (it.is_tls, it.address.is_ipv6()) == (is_tls, question.client.is_ipv6())
             && url.port_u16().is_none_or(|port| port == it.address.port())
     });
     let best = ports.min_by_key(|it| (routing.host(name, &it.pool).is_none(), it.address));

@@ -65,13 +65,17 @@ impl Outcome {
             return;
         };
         let mut entry = Entry {
-            protocol: "TLS",
+            protocol: match transfer.client.port.relay {
+                None => "TLS",
+                Some(_) if transfer.client.is_udp => "UDP",
+                Some(_) => "TCP",
+            },
             status: self.status.map(|it| it.as_u16()),
             bytes_in: transfer.upload.received,
             bytes_out: transfer.receiving.bytes,
             duration_ms: transfer.watchdog.started.elapsed().as_micros() as f64 / 1e3,
             object: route.map_or("", |it| &it.endpoint.id),
-            upstream: transfer.upstream,
+            upstream: transfer.upstream.filter(|it| it.port() != 0),
             reason: self.reason,
             detail: &self.detail,
             log: transfer.hops.iter().flat_map(|it| &it.state.log).collect(),

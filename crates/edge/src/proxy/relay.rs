@@ -16,15 +16,20 @@ use crate::shared::Shared;
 use crate::wait::Timer;
 use crate::wire::http1::Connection;
 
-pub async fn relay(shared: &Shared, client: &Client, host: Arc<Host>, connection: Connection) {
+pub async fn relay(shared: &Shared, client: &Client, host: Arc<Host>, mut connection: Connection) {
     let (mut timer, mut outcome) = (Timer::default(), Outcome::default());
     let mut transfer = Transfer::new(shared, client, &mut timer, Upload::tunnel());
     let decision = decide_relay(&mut transfer, host, &mut Trace(None));
     let _active = transfer.hops.first().map(|it| it.route().stats.start());
     let relayed = match decision {
-        Ok(()) => connect(&mut transfer, connection).await.map_err(Stop::from),
+        Ok(()) => connect(&mut transfer, &mut connection)
+            .await
+            .map_err(Stop::from),
         Err(stop) => Err(stop),
     };
+    if relayed.is_err() && crosses_tunnel(&transfer) {
+        connection.into_parts().0.abort();
+    }
     match relayed {
         Ok(()) => {}
         Err(Stop::Refuse(refusal)) => outcome.refuse(refusal),
@@ -34,7 +39,7 @@ pub async fn relay(shared: &Shared, client: &Client, host: Arc<Host>, connection
     outcome.record(&mut transfer, None);
 }
 
-async fn connect(transfer: &mut Transfer<'_>, mut client: Connection) -> Result<(), Refusal> {
+async fn connect(transfer: &mut Transfer<'_>, client: &mut Connection) -> Result<(), Refusal> {
     let host = transfer.hops.last().ok_or(Reason::NoRoute)?.host.clone();
     let backend = host.routes[0].backend().ok_or(Reason::NoRoute)?;
     let mut attempts = Attempts::new(backend, host.options(0), &transfer.shared.stats);
@@ -52,5 +57,14 @@ async fn connect(transfer: &mut Transfer<'_>, mut client: Connection) -> Result<
     let mut upstream = Connection::new(socket, BytesMut::new());
     upstream.become_tunnel();
     client.become_tunnel();
-    transfer.tunnel(None, &mut upstream, &mut client).await
+    let relayed = transfer.tunnel(None, &mut upstream, client).await;
+    if relayed.is_err() && crosses_tunnel(transfer) {
+        upstream.into_parts().0.abort();
+    }
+    relayed
+}
+
+/// The far end sees no TCP connection of the client's, so a failure must reach it as a reset.
+fn crosses_tunnel(transfer: &Transfer) -> bool {
+    transfer.client.only_host.is_some() || transfer.hops.iter().any(|it| it.host.is_remote())
 }

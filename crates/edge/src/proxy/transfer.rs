@@ -16,7 +16,7 @@ use super::hop::Hop;
 use super::pump::{Failure, Pump, Stage};
 use super::upload::Upload;
 use super::watchdog::Watchdog;
-use crate::limits::TUNNEL_TIMEOUT;
+use crate::limits::{REMOTE_TIMEOUT, TUNNEL_TIMEOUT};
 use crate::observe::Stats;
 use crate::reason::{Reason, Refusal};
 use crate::shared::Shared;
@@ -146,7 +146,7 @@ impl<'a> Transfer<'a> {
             let has_answered = matches!(error, Error::Malformed(_) | Error::HeadTooLarge);
             let is_safe = request.head.method.is_idempotent() || link.is_unprocessed(&error);
             if has_answered || !is_safe || !self.upload.rewind() {
-                return Err(Reason::UpstreamFailed.because(format!("{}: {error}", pod.address)));
+                return Err(Reason::UpstreamFailed.because(format!("{pod}: {error}")));
             }
             attempts.note_no_response(&pod, link.is_reused, &error);
         }
@@ -203,6 +203,14 @@ impl<'a> Transfer<'a> {
             Poll::Pending
         })
         .await
+    }
+
+    /// The connector has the route's own timeouts, so a gateway waits longer than any.
+    fn upstream_timeout(&self) -> Duration {
+        match self.hops.last().is_some_and(|it| it.host.is_remote()) {
+            true => REMOTE_TIMEOUT,
+            false => self.shared.options.upstream_timeout,
+        }
     }
 
     /// The counters of its first route, or those of what has no route.
@@ -279,9 +287,14 @@ impl<'a> Transfer<'a> {
     /// How long nothing may move, and whose fault that then is.
     fn patience(&self) -> (Duration, Reason) {
         let options = &self.shared.options;
-        let read = milliseconds_or(self.read_timeout, options.upstream_timeout);
-        let send = milliseconds_or(self.send_timeout, options.upstream_timeout);
+        let default = self.upstream_timeout();
+        let read = milliseconds_or(self.read_timeout, default);
+        let send = milliseconds_or(self.send_timeout, default);
         match (self.sending.stage, self.receiving.stage) {
+            _ if self.client.port.relay.is_some() => (REMOTE_TIMEOUT, Reason::IdleTimeout),
+            _ if self.watchdog.is_tunnel && default == REMOTE_TIMEOUT => {
+                (default, Reason::IdleTimeout)
+            }
             _ if self.watchdog.is_tunnel => (
                 milliseconds_or(self.read_timeout, TUNNEL_TIMEOUT),
                 Reason::IdleTimeout,

@@ -22,6 +22,7 @@ use super::termination::Settings;
 use crate::inputs::Inputs;
 use crate::limits::{MAX_QUEUED_HASHES, MAX_SIGNED_BODIES_OF_ROUTE};
 use crate::observe::Registry;
+use crate::remote::{GatewaySlot, Remote};
 use crate::upstream::{Dialer, Service, client_config};
 
 pub type Faults = BTreeMap<ObjectRef, EdgeFault>;
@@ -38,10 +39,11 @@ pub struct Parts {
     /// By the address of the list, which the value keeps alive.
     sources: Memo<usize, SourceList>,
     stats: Arc<Registry>,
+    gateway: GatewaySlot,
 }
 
 impl Parts {
-    pub fn new(stats: Arc<Registry>) -> anyhow::Result<Self> {
+    pub fn new(stats: Arc<Registry>, gateway: GatewaySlot) -> anyhow::Result<Self> {
         let (mut settings, plain) = (Memo::default(), TerminateTls::default());
         let defaults =
             settings.get_or_try(Settings::id(&plain, &[]), || Settings::new(&plain, &[]));
@@ -58,6 +60,7 @@ impl Parts {
             policies: Memo::default(),
             sources: Memo::default(),
             stats,
+            gateway,
         })
     }
 
@@ -295,8 +298,16 @@ impl Parts {
         let service = (self.services).get_or_make(spec.target.clone(), || match &spec.target {
             Target::Service(key) => Service::new(key.clone()),
             Target::External { host, port } => Service::external(host, *port),
+            Target::Connector { binding, .. } => Service::remote(binding.clone()),
         });
         let dialer = match &spec.transport.tls {
+            _ if let Target::Connector { account, binding } = &spec.target => {
+                let (account, binding) = (account.clone(), binding.clone());
+                Arc::new(Dialer::remote(
+                    self.gateway.clone(),
+                    Remote { account, binding },
+                ))
+            }
             Some(tls) => self.tls_dialer(spec, tls, scope)?,
             None => {
                 let key = (spec.transport.clone(), String::new(), Digest::default());
@@ -321,6 +332,7 @@ impl Parts {
             .clone()
             .unwrap_or_else(|| match &spec.target {
                 Target::External { host, .. } => host.to_string(),
+                Target::Connector { binding, .. } => binding.to_string(),
                 Target::Service(key) => {
                     let (namespace, rest) = key.split_once('/').unwrap_or_default();
                     format!(

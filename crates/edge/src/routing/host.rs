@@ -24,6 +24,7 @@ pub const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
 pub struct Routing {
     pub hosts: HashMap<Arc<str>, Arc<Host>>,
     pub ports: HashMap<SocketAddr, Arc<Port>>,
+    pub udp_ports: HashMap<SocketAddr, Arc<Port>>,
     pub issued: Arc<Issued>,
     pub allows_external_upstreams: bool,
     /// For a handshake whose name no host has.
@@ -93,6 +94,10 @@ impl Routing {
         (host.spec.pools.iter().any(|it| **it == *pool)).then_some(host)
     }
 
+    pub fn relay_of(&self, port: &Port) -> Option<&Arc<Host>> {
+        self.hosts.get(port.relay.as_ref()?)
+    }
+
     pub fn internal(&self, from: &Host, name: &str) -> Option<&Arc<Host>> {
         (self.hosts).get(&*table::internal_key(&from.spec.namespace, name))
     }
@@ -106,6 +111,17 @@ impl Routing {
 impl Host {
     pub fn is_http(&self) -> bool {
         self.spec.mode == Mode::Http
+    }
+
+    /// It leads to connectors.
+    pub fn is_remote(&self) -> bool {
+        let mut backends = self.routes.iter().flat_map(|it| &it.backends);
+        backends.next().is_some_and(|it| it.dialer.remote.is_some())
+    }
+
+    pub fn is_udp(&self) -> bool {
+        let mut backends = self.spec.routes.iter().flat_map(|it| &it.backends);
+        backends.any(|it| it.transport.is_udp)
     }
 
     pub fn is_internal(&self) -> bool {

@@ -17,6 +17,7 @@ use super::host::{Host, Route, Routing};
 use super::memo::Memo;
 use crate::inputs::Inputs;
 use crate::observe::Registry;
+use crate::remote::GatewaySlot;
 use crate::upstream::{Pod, Service};
 
 /// What the edge made of its inputs.
@@ -42,11 +43,11 @@ struct Compiled {
 }
 
 impl Loader {
-    pub fn new(stats: Arc<Registry>) -> anyhow::Result<Self> {
+    pub fn new(stats: Arc<Registry>, gateway: GatewaySlot) -> anyhow::Result<Self> {
         Ok(Self {
             inputs: Inputs::default(),
             hosts: HashMap::default(),
-            parts: Parts::new(stats)?,
+            parts: Parts::new(stats, gateway)?,
             pods: Memo::default(),
         })
     }
@@ -93,12 +94,18 @@ impl Loader {
     pub fn routing(&self) -> Routing {
         let site = &self.inputs.table.site;
         let hosts = self.hosts.iter();
-        let ports = site.ports.iter();
+        let by_address = |ports: &[table::Port]| {
+            ports
+                .iter()
+                .map(|it| (it.address, Arc::new(it.clone())))
+                .collect()
+        };
         Routing {
             hosts: hosts
                 .map(|(key, it)| (key.clone(), it.host.clone()))
                 .collect(),
-            ports: ports.map(|it| (it.address, Arc::new(it.clone()))).collect(),
+            ports: by_address(&site.ports),
+            udp_ports: by_address(&site.udp_ports),
             issued: self.inputs.issued.clone(),
             allows_external_upstreams: site.allows_external_upstreams,
             default_tls: self.parts.default_tls.clone(),
@@ -110,7 +117,12 @@ impl Loader {
         self.parts.prune();
         self.pods.prune();
         self.pods.values().for_each(|pod| pod.gc(now));
-        for service in self.parts.services.values().filter(|it| it.is_external()) {
+        for service in self
+            .parts
+            .services
+            .values()
+            .filter(|it| !it.has_endpoints())
+        {
             service.pods.load().iter().for_each(|pod| pod.gc(now));
         }
     }
@@ -147,7 +159,7 @@ impl Loader {
 
 fn set_pods_of(host: &Host, table: &table::Table, pods: &mut Memo<SocketAddr, Pod>) {
     let services = host.routes.iter().flat_map(Route::services);
-    for service in services.filter(|it| !it.is_external()) {
+    for service in services.filter(|it| it.has_endpoints()) {
         let addresses = table.endpoints.get(&service.name);
         set_pods(service, addresses.map_or(&[], |it| it), pods);
     }
@@ -205,7 +217,7 @@ mod tests {
                 .map(|it| it.address)
         };
         let [a, b] = ["10.0.0.1:80", "10.0.0.2:80"].map(|it| it.parse().unwrap());
-        let mut loader = Loader::new(Arc::default()).unwrap();
+        let mut loader = Loader::new(Arc::default(), Arc::default()).unwrap();
         let old = load(&mut loader, "shop/old:80", &[a]);
         let new = load(&mut loader, "shop/new:80", &[b]);
         assert_eq!([pod(&old), pod(&new)], [Some(a), Some(b)]);

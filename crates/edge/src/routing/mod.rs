@@ -11,4 +11,5 @@ mod termination;
 
 pub use self::host::{Backend, CHALLENGE_PATH, Host, Route, RoutePolicy, Routing};
 pub use self::loader::{Loaded, Loader};
+pub use self::sources::SourceList;
 pub use self::termination::SettingsId;

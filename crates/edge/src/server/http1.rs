@@ -36,7 +36,7 @@ pub async fn serve(shared: &Shared, client: &Client, mut connection: Connection,
     let mut deadline = Some(first);
     loop {
         let next = next_request(
-            shared,
+            (shared, client),
             &mut connection,
             (&mut timer, &mut drain),
             deadline.take(),
@@ -45,7 +45,7 @@ pub async fn serve(shared: &Shared, client: &Client, mut connection: Connection,
         let wants_close = request.as_ref().is_ok_and(|it| it.hop.wants_close);
         let mut responder = Responder {
             connection: &mut connection,
-            draining: &shared.draining,
+            draining: client.draining(shared),
             method: Method::GET,
             version: Version::HTTP_11,
             awaits_continue: false,
@@ -87,7 +87,7 @@ pub async fn serve(shared: &Shared, client: &Client, mut connection: Connection,
 /// The error is `None` if the client has closed the connection or left it idle. `head_deadline` is
 /// given for a connection's first request. For the others, it starts with their first byte.
 async fn next_request(
-    shared: &Shared,
+    (shared, client): (&Shared, &Client),
     connection: &mut Connection,
     (timer, drain): (&mut Timer, &mut Subscription),
     mut head_deadline: Option<Instant>,
@@ -107,7 +107,7 @@ async fn next_request(
         }
         let deadline =
             idle_deadline.get_or_insert(head_deadline.unwrap_or(now + options.idle_timeout));
-        if shared.draining.poll_raised(cx, drain) {
+        if client.draining(shared).poll_raised(cx, drain) {
             *deadline = (now + DRAIN_IDLE_TIMEOUT).min(*deadline);
         }
         timer.poll_until(cx, *deadline).map(|()| Err(None))

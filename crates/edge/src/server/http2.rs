@@ -145,7 +145,7 @@ async fn run(
             }
 
             // A new connection is not turned away before its first request.
-            let is_draining = shared.draining.poll_raised(cx, &mut drain) || is_retired;
+            let is_draining = client.draining(shared).poll_raised(cx, &mut drain) || is_retired;
             if is_going_away || !is_draining || !has_served {
                 if !streams.is_empty() {
                     return Poll::Pending;

@@ -17,6 +17,7 @@ use x509_parser::prelude::{GeneralName, X509Name, parse_x509_certificate};
 use crate::limits::MAX_HELLO_BYTES;
 use crate::proxy::Client;
 use crate::reason::{Reason, Refusal};
+use crate::remote::ALPN;
 use crate::routing::Host;
 use crate::shared::Shared;
 use crate::wire::socket::Socket;
@@ -30,6 +31,8 @@ pub enum Handshake {
     Http(Socket, bool),
     /// With the bytes that were read and are to be relayed.
     Relay(Arc<Host>, Socket, BytesMut),
+    /// With the ClientHello.
+    Connector(Socket, BytesMut),
 }
 
 /// The error is `None` for a client that left without a word, as a port probe does.
@@ -39,6 +42,11 @@ pub async fn accept(
     mut socket: Socket,
 ) -> Result<Handshake, Option<Refusal>> {
     let (accepted, unread) = read_hello(&mut socket).await?;
+    if client.port.takes_connectors
+        && (accepted.client_hello().alpn()).is_some_and(|mut all| all.any(|it| it == ALPN))
+    {
+        return Ok(Handshake::Connector(socket, unread));
+    }
     let name = accepted
         .client_hello()
         .server_name()
@@ -47,6 +55,7 @@ pub async fn accept(
     let (host, settings, mut config) = {
         let routing = shared.routing.load();
         let host = routing.host(name.as_deref().unwrap_or(""), &client.port.pool);
+        let host = host.filter(|it| client.may_reach(it));
         let (settings, config) = &routing.default_tls;
         let (settings, config) = host.map_or((settings, config), |it| (&it.settings, &it.config));
         (host.cloned(), settings.id, config.clone())

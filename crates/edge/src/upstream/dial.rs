@@ -18,6 +18,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use crate::remote::{GatewaySlot, Remote};
+use crate::wire::datagram;
 use crate::wire::socket::Socket;
 
 pub struct Dialer {
@@ -25,6 +27,8 @@ pub struct Dialer {
     pub id: u64,
     pub is_http2: bool,
     pub proxy_protocol: Option<ProxyProtocol>,
+    pub remote: Option<(GatewaySlot, Remote)>,
+    is_udp: bool,
     tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
 }
 
@@ -42,8 +46,22 @@ impl Dialer {
             },
             is_http2: transport.is_http2,
             proxy_protocol: transport.proxy_protocol,
+            remote: None,
+            is_udp: transport.is_udp,
             tls,
         }
+    }
+
+    pub fn remote(gateway: GatewaySlot, remote: Remote) -> Self {
+        Self {
+            remote: Some((gateway, remote)),
+            ..Self::new(&Transport::default(), None)
+        }
+    }
+
+    /// Whether each connection tells its upstream of one client, and so serves no other.
+    pub fn names_client(&self) -> bool {
+        self.proxy_protocol.is_some() || self.remote.is_some()
     }
 
     pub fn has_tls(&self) -> bool {
@@ -58,7 +76,16 @@ impl Dialer {
         is_http2: bool,
         timeout: Duration,
     ) -> io::Result<Socket> {
+        if let Some((gateway, remote)) = &self.remote {
+            let gateway = gateway.get().ok_or(io::ErrorKind::Unsupported)?;
+            return Ok(Socket::Tunnelled(
+                gateway.open(remote, client.into()).await?,
+            ));
+        }
         let steps = async {
+            if self.is_udp {
+                return Ok(Socket::other(datagram::connect(address).await?));
+            }
             let mut stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
             if let Some(version) = self.proxy_protocol {

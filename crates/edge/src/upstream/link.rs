@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use h2::client::ResponseFuture;
-use http::header::{CONTENT_LENGTH, HOST, TE};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, TE};
 use http::uri::{Authority, Scheme};
 use http::{HeaderValue, Method, StatusCode, Uri, Version, request};
 use smartnat_policy as policy;
@@ -261,9 +261,15 @@ impl Protocol {
 }
 
 impl Outgoing<'_> {
-    /// Only HTTP/1 can upgrade.
+    /// Only HTTP/1 can upgrade. A connector gets HTTP/2 only for gRPC, since its windows would slow a
+    /// distant one.
     fn uses_http2(&self, dialer: &Dialer) -> bool {
-        dialer.is_http2 && self.upgrade.is_none()
+        let is_grpc = || {
+            let kind = self.head.headers.get(CONTENT_TYPE);
+            self.head.version == Version::HTTP_2
+                && kind.is_some_and(|it| it.as_bytes().starts_with(b"application/grpc"))
+        };
+        (dialer.is_http2 || dialer.remote.is_some() && is_grpc()) && self.upgrade.is_none()
     }
 
     fn for_http2(&self, dialer: &Dialer) -> Result<http::Request<()>, Error> {
@@ -295,7 +301,9 @@ impl Outgoing<'_> {
 fn pool_key(dialer: &Dialer, client: &policy::Connection) -> PoolKey {
     PoolKey {
         dialer: dialer.id,
-        client: dialer.proxy_protocol.map(|_| (client.client, client.local)),
+        client: dialer
+            .names_client()
+            .then_some((client.client, client.local)),
     }
 }
 

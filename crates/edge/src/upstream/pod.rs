@@ -16,7 +16,7 @@ use crate::wire::http1::Connection;
 
 const MAX_IDLE: usize = 1024;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(55);
-/// For a connection that has named one client by the PROXY protocol, and so serves no other.
+/// For a connection that has named one client, and so serves no other.
 const CLIENT_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long other pods are preferred after a connection to this one has failed.
 const PENALTY: Duration = Duration::from_secs(3);
@@ -34,7 +34,7 @@ pub struct Pod {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PoolKey {
     pub dialer: u64,
-    /// The addresses in the PROXY header.
+    /// The addresses that the upstream was told.
     pub client: Option<(SocketAddr, SocketAddr)>,
 }
 
@@ -130,6 +130,15 @@ impl Pod {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl std::fmt::Display for Pod {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self.address.port() {
+            0 => f.write_str("the connector"),
+            _ => self.address.fmt(f),
+        }
     }
 }
 

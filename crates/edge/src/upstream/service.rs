@@ -1,6 +1,6 @@
 //! The pods of one Service's port, or the addresses of one external name, taken in turn.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -24,6 +24,7 @@ pub struct Service {
     turn: AtomicUsize,
     /// For an external one: its host and port, and when to look them up again.
     external: Option<(Box<str>, u16, Mutex<Option<Instant>>)>,
+    is_remote: bool,
 }
 
 impl Service {
@@ -34,6 +35,7 @@ impl Service {
             // Edges that start together should not all begin with the same pod.
             turn: AtomicUsize::new(fastrand::usize(..)),
             external: None,
+            is_remote: false,
         }
     }
 
@@ -42,6 +44,21 @@ impl Service {
             external: Some((host.into(), port, Mutex::default())),
             ..Self::new(format!("{host}:{port}").into())
         }
+    }
+
+    /// All connectors of a binding count as one pod without an address, which has the idle streams.
+    pub fn remote(binding: Arc<str>) -> Self {
+        let pod = Arc::new(Pod::new((Ipv4Addr::UNSPECIFIED, 0).into()));
+        Self {
+            pods: ArcSwap::from_pointee(vec![pod]),
+            is_remote: true,
+            ..Self::new(binding)
+        }
+    }
+
+    /// Whether the table has its pods.
+    pub fn has_endpoints(&self) -> bool {
+        !self.is_remote && !self.is_external()
     }
 
     pub fn is_external(&self) -> bool {

@@ -2,6 +2,7 @@
 
 pub mod channel;
 pub mod cork;
+pub mod datagram;
 pub mod headers;
 pub mod http1;
 pub mod http2;

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
@@ -14,14 +15,30 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
+/// A stream that can end in a way that its peer tells from a close.
+pub trait Abort: Stream {
+    /// It takes effect when the stream is dropped, at the latest.
+    fn abort(&mut self);
+}
+
 pub enum Socket {
     Tcp(TcpStream),
+    Tunnelled(Box<dyn Abort>),
     Other(Box<dyn Stream>),
 }
 
 impl Socket {
     pub fn other(stream: impl Stream + 'static) -> Self {
         Self::Other(Box::new(stream))
+    }
+
+    /// Ends it with a reset, where it has one.
+    pub fn abort(self) {
+        match self {
+            Self::Tcp(stream) => drop(SockRef::from(&stream).set_linger(Some(Duration::ZERO))),
+            Self::Tunnelled(mut stream) => stream.abort(),
+            Self::Other(_) => {}
+        }
     }
 
     /// A write that a shutdown follows. The kernel holds back its last packet, and adds the FIN to it.
@@ -45,6 +62,7 @@ macro_rules! delegate {
     ($socket:ident.$method:ident($($argument:expr),*)) => {
         match $socket.get_mut() {
             Socket::Tcp(it) => Pin::new(it).$method($($argument),*),
+            Socket::Tunnelled(it) => Pin::new(it).$method($($argument),*),
             Socket::Other(it) => Pin::new(it).$method($($argument),*),
         }
     };

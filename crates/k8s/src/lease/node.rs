@@ -91,6 +91,16 @@ impl Heartbeat {
         }
     }
 
+    /// For a process that is about to exit, and leaves nothing behind that serves.
+    pub async fn remove(self) {
+        let name = lease_name(&self.node_name);
+        let _ = request_within(
+            SHORTEST_TIMEOUT,
+            self.api.delete(&name, &Default::default()),
+        )
+        .await;
+    }
+
     async fn renew(
         &mut self,
         duration: Duration,

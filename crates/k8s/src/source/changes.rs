@@ -104,6 +104,47 @@ impl Watches {
             relist_nodes,
         }
     }
+
+    /// Of the kinds that a connector serves, in the `watched` namespace or in all.
+    pub fn for_connector(client: &Client, namespace: &str, watched: Option<&str>) -> Self {
+        let (queue, changes) = mpsc::channel(QUEUE);
+        let watch = |resource| Watch::new(client, resource);
+        let scope = watched.unwrap_or_default();
+        let registered = |kind: Kind| Watch::registered(client, kind.info()).namespace(scope);
+        let slices = watch(ApiResource::erase::<discovery::v1::EndpointSlice>(&()));
+        let slices = slices
+            .namespace(scope)
+            .labels(endpoint_slice::SERVICE_LABEL);
+        let leases = watch(ApiResource::erase::<Lease>(&()));
+        let classes = watch(ApiResource::erase::<networking::v1::IngressClass>(&()));
+        let mut tasks = vec![
+            forward(registered(Kind::Ingress), &queue, Change::Ingress),
+            forward(classes, &queue, Change::IngressClass),
+            forward(registered(Kind::Service), &queue, Change::Service),
+            forward(slices, &queue, Change::Slice),
+            forward(
+                leases.namespace(namespace).labels(SELECTOR),
+                &queue,
+                Change::Lease,
+            ),
+        ];
+        let kinds = Kind::custom().filter(|it| is_watched_by_connector(*it, watched.is_some()));
+        tasks.extend(kinds.map(|kind| {
+            forward(registered(kind), &queue, move |event| {
+                Change::Object(kind, event)
+            })
+        }));
+        Self {
+            tasks,
+            changes,
+            relist_nodes: Arc::default(),
+        }
+    }
+}
+
+/// One that `has_one_namespace` has no rights in the whole cluster, and no two namespaces to judge between.
+pub fn is_watched_by_connector(kind: Kind, has_one_namespace: bool) -> bool {
+    kind == Kind::Service || kind.is_for_connector() && (kind.is_namespaced() || !has_one_namespace)
 }
 
 fn forward<T: Trim>(

@@ -10,7 +10,7 @@ use smartnat_api::{endpoint_slice, ingress, node, selector};
 use smartnat_core::index::Index;
 use tokio::sync::Notify;
 
-use super::changes::{AnyService, Change, NodeLease, WithStatus};
+use super::changes::{AnyService, Change, NodeLease, WithStatus, is_watched_by_connector};
 use super::endpoint_grace::EndpointGrace;
 use super::ingresses::{AnyIngress, Ingresses, Move};
 use super::node_labels::NodeLabels;
@@ -29,6 +29,7 @@ pub struct Cluster {
     ingresses: Ingresses,
     labels: NodeLabels,
     classes: Classes,
+    is_connector: bool,
 }
 
 impl Cluster {
@@ -46,6 +47,22 @@ impl Cluster {
             ingresses: Ingresses::new(is_default_ingress_class),
             labels: NodeLabels::new(relist_nodes),
             classes,
+            is_connector: false,
+        }
+    }
+
+    /// For the changes of [`super::Watches::for_connector`].
+    pub fn for_connector(is_default_ingress_class: bool, has_one_namespace: bool) -> Self {
+        let unwatched = Kind::ALL
+            .iter()
+            .filter(|it| !is_watched_by_connector(**it, has_one_namespace));
+        Self {
+            listed: unwatched
+                .map(|it| it.name())
+                .chain([selector::NAMESPACE_KIND, node::KIND])
+                .collect(),
+            is_connector: true,
+            ..Self::new(Arc::default(), Classes::Own, is_default_ingress_class)
         }
     }
 
@@ -186,7 +203,8 @@ impl Cluster {
     /// For a kind of the edge. The roles of a release without one must go on working, so a refusal
     /// closes only the edge's ports. A server that is starting refuses everything, and does not count.
     fn note_access<T>(&mut self, index: &mut Index, kind: &'static str, event: &Event<T>) {
-        let is_answering = self.listed.contains(Kind::AddressPool.name());
+        // A connector would release what it cannot see.
+        let is_answering = self.listed.contains(Kind::AddressPool.name()) && !self.is_connector;
         if matches!(event, Event::Listed(_)) {
             index.edit(|it| it.unreadable_kinds.remove(kind));
         } else if event.is_forbidden() && is_answering && self.listed.insert(kind) {
@@ -226,6 +244,7 @@ impl Cluster {
 
     fn set_service(&mut self, index: &mut Index, key: Key, service: Option<AnyService>) {
         let (service, own, disowned) = match service {
+            Some(any) if self.is_connector => (Some(any.service), None, None),
             Some(any) if any.is_classless && self.classes == Classes::Own => {
                 (Some(any.service), None, any.disowned)
             }

@@ -11,7 +11,7 @@ use smartnat_core::edge::{Certificate, EdgeCounters, EdgeState, Explanation, Tab
 use smartnat_core::plan::ObjectRef;
 use socket2::{Protocol, SockRef, Socket, Type};
 
-use crate::link::{self, CountersByObject, Report};
+use crate::link::{self, CountersByObject, Reply, Report};
 
 /// The first stands for any other.
 const FAULTS: [&str; 3] = ["Invalid", "InvalidSecret", "SecretNotFound"];
@@ -90,7 +90,31 @@ pub fn counters(
     counters.into_iter().collect()
 }
 
-pub fn explanation(mut explanation: Explanation) -> Explanation {
+pub fn reply(reply: Reply) -> Reply {
+    match reply {
+        Reply::Explanation(it) => Reply::Explanation(explanation(*it).into()),
+        Reply::Fingerprint(mut found) => {
+            found.as_mut().err().into_iter().for_each(text);
+            Reply::Fingerprint(found)
+        }
+        Reply::Sessions(mut sessions) => {
+            for it in &mut sessions {
+                [
+                    &mut it.account,
+                    &mut it.key,
+                    &mut it.connector,
+                    &mut it.peer,
+                    &mut it.carrier,
+                ]
+                .into_iter()
+                .for_each(text);
+            }
+            Reply::Sessions(sessions)
+        }
+    }
+}
+
+fn explanation(mut explanation: Explanation) -> Explanation {
     // The last steps say how it ends.
     let excess = explanation.steps.len().saturating_sub(MAX_STEPS);
     explanation.steps.drain(..excess);

@@ -9,6 +9,7 @@ mod check;
 mod roster;
 mod session;
 mod steering;
+mod tunnel;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +20,9 @@ use prometheus::IntGauge;
 use smartnat_config::state::{self, StateDir};
 use smartnat_core::edge::{EdgeState, Explanation, Question};
 use smartnat_core::plan::Plan;
+use smartnat_core::tunnel::SessionStatus;
 use smartnat_dataplane::Dataplane;
+use smartnat_tunnel::Fingerprint;
 use tokio::net::UnixListener;
 use tokio::runtime::Builder;
 use tokio::sync::{Semaphore, watch};
@@ -28,15 +31,17 @@ use tracing::warn;
 
 use self::account::Account;
 use self::roster::Roster;
+pub use self::tunnel::Sessions;
+use self::tunnel::Tunnel;
 use super::options::Options;
-use crate::link::{CountersByObject, Query};
+use crate::link::{CountersByObject, Query, Reply};
 use crate::supervisor::Supervisor;
 
 /// An upgrade needs two.
 const MAX_EDGES: usize = 8;
 /// After this, the counters are those that the edge last sent by itself.
 const COUNTERS_TIMEOUT: Duration = Duration::from_secs(2);
-const EXPLAIN_TIMEOUT: Duration = Duration::from_secs(20);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 const REFUSAL_PAUSE: Duration = Duration::from_millis(10);
 const REFUSAL_LOG_PAUSE: Duration = Duration::from_secs(10);
 
@@ -49,6 +54,7 @@ pub struct Edges {
     state: watch::Receiver<Option<Arc<EdgeState>>>,
     plans: Plans,
     connected: IntGauge,
+    pub tunnel: Tunnel,
 }
 
 impl Edges {
@@ -76,8 +82,10 @@ impl Edges {
             state,
             plans: plans.subscribe(),
             connected: IntGauge::new("edge_connected", help)?,
+            tunnel: Tunnel::new(dataplane.clone()),
         };
         let (roster, gauge) = (edges.roster.clone(), edges.gauge());
+        let publish = (publish, edges.tunnel.current.clone());
         let steer = steering::run(roster, dataplane.clone(), plans.subscribe(), publish, gauge);
         let own = edges.clone();
         let serve = async move {
@@ -116,13 +124,43 @@ impl Edges {
 
     /// `None` while no edge serves.
     pub async fn explain(&self, question: Question) -> Result<Option<Explanation>> {
+        match self.ask(Query::Explain(question)).await? {
+            Some(Reply::Explanation(it)) => Ok(Some(*it)),
+            _ => Ok(None),
+        }
+    }
+
+    /// `None` while no edge serves.
+    pub async fn fingerprint(&self) -> Result<Option<Fingerprint>> {
+        match self.ask(Query::Fingerprint).await? {
+            Some(Reply::Fingerprint(it)) => it.map(Some).map_err(anyhow::Error::msg),
+            _ => Ok(None),
+        }
+    }
+
+    /// Of the edges that answer in time.
+    pub async fn sessions(&self) -> Vec<SessionStatus> {
+        let mut peers = self.roster.borrow().peers();
+        peers.retain(|_| !self.tunnel.sessions.borrow().is_empty());
+        let replies = join_all(
+            peers
+                .iter()
+                .map(|it| timeout(COUNTERS_TIMEOUT, it.ask(Query::Sessions))),
+        );
+        let lists = replies.await.into_iter().flat_map(|reply| match reply {
+            Ok(Some(Reply::Sessions(sessions))) => sessions,
+            _ => Vec::new(),
+        });
+        lists.collect()
+    }
+
+    async fn ask(&self, query: Query) -> Result<Option<Reply>> {
         let peer = self.roster.borrow().best().map(|(_, it)| it.peer.clone());
         let Some(peer) = peer else { return Ok(None) };
-        let answer = timeout(EXPLAIN_TIMEOUT, peer.ask(Query::Explain(question))).await;
-        let answer = answer.ok().flatten();
-        Ok(Some(
-            answer.context("the edge did not answer; see its log")?,
-        ))
+        let reply = timeout(REPLY_TIMEOUT, peer.ask(query)).await.ok().flatten();
+        reply
+            .context("the edge did not answer; see its log")
+            .map(Some)
     }
 
     async fn accept(self, listener: UnixListener, account: Account) {
@@ -143,7 +181,12 @@ impl Edges {
             });
             match vacancy {
                 Ok(vacancy) => {
-                    let session = session::run(id, stream, self.roster.clone(), self.plans.clone());
+                    let session = session::run(
+                        id,
+                        stream,
+                        (self.roster.clone(), self.tunnel.clone()),
+                        self.plans.clone(),
+                    );
                     tokio::spawn(async move {
                         session.await;
                         drop(vacancy);

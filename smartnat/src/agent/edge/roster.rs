@@ -5,13 +5,13 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use smartnat_core::edge::{EdgeCounters, EdgeState, Explanation};
+use smartnat_core::edge::{EdgeCounters, EdgeState};
 use smartnat_core::plan::ObjectRef;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 use super::check::MAX_REASONS;
-use crate::link::{CountersByObject, Query, Standing, ToEdge};
+use crate::link::{CountersByObject, Query, Reply, Standing, ToEdge};
 
 /// Of edges that are gone: whose listeners are held, and whose counters are kept apart in case they
 /// connect again.
@@ -43,7 +43,7 @@ pub struct Member {
 /// The way to one edge.
 pub struct Peer {
     pub outbox: mpsc::Sender<Outgoing>,
-    waiting: Mutex<HashMap<u64, oneshot::Sender<Option<Explanation>>>>,
+    waiting: Mutex<HashMap<u64, oneshot::Sender<Option<Reply>>>>,
     queries: AtomicU64,
 }
 
@@ -96,7 +96,7 @@ impl Peer {
     }
 
     /// Returns once the edge has answered or gone. Counters go to the roster.
-    pub async fn ask(&self, query: Query) -> Option<Explanation> {
+    pub async fn ask(&self, query: Query) -> Option<Reply> {
         let number = self.queries.fetch_add(1, Ordering::Relaxed);
         let (sender, answer) = oneshot::channel();
         self.waiting().retain(|_, it| !it.is_closed());
@@ -112,13 +112,13 @@ impl Peer {
         }
     }
 
-    pub fn answer(&self, number: u64, answer: Option<Explanation>) {
+    pub fn answer(&self, number: u64, answer: Option<Reply>) {
         if let Some(asker) = self.waiting().remove(&number) {
             let _ = asker.send(answer);
         }
     }
 
-    fn waiting(&self) -> MutexGuard<'_, HashMap<u64, oneshot::Sender<Option<Explanation>>>> {
+    fn waiting(&self) -> MutexGuard<'_, HashMap<u64, oneshot::Sender<Option<Reply>>>> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -1,8 +1,9 @@
 //! One edge's connection.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::future::pending;
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use tracing::{info, warn};
 
 use super::check;
 use super::roster::{Member, Outgoing, Peer, Roster};
+use super::tunnel::{self, Tunnel};
 use crate::link::{self, Encoder, Receiver, Sender, Standing, ToAgent, ToEdge, VERSION};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(10);
@@ -39,6 +41,7 @@ const PENALTY: Duration = Duration::from_secs(1);
 struct Session {
     id: u64,
     roster: watch::Sender<Roster>,
+    tunnel: Tunnel,
     /// By number: the last table that the edge has reported on, and those sent after it.
     sent: watch::Sender<VecDeque<(u64, Arc<Table>)>>,
 }
@@ -46,13 +49,18 @@ struct Session {
 pub async fn run(
     id: u64,
     stream: UnixStream,
-    roster: watch::Sender<Roster>,
+    (roster, tunnel): (watch::Sender<Roster>, Tunnel),
     plans: watch::Receiver<Option<Arc<Plan>>>,
 ) {
     let (mut sender, mut receiver) = link::split(stream, link::MAX_TO_EDGE, link::MAX_TO_AGENT);
     let (outbox, outgoing) = mpsc::channel(16);
     let sent = watch::Sender::default();
-    let session = Session { id, roster, sent };
+    let session = Session {
+        id,
+        roster,
+        tunnel,
+        sent,
+    };
     let write = async {
         match session.write(&mut sender, outgoing, plans).await {
             Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error.into()),
@@ -65,6 +73,7 @@ pub async fn run(
         ended = write => ended,
     };
     session.roster.send_modify(|it| it.remove(id));
+    session.tunnel.forget(id);
     let Err(error) = ended else {
         return info!("an edge has disconnected");
     };
@@ -102,7 +111,13 @@ impl Session {
     ) -> io::Result<()> {
         link.send(&<ToEdge>::Hello(VERSION)).await?;
         let (mut encoder, mut sent) = (Encoder::default(), self.sent.subscribe());
+        let (mut current, mut answers) = (
+            self.tunnel.current.subscribe(),
+            self.tunnel.answers.subscribe(),
+        );
+        let mut answered = Arc::default();
         plans.mark_changed();
+        current.mark_changed();
         loop {
             let has_room = sent.borrow_and_update().len() <= MAX_UNREPORTED;
             tokio::select! {
@@ -110,6 +125,19 @@ impl Session {
                     link.send_with(&message, listeners.as_deref().unwrap_or_default()).await?;
                 }
                 _ = sent.changed(), if !has_room => {}
+                Ok(()) = current.changed() => {
+                    let started = *current.borrow_and_update();
+                    if started != 0 {
+                        link.send(&<ToEdge>::Current(started)).await?;
+                    }
+                }
+                Ok(()) = answers.changed() => {
+                    let latest = answers.borrow_and_update().clone();
+                    for (session, it) in tunnel::new_answers(self.id, &answered, &latest) {
+                        link.send(&<ToEdge>::Answers(session, it.clone())).await?;
+                    }
+                    answered = latest;
+                }
                 Ok(()) = plans.changed(), if has_room => {
                     let table = plans.borrow_and_update().as_ref().map(|it| it.edge.clone());
                     let last = sent.borrow().back().cloned();
@@ -174,13 +202,41 @@ impl Session {
                         self.roster
                             .send_modify(|it| it.totals.set(started, counters, &objects));
                     }
-                    query.into_iter().for_each(|it| peer.answer(it, None));
+                    match query {
+                        Some(query) => peer.answer(query, None),
+                        None => self.send_drops(&peer).await,
+                    }
                 }
-                ToAgent::Explanation(query, it) => {
-                    peer.answer(query, Some(check::explanation(*it)))
-                }
+                ToAgent::Reply(query, it) => peer.answer(query, Some(check::reply(it))),
+                ToAgent::Sessions(changes) => self.tunnel.note(self.id, changes)?,
+                ToAgent::Bind(addresses) => self.send_sockets(&peer, addresses).await,
             }
             sleep(MAX_REST.min(before.elapsed() * REST_FACTOR).max(rest)).await;
+        }
+    }
+
+    async fn send_drops(&self, peer: &Peer) {
+        let has_sessions = !self.tunnel.sessions.borrow().is_empty();
+        if has_sessions && let Ok(drops) = self.tunnel.drops().await {
+            let _ = peer.outbox.try_send((ToEdge::Drops(drops), None));
+        }
+    }
+
+    /// Only for the ports of a table that it was sent.
+    async fn send_sockets(&self, peer: &Peer, addresses: Vec<SocketAddr>) {
+        let tables = self.sent.borrow().clone();
+        let mut ports = BTreeSet::from_iter(
+            tables
+                .iter()
+                .flat_map(|it| &it.1.site.udp_ports)
+                .map(|it| it.address),
+        );
+        for address in addresses.into_iter().filter(|it| ports.remove(it)) {
+            let message = match tunnel::bind(address) {
+                Ok(socket) => (ToEdge::Socket(address, None), Some(Arc::from([socket]))),
+                Err(why) => (ToEdge::Socket(address, Some(why)), None),
+            };
+            let _ = timeout(SILENCE, peer.outbox.send(message)).await;
         }
     }
 

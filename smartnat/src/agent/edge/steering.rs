@@ -37,13 +37,15 @@ struct Steering {
     /// Until then, a fitter edge may still be about to connect to this new agent.
     settled: Instant,
     state: watch::Sender<Option<Arc<EdgeState>>>,
+    /// When the edge that is steered to has started.
+    current: watch::Sender<u64>,
 }
 
 pub async fn run(
     roster: watch::Sender<Roster>,
     dataplane: Dataplane,
     mut plans: watch::Receiver<Option<Arc<Plan>>>,
-    state: watch::Sender<Option<Arc<EdgeState>>>,
+    (state, current): (watch::Sender<Option<Arc<EdgeState>>>, watch::Sender<u64>),
     connected: IntGauge,
 ) {
     let mut changes = roster.subscribe();
@@ -55,6 +57,7 @@ pub async fn run(
         failure: None,
         settled: Instant::now() + HOLD,
         state,
+        current,
     };
     let (mut is_decided, mut vacant_since) = (false, None);
     loop {
@@ -128,6 +131,8 @@ impl Steering {
             let Some(member) = roster.edges.get(&id) else {
                 return false;
             };
+            (self.current)
+                .send_if_modified(|it| std::mem::replace(it, member.started) != member.started);
             // A draining edge may be gone before it has emptied them.
             let adopt = |it: &Arc<_>| (ToEdge::Adopt, Some(Arc::clone(it)));
             if standing != Standing::Draining {

@@ -52,8 +52,13 @@ struct Fetcher {
     next_log: Instant,
 }
 
-pub async fn run(client: Client, store: Store) {
-    let mut events = Box::pin(events(&client));
+/// With a `namespace`, it watches only that.
+pub async fn run(client: Client, namespace: Option<String>, store: Store) {
+    let api = match &namespace {
+        Some(namespace) => Api::namespaced(client.clone(), namespace),
+        None => Api::all(client.clone()),
+    };
+    let mut events = Box::pin(events(api));
     let mut fetches = FuturesUnordered::new();
     let mut slow_retries = tokio::time::interval(SLOW_RETRY);
     let mut fetcher = Fetcher {
@@ -84,11 +89,11 @@ pub async fn run(client: Client, store: Store) {
 }
 
 /// Never ends, and pauses after each failure.
-fn events(client: &Client) -> impl Stream<Item = Result<Event<Metadata>, Failure>> + use<> {
+fn events(api: Api<Metadata>) -> impl Stream<Item = Result<Event<Metadata>, Failure>> {
     let config = Config::default()
         .timeout(WATCH_SECONDS)
         .page_size(PAGE_SIZE);
-    let events = watcher(Api::<Metadata>::all(client.clone()), config).boxed();
+    let events = watcher(api, config).boxed();
     stream::unfold((events, None), |(mut events, pause)| async move {
         if let Some(pause) = pause {
             sleep(pause).await;

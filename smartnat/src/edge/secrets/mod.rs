@@ -1,7 +1,9 @@
 //! The Secrets that the table names, from files or from a cluster.
 
-pub mod cluster;
-pub mod files;
+mod cluster;
+mod files;
+mod lookup;
+mod source;
 mod store;
 
 use std::collections::{BTreeMap, HashSet};
@@ -11,7 +13,10 @@ use std::sync::Arc;
 use smartnat_core::edge::{SecretName, Table};
 use tokio::sync::watch;
 
-use self::store::{Answer, Answers, Store, Wanted};
+pub use self::lookup::{Lookup, lookup};
+pub use self::source::Source;
+pub use self::store::{Answer, Store};
+use self::store::{Answers, Wanted};
 use crate::link;
 
 const FETCHING: &str = "it is still being fetched";

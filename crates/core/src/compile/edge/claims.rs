@@ -7,8 +7,9 @@ use std::sync::Arc;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 use smartnat_api::object::{Object, Spec};
-use smartnat_api::routing::{HostName, HostRules, Routing};
+use smartnat_api::routing::{ANY_HOST, HostName, HostRules, Routing};
 use smartnat_api::status::Reason;
+use smartnat_api::tunnel_binding::Binding;
 use smartnat_api::{domain, values};
 
 use super::pools::{EdgePools, Request};
@@ -37,6 +38,7 @@ pub enum Part<'a> {
     /// The host as the last table had it, for an object that has become invalid.
     Former(&'a Host),
     Rules(&'a Routing, &'a HostRules),
+    Binding(&'a Binding),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,7 +64,10 @@ struct Collector<'a, 'b> {
 
 impl<'a> Claim<'a> {
     pub fn namespace(&self) -> &'a str {
-        &self.id.key.namespace
+        match self.part {
+            Part::Binding(binding) => binding.account.namespace(),
+            _ => &self.id.key.namespace,
+        }
     }
 }
 
@@ -120,6 +125,9 @@ pub fn with_routes<'a>(
         }
         if let Some(routing) = intent.object.routing() {
             (routing.hosts.iter()).for_each(|host| all.add_rules(index, intent, routing, host));
+        }
+        if let Some(binding) = intent.object.binding().filter(|it| it.protocol.is_none()) {
+            all.add_binding(index, intent, binding);
         }
     }
     all.claims
@@ -225,6 +233,30 @@ impl<'a, 'b> Collector<'a, 'b> {
         });
     }
 
+    /// A name that is no longer granted is free. One that has no pool for now stays, closed.
+    fn add_binding(&mut self, index: usize, intent: &mut Intent<'a>, binding: &'a Binding) {
+        const FIELD: &str = "spec.claim";
+        let name: Arc<str> = binding.claim.as_str().into();
+        let whole = HostName::Full(name.clone());
+        let place = (self.snapshot.check_domain(&binding.account, &name))
+            .and_then(|()| self.place(request(intent, &whole, FIELD), binding.pool.as_deref()));
+        let place = match place {
+            Err(problem) if problem.reason == Reason::DomainNotGranted => {
+                return intent.outcome.skip_rule(problem);
+            }
+            place => place.map_err(|it| intent.outcome.skip_rule(it)),
+        };
+        self.claims.push(Claim {
+            intent: index,
+            id: intent.id,
+            name,
+            field: FIELD,
+            part: Part::Binding(binding),
+            place: place.unwrap_or(Place::Nowhere),
+            refusal: None,
+        });
+    }
+
     fn add_rules(
         &mut self,
         index: usize,
@@ -242,6 +274,17 @@ impl<'a, 'b> Collector<'a, 'b> {
             place: Place::Nowhere,
             refusal: None,
         };
+        if self.snapshot.settings.is_connector && written(&host.name) == Some(ANY_HOST) {
+            // A default backend still serves the hosts that the Ingress names.
+            if routing.hosts.len() == 1 || host.rules.iter().any(|it| !it.is_fallback) {
+                let message = format!(
+                    "{}: a gateway takes no rule without a host; name one",
+                    host.field
+                );
+                (intent.outcome).skip_rule(Problem::new(Reason::DomainRequired, message));
+            }
+            return;
+        }
         if let HostName::Full(name) = &host.name
             && values::is_internal(name)
         {
@@ -365,12 +408,9 @@ fn former_hosts<'a>(snapshot: &'a Snapshot, intents: &[Intent]) -> FormerHosts<'
     former
 }
 
-/// The uid is what is random. The hash is FNV-1a, since that of the standard library may change.
+/// The uid is what is random.
 fn random_label(id: &Id, object: &Object) -> String {
-    let text = format!("{}/{}", id.key, object.uid);
-    let mut hash = text.bytes().fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| {
-        (hash ^ u64::from(byte)).wrapping_mul(0x0100_0000_01b3)
-    });
+    let mut hash = values::stable_hash(&format!("{}/{}", id.key, object.uid));
     let digits = (0..RANDOM_LABEL_CHARS).filter_map(|_| {
         let digit = (hash % 36) as u32;
         hash /= 36;

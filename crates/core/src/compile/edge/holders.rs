@@ -181,7 +181,7 @@ impl<'a> Holders<'a> {
 /// A random subdomain needs none, since nobody chose it.
 fn needs_domain(snapshot: &Snapshot, claim: &Claim) -> bool {
     match claim.part {
-        Part::Domain(_) => false,
+        Part::Domain(_) | Part::Binding(_) => false,
         Part::Rules(_, host) if host.name == HostName::Random => false,
         _ => snapshot.settings.require_domain,
     }

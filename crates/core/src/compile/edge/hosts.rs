@@ -11,7 +11,7 @@ use smartnat_policy::TerminateTls;
 use super::claims::{Claim, Part, Place, pool_field};
 use super::guards::{Guards, merge_tls};
 use super::pools::{EdgePool, EdgePools};
-use super::upstreams;
+use super::{bindings, upstreams};
 use crate::compile::intent::Intent;
 use crate::compile::{Problem, Snapshot, object_ref};
 use crate::edge::{
@@ -67,6 +67,18 @@ impl<'a, 'b> Builder<'a, 'b> {
         let place = deciding.find_map(|it| it.place.pool());
         let pool = place.map(|it| &self.pools.all[it]);
         let is_unplaced = pool.is_none() && !values::is_internal(name);
+        if let Part::Binding(binding) = claims[0].part {
+            self.note_host(&claims[0], pool);
+            let host = bindings::host(self.snapshot, (claims[0].id, binding), pool);
+            return match is_unplaced {
+                true => Host {
+                    pools: self.pools.names(),
+                    routes: Vec::new(),
+                    ..host
+                },
+                false => host,
+            };
+        }
         let first = claims.iter().find_map(|it| Some((it.id, mode_of(it)?)));
         let mode = first.map_or(Mode::Http, |(_, mode)| mode);
 
@@ -143,7 +155,7 @@ impl<'a, 'b> Builder<'a, 'b> {
             },
             mode,
             certificate: match pool.filter(|_| mode != Mode::Passthrough) {
-                Some(pool) => self.certificate(claims, pool),
+                Some(pool) => self.certificate(claims, pool, tls.is_some()),
                 None => Certificate::None,
             },
             tls: tls.map(Box::new),
@@ -229,7 +241,12 @@ impl<'a, 'b> Builder<'a, 'b> {
     }
 
     /// The oldest valid object's Secret, or else the pool's for a subdomain.
-    fn certificate(&mut self, claims: &[Claim], pool: &EdgePool) -> Certificate {
+    fn certificate(
+        &mut self,
+        claims: &[Claim],
+        pool: &EdgePool,
+        has_settings: bool,
+    ) -> Certificate {
         let secrets = claims.iter().filter_map(|claim| {
             let secret = match claim.part {
                 Part::Former(Host {
@@ -257,6 +274,7 @@ impl<'a, 'b> Builder<'a, 'b> {
                 namespace: self.snapshot.settings.namespace.clone(),
                 name,
             }),
+            _ if pool.ends_tls && parent == pool.base_domain && !has_settings => Certificate::None,
             _ => Certificate::Automatic,
         }
     }
@@ -318,7 +336,7 @@ fn sources<'a>(claim: &Claim<'a>) -> impl Iterator<Item = (&'a PathMatch, bool, 
     let (rules, former) = match claim.part {
         Part::Rules(routing, host) => (Some((routing, &host.rules)), &[][..]),
         Part::Former(host) => (None, &host.routes[..]),
-        Part::Domain(_) => (None, &[][..]),
+        Part::Domain(_) | Part::Binding(_) => (None, &[][..]),
     };
     let rules = rules.into_iter().flat_map(|(routing, rules)| {
         (rules.iter()).map(move |it| (&it.path, it.is_fallback, Source::Rule(routing, it)))
@@ -337,7 +355,7 @@ fn sources<'a>(claim: &Claim<'a>) -> impl Iterator<Item = (&'a PathMatch, bool, 
 
 fn mode_of(claim: &Claim) -> Option<Mode> {
     match claim.part {
-        Part::Domain(_) => None,
+        Part::Domain(_) | Part::Binding(_) => None,
         Part::Former(host) => Some(host.mode),
         Part::Rules(routing, _) => Some(routing.mode),
     }
@@ -346,7 +364,7 @@ fn mode_of(claim: &Claim) -> Option<Mode> {
 fn rules_of<'a>(claim: &Claim<'a>) -> Option<&'a HostRules> {
     match claim.part {
         Part::Rules(_, rules) => Some(rules),
-        Part::Domain(_) | Part::Former(_) => None,
+        Part::Domain(_) | Part::Former(_) | Part::Binding(_) => None,
     }
 }
 

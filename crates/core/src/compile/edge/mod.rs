@@ -1,5 +1,6 @@
 //! Compiles Ingresses, Tunnels and Domains into the edge's table, and plans the pools' edge ports.
 
+mod bindings;
 mod claims;
 mod directory;
 mod guards;
@@ -8,6 +9,7 @@ mod hosts;
 mod partial;
 mod pools;
 mod ports;
+mod relays;
 mod reservations;
 mod upstreams;
 
@@ -23,12 +25,14 @@ pub use self::directory::Directory;
 use self::guards::Resolver;
 use self::hosts::Builder;
 use self::pools::EdgePools;
+pub use self::relays::host as relay;
 use self::upstreams::Endpoints;
 use super::cache::Cache;
 use super::frontends::{Plans, Site};
 use super::intent::Intent;
 use super::{Announcements, Change, Facts, Outcome, Snapshot};
 use crate::edge::{self, Certificate, Host, Mode, Table};
+use crate::plan::Protocol;
 
 type Hosts = BTreeMap<Arc<str>, Arc<Host>>;
 
@@ -39,10 +43,10 @@ pub struct Compiled {
 }
 
 /// What some objects make of the hosts that they ask for.
-struct Hosted {
-    hosts: Hosts,
-    endpoints: Endpoints,
-    changes: Vec<Change<DomainReservation>>,
+pub struct Hosted {
+    pub hosts: Hosts,
+    pub endpoints: Endpoints,
+    pub changes: Vec<Change<DomainReservation>>,
     /// Each name with an object that asks for it, whether it gets the name or not.
     asks: Vec<(Arc<str>, Id)>,
     /// Each name with an object whose policy calls it.
@@ -63,10 +67,26 @@ pub fn compile<'a>(
     let (claims, domains) = claims::of_all_domains(snapshot, &pools, intents);
     let mut hosted = host(snapshot, &pools, (claims, &domains), intents, cache);
     (hosted.changes).retain(|_| snapshot.unreadable_kinds.is_empty());
-    let ports = ports::plan(snapshot, &pools, &hosted.hosts, site, plans, cache);
+    let mut ports = ports::plan(snapshot, &pools, &hosted.hosts, site, plans, cache);
+    ports.extend(bindings::plan_ports(
+        snapshot,
+        intents,
+        site,
+        (&mut hosted.hosts, plans),
+    ));
+    let of = |protocol| {
+        Vec::from_iter(
+            ports
+                .iter()
+                .filter(|it| it.0 == protocol)
+                .map(|it| it.1.clone()),
+        )
+    };
     let public = (pools.all.iter()).map(|it| (it.site.pool.clone(), it.site.public.clone()));
     let site = edge::Site {
-        ports,
+        ports: of(Protocol::Tcp),
+        udp_ports: of(Protocol::Udp),
+        accounts: bindings::accounts(snapshot, &pools),
         public_addresses: public.collect(),
         allows_external_upstreams: snapshot.settings.allow_external_upstreams,
         requires_domain: snapshot.settings.require_domain,
@@ -81,6 +101,17 @@ pub fn compile<'a>(
         changes: hosted.changes,
         directory: Directory::new(hosted.asks, hosted.calls, domains),
     }
+}
+
+/// The hosts of a connector, on the pools of its gateway.
+pub fn host_offered<'a>(
+    snapshot: &'a Snapshot,
+    intents: &mut [Intent<'a>],
+    cache: &mut Cache,
+) -> Hosted {
+    let pools = EdgePools::offered(snapshot);
+    let (claims, domains) = claims::of_all_domains(snapshot, &pools, intents);
+    host(snapshot, &pools, (claims, &domains), intents, cache)
 }
 
 /// The passes that a whole compilation and a [`partial`] one share. `domains` has the claims of the
@@ -192,7 +223,7 @@ fn build_hosts<'a>(
     let mut has_routes = vec![false; intents.len()];
     for claim in claims
         .iter()
-        .filter(|it| !matches!(it.part, Part::Domain(_)))
+        .filter(|it| !matches!(it.part, Part::Domain(_) | Part::Binding(_)))
     {
         has_routes[claim.intent] = true;
     }
@@ -227,7 +258,7 @@ fn idle_host(reservation: &DomainReservation, pools: &EdgePools) -> Host {
     }
 }
 
-fn reuse<T: PartialEq>(old: Option<&Arc<T>>, new: T) -> Arc<T> {
+pub fn reuse<T: PartialEq>(old: Option<&Arc<T>>, new: T) -> Arc<T> {
     let same = old.filter(|it| ***it == new).cloned();
     same.unwrap_or_else(|| Arc::new(new))
 }

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use smartnat_api::kind::{Id, Kind};
+use smartnat_api::object::Spec;
 
 use super::claims::{self, wildcard_over};
 use super::pools::EdgePools;
@@ -99,7 +100,12 @@ impl Compiled {
             let objects = (members.ids.iter()).filter_map(|id| snapshot.objects.get_key_value(id));
             let intents = by_age(objects).map(|(id, object)| Intent::new(id, object));
             let mut intents: Vec<_> = intents.collect();
-            if intents.iter().any(|it| it.spec.is_none()) {
+            let is_special = |it: &Intent| match it.spec {
+                None | Some(Spec::TunnelBinding(_)) => true,
+                Some(Spec::Tunnel(it)) => it.api_key_secret().is_some(),
+                Some(_) => false,
+            };
+            if intents.iter().any(is_special) {
                 return None;
             }
             let claims = claims::of_domains(snapshot, pools, &mut intents);

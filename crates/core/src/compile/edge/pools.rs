@@ -10,6 +10,8 @@ use smartnat_api::routing::HostName;
 use smartnat_api::status::{GrantedPort, Reason};
 
 use crate::compile::{Announcements, EdgeSite, Outcome, Problem, Snapshot};
+use crate::plan::Protocol;
+use crate::tunnel::Offer;
 
 pub struct EdgePool<'a> {
     pub id: &'a Id,
@@ -21,6 +23,9 @@ pub struct EdgePool<'a> {
     pub site: Arc<EdgeSite>,
     /// Each with whether it is suspended.
     pub ports: Vec<(GrantedPort, bool)>,
+    /// At a connector: the gateway can end TLS for its subdomains.
+    pub ends_tls: bool,
+    auto_assigns: bool,
     /// Why no client can reach its hosts.
     problem: Option<Problem>,
 }
@@ -67,7 +72,11 @@ impl<'a> EdgePool<'a> {
         let mut open = outcome.grants.iter().filter(|it| !it.is_suspended);
         let problem = match (valid, &outcome.problem) {
             (None, _) => Some((Reason::AddressNotAllowed, "is invalid")),
-            (_, Some(problem)) if !open.any(|it| it.port.port == site.https_port) => {
+            (_, Some(problem))
+                if !open.any(|it| {
+                    (it.port.protocol, it.port.port) == (Protocol::Tcp, site.https_port)
+                }) =>
+            {
                 Some((problem.reason, "has no open port for its edge"))
             }
             _ => None,
@@ -77,11 +86,48 @@ impl<'a> EdgePool<'a> {
             spec,
             is_valid: valid.is_some(),
             base_domain,
+            ends_tls: false,
+            auto_assigns: spec.is_none_or(|it| it.auto_assigns),
             site: Arc::new(site),
             ports: (outcome.grants.iter().map(|it| (it.port, it.is_suspended))).collect(),
             problem: problem
                 .map(|(reason, what)| Problem::new(reason, format!("{id} {what}; see its status"))),
         })
+    }
+
+    fn offered(id: &'a Id, offer: &'a Offer) -> Self {
+        let site = EdgeSite {
+            pool: offer.pool.clone(),
+            addresses: offer.addresses.clone(),
+            public: offer.addresses.clone(),
+            http_port: offer.http_port,
+            https_port: offer.https_port,
+        };
+        Self {
+            id,
+            spec: None,
+            is_valid: true,
+            base_domain: offer.base_domain.as_deref(),
+            site: Arc::new(site),
+            ports: Vec::new(),
+            ends_tls: offer.has_certificate,
+            auto_assigns: offer.auto_assigns,
+            problem: None,
+        }
+    }
+
+    pub fn offer(&self) -> Offer {
+        Offer {
+            pool: self.site.pool.clone(),
+            base_domain: self.base_domain.map(Into::into),
+            addresses: self.site.public.clone(),
+            http_port: self.site.http_port,
+            https_port: self.site.https_port,
+            has_certificate: self
+                .edge()
+                .is_some_and(|it| it.certificate_secret.is_some()),
+            auto_assigns: self.auto_assigns,
+        }
     }
 
     pub fn edge(&self) -> Option<&'a Edge> {
@@ -121,14 +167,26 @@ impl<'a> EdgePools<'a> {
         }
     }
 
+    /// Those of a connector's gateway.
+    pub fn offered(snapshot: &'a Snapshot) -> Self {
+        let all = snapshot
+            .offers
+            .iter()
+            .map(|(id, it)| EdgePool::offered(id, it));
+        Self {
+            snapshot,
+            all: all.collect(),
+        }
+    }
+
     /// Each with its position in `all`. An invalid pool is among them if it may be meant to be.
     pub fn granted_to(
         &self,
         namespace: &str,
     ) -> impl Iterator<Item = (usize, &EdgePool<'a>)> + Clone {
-        let labels = self.snapshot.namespaces.get(namespace);
+        let grantee = self.snapshot.grantee(namespace);
         let all = self.all.iter().enumerate();
-        all.filter(move |(_, it)| it.spec.is_none_or(|spec| spec.selector.selects(labels)))
+        all.filter(move |(_, it)| it.spec.is_none_or(|spec| grantee.has(&it.site.pool, spec)))
     }
 
     pub fn is_base_domain(&self, name: &str) -> bool {
@@ -171,10 +229,8 @@ impl<'a> EdgePools<'a> {
         let found = match wanted {
             Some(wanted) => usable.find(|(_, it)| &*it.site.pool == wanted),
             None => home.or_else(|| {
-                let open = usable.filter(|(_, it)| {
-                    it.spec.is_none_or(|it| it.auto_assigns)
-                        || (!it.is_valid && it.has_served(object))
-                });
+                let open = usable
+                    .filter(|(_, it)| it.auto_assigns || (!it.is_valid && it.has_served(object)));
                 open.min_by_key(|(_, it)| (it.is_valid && !fits(it), !it.has_served(object)))
             }),
         };

@@ -8,7 +8,7 @@ use crate::compile::Snapshot;
 use crate::compile::cache::Cache;
 use crate::compile::frontends::{Plans, Site};
 use crate::edge::Port;
-use crate::plan::{Frontend, Sources};
+use crate::plan::{Frontend, Protocol, Sources};
 
 /// Adds the frontends of the pools to `plans`, and returns the ports that this node serves.
 pub fn plan<'a>(
@@ -18,17 +18,18 @@ pub fn plan<'a>(
     site: &Site,
     plans: &mut Plans<'a>,
     cache: &mut Cache,
-) -> Vec<Port> {
+) -> Vec<(Protocol, Port)> {
     let mut ports = Vec::new();
     for pool in &pools.all {
         let (name, https_port) = (&pool.site.pool, pool.site.https_port);
-        let mut union = None;
+        let (mut union, takes_connectors) = (None, snapshot.takes_connectors(name));
         let all = pool.ports.iter().copied();
         for (port, is_suspended) in all.filter(|(it, _)| site.addresses.contains(&it.address)) {
             let is_tls = port.port == https_port;
             let frontend = if is_suspended {
                 Frontend::Withdrawn
-            } else if snapshot.challenged_pools.contains(name) && !is_tls {
+            } else if takes_connectors || snapshot.challenged_pools.contains(name) && !is_tls {
+                // Connectors, and the ACME servers that they order from, come from anywhere.
                 let sources = Sources::Everyone;
                 Frontend::Edge { sources }
             } else {
@@ -40,16 +41,20 @@ pub fn plan<'a>(
                 let sources = sources.clone();
                 Frontend::Edge { sources }
             };
-            ports.extend((!is_suspended).then(|| Port {
+            let served = (!is_suspended).then(|| Port {
                 address: SocketAddr::new(port.address, port.port),
                 is_tls,
                 pool: name.clone(),
                 https_port,
-            }));
+                takes_connectors: takes_connectors && is_tls,
+                is_floating: pool.announces(),
+                relay: None,
+            });
+            ports.extend(served.map(|it| (port.protocol, it)));
             let plan = plans.entry(pool.id).or_default();
             plan.frontends.insert(port.listener(), frontend);
         }
     }
-    (cache.unions).retain(|name| ports.iter().any(|it| &*it.pool == name));
+    (cache.unions).retain(|name| ports.iter().any(|(_, it)| &*it.pool == name));
     ports
 }

@@ -20,8 +20,18 @@ pub const REMEDY: &str = "name a Service of this namespace, or run with --allow-
 
 pub type Endpoints = BTreeMap<Arc<str>, Arc<[SocketAddr]>>;
 
-/// A Service that is missing is a target without pods, so that the route's policy can still answer.
 pub fn target(
+    snapshot: &Snapshot,
+    user: &Key,
+    upstream: (&Upstream, &Arc<str>),
+    uses: &mut Vec<ServiceUse>,
+) -> Result<Option<Target>, Problem> {
+    target_for(Protocol::Tcp, snapshot, user, upstream, uses)
+}
+
+/// A Service that is missing is a target without pods, so that the route's policy can still answer.
+pub fn target_for(
+    protocol: Protocol,
     snapshot: &Snapshot,
     user: &Key,
     (upstream, field): (&Upstream, &Arc<str>),
@@ -45,7 +55,7 @@ pub fn target(
         },
     };
     let service = snapshot.service(&key);
-    let port = (port.number(service, Protocol::Tcp)).map_or(port, ServicePort::Number);
+    let port = (port.number(service, protocol)).map_or(port, ServicePort::Number);
     match (service.and_then(|it| it.external_name.as_deref()), &port) {
         (Some(_), _) if !is_allowed => Err(refuse(format!(
             "Service \"{}\" is an ExternalName; name a Service that has endpoints, or run with \
@@ -58,11 +68,15 @@ pub fn target(
         ))),
         (Some(host), ServicePort::Number(port)) => external(host, *port).map(Some).map_err(refuse),
         _ => {
-            let endpoints: Arc<str> = format!("{key}:{port}").into();
+            let endpoints: Arc<str> = match protocol {
+                Protocol::Tcp => format!("{key}:{port}").into(),
+                Protocol::Udp => format!("{key}:{port}/udp").into(),
+            };
             uses.push(ServiceUse {
                 endpoints: endpoints.clone(),
                 service: key,
                 port,
+                protocol,
                 field: field.clone(),
             });
             Ok(Some(Target::Service(endpoints)))
@@ -125,6 +139,7 @@ fn pods(
     cache: &mut EndpointCache,
 ) -> Result<Arc<Backends>, Problem> {
     let (field, wanted, Key { namespace, name }) = (&used.field, &used.port, &used.service);
+    let protocol = used.protocol;
     let Some(service) = snapshot.service(&used.service) else {
         let message = format!(
             "{field}: there is no Service \"{name}\" in namespace {namespace}; create it or \
@@ -132,10 +147,7 @@ fn pods(
         );
         return Err(Problem::absence(Reason::ServiceNotFound, message));
     };
-    let ports = service
-        .ports
-        .iter()
-        .filter(|it| it.protocol == Protocol::Tcp);
+    let ports = service.ports.iter().filter(|it| it.protocol == protocol);
     let Some(port) = ports
         .clone()
         .find(|it| ServicePort::Number(it.port) == *wanted)
@@ -145,8 +157,9 @@ fn pods(
             _ => port.port.to_string(),
         });
         let message = format!(
-            "{field}: Service \"{name}\" has no TCP port {wanted}; add it to the Service, or use \
+            "{field}: Service \"{name}\" has no {} port {wanted}; add it to the Service, or use \
              one of [{}]",
+            protocol.to_string().to_ascii_uppercase(),
             offered.collect::<Vec<_>>().join(", ")
         );
         return Err(Problem::new(Reason::PortNotFound, message));
@@ -156,7 +169,7 @@ fn pods(
     for is_ipv6 in [prefers_ipv6, !prefers_ipv6] {
         let key = PortKey {
             port_name: &*port.name,
-            protocol: Protocol::Tcp,
+            protocol,
             is_ipv6,
         };
         match cache.get(snapshot, &used.service, key) {
@@ -175,7 +188,7 @@ fn pods(
         None => Problem::absence(
             Reason::NoReadyEndpoints,
             format!(
-                "{field}: Service \"{name}\" has no ready endpoint for port {wanted}/tcp; check \
+                "{field}: Service \"{name}\" has no ready endpoint for port {wanted}/{protocol}; check \
                  its pods, and that its EndpointSlices have a port of the same name"
             ),
         ),

@@ -153,7 +153,7 @@ impl<'a> Pools<'a> {
     }
 
     fn granted_to(&self, namespace: &str) -> impl Iterator<Item = NamedPool<'a>> {
-        let labels = self.snapshot.namespaces.get(namespace);
-        (self.valid.iter().copied()).filter(move |pool| pool.spec.selector.selects(labels))
+        let grantee = self.snapshot.grantee(namespace);
+        (self.valid.iter().copied()).filter(move |pool| grantee.has(pool.name, pool.spec))
     }
 }

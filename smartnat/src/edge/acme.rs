@@ -1,20 +1,13 @@
-//! Runs ACME and the DNS check beside the proxy, with the store that the flags ask for.
+//! Runs ACME and the DNS check beside the proxy.
 
-mod secret_store;
-
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
 use futures::{FutureExt, StreamExt, stream};
-use kube::Client;
-use smartnat_config::state;
-use smartnat_edge::acme::{Folder, Outcome, Service, Store};
+use smartnat_edge::acme::{Options, Outcome, Service, Store};
 use tokio::sync::{oneshot, watch};
 
-use self::secret_store::SecretStore;
 use super::loader::Received;
-use super::options::Options;
 use crate::supervisor::Supervisor;
 
 pub struct Acme {
@@ -25,27 +18,13 @@ pub struct Acme {
 }
 
 impl Acme {
-    /// `client` is `None` when the edge runs from files.
     pub fn start(
         supervisor: &Supervisor,
         options: &Options,
-        state_dir: &Path,
-        client: Option<Client>,
+        open: impl FnOnce() -> Result<Arc<dyn Store>> + Send + 'static,
         tables: watch::Receiver<Option<Arc<Received>>>,
     ) -> Result<Self> {
-        let service = Service::new(&options.acme)?;
-        let (given, namespace) = (options.acme.acme_dir.clone(), options.namespace.clone());
-        let usual = state::edge::acme_path(state_dir);
-        // By the first table, the agent has made the usual folder.
-        let open = move || -> Result<Arc<dyn Store>> {
-            Ok(match client.filter(|_| given.is_none()) {
-                Some(client) => Arc::new(SecretStore {
-                    namespace: namespace.unwrap_or(client.default_namespace().to_owned()),
-                    client,
-                }),
-                None => Arc::new(Folder::open(&given.unwrap_or(usual))?),
-            })
-        };
+        let service = Service::new(options)?;
         let tables = stream::unfold(tables, async |mut tables| {
             tables.changed().await.ok()?;
             let table = tables

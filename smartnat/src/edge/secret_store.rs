@@ -1,4 +1,4 @@
-//! Keeps ACME's account and certificates in Secrets of smartnat's namespace.
+//! Keeps ACME's account and certificates, and a gateway's key, in Secrets of smartnat's namespace.
 
 use anyhow::{Result, anyhow};
 use futures::future::BoxFuture;
@@ -20,8 +20,8 @@ const PREFIX: &str = "smartnat-acme-";
 const LABEL: &str = "smartnat.aureacentral.com/acme";
 
 pub struct SecretStore {
-    pub client: Client,
-    pub namespace: String,
+    client: Client,
+    namespace: String,
 }
 
 #[derive(Clone)]
@@ -79,6 +79,12 @@ impl Store for SecretStore {
 }
 
 impl SecretStore {
+    /// The default namespace is the client's.
+    pub fn new(client: Client, namespace: Option<String>) -> Self {
+        let namespace = namespace.unwrap_or(client.default_namespace().to_owned());
+        Self { client, namespace }
+    }
+
     fn api(&self) -> Api<Secret> {
         Api::namespaced(self.client.clone(), &self.namespace)
     }

@@ -1,0 +1,175 @@
+//! What each TunnelAccount may use, and whom each TunnelBinding leads to.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use smartnat_api::field::quote;
+use smartnat_api::kind::{Id, Kind};
+use smartnat_api::meta::Key;
+use smartnat_api::object::Spec;
+use smartnat_api::pool;
+use smartnat_api::selector::Labels;
+use smartnat_api::status::Reason;
+use smartnat_api::tunnel_account::{self, AccountDetails};
+use smartnat_api::tunnel_binding::{Binding, User};
+
+use super::intent::Intent;
+use super::{Facts, Problem, Snapshot};
+
+/// By binding: the site and the key of each session of this node that would serve it.
+pub type LiveUsers = BTreeMap<Id, BTreeSet<(String, Arc<str>)>>;
+
+/// Whom a pool may be granted to.
+#[derive(Clone, Copy)]
+pub enum Grantee<'a> {
+    Namespace(Option<&'a Labels>),
+    /// `None` while it is invalid.
+    Account(Option<&'a tunnel_account::Spec>),
+}
+
+impl Grantee<'_> {
+    pub fn has(self, name: &str, pool: &pool::Spec) -> bool {
+        match self {
+            Self::Namespace(labels) => pool.selector.selects(labels),
+            Self::Account(account) => account.is_some_and(|it| it.has_pool(name)),
+        }
+    }
+}
+
+impl Snapshot {
+    /// `None` unless it is valid.
+    pub fn account(&self, name: &str) -> Option<&tunnel_account::Spec> {
+        match &self.objects.get(&id(name))?.spec {
+            Ok(Spec::TunnelAccount(spec)) => Some(spec),
+            _ => None,
+        }
+    }
+
+    pub(super) fn accounts(&self) -> impl Iterator<Item = (&Arc<str>, &tunnel_account::Spec)> {
+        self.of_kind(Kind::TunnelAccount)
+            .filter_map(|(id, it)| match &it.spec {
+                Ok(Spec::TunnelAccount(spec)) => Some((&id.key.name, spec)),
+                _ => None,
+            })
+    }
+
+    pub(super) fn takes_connectors(&self, pool: &str) -> bool {
+        self.accounts().any(|(_, it)| it.has_pool(pool))
+    }
+
+    pub(super) fn grantee(&self, namespace: &str) -> Grantee<'_> {
+        match tunnel_account::of_namespace(namespace) {
+            Some(name) if self.objects.contains_key(&id(name)) => {
+                Grantee::Account(self.account(name))
+            }
+            _ => Grantee::Namespace(self.namespaces.get(namespace)),
+        }
+    }
+
+    pub(super) fn check_account(&self, name: &str) -> Result<&tunnel_account::Spec, Problem> {
+        self.account(name).ok_or_else(|| {
+            let message = format!(
+                "spec.account: {} is missing or invalid; see its status",
+                id(name)
+            );
+            Problem::new(Reason::KeyNotAccepted, message)
+        })
+    }
+
+    /// Checks that the account lists the name, or that it is a subdomain of one of its pools.
+    pub(crate) fn check_domain(&self, account: &str, name: &str) -> Result<(), Problem> {
+        let spec = self.check_account(account)?;
+        let parent = name.split_once('.').filter(|it| it.0 != "*").map(|it| it.1);
+        let mut pools = self
+            .of_kind(Kind::AddressPool)
+            .filter(|(id, _)| spec.has_pool(&id.key.name));
+        let is_subdomain = pools.any(|(id, object)| {
+            let base = match self.granting_pool(id) {
+                Some(pool) => pool.edge.as_ref().and_then(|it| it.base_domain.as_deref()),
+                None => (object.edge_record.as_ref()).and_then(|it| it.base_domain.as_deref()),
+            };
+            base.is_some() && base == parent
+        });
+        if is_subdomain || spec.has_domain(name) {
+            return Ok(());
+        }
+        let message = format!(
+            "{} is not granted to account {account}; use a subdomain, or have it added to the \
+             account's spec.domains",
+            quote(name)
+        );
+        Err(Problem::new(Reason::DomainNotGranted, message))
+    }
+
+    pub(crate) fn pool_has(&self, pool: Option<&str>, address: IpAddr) -> bool {
+        let pool = pool.and_then(|it| self.granting_pool(&Kind::AddressPool.id(Key::new("", it))));
+        pool.is_some_and(|it| it.contains(address))
+    }
+
+    /// The first user that has a session here, and those that share a key with it. Two clusters with
+    /// keys of their own may lead to different databases, so they never serve together. While no user
+    /// has a session, all count.
+    pub(crate) fn serving_users<'a>(&self, id: &Id, binding: &'a Binding) -> Vec<&'a User> {
+        let keys = |user: &'a User| {
+            let live = self.live_users.get(id).into_iter().flatten();
+            live.filter(|it| it.0 == user.site).map(|it| &it.1)
+        };
+        let mut users: Vec<_> = binding
+            .users
+            .iter()
+            .filter(|it| it.mode.is_some())
+            .collect();
+        if let Some(first) = users.iter().copied().find(|it| keys(it).next().is_some()) {
+            users.retain(|user| keys(user).any(|key| keys(first).any(|it| it == key)));
+        }
+        users
+    }
+}
+
+/// Counts each account's bindings, and reports an account that no connector could reach.
+pub fn check(snapshot: &Snapshot, intents: &mut [Intent]) {
+    let mut usage = HashMap::<_, AccountDetails>::new();
+    for binding in intents.iter().filter_map(|it| it.object.binding()) {
+        let usage = usage.entry(&*binding.account).or_default();
+        match binding.protocol {
+            Some(_) => usage.ports += 1,
+            None => usage.domains += 1,
+        }
+    }
+    let edges = intents
+        .iter()
+        .filter(|it| it.id.kind == Kind::AddressPool && !it.outcome.grants.is_empty());
+    let edges: Vec<_> = edges.map(|it| &it.id.key.name).collect();
+    let mut hashes = HashMap::new();
+    for intent in intents {
+        let (Some(Spec::TunnelAccount(spec)), name) = (intent.spec, &*intent.id.key.name) else {
+            continue;
+        };
+        intent.outcome.facts = Facts::Account(usage.remove(name).unwrap_or_default());
+        let is_missing = |it: &&String| {
+            !(snapshot.objects).contains_key(&Kind::AddressPool.id(Key::new("", it)))
+        };
+        if let Some(pool) = spec.pools.iter().find(is_missing) {
+            (intent.outcome).warn(format!("spec.pools: there is no AddressPool \"{pool}\""));
+        }
+        if !edges.iter().any(|it| spec.has_pool(it)) {
+            let message = "spec.pools: none has an edge with an address, so no connector can \
+                           connect; give one of them spec.edge";
+            (intent.outcome).report(Problem::absence(Reason::AddressNotAllowed, message.into()));
+        }
+        for key in &spec.keys {
+            if let Some(other) = hashes.insert(&key.sha256, name) {
+                let message = format!(
+                    "spec.keys: account {other} has the key {} too, so it works for neither; make a new one",
+                    key.name
+                );
+                (intent.outcome).report(Problem::new(Reason::KeyNotAccepted, message));
+            }
+        }
+    }
+}
+
+fn id(account: &str) -> Id {
+    Kind::TunnelAccount.id(Key::new("", account))
+}

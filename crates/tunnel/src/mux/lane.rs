@@ -1,0 +1,201 @@
+//! The state of one ordered pipe, and of the streams on it. It does no I/O.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use tokio::time::Instant;
+
+use super::frame::{self, Kind, violation};
+use super::inbox::{Budget, Excess, FIRST_WINDOW, Inbox};
+
+/// The bounds of [`Lane::batch`].
+const MIN_BATCH: usize = 16 << 10;
+const MAX_BATCH: usize = 256 << 10;
+/// A batch should leave within this time, since every other stream waits behind it.
+const BATCH_TIME: Duration = Duration::from_millis(20);
+/// Frames other than data never wait, so a peer that reads nothing is hung up on past this.
+const MAX_OUTBOX: usize = 16 << 20;
+const WAKES_PER_BATCH: usize = 16;
+
+pub struct Lane {
+    pub slots: HashMap<u32, Slot>,
+    pub outbox: Vec<u8>,
+    /// Data waits while the outbox has this much.
+    pub batch: usize,
+    /// The streams that wait for that, the first first.
+    pub blocked: VecDeque<u32>,
+    pub driver: Option<Waker>,
+    pub is_closed: bool,
+    pub heard: Instant,
+    /// The number of the last ping, and when it was sent.
+    pub ping: (u32, Instant),
+    pub round_trip: Option<Duration>,
+    /// Only the latest ping is answered.
+    pong: Option<u32>,
+}
+
+pub struct Slot {
+    pub inbox: Inbox,
+    /// What this end may still send.
+    pub credit: u64,
+    pub reader: Option<Waker>,
+    pub writer: Option<Waker>,
+    pub is_blocked: bool,
+    pub is_accepted: bool,
+    /// The last of `Finish`, `Close` and `Reset` that the peer has sent.
+    pub end: Option<Kind>,
+}
+
+/// A stream that the peer has opened, with the payload.
+pub type Opened = (u32, Vec<u8>);
+
+impl Lane {
+    pub fn new() -> Self {
+        Self {
+            slots: HashMap::default(),
+            outbox: Vec::new(),
+            batch: MIN_BATCH,
+            blocked: VecDeque::new(),
+            driver: None,
+            is_closed: false,
+            heard: Instant::now(),
+            ping: (0, Instant::now()),
+            round_trip: None,
+            pong: None,
+        }
+    }
+
+    /// Returns false if the budget has no room for it.
+    pub fn add(&mut self, id: u32, budget: &Arc<Budget>) -> bool {
+        let slot = Inbox::new(budget).map(|inbox| Slot {
+            inbox,
+            credit: FIRST_WINDOW as u64,
+            reader: None,
+            writer: None,
+            is_blocked: false,
+            is_accepted: false,
+            end: None,
+        });
+        slot.is_some_and(|it| self.slots.insert(id, it).is_none())
+    }
+
+    pub fn send(&mut self, kind: Kind, id: u32, payload: &[u8]) {
+        if !self.is_closed {
+            frame::put(&mut self.outbox, kind, id, payload);
+            wake(&mut self.driver);
+        }
+    }
+
+    /// `accepting` is `None` at the end that opens the streams.
+    pub fn receive(
+        &mut self,
+        (kind, id, payload): (Kind, u32, &[u8]),
+        accepting: Option<(&Arc<Budget>, &mut Vec<Opened>)>,
+    ) -> io::Result<()> {
+        if self.outbox.len() > MAX_OUTBOX {
+            return Err(violation("does not read"));
+        }
+        match (kind, self.slots.get_mut(&id)) {
+            (Kind::Ping, _) => {
+                self.pong = Some(id);
+                wake(&mut self.driver);
+            }
+            (Kind::Pong, _) if id == self.ping.0 => self.round_trip = Some(self.ping.1.elapsed()),
+            (Kind::Open, None) if let Some((budget, opened)) = accepting => {
+                let is_added = self.add(id, budget);
+                self.send(if is_added { Kind::Accept } else { Kind::Reset }, id, &[]);
+                opened.extend(is_added.then(|| (id, payload.to_vec())));
+            }
+            (Kind::Open, _) => return Err(violation("has opened a stream that it may not")),
+            // This end has dropped the stream, and the peer has yet to hear of it.
+            (_, None) | (Kind::Pong | Kind::Beat, _) => {}
+            (_, Some(slot)) if slot.end == Some(Kind::Reset) => {}
+            (Kind::Data, Some(slot)) if slot.end.is_some() => {
+                return Err(violation("has sent data after its end"));
+            }
+            (Kind::Data, Some(slot)) => match slot.inbox.push(payload) {
+                Ok(()) => wake(&mut slot.reader),
+                Err(Excess::Window) => return Err(violation("has sent more than it may")),
+                Err(Excess::Budget) => {
+                    slot.inbox.clear();
+                    slot.finish(Kind::Reset);
+                    self.send(Kind::Reset, id, &[]);
+                }
+            },
+            (Kind::Accept, Some(slot)) => {
+                slot.is_accepted = true;
+                wake(&mut slot.reader);
+            }
+            (Kind::Credit, Some(slot)) => {
+                let credit = payload
+                    .first_chunk()
+                    .ok_or_else(|| violation("has sent an empty credit"))?;
+                slot.credit = slot
+                    .credit
+                    .saturating_add(u32::from_be_bytes(*credit).into());
+                wake(&mut slot.writer);
+            }
+            (Kind::Finish | Kind::Close | Kind::Reset, Some(slot)) => slot.finish(kind),
+        }
+        Ok(())
+    }
+
+    /// Exchanges the outbox for `spare`, which is empty, and lets some writers fill it.
+    pub fn take(&mut self, spare: &mut Vec<u8>, driver: &Waker) {
+        if let Some(number) = self.pong.take() {
+            frame::put(&mut self.outbox, Kind::Pong, number, &[]);
+        }
+        std::mem::swap(&mut self.outbox, spare);
+        let turn = self.blocked.len().min(WAKES_PER_BATCH);
+        for id in self.blocked.drain(..turn) {
+            if let Some(slot) = self.slots.get_mut(&id) {
+                slot.is_blocked = false;
+                wake(&mut slot.writer);
+            }
+        }
+        match spare.is_empty() {
+            true if self.blocked.is_empty() => self.driver = Some(driver.clone()),
+            // Those that were woken may write nothing.
+            true => driver.wake_by_ref(),
+            false => {}
+        }
+    }
+
+    /// Fits the batch to the pipe, which `took` this long for one of that `size`.
+    pub fn note_sent(&mut self, size: usize, took: Duration) {
+        if took > BATCH_TIME {
+            self.batch = MIN_BATCH.max(self.batch / 2);
+        } else if size >= self.batch && took < BATCH_TIME / 4 {
+            self.batch = MAX_BATCH.min(self.batch * 2);
+        }
+    }
+
+    pub fn close(&mut self) {
+        (self.is_closed, self.outbox) = (true, Vec::new());
+        for slot in self.slots.values_mut() {
+            slot.finish(if slot.end.is_some_and(|it| it != Kind::Reset) {
+                Kind::Close
+            } else {
+                Kind::Reset
+            });
+        }
+    }
+}
+
+impl Slot {
+    fn finish(&mut self, kind: Kind) {
+        self.end = Some(kind);
+        wake(&mut self.reader);
+        wake(&mut self.writer);
+    }
+}
+
+fn wake(waker: &mut Option<Waker>) {
+    if let Some(waker) = waker.take() {
+        waker.wake();
+    }
+}

@@ -1,0 +1,166 @@
+//! One end of a stream. It behaves as a TCP socket does.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use smartnat_edge::Abort;
+use smartnat_edge::lock::lock;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::watch;
+
+use super::frame::Kind;
+use super::lane::Lane;
+
+/// A write of up to this size does not wait behind others' bulk.
+const SMALL_WRITE: usize = 2048;
+
+pub struct Stream {
+    lane: Arc<Mutex<Lane>>,
+    id: u32,
+    has_finished: bool,
+    is_aborted: bool,
+    /// Counts it among the session's open streams.
+    _open: Option<watch::Receiver<()>>,
+}
+
+impl Stream {
+    /// The lane has its slot.
+    pub(super) fn new(lane: Arc<Mutex<Lane>>, id: u32, open: Option<watch::Receiver<()>>) -> Self {
+        Self {
+            lane,
+            id,
+            has_finished: false,
+            is_aborted: false,
+            _open: open,
+        }
+    }
+
+    /// Returns whether the other end has taken the stream, once it has or never will.
+    pub async fn accepted(&self) -> bool {
+        std::future::poll_fn(|cx| match lock(&self.lane).slots.get_mut(&self.id) {
+            Some(slot) if !slot.is_accepted && slot.end.is_none() => {
+                slot.reader = Some(cx.waker().clone());
+                Poll::Pending
+            }
+            slot => Poll::Ready(slot.is_some_and(|it| it.is_accepted)),
+        })
+        .await
+    }
+}
+
+impl Abort for Stream {
+    fn abort(&mut self) {
+        self.is_aborted = true;
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context, to: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let mut lane = lock(&self.lane);
+        let is_closed = lane.is_closed;
+        let slot = lane
+            .slots
+            .get_mut(&self.id)
+            .ok_or(ErrorKind::NotConnected)?;
+        match slot.end {
+            _ if !slot.inbox.is_empty() => {
+                if let Some(credit) = slot.inbox.read(to).filter(|_| slot.end.is_none()) {
+                    lane.send(Kind::Credit, self.id, &credit.to_be_bytes());
+                }
+            }
+            Some(Kind::Reset) => return Poll::Ready(Err(failure(is_closed))),
+            Some(_) => {}
+            None => {
+                slot.reader = Some(cx.waker().clone());
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context, from: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(from)])
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context,
+        from: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        let lane = &mut *lock(&self.lane);
+        let slot = lane
+            .slots
+            .get_mut(&self.id)
+            .ok_or(ErrorKind::NotConnected)?;
+        if self.has_finished || matches!(slot.end, Some(Kind::Close | Kind::Reset)) {
+            return Poll::Ready(Err(failure(lane.is_closed)));
+        }
+        let wanted: usize = from.iter().map(|it| it.len()).sum();
+        let is_full = lane.outbox.len() >= lane.batch * if wanted <= SMALL_WRITE { 4 } else { 1 };
+        if wanted > 0 && (slot.credit == 0 || is_full) {
+            slot.writer = Some(cx.waker().clone());
+            if slot.credit > 0 && !std::mem::replace(&mut slot.is_blocked, true) {
+                lane.blocked.push_back(self.id);
+            }
+            return Poll::Pending;
+        }
+        let count = slot.credit.min(wanted.min(lane.batch) as u64) as usize;
+        slot.credit -= count as u64;
+        let mut left = count;
+        for part in from {
+            let part = &part[..part.len().min(left)];
+            left -= part.len();
+            if !part.is_empty() {
+                lane.send(Kind::Data, self.id, part);
+            }
+        }
+        Poll::Ready(Ok(count))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// The lane sends by itself what was written.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        if !std::mem::replace(&mut self.has_finished, true) {
+            lock(&self.lane).send(Kind::Finish, self.id, &[]);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let mut lane = lock(&self.lane);
+        match lane.slots.remove(&self.id).and_then(|it| it.end) {
+            Some(Kind::Close | Kind::Reset) => {}
+            Some(_) if self.has_finished => {}
+            _ => lane.send(
+                if self.is_aborted {
+                    Kind::Reset
+                } else {
+                    Kind::Close
+                },
+                self.id,
+                &[],
+            ),
+        }
+    }
+}
+
+fn failure(is_session_closed: bool) -> io::Error {
+    let why = match is_session_closed {
+        true => "the tunnel's session has ended",
+        false => "the other end of the tunnel has ended it; see its access log",
+    };
+    io::Error::new(ErrorKind::ConnectionReset, why)
+}
