@@ -116,6 +116,7 @@ impl Lab {
                 _ if route.closed.is_some() => "closed".into(),
                 Some(Target::Service(key)) => key.to_string(),
                 Some(Target::External { host, port }) => format!("external {host}:{port}"),
+                Some(Target::Connector { binding, .. }) => format!("connector {binding}"),
                 None => "policy".into(),
             };
             format!("{:?} {} {end}", route.matches.path, route.object.name)
