@@ -76,7 +76,7 @@ spec:
                 description: The object that uses it now.
                 properties:
                   kind:
-                    description: Mapping, TCPEndpoint or Tunnel.
+                    description: Mapping, TCPEndpoint, Tunnel or TunnelBinding.
                     type: string
                   name:
                     description: The owner's name.

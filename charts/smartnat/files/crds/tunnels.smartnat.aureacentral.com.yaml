@@ -58,6 +58,20 @@ spec:
                     rule: isCIDR(self.trim()) || isIP(self.trim())
                 maxItems: 10000
                 type: array
+              apiKeySecretRef:
+                description: "For a connector: the Tunnel runs under this key, which must be one of the same gateway."
+                properties:
+                  name:
+                    description: A Secret of this namespace, with the key in api-key.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                      rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                required:
+                - name
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               description:
                 description: A note for people.
                 maxLength: 255
@@ -202,7 +216,7 @@ spec:
                     - messageExpression: "'\"' + self + '\" is not a protocol of upstreams; write http1 or http2'"
                       rule: self.trim().lowerAscii() in ['http1', 'http2']
                   proxyProtocolVersion:
-                    description: "1 or 2: each connection starts with a PROXY protocol header."
+                    description: "1 or 2: each connection starts with a PROXY protocol header. With the protocol tcp, only a connector can send it."
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: is not a version of the PROXY protocol; write 1 or 2
