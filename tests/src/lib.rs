@@ -32,6 +32,7 @@ mod kubelet;
 mod manifest;
 mod maps;
 mod netns;
+pub mod outbound;
 mod packet;
 mod process;
 mod rig;

@@ -12,6 +12,7 @@ mod flows;
 mod lab;
 mod node;
 mod operate;
+mod outbound;
 mod packages;
 mod packets;
 mod ports;

@@ -10,14 +10,16 @@ use crate::shell::{cache, say, which};
 const GRPCURL: &str = "1.9.3";
 const TRAEFIK: &str = "3.7.1";
 /// Each package with its program. Installing nginx would start its service.
-const UNPACKED: [(&str, &str); 3] = [
+const UNPACKED: [(&str, &str); 5] = [
     ("nginx", "nginx"),
     ("nghttp2-client", "h2load"),
     ("pebble", "pebble"),
+    ("tinyproxy-bin", "tinyproxy"),
+    ("dnsmasq-base", "dnsmasq"),
 ];
 
 pub fn ensure() -> Result<()> {
-    packages::ensure(&[("curl", &["curl"])])?;
+    packages::ensure(&[("curl", &["curl"]), ("dig", &["bind9-dnsutils"])])?;
     for (package, program) in UNPACKED {
         if which(program).is_none() {
             packages::install_libraries(package)

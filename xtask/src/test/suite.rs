@@ -61,13 +61,17 @@ enum Provider {
 }
 
 /// A test belongs to the last suite that provides one of its needs.
-const NEEDS: [(&str, Provider); 19] = [
+const NEEDS: [(&str, Provider); 23] = [
     ("root", Provider::Suite(Suite::Network)),
     ("promtool", Provider::Suite(Suite::Network)),
     ("curl", Provider::Suite(Suite::Network)),
     ("h2load", Provider::Suite(Suite::Network)),
     ("nginx", Provider::Suite(Suite::Network)),
     ("pebble", Provider::Suite(Suite::Network)),
+    ("tinyproxy", Provider::Suite(Suite::Network)),
+    ("PostgreSQL", Provider::Suite(Suite::Cluster)),
+    ("dnsmasq", Provider::Suite(Suite::Cluster)),
+    ("dig", Provider::Suite(Suite::Cluster)),
     ("etcd", Provider::Suite(Suite::Cluster)),
     ("grpcurl", Provider::Suite(Suite::Cluster)),
     ("Kubernetes", Provider::Suite(Suite::Cluster)),

@@ -1,0 +1,7 @@
+//! The outbound tunnel: connectors at a home that admits nothing, and their gateway.
+
+mod accounts;
+mod carriers;
+mod common;
+mod continuity;
+mod traffic;

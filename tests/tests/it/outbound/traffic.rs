@@ -1,0 +1,240 @@
+//! What passes through a tunnel, and what does not.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use serde_json::json;
+use smartnat_tests::edge::{Ingress, Patch, RawServer, Request, Upstream, service, tls_tunnel};
+use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, endpoint, port_tunnel, site};
+use smartnat_tests::{FAMILIES, Protocol, V4, V6, eventually, eventually_eq, object};
+
+use super::common::CARRIERS;
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn every_kind_of_tunnel_carries_traffic_on_both_carriers() {
+    let lab = TunnelLab::start();
+    let (gateway, ca) = (&lab.gateway, &lab.gateway.ca);
+    let own = ca.issue(&["own.home.test"]);
+    let _server = Upstream::start_tls(&lab.home.host, "own", 81, own.server_config());
+    let shop = Ingress::new("shop").path("shop.home.test", "/", "web");
+    let at_home = ca.issue(&["shop.home.test"]);
+    let mut objects = vec![
+        site("blog"),
+        shop.tls("shop.home.test", "tls").object(),
+        at_home.secret("tls"),
+        tls_tunnel("own", "own.home.test", "secure", "upstream"),
+        port_tunnel("game", Protocol::Udp),
+    ];
+    objects.extend(endpoint("db"));
+    objects.extend(service("secure", 81, &[Home::HOST]));
+
+    for carrier in CARRIERS {
+        let mut connector = lab.connector(&objects).flag("--carriers", carrier).start();
+        let (db, game) = (connector.port_of("db"), connector.port_of("game"));
+        let (blog, _) = connector.wait_for("blog", "Programmed");
+        assert_eq!(blog["url"], "https://blog.apps.test");
+        connector.wait_for("own", "Programmed");
+        assert_eq!(connector.carriers(), [carrier]);
+
+        for family in FAMILIES {
+            let visitor = gateway.from(family.allowed);
+            for url in ["https://blog.apps.test/a", "https://shop.home.test/a"] {
+                let forged = Request::get(url).header("x-forwarded-for", "10.0.0.1");
+                let seen = visitor.send(forged).seen();
+                assert_eq!(seen.header("x-forwarded-for"), family.allowed.to_string());
+                assert_eq!(seen.header("x-forwarded-proto"), "https");
+                let reply = visitor.http2(url).unwrap().send(url).unwrap();
+                assert_eq!(reply.pod(), "home", "{url}");
+            }
+            assert_eq!(
+                visitor.certificate("shop.home.test").unwrap(),
+                at_home.der()
+            );
+            assert_eq!(visitor.get("https://own.home.test/").pod(), "own");
+        }
+        let url = "https://blog.apps.test/";
+        let mut socket = gateway.visitor().http1(url).unwrap();
+        assert_eq!(socket.upgrade(url).unwrap().status, 101);
+        socket.echo("over a WebSocket").unwrap();
+        drop(socket);
+
+        let client = gateway.net.from(V4.allowed);
+        let payload = Vec::from_iter((0..8 << 20).map(|it: u32| (it % 251) as u8));
+        client.tcp(db).unwrap().echo(&payload).unwrap();
+        // The answer outlasts the end of the question.
+        let mut socket = client.connect(db).unwrap();
+        socket.write_all(b"last words").unwrap();
+        socket.shutdown(Shutdown::Write).unwrap();
+        assert_eq!(std::io::read_to_string(socket).unwrap(), "home\nlast words");
+
+        let flow = client.udp(game).unwrap();
+        for size in [0, 1, 1400, 4000, 60_000] {
+            flow.echo(&payload[..size]).unwrap();
+        }
+        eventually("the Tunnel counts its bytes", || {
+            let counters = connector.status_of("db")["counters"].take();
+            let bytes = counters["bytesIn"].as_u64();
+            (bytes >= Some(8 << 20)).then_some(()).ok_or(counters)
+        });
+        let sessions = gateway.edge.metric("smartnat_tunnel_sessions", &[carrier]);
+        assert_eq!(sessions, 1.0);
+        assert!(connector.terminate().success());
+        assert!(!connector.log().contains(&lab.key.text));
+    }
+    let told = gateway.edge.log() + &gateway.agent.log() + &gateway.agent.status().to_string();
+    assert!(!told.contains(&lab.key.text));
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn source_lists_hold_at_the_gateway() {
+    let lab = TunnelLab::start();
+    let objects = |sources: &[&str]| {
+        let ports = [("db", Protocol::Tcp), ("game", Protocol::Udp)];
+        let tunnels = ports.map(|(name, protocol)| port_tunnel(name, protocol));
+        let all = tunnels.into_iter().chain([site("blog")]);
+        Vec::from_iter(all.map(|it| it.with("spec.allowedSources", sources)))
+    };
+    let connector = lab.connector(&objects(&[V4.allowed_prefix])).start();
+    let (db, game) = (connector.port_of("db"), connector.port_of("game"));
+    connector.wait_for("blog", "Programmed");
+    let (net, url) = (&lab.gateway.net, "https://blog.apps.test/");
+
+    assert!(net.from(V4.denied).is_ignored(Protocol::Tcp, db));
+    assert!(net.from(V4.denied).is_ignored(Protocol::Udp, game));
+    assert_eq!(lab.gateway.from(V4.denied).get(url).status, 403);
+    assert_eq!(
+        (lab.home.echo.peers(), lab.home.web.accepted()),
+        (vec![], 0)
+    );
+    eventually("the drops show at home", || {
+        let dropped = connector.status_of("db")["counters"]["dropped"].take();
+        let count = dropped["SourceDeniedAtGateway"].as_u64();
+        (count > Some(0)).then_some(()).ok_or(dropped)
+    });
+
+    let held = net.from(V4.allowed).tcp(db).unwrap();
+    assert_eq!(net.ask(Protocol::Udp, V4.allowed, game).unwrap(), "home");
+    assert_eq!(lab.gateway.visitor().get(url).status, 200);
+    connector.write(&objects(&["192.0.2.0/24"]));
+    eventually("the other source is admitted", || {
+        let client = net.from(V4.denied).timeout(Duration::from_millis(300));
+        client.ask(Protocol::Tcp, db)
+    });
+    held.socket
+        .set_read_timeout(Some(Duration::from_millis(500)))
+        .unwrap();
+    assert!(held.echo(b"revoked").is_err());
+    assert!(net.from(V4.allowed).is_ignored(Protocol::Udp, game));
+    assert_eq!(lab.gateway.visitor().get(url).status, 403);
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn over_ipv6_an_upstream_gets_the_clients_address_by_proxy_protocol() {
+    let lab = TunnelLab::start();
+    let key = Key::create(&lab.gateway.agent, "six", (V6.public, 443), "");
+    let pool = json!({"addresses": [V6.other_public], "ports": "30000-30009"});
+    lab.apply(&[key.account, object("AddressPool", "six", pool)]);
+    let (sender, headers) = mpsc::channel();
+    let _server = RawServer::start(&lab.home.host, 81, move |socket| {
+        let mut line = String::new();
+        BufReader::new(socket).read_line(&mut line).unwrap();
+        sender.send(line).unwrap();
+    });
+    let [port, tunnel] = endpoint("mail");
+    let upstream = json!({"url": "tcp://mail:80", "proxyProtocolVersion": 1});
+    let mut objects = vec![
+        port.with("spec.pool", "six"),
+        tunnel.with("spec.upstream", upstream),
+    ];
+    objects.extend(service("mail", 81, &[Home::HOST]));
+
+    for carrier in CARRIERS {
+        let connector = Connector::new(&lab.home.host, &key.text).serving("home", &objects);
+        let mut connector = connector.flag("--carriers", carrier).start();
+        let port = connector.port_of("mail");
+        let socket = lab.gateway.net.from(V6.allowed).connect(port).unwrap();
+        let source = socket.local_addr().unwrap().port();
+        let (client, public) = (V6.allowed, V6.other_public);
+        let expected = format!("PROXY TCP6 {client} {public} {source} {}\r\n", port.port());
+        assert_eq!(headers.recv_timeout(Duration::from_secs(20)), Ok(expected));
+        drop(socket);
+        connector.terminate();
+    }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_client_that_stops_reading_holds_up_no_other() {
+    let lab = TunnelLab::start();
+    let _server = RawServer::start(&lab.home.host, 81, |mut socket| {
+        let _ = std::io::copy(&mut std::io::repeat(7).take(1 << 30), &mut socket);
+    });
+    let flood = port_tunnel("flood", Protocol::Tcp).with("spec.upstream.url", "tcp://flood:80");
+    let mut objects = vec![flood, port_tunnel("db", Protocol::Tcp)];
+    objects.extend(service("flood", 81, &[Home::HOST]));
+
+    for carrier in CARRIERS {
+        let connector = lab.connector(&objects).flag("--carriers", carrier).start();
+        let (flood, db) = (connector.port_of("flood"), connector.port_of("db"));
+        let (client, before) = (
+            lab.gateway.net.from(V4.allowed),
+            lab.gateway.edge.heap_kib(),
+        );
+        let _stalled = Vec::from_iter((0..10).map(|_| {
+            let mut socket = client.connect(flood).unwrap();
+            socket.read_exact(&mut [0; 1024]).unwrap();
+            socket
+        }));
+        let stream = client.tcp(db).unwrap();
+        for _ in 0..10 {
+            stream.echo(&[1; 200_000]).unwrap();
+            thread::sleep(Duration::from_millis(50));
+        }
+        let grown = lab.gateway.edge.heap_kib().saturating_sub(before);
+        assert!(grown < 80 << 10, "the gateway grew by {grown} KiB");
+    }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_url_is_published_without_a_file() {
+    let lab = TunnelLab::start();
+    let publish = |url: &str| Connector::new(&lab.home.host, &lab.key.text).arg(url);
+    let printed = |connector: &Connector, start: &str| {
+        eventually(&format!("a line starts with {start}"), || {
+            let log = connector.log();
+            let line = log.lines().find(|it| it.starts_with(start));
+            line.map(str::to_owned).ok_or(log)
+        })
+    };
+    let named = publish("http://localhost:80").flag("--subdomain", "demo");
+    let mut connectors = [named, publish("localhost:80"), publish("tcp://127.0.0.1:7")]
+        .map(|connector| connector.start());
+
+    assert_eq!(printed(&connectors[0], "https:"), "https://demo.apps.test");
+    for connector in &connectors[..2] {
+        let url = printed(connector, "https://") + "/hello";
+        assert_eq!(lab.gateway.visitor().get(&url).pod(), "home");
+        eventually("the request is printed", || {
+            let log = connector.log();
+            log.contains("GET /hello").then_some(()).ok_or(log)
+        });
+    }
+    let port: SocketAddr = printed(&connectors[2], "tcp://")[6..].parse().unwrap();
+    let answer = lab.gateway.net.ask(Protocol::Tcp, V4.allowed, port);
+    assert_eq!(answer.unwrap(), "home");
+
+    for connector in &mut connectors {
+        assert!(connector.terminate().success());
+    }
+    eventually_eq("what the account holds", [json!(0), json!(0)], || {
+        let status = lab.gateway.agent.status_of("home");
+        [status["ports"].clone(), status["domains"].clone()]
+    });
+}
