@@ -66,6 +66,7 @@ pub fn search_path() -> OsString {
         "routers/bin",
         "web/bin",
         "grpcurl/bin",
+        "postgres/bin",
         "traefik/bin",
     ] {
         path.push(":");

@@ -31,8 +31,9 @@ pub struct StreamSeat<'a>([&'a AtomicU32; 2]);
 
 #[derive(Default)]
 struct State {
-    total: usize,
-    by_source: HashMap<IpAddr, (u32, Arc<Source>)>,
+    /// Anyone can forge a datagram's source, so UDP flows are counted apart. Here they are the second.
+    totals: [usize; 2],
+    by_source: HashMap<(IpAddr, bool), (u32, Arc<Source>)>,
     /// Each connection that was opened since the last drain began holds a receiver.
     latest: watch::Sender<()>,
     earlier: Vec<watch::Sender<()>>,
@@ -41,31 +42,36 @@ struct State {
 /// One connection's place, until it is dropped.
 pub struct Seat<'a> {
     admission: &'a Admission,
-    address: IpAddr,
+    key: (IpAddr, bool),
     pub source: Arc<Source>,
     _tracked: watch::Receiver<()>,
 }
 
 impl Admission {
-    pub fn admit(&self, client: IpAddr, options: &Options) -> Result<Seat<'_>, Reason> {
+    pub fn admit(
+        &self,
+        client: IpAddr,
+        is_udp: bool,
+        options: &Options,
+    ) -> Result<Seat<'_>, Reason> {
         let address = match client {
             IpAddr::V6(address) => Ipv6Addr::from(address.to_bits() >> 64 << 64).into(),
             v4 => v4,
         };
-        let mut state = self.state();
-        if state.total >= options.max_connections as usize {
+        let (mut state, key) = (self.state(), (address, is_udp));
+        if state.totals[usize::from(is_udp)] >= options.max_connections as usize {
             return Err(Reason::TooManyConnections);
         }
-        let (count, source) = state.by_source.entry(address).or_default();
+        let (count, source) = state.by_source.entry(key).or_default();
         if *count >= options.max_connections_per_source {
             return Err(Reason::TooManyFromSource);
         }
         *count += 1;
         let source = source.clone();
-        state.total += 1;
+        state.totals[usize::from(is_udp)] += 1;
         Ok(Seat {
             admission: self,
-            address,
+            key,
             source,
             _tracked: state.latest.subscribe(),
         })
@@ -85,7 +91,7 @@ impl Admission {
     }
 
     pub fn connections(&self) -> usize {
-        self.state().total
+        self.state().totals.iter().sum()
     }
 
     /// Returns when the connections that are open now have ended.
@@ -127,10 +133,10 @@ impl Drop for StreamSeat<'_> {
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
         let mut state = self.admission.state();
-        state.total -= 1;
-        match state.by_source.get_mut(&self.address) {
+        state.totals[usize::from(self.key.1)] -= 1;
+        match state.by_source.get_mut(&self.key) {
             Some((count @ 2.., _)) => *count -= 1,
-            _ => drop(state.by_source.remove(&self.address)),
+            _ => drop(state.by_source.remove(&self.key)),
         }
     }
 }

@@ -90,6 +90,8 @@ pub struct Open {
 pub struct Reader<R> {
     from: R,
     buffer: BytesMut,
+    /// How many bytes the last message took.
+    pub last_size: usize,
 }
 
 #[derive(Deserialize)]
@@ -118,13 +120,16 @@ impl<R: AsyncRead + Unpin> Reader<R> {
         Self {
             from,
             buffer: BytesMut::new(),
+            last_size: 0,
         }
     }
 
     /// Safe to cancel.
     pub async fn next<M: Message>(&mut self, limit: usize) -> io::Result<M> {
         loop {
+            let before = self.buffer.len();
             if let Some(message) = take(&mut self.buffer, limit)? {
+                self.last_size = before - self.buffer.len();
                 return Ok(message);
             }
             if self.from.read_buf(&mut self.buffer).await? == 0 {
@@ -172,7 +177,7 @@ pub async fn send(to: &mut (impl AsyncWrite + Unpin), message: &impl Message) ->
     to.write_all(&encode(message)?).await
 }
 
-fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; 4];
     serde_json::to_writer(&mut bytes, message)?;
     let length = bytes.len() - 4;

@@ -73,7 +73,14 @@ pub fn run(Command::Create(args): &Command, global: &Global) -> Result<ExitCode>
         None if socket::is_listening(&global.state_dir) => {
             of_agent(&global.state_dir, &args.account)?
         }
-        None => (block_on(in_folder(&global.state_dir))?, Value::Null),
+        None => {
+            let fingerprint = block_on(in_folder(&global.state_dir))?;
+            eprintln!(
+                "No agent runs here. The key is for a gateway with the state folder {}; for one in a cluster, give --kubeconfig.",
+                global.state_dir.display()
+            );
+            (fingerprint, Value::Null)
+        }
     };
     let key = ApiKey::generate(&args.url, fingerprint)?;
     let account = account(args, &key, existing)?;

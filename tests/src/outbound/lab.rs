@@ -50,7 +50,7 @@ impl TunnelLab {
         let mut gateway = EdgeLab::new(Lab::new(Mode::Auto));
         gateway.pool["spec"]["ports"] = "20000-20099".into();
         let certificate = gateway.ca.issue(&["*.apps.test"]).secret("apps");
-        gateway.pool["spec"]["edge"]["certificateSecret"] = "apps".into();
+        gateway.pool["spec"]["edge"]["certificateSecret"] = json!({"name": "apps"});
         let gateway = gateway.started();
         let mut key = Key::create(&gateway.agent, "home", (V4.public, 443), "--name first");
         key.account = key.account.with("spec.domains", json!(["*.home.test"]));

@@ -17,7 +17,9 @@
 mod connector;
 mod home;
 mod lab;
+mod postgres;
 
 pub use connector::Connector;
 pub use home::Home;
 pub use lab::{Key, TunnelLab, endpoint, port_tunnel, site};
+pub use postgres::Postgres;

@@ -10,6 +10,7 @@ pub mod kubelet;
 pub mod kubernetes;
 pub mod observers;
 pub mod packages;
+pub mod postgres;
 pub mod routers;
 pub mod tunnels;
 pub mod web;
@@ -31,8 +32,12 @@ pub fn everything() -> Result<()> {
         ("tshark and promtool", observers::ensure),
         ("BIRD and FRR", routers::ensure),
         ("conntrackd", routers::ensure_conntrackd),
-        ("nginx, pebble, curl and h2load", web::ensure),
+        (
+            "nginx, pebble, tinyproxy, dnsmasq and their clients",
+            web::ensure,
+        ),
         ("grpcurl", web::ensure_grpcurl),
+        ("PostgreSQL", postgres::ensure),
         ("HAProxy and Traefik", web::ensure_peers),
         ("sshd and rathole", tunnels::ensure),
         ("Autobahn", || Checker::Autobahn.ensure()),

@@ -27,7 +27,7 @@ use self::tally::Tally;
 use crate::ebpf;
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubelet, kubernetes, observers, packages, routers, web};
+use crate::setup::{kubelet, kubernetes, observers, packages, postgres, routers, web};
 use crate::shell::{as_root, cargo, check_root, say};
 
 #[derive(clap::Args)]
@@ -224,6 +224,7 @@ fn install_tools(suite: Suite, tests: &[Test]) -> Result<()> {
     }
     if suite == Suite::Cluster {
         web::ensure_grpcurl()?;
+        postgres::ensure()?;
     }
     let mut checkers = tests.iter().flat_map(|test| &test.needs.checkers);
     checkers.try_for_each(|checker| checker.ensure())

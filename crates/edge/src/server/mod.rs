@@ -72,7 +72,10 @@ async fn serve_client(
     relayed: Option<Arc<Host>>,
 ) {
     let address = client.connection.client.ip();
-    let seat = match shared.admission.admit(address, &shared.options) {
+    let seat = match shared
+        .admission
+        .admit(address, client.is_udp, &shared.options)
+    {
         Ok(seat) => seat,
         Err(reason) => return Outcome::record_unrouted(shared, &client, reason.into(), false),
     };

@@ -4,12 +4,13 @@ use std::convert::Infallible;
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
+use bytes::{Buf, BytesMut};
 use smartnat_api::status::Reason;
 use smartnat_api::values;
 use smartnat_core::tunnel::{Answers, ByWish, Drops, Refusal, Wishes};
 use smartnat_edge::remote::Arrival;
 use smartnat_edge::{Abort, Signal};
-use tokio::io::{ReadHalf, WriteHalf};
+use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -43,6 +44,8 @@ struct Talk {
     board: Arc<Board>,
     from: Reader<ReadHalf<Stream>>,
     to: WriteHalf<Stream>,
+    /// What is yet to be written. The gateway does not read while it writes, so this end must.
+    unsent: BytesMut,
     report: watch::Sender<Report>,
     /// For the clients' connections.
     draining: Arc<Signal>,
@@ -68,6 +71,7 @@ impl Session {
             board,
             from: Reader::new(from),
             to,
+            unsent: BytesMut::new(),
             report,
             draining,
             sent: Default::default(),
@@ -145,27 +149,38 @@ impl Talk {
         loop {
             tokio::select! {
                 message = self.from.next(MAX_MESSAGE_BYTES) => self.hear(message?).await?,
-                Ok(()) = wishes.changed() => {
+                written = self.to.write(&self.unsent), if !self.unsent.is_empty() => {
+                    self.unsent.advance(written?);
+                    if self.unsent.is_empty() {
+                        self.unsent = BytesMut::new();
+                    }
+                }
+                Ok(()) = wishes.changed(), if self.unsent.is_empty() => {
                     let latest = wishes.borrow_and_update().clone();
                     if let Some(latest) = latest {
                         self.sent = (self.sent.0 + 1, latest.clone());
-                        message::send(&mut self.to, &ToGateway::Wishes(self.sent.0, latest)).await?;
+                        self.send(&ToGateway::Wishes(self.sent.0, latest))?;
                     }
                 }
-                Ok(()) = own_drain.changed() => self.drain(false).await?,
+                Ok(()) = own_drain.changed() => self.drain(false)?,
                 Ok(()) = drain.changed() => {
                     let order = *drain.borrow_and_update();
                     if let Some(leaves) = order {
-                        self.drain(leaves).await?;
+                        self.drain(leaves)?;
                     }
                 }
             }
         }
     }
 
-    async fn drain(&mut self, leaves: bool) -> io::Result<()> {
+    fn send(&mut self, message: &ToGateway) -> io::Result<()> {
+        self.unsent.extend_from_slice(&message::encode(message)?);
+        Ok(())
+    }
+
+    fn drain(&mut self, leaves: bool) -> io::Result<()> {
         self.draining.raise();
-        message::send(&mut self.to, &ToGateway::Drain(leaves)).await
+        self.send(&ToGateway::Drain(leaves))
     }
 
     async fn hear(&mut self, message: ToConnector) -> Result<(), Failure> {
@@ -184,18 +199,16 @@ impl Talk {
                 self.draining.raise();
                 self.report.send_modify(|it| it.is_replaced |= is_replaced);
             }
-            ToConnector::Explain(number, wish, question) if self.board.serves(&wish) => {
+            ToConnector::Explain(number, wish, question)
+                if self.board.serves(&wish) && self.unsent.len() < MAX_MESSAGE_BYTES =>
+            {
                 let verdict = self
                     .board
                     .settings
                     .edge
                     .explain_tunnelled(wish, &question)
                     .await;
-                message::send(
-                    &mut self.to,
-                    &ToGateway::Verdict(number, verdict.refusal, verdict.status),
-                )
-                .await?;
+                self.send(&ToGateway::Verdict(number, verdict.refusal, verdict.status))?;
             }
             ToConnector::Explain(..) => {}
         }

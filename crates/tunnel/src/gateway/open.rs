@@ -12,7 +12,7 @@ use rustls::ServerConnection;
 use smartnat_core::edge::{Explanation, Port, Question};
 use smartnat_edge::Abort;
 use smartnat_edge::lock::lock;
-use smartnat_edge::remote::{Gateway, Origin, Remote};
+use smartnat_edge::remote::{Gateway, Origin, Remote, Security};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -111,7 +111,8 @@ impl Gateway for Hooks {
         question: &'a Question,
     ) -> BoxFuture<'a, io::Result<(String, Option<Explanation>)>> {
         let explain = async move {
-            let server = pick(&lock(&self.0.registry), to, question.client)?.map(|it| it.1.clone());
+            let server =
+                pick(&lock(&self.0.registry), to, question.client, false)?.map(|it| it.1.clone());
             let Server { member, wish, .. } = server.ok_or_else(|| vacant(to))?;
             let (status, (sender, verdict)) = (member.status(), oneshot::channel());
             let _ = member.inquiries.try_send((wish, question.clone(), sender));
@@ -141,7 +142,8 @@ impl Hooks {
     /// The registry stays locked until the stream is open, so a session that drains gets none.
     fn attempt(&self, to: &Remote, origin: &Origin) -> io::Result<Attempt> {
         let registry = lock(&self.0.registry);
-        let Some((group, server, has_others)) = pick(&registry, to, origin.client.ip())? else {
+        let (client, is_plain) = (origin.client.ip(), origin.security == Security::None);
+        let Some((group, server, has_others)) = pick(&registry, to, client, is_plain)? else {
             let changed = registry.accounts.get(&to.account).map(|it| it.changed_at);
             return Ok(Attempt::Vacant(
                 changed.unwrap_or(registry.started).max(registry.started) + HOLD,
@@ -166,12 +168,20 @@ fn pick<'a>(
     registry: &'a Registry,
     to: &Remote,
     client: IpAddr,
+    is_plain: bool,
 ) -> io::Result<Option<(&'a Group, &'a Server, bool)>> {
     let group = registry.accounts.get(&to.account);
     let Some((group, all)) = group.and_then(|it| Some((it, it.servers.get(&to.binding)?))) else {
         return Ok(None);
     };
-    let admitting = all.iter().filter(|it| it.sources.admits(client));
+    // The edge lets one kind of request past all lists: an ACME challenge. The connector judges it.
+    let is_challenge = is_plain
+        && all
+            .iter()
+            .all(|it| it.is_host && !it.sources.admits(client));
+    let admitting = all
+        .iter()
+        .filter(|it| is_challenge || it.sources.admits(client));
     let sound: Vec<_> = admitting
         .clone()
         .filter(|it| !it.member.is_in_doubt())

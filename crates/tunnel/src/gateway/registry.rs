@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use smartnat_core::edge::{Explanation, Question};
 use smartnat_core::tunnel::{Answers, Session, SessionStatus};
@@ -11,6 +12,13 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
 use crate::mux::{Budget, Mux};
+
+/// For the wishes of all sessions of one account.
+pub const MAX_ACCOUNT_BYTES: usize = 16 << 20;
+pub const MAX_ACCOUNT_WISHES: usize = 40_000;
+/// What a message of wishes counts as costing the agent: for itself, and for each byte of the account's.
+const MESSAGE_COST: Duration = Duration::from_millis(10);
+const BYTE_COST: Duration = Duration::from_nanos(50);
 
 /// The key of a wish, the question, and where the verdict goes.
 pub type Inquiry = (Arc<str>, Question, oneshot::Sender<Explanation>);
@@ -32,6 +40,10 @@ pub struct Group {
     pub servers: HashMap<Arc<str>, Vec<Server>>,
     /// When a session last came, went or changed.
     pub changed_at: Instant,
+    /// By session: the bytes and the number of its wishes.
+    loads: BTreeMap<u64, (usize, usize)>,
+    /// Until when the agent counts as busy with the wishes so far.
+    busy_until: Instant,
 }
 
 pub struct Member {
@@ -51,6 +63,7 @@ pub struct Member {
 pub struct Server {
     pub member: Arc<Member>,
     pub wish: Arc<str>,
+    pub is_host: bool,
     pub sources: Arc<SourceList>,
 }
 
@@ -89,6 +102,8 @@ impl Registry {
                 members: BTreeMap::new(),
                 servers: HashMap::new(),
                 changed_at: Instant::now(),
+                loads: BTreeMap::new(),
+                busy_until: Instant::now(),
             });
         let others = group
             .members
@@ -108,6 +123,7 @@ impl Registry {
         self.serve(member, Vec::new());
         if let Some(group) = self.group_of(member.id) {
             group.members.remove(&member.id);
+            group.loads.remove(&member.id);
         }
         self.accounts_by_session.remove(&member.id);
         self.changed.insert(member.id);
@@ -119,6 +135,27 @@ impl Registry {
         if let Some(group) = self.group_of(member.id) {
             group.changed_at = Instant::now();
         }
+    }
+
+    /// Counts the member's new wishes against its account. Returns until when they keep the agent busy,
+    /// or `None` if the account may not have that many.
+    pub fn charge(&mut self, member: &Member, bytes: usize, wishes: usize) -> Option<Instant> {
+        let group = self.group_of(member.id)?;
+        group.loads.insert(member.id, (bytes, wishes));
+        let loads = group.loads.values();
+        let (bytes, wishes) = loads.fold((0, 0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
+        if bytes > MAX_ACCOUNT_BYTES || wishes > MAX_ACCOUNT_WISHES {
+            group.loads.remove(&member.id);
+            return None;
+        }
+        let cost = MESSAGE_COST + BYTE_COST * bytes as u32;
+        group.busy_until = group.busy_until.max(Instant::now()) + cost;
+        Some(group.busy_until)
+    }
+
+    /// Until when the earlier wishes of the member's account keep the agent busy.
+    pub fn busy_until(&mut self, member: &Member) -> Instant {
+        (self.group_of(member.id)).map_or_else(Instant::now, |it| it.busy_until)
     }
 
     /// Replaces what the member serves. Whoever else serves one of these may be its dead predecessor, and

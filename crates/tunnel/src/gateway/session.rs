@@ -168,7 +168,7 @@ async fn serve(
     };
     let mut phase = state.phase.subscribe();
     Err(tokio::select! {
-        ended = talk.run(from, to, asked) => ended.map_or_else(End::Failed, |()| End::Finished("it has drained")),
+        ended = talk.run(from, to, asked) => ended.map_or_else(End::from, |()| End::Finished("it has drained")),
         end = revocation(state, &hash, member) => end,
         () = member.eviction.notified() => End::Finished("it is silent, and another needs its place"),
         _ = phase.wait_for(|it| it.is_closed) => End::Finished("the edge is stopping"),
@@ -250,7 +250,12 @@ impl Drop for Seat<'_> {
 
 impl From<io::Error> for End {
     fn from(error: io::Error) -> Self {
-        Self::Failed(error)
+        match error.kind() {
+            io::ErrorKind::QuotaExceeded => {
+                Refusal::new(Reason::CapacityExceeded, error.to_string()).into()
+            }
+            _ => Self::Failed(error),
+        }
     }
 }
 

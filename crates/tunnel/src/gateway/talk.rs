@@ -10,11 +10,12 @@ use smartnat_api::status::Reason;
 use smartnat_core::edge::Explanation;
 use smartnat_core::tunnel::{Answers, ByWish, Claim, Drops, Refusal, Wishes};
 use smartnat_edge::SourceList;
+use smartnat_edge::lock::lock;
 use tokio::io::{ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::registry::{Inquiry, Member, Server};
+use super::registry::{Inquiry, MAX_ACCOUNT_BYTES, MAX_ACCOUNT_WISHES, Member, Server};
 use super::state::State;
 use crate::message::{self, MAX_MESSAGE_BYTES, Reader, ToConnector, ToGateway, Welcome};
 use crate::mux::Stream;
@@ -56,7 +57,9 @@ impl Talk<'_> {
         let (mut access, mut phase) = (state.access.subscribe(), state.phase.subscribe());
         let (mut udp, mut drops) = (state.udp.subscribe(), state.drops.subscribe());
         let (mut answers, mut told) = (member.answers.subscribe(), Told::default());
-        let (mut due, mut asked, mut waiting) = (Instant::now(), 0, HashMap::new());
+        let (mut asked, mut waiting) = (0, HashMap::new());
+        // A new session gets no new burst.
+        let mut due = lock(&state.registry).busy_until(member);
         let mut leaves = None;
         loop {
             for news in self.news(&mut told) {
@@ -70,7 +73,10 @@ impl Talk<'_> {
                 next = next => {
                     due = due.max(Instant::now()) + PAUSE;
                     match next? {
-                        ToGateway::Wishes(serial, wishes) => self.wish(serial, wishes)?,
+                        ToGateway::Wishes(serial, wishes) => {
+                            due = due.max(self.charge(&wishes, from.last_size)?);
+                            self.wish(serial, wishes);
+                        }
                         ToGateway::Drain(is_final) => {
                             leaves = Some(is_final);
                             state.edit(|it| {
@@ -100,9 +106,10 @@ impl Talk<'_> {
                 _ = drops.changed() => {}
             }
         }
+        member.mux.deliver().await;
         if leaves == Some(true) {
             let serial = member.session().serial.wrapping_add(1);
-            self.wish(serial, Arc::default())?;
+            self.wish(serial, Arc::default());
             let _ = timeout(
                 GOODBYE,
                 answers.wait_for(|it| it.as_ref().is_some_and(|it| it.serial == serial)),
@@ -112,20 +119,27 @@ impl Talk<'_> {
         Ok(())
     }
 
-    fn wish(&mut self, serial: u64, wishes: Arc<Wishes>) -> io::Result<()> {
-        if wishes.items.len() > MAX_WISHES {
-            return Err(io::Error::new(
-                ErrorKind::InvalidData,
-                format!("it asks for more than {MAX_WISHES} ports and names"),
-            ));
-        }
+    /// Returns until when the account has kept the agent busy.
+    fn charge(&self, wishes: &Wishes, bytes: usize) -> io::Result<Instant> {
+        let count = (wishes.items.len() + wishes.in_doubt.len()).max(wishes.memories.len());
+        let charged = (count <= MAX_WISHES)
+            .then(|| lock(&self.state.registry).charge(self.member, bytes, count));
+        charged.flatten().ok_or_else(|| {
+            let why = format!(
+                "a gateway takes {MAX_WISHES} ports and names from one connector, and {MAX_ACCOUNT_WISHES} in \
+                 {MAX_ACCOUNT_BYTES} bytes from all of one account; publish fewer, or use another account"
+            );
+            io::Error::new(ErrorKind::QuotaExceeded, why)
+        })
+    }
+
+    fn wish(&mut self, serial: u64, wishes: Arc<Wishes>) {
         (self.state).edit(|it| {
             it.update(self.member, |it| {
                 (it.serial, it.wishes) = (serial, Some(wishes))
             })
         });
         self.route();
-        Ok(())
     }
 
     /// Tells the registry what the session serves, by its latest wishes and the answers to them.
@@ -149,6 +163,7 @@ impl Talk<'_> {
             let server = wish.and_then(|it| it.serve.as_ref()).map(|serve| Server {
                 member: self.member.clone(),
                 wish: key.clone(),
+                is_host: claim.protocol().is_none(),
                 sources: Arc::new(SourceList::new(&serve.sources)),
             });
             let is_kept = server.is_some();

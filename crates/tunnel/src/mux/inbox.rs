@@ -9,14 +9,16 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::io::ReadBuf;
+use tokio::time::Instant;
 
 /// Both ends assume it, so it cannot change.
 pub const FIRST_WINDOW: usize = 256 << 10;
 const MIN_WINDOW: usize = 64 << 10;
 const MAX_WINDOW: usize = 16 << 20;
-/// For the streams of one [`Budget`] together. No window grows while they hold more than the first.
-/// Past the second, a stream that holds more than [`MIN_WINDOW`] and gets more is reset.
-const SOFT_LIMIT: usize = 64 << 20;
+/// What the windows of one [`Budget`] may together have beyond their first size. Each takes at most an
+/// eighth of what the others have left, so stalled readers leave some for the next stream.
+const GROWTH_LIMIT: usize = 128 << 20;
+/// While the streams of one [`Budget`] hold more than this, the one that was read longest ago is reset.
 pub const HARD_LIMIT: usize = 256 << 20;
 pub const MAX_STREAMS: usize = 16_384;
 /// Smaller pieces share an allocation.
@@ -26,6 +28,7 @@ const MIN_CHUNK: usize = 2048;
 #[derive(Default)]
 pub struct Budget {
     bytes: AtomicUsize,
+    growth: AtomicUsize,
     streams: AtomicUsize,
 }
 
@@ -40,14 +43,13 @@ pub struct Inbox {
     /// These two count from the last credit.
     consumed: usize,
     has_emptied: bool,
+    /// When it was last read, or empty.
+    read_at: Instant,
     budget: Arc<Budget>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub enum Excess {
-    Window,
-    Budget,
-}
+pub struct PastWindow;
 
 impl Inbox {
     /// `None` if the budget has all its streams.
@@ -60,6 +62,7 @@ impl Inbox {
             allowed: FIRST_WINDOW,
             consumed: 0,
             has_emptied: false,
+            read_at: Instant::now(),
             budget: budget.clone(),
         };
         (budget.streams.fetch_add(1, Relaxed) < MAX_STREAMS).then_some(inbox)
@@ -69,10 +72,16 @@ impl Inbox {
         self.held == 0
     }
 
-    pub fn push(&mut self, mut data: &[u8]) -> Result<(), Excess> {
-        self.allowed = self.allowed.checked_sub(data.len()).ok_or(Excess::Window)?;
-        if self.held + data.len() > MIN_WINDOW && self.budget.bytes.load(Relaxed) > HARD_LIMIT {
-            return Err(Excess::Budget);
+    /// Since when it has waited for its reader, if it holds much of a budget that is overdrawn.
+    pub fn burden_since(&self) -> Option<Instant> {
+        (self.held > MIN_WINDOW && self.budget.bytes.load(Relaxed) > HARD_LIMIT)
+            .then_some(self.read_at)
+    }
+
+    pub fn push(&mut self, mut data: &[u8], now: Instant) -> Result<(), PastWindow> {
+        self.allowed = self.allowed.checked_sub(data.len()).ok_or(PastWindow)?;
+        if self.held == 0 {
+            self.read_at = now;
         }
         self.held += data.len();
         self.budget.bytes.fetch_add(data.len(), Relaxed);
@@ -105,6 +114,9 @@ impl Inbox {
         self.budget.bytes.fetch_sub(count, Relaxed);
         (self.held, self.consumed) = (self.held - count, self.consumed + count);
         self.has_emptied |= self.held == 0;
+        if self.held > 0 {
+            self.read_at = Instant::now();
+        }
         (self.consumed >= self.window / 4)
             .then(|| self.grant())
             .filter(|it| *it > 0)
@@ -112,18 +124,30 @@ impl Inbox {
 
     fn grant(&mut self) -> u32 {
         let consumed = std::mem::take(&mut self.consumed);
-        let is_tight = self.budget.bytes.load(Relaxed) > SOFT_LIMIT;
+        let others = self.budget.growth.load(Relaxed) - self.growth();
+        let share = MAX_WINDOW.min(FIRST_WINDOW + GROWTH_LIMIT.saturating_sub(others) / 8);
         if std::mem::take(&mut self.has_emptied) {
-            self.window = MAX_WINDOW.min(self.window + if is_tight { 0 } else { 2 * consumed });
+            self.resize(share.min(self.window + 2 * consumed));
         } else if self.held > self.window / 4 {
-            self.window = MIN_WINDOW.max(self.window.saturating_sub(consumed));
+            self.resize(MIN_WINDOW.max(self.window.saturating_sub(consumed)));
         }
         let credit = self.window.saturating_sub(self.held + self.allowed);
         self.allowed += credit;
         credit as u32
     }
 
+    fn growth(&self) -> usize {
+        self.window.saturating_sub(FIRST_WINDOW)
+    }
+
+    fn resize(&mut self, window: usize) {
+        self.budget.growth.fetch_sub(self.growth(), Relaxed);
+        self.window = window;
+        self.budget.growth.fetch_add(self.growth(), Relaxed);
+    }
+
     pub fn clear(&mut self) {
+        self.resize(MIN_WINDOW);
         self.budget
             .bytes
             .fetch_sub(std::mem::take(&mut self.held), Relaxed);
@@ -143,11 +167,13 @@ mod tests {
     use super::*;
 
     /// A sender that uses all its credit at once, and a reader that takes `rate` bytes a round trip.
-    fn window_after(rounds: usize, rate: usize) -> usize {
-        let (mut inbox, mut credit) = (Inbox::new(&Arc::default()).unwrap(), FIRST_WINDOW);
+    fn after(rounds: usize, rate: usize, budget: &Arc<Budget>) -> Inbox {
+        let (mut inbox, mut credit) = (Inbox::new(budget).unwrap(), FIRST_WINDOW);
         let (data, mut room) = (vec![0; MAX_WINDOW], vec![0; rate.min(1 << 16)]);
         for _ in 0..rounds {
-            inbox.push(&data[..std::mem::take(&mut credit)]).unwrap();
+            inbox
+                .push(&data[..std::mem::take(&mut credit)], Instant::now())
+                .unwrap();
             assert!(!inbox.is_empty(), "the stream is stuck");
             let mut left = rate;
             while left > 0 && !inbox.is_empty() {
@@ -155,31 +181,33 @@ mod tests {
                 left = left.saturating_sub(room.len());
             }
         }
-        inbox.window
+        inbox
     }
 
     #[test]
     fn the_window_follows_the_reader() {
-        assert_eq!(window_after(40, usize::MAX), MAX_WINDOW);
-        assert_eq!(window_after(400, 4096), MIN_WINDOW);
+        assert_eq!(after(40, usize::MAX, &Arc::default()).window, MAX_WINDOW);
+        assert_eq!(after(400, 4096, &Arc::default()).window, MIN_WINDOW);
     }
 
     #[test]
-    fn a_peer_can_pass_neither_its_window_nor_the_budget() {
+    fn streams_that_stall_with_large_windows_leave_room_for_the_next() {
+        let budget = Arc::<Budget>::default();
+        let stalled = Vec::from_iter((0..20).map(|_| after(8, usize::MAX, &budget)));
+        assert!(stalled[19].window > 1 << 20);
+        assert!(budget.growth.load(Relaxed) < GROWTH_LIMIT);
+        drop(stalled);
+        assert_eq!(budget.growth.load(Relaxed), 0);
+    }
+
+    #[test]
+    fn a_peer_can_pass_neither_its_window_nor_the_number_of_streams() {
         let (budget, data) = (Arc::<Budget>::default(), vec![0; FIRST_WINDOW + 1]);
-        assert_eq!(
-            Inbox::new(&budget).unwrap().push(&data),
-            Err(Excess::Window)
-        );
-        budget.bytes.store(HARD_LIMIT + 1, Relaxed);
-        let mut all: Vec<_> = std::iter::from_fn(|| Inbox::new(&budget)).collect();
+        let pushed = Inbox::new(&budget).unwrap().push(&data, Instant::now());
+        assert_eq!(pushed, Err(PastWindow));
+        let all: Vec<_> = std::iter::from_fn(|| Inbox::new(&budget)).collect();
         assert_eq!(all.len(), MAX_STREAMS);
-        assert_eq!(all[0].push(&data[..MIN_WINDOW]), Ok(()));
-        assert_eq!(all[0].push(&[0]), Err(Excess::Budget));
         drop(all);
-        assert_eq!(
-            [&budget.bytes, &budget.streams].map(|it| it.load(Relaxed)),
-            [HARD_LIMIT + 1, 0]
-        );
+        assert_eq!(budget.streams.load(Relaxed), 0);
     }
 }

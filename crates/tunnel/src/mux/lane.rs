@@ -10,7 +10,7 @@ use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::frame::{self, Kind, violation};
-use super::inbox::{Budget, Excess, FIRST_WINDOW, Inbox};
+use super::inbox::{Budget, FIRST_WINDOW, Inbox};
 
 /// The bounds of [`Lane::batch`].
 const MIN_BATCH: usize = 16 << 10;
@@ -20,6 +20,8 @@ const BATCH_TIME: Duration = Duration::from_millis(20);
 /// Frames other than data never wait, so a peer that reads nothing is hung up on past this.
 const MAX_OUTBOX: usize = 16 << 20;
 const WAKES_PER_BATCH: usize = 16;
+/// A ping fills a packet, so a path that drops only full ones stalls the pipe and counts as silent.
+const PADDING: [u8; 1500] = [0; 1500];
 
 pub struct Lane {
     pub slots: HashMap<u32, Slot>,
@@ -33,6 +35,8 @@ pub struct Lane {
     pub heard: Instant,
     /// The number of the last ping, and when it was sent.
     pub ping: (u32, Instant),
+    /// The number of the last ping that was answered.
+    pub answered: u32,
     pub round_trip: Option<Duration>,
     /// Only the latest ping is answered.
     pong: Option<u32>,
@@ -64,6 +68,7 @@ impl Lane {
             is_closed: false,
             heard: Instant::now(),
             ping: (0, Instant::now()),
+            answered: 0,
             round_trip: None,
             pong: None,
         }
@@ -104,7 +109,12 @@ impl Lane {
                 self.pong = Some(id);
                 wake(&mut self.driver);
             }
-            (Kind::Pong, _) if id == self.ping.0 => self.round_trip = Some(self.ping.1.elapsed()),
+            (Kind::Pong, _) => {
+                self.answered = id;
+                if id == self.ping.0 {
+                    self.round_trip = Some(self.ping.1.elapsed());
+                }
+            }
             (Kind::Open, None) if let Some((budget, opened)) = accepting => {
                 let is_added = self.add(id, budget);
                 self.send(if is_added { Kind::Accept } else { Kind::Reset }, id, &[]);
@@ -112,20 +122,19 @@ impl Lane {
             }
             (Kind::Open, _) => return Err(violation("has opened a stream that it may not")),
             // This end has dropped the stream, and the peer has yet to hear of it.
-            (_, None) | (Kind::Pong | Kind::Beat, _) => {}
+            (_, None) | (Kind::Beat, _) => {}
             (_, Some(slot)) if slot.end == Some(Kind::Reset) => {}
             (Kind::Data, Some(slot)) if slot.end.is_some() => {
                 return Err(violation("has sent data after its end"));
             }
-            (Kind::Data, Some(slot)) => match slot.inbox.push(payload) {
-                Ok(()) => wake(&mut slot.reader),
-                Err(Excess::Window) => return Err(violation("has sent more than it may")),
-                Err(Excess::Budget) => {
-                    slot.inbox.clear();
-                    slot.finish(Kind::Reset);
-                    self.send(Kind::Reset, id, &[]);
+            (Kind::Data, Some(slot)) => {
+                let pushed = slot.inbox.push(payload, self.heard);
+                pushed.map_err(|_| violation("has sent more than it may"))?;
+                wake(&mut slot.reader);
+                if slot.inbox.burden_since().is_some() {
+                    self.reset_stalest();
                 }
-            },
+            }
             (Kind::Accept, Some(slot)) => {
                 slot.is_accepted = true;
                 wake(&mut slot.reader);
@@ -142,6 +151,23 @@ impl Lane {
             (Kind::Finish | Kind::Close | Kind::Reset, Some(slot)) => slot.finish(kind),
         }
         Ok(())
+    }
+
+    fn reset_stalest(&mut self) {
+        let slots = self.slots.iter_mut();
+        let burdens = slots.filter_map(|(id, slot)| Some((slot.inbox.burden_since()?, *id, slot)));
+        if let Some((_, id, slot)) = burdens.min_by_key(|it| it.0) {
+            slot.inbox.clear();
+            slot.finish(Kind::Reset);
+            self.send(Kind::Reset, id, &[]);
+        }
+    }
+
+    /// Returns its number.
+    pub fn send_ping(&mut self) -> u32 {
+        self.ping = (self.ping.0.wrapping_add(1), Instant::now());
+        self.send(Kind::Ping, self.ping.0, &PADDING);
+        self.ping.0
     }
 
     /// Exchanges the outbox for `spare`, which is empty, and lets some writers fill it.
@@ -197,5 +223,24 @@ impl Slot {
 fn wake(waker: &mut Option<Waker>) {
     if let Some(waker) = waker.take() {
         waker.wake();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::inbox::HARD_LIMIT;
+    use super::*;
+
+    #[test]
+    fn past_the_budget_the_stream_that_was_read_longest_ago_is_reset() {
+        let (mut lane, budget, data) = (Lane::new(), Arc::default(), vec![0; FIRST_WINDOW]);
+        let fitting = (HARD_LIMIT / FIRST_WINDOW) as u32;
+        for id in 0..fitting + 2 {
+            lane.heard += Duration::from_millis(1);
+            assert!(lane.add(id, &budget));
+            lane.receive((Kind::Data, id, &data), None).unwrap();
+        }
+        let reset = (0..fitting + 2).filter(|id| lane.slots[id].end == Some(Kind::Reset));
+        assert_eq!(Vec::from_iter(reset), [0, 1]);
     }
 }

@@ -22,7 +22,7 @@ use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use smartnat_edge::lock::lock;
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::frame::{Kind, Parser};
 pub use self::inbox::Budget;
@@ -32,8 +32,7 @@ pub use self::stream::Stream;
 const CONTROL: u32 = 0;
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(10);
-/// A ping fills a packet, so a path that drops only full ones stalls the pipe and counts as silent.
-const PADDING: [u8; 1500] = [0; 1500];
+const DELIVERY_CHECK: Duration = Duration::from_millis(5);
 /// No stream is opened on a lane that has this much to send.
 const MAX_BACKLOG: usize = 4 << 20;
 /// After this many reads, or batches, other tasks get a turn.
@@ -152,10 +151,20 @@ impl Mux {
     }
 
     pub fn ping(&self) {
-        self.send_unless_backed_up(|lane| {
-            lane.ping = (lane.ping.0.wrapping_add(1), Instant::now());
-            lane.send(Kind::Ping, lane.ping.0, &PADDING);
-        });
+        self.send_unless_backed_up(|lane| _ = lane.send_ping());
+    }
+
+    /// Returns once the other end has all that was written so far, or has had its time.
+    pub async fn deliver(&self) {
+        let pings = Vec::from_iter(self.lanes.iter().map(|it| (it, lock(it).send_ping())));
+        let deadline = Instant::now() + SILENCE_LIMIT;
+        for (lane, number) in pings {
+            while lock(lane).answered.wrapping_sub(number).cast_signed() < 0
+                && Instant::now() < deadline
+            {
+                sleep(DELIVERY_CHECK).await;
+            }
+        }
     }
 
     pub fn beat(&self) {

@@ -4,7 +4,7 @@ mod acme;
 mod annotations;
 mod bad_input;
 mod checkers;
-mod common;
+pub mod common;
 mod conformance;
 mod continuity;
 mod domains;

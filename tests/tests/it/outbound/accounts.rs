@@ -66,7 +66,7 @@ fn each_refusal_gives_its_reason_at_the_connector() {
     assert!(message.contains("spec.limits.ports"), "{message}");
     let (_, message) = start(&small.text, &[site("more")]).wait_for("more", "QuotaExceeded");
     assert!(message.contains("sessions"), "{message}");
-    reaches(&lab, port, "home");
+    reaches(&lab.gateway.net, port, "home");
 }
 
 #[test]
@@ -196,14 +196,14 @@ fn only_the_creator_releases_a_port_and_silence_does_not() {
     let adopter = adopter.serving("second", &endpoint("db")).start();
     assert_eq!(adopter.port_of("db"), port);
     assert_eq!(adopter.wait_for("db-port", "Reserved").0["adopted"], true);
-    reaches(&lab, port, "second");
+    reaches(&lab.gateway.net, port, "second");
     adopter.write(&[site("later")]);
     adopter.wait_for("later", "Programmed");
     assert_eq!(ports(), 1);
 
     let creator = creator.start();
     assert_eq!(creator.port_of("db"), port);
-    reaches(&lab, port, "home");
+    reaches(&lab.gateway.net, port, "home");
     creator.write(&[]);
     eventually("the port is free", || {
         (ports() == 0).then_some(()).ok_or_else(ports)

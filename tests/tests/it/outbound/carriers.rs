@@ -31,25 +31,25 @@ fn it_falls_back_in_both_directions_and_returns_unaided() {
     let connector = connect(&lab, "quic,tcp").start();
     let port = connector.port_of("db");
     uses(&connector, "tcp");
-    reaches(&lab, port, "home");
+    reaches(&lab.gateway.net, port, "home");
 
     lab.home.block(&[UDP, TCP]);
     connector.wait_for("db", "GatewayUnreachable");
     lab.home.block(&[TCP]);
     uses(&connector, "quic");
     assert_eq!(connector.port_of("db"), port);
-    reaches(&lab, port, "home");
+    reaches(&lab.gateway.net, port, "home");
     drop(connector);
 
     // The preferred carrier comes back while the other one works.
     let connector = connect(&lab, "tcp,quic").start();
     uses(&connector, "quic");
-    reaches(&lab, port, "home");
+    reaches(&lab.gateway.net, port, "home");
     let held = lab.gateway.net.from(V4.allowed).tcp(port).unwrap();
     lab.home.block(&[]);
     uses(&connector, "tcp");
     held.echo(b"still served").unwrap();
-    reaches(&lab, port, "home");
+    reaches(&lab.gateway.net, port, "home");
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn a_path_that_drops_only_large_packets_is_noticed() {
     for connector in &connectors {
         assert_eq!(connector.port_of("db"), port);
     }
-    reaches(&lab, port, "home");
+    reaches(&lab.gateway.net, port, "home");
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn it_connects_through_an_http_proxy() {
 
     let connector = through("hunter2").start();
     uses(&connector, "tcp");
-    reaches(&lab, connector.port_of("db"), "home");
+    reaches(&lab.gateway.net, connector.port_of("db"), "home");
 
     let (_, message) = (through("hunter3").spawned()).wait_for("db", "GatewayUnreachable");
     assert!(message.contains("proxy"), "{message}");

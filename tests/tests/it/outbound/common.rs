@@ -6,15 +6,14 @@ use std::thread;
 use std::time::Duration;
 
 use smartnat_tests::edge::{Request, Visitor};
-use smartnat_tests::outbound::TunnelLab;
-use smartnat_tests::{Client, Protocol, V4, eventually};
+use smartnat_tests::{Client, Lab, Protocol, V4, eventually};
 
 pub const CARRIERS: [&str; 2] = ["tcp", "quic"];
 
 /// Waits until a new connection to this port is answered by this home.
 #[track_caller]
-pub fn reaches(lab: &TunnelLab, port: SocketAddr, home: &str) {
-    let client = lab.gateway.net.from(V4.allowed);
+pub fn reaches(net: &Lab, port: SocketAddr, home: &str) {
+    let client = net.from(V4.allowed);
     let client = client.timeout(Duration::from_millis(500));
     eventually(&format!("{home} answers on {port}"), || {
         match client.ask(Protocol::Tcp, port) {
@@ -24,42 +23,48 @@ pub fn reaches(lab: &TunnelLab, port: SocketAddr, home: &str) {
     });
 }
 
-/// Requests on new connections, and new TCP connections to a port, one after another.
+type Attempt<'a> = &'a (dyn Fn() -> Result<(), String> + Sync);
+
+/// Clients that each do one thing again and again. The test fails if any of them does.
 pub struct Load {
-    rounds: [AtomicUsize; 2],
+    rounds: Vec<AtomicUsize>,
     is_done: AtomicBool,
 }
 
 impl Load {
-    /// Runs `work` under the load, and panics if anything fails meanwhile.
+    /// Runs `work` under requests on new connections.
+    pub fn of_requests((visitor, url): (Visitor, &str), work: impl FnOnce(&Self)) {
+        Self::run(&[&|| request(&visitor, url)], work);
+    }
+
+    /// Also opens connections to the port of an echo server.
     pub fn during(
         (visitor, url): (Visitor, &str),
         (client, port): (Client, SocketAddr),
         work: impl FnOnce(&Self),
     ) {
-        let load = Self {
-            rounds: Default::default(),
-            is_done: AtomicBool::new(false),
-        };
-        let request = || match visitor.try_send(Request::post(url, "order")) {
-            Ok(reply) if reply.status == 200 => Ok(()),
-            other => Err(format!("{other:?}")),
-        };
         let connection = || {
             let echoed = client.tcp(port).and_then(|it| it.echo(b"query"));
             echoed.map_err(|it| format!("{port}: {it}"))
         };
-        let kinds: [&(dyn Fn() -> Result<(), String> + Sync); 2] = [&request, &connection];
+        Self::run(&[&|| request(&visitor, url), &connection], work);
+    }
+
+    fn run(kinds: &[Attempt], work: impl FnOnce(&Self)) {
+        let load = &Self {
+            rounds: kinds.iter().map(|_| AtomicUsize::new(0)).collect(),
+            is_done: AtomicBool::new(false),
+        };
         thread::scope(|scope| {
-            let load = &load;
-            let threads = [0, 1].map(|kind| scope.spawn(move || load.repeat(kind, kinds[kind])));
-            let stop = Stop(&load.is_done);
+            let threads =
+                (0..kinds.len()).map(|it| scope.spawn(move || load.repeat(it, kinds[it])));
+            let (threads, stop) = (Vec::from_iter(threads), Stop(&load.is_done));
             load.goes_on();
             work(load);
             load.goes_on();
             drop(stop);
-            let failures = threads.map(|it| it.join().unwrap()).concat();
-            assert_eq!(failures, [""; 0]);
+            let failures = threads.into_iter().flat_map(|it| it.join().unwrap());
+            assert_eq!(Vec::from_iter(failures), [""; 0]);
         });
     }
 
@@ -83,6 +88,14 @@ impl Load {
             thread::sleep(Duration::from_millis(2));
         }
         failures
+    }
+}
+
+/// Nothing may repeat a POST, so each one that is lost shows.
+fn request(visitor: &Visitor, url: &str) -> Result<(), String> {
+    match visitor.try_send(Request::post(url, "order")) {
+        Ok(reply) if reply.status == 200 => Ok(()),
+        other => Err(format!("{other:?}")),
     }
 }
 

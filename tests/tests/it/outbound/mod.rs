@@ -2,6 +2,8 @@
 
 mod accounts;
 mod carriers;
+mod cluster;
 mod common;
 mod continuity;
+mod manual;
 mod traffic;
