@@ -35,12 +35,13 @@ spec:
     url: tcp://postgres:5432
   allowedSources: [198.51.100.0/24]
 ---
-# DNS over UDP. The gateway picks the port from its pool's range, and status.url shows it.
+# DNS over UDP, on the gateway's port 53. The TunnelAccount must list both ports.
 apiVersion: smartnat.aureacentral.com/v1alpha1
 kind: Tunnel
 metadata:
   name: dns
 spec:
   protocol: udp
+  portOrAlias: 53
   upstream:
     url: udp://dns:53

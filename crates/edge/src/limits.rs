@@ -34,6 +34,8 @@ pub const MAX_QUEUED_HASHES: usize = 64;
 pub const MAX_HOPS: usize = 8;
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a UDP flow may be silent in a drain. Its next datagram then starts a new one elsewhere.
+pub const DRAINING_FLOW_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a WebSocket or a relayed connection may be silent in both directions.
 pub const TUNNEL_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The same for a port of the outbound tunnel, and how long a gateway waits for a connector's answer.

@@ -35,7 +35,7 @@ declare! {
         /// is granted to the namespace.
         pub pool: Option<String> = values::name_format(values::name).optional(),
         /// The alias or the port of a TCPEndpoint in this namespace. Without it, the Tunnel gets a
-        /// port for as long as it exists.
+        /// port for as long as it exists. At a connector, a udp Tunnel may give the port that it wants.
         pub port_or_alias: Option<PortOrAlias> = PortOrAlias::format().optional(),
         /// Pods see the client's address, so on other nodes they need the return path, or routes back
         /// through the NAT node. The default is false.

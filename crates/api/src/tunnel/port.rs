@@ -11,6 +11,8 @@ use crate::route::ProxyProtocol;
 use crate::upstream::{self, Scheme, Url};
 
 pub(super) const NOT_BOTH: &str = "cannot go with portOrAlias; set the pool on the TCPEndpoint";
+const NO_UDP_ENDPOINT: &str = "names a TCPEndpoint, which has no UDP port; remove it, or for a fixed port \
+                               use a Mapping, or a number with a connector";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PortTunnel {
@@ -61,11 +63,10 @@ impl PortTunnel {
         if fields.port_or_alias.is_some() && fields.pool.is_some() {
             spec.get("pool").reject_value(NOT_BOTH);
         }
-        if fields.port_or_alias.is_some() && fields.protocol == Scheme::Udp {
-            (spec.get("portOrAlias")).reject_value(
-                "names a TCPEndpoint, which has no UDP port; remove it, or use a Mapping for a \
-                 fixed port",
-            );
+        if matches!(fields.port_or_alias, Some(PortOrAlias::Alias(_)))
+            && fields.protocol == Scheme::Udp
+        {
+            spec.get("portOrAlias").reject_value(NO_UDP_ENDPOINT);
         }
         let namespace = Key::namespace_of(spec.root().value());
         let service = upstream::own_service(&url.host, &namespace);
@@ -96,6 +97,9 @@ impl PortTunnel {
                            connector; remove it, or change protocol";
             return Some(message.into());
         }
+        if let Some(port) = self.udp_port() {
+            return Some(format!("spec.portOrAlias: {port} {NO_UDP_ENDPOINT}"));
+        }
         let url = Some(self.url()).filter(|_| self.is_outside)?;
         let why = match url.host.parse::<IpAddr>() {
             Ok(_) => format!("is an IP address; name a Service of namespace {namespace}"),
@@ -104,6 +108,14 @@ impl PortTunnel {
             ),
         };
         Some(format!("spec.upstream.url: \"{url}\" {why}"))
+    }
+
+    /// The public port that a udp Tunnel has chosen.
+    pub fn udp_port(&self) -> Option<u16> {
+        match (&self.endpoint, self.protocol) {
+            (Some(PortOrAlias::Port(port)), Protocol::Udp) => Some(*port),
+            _ => None,
+        }
     }
 
     pub fn url(&self) -> Url {

@@ -18,6 +18,8 @@ use crate::tunnel::{Claim, Hold, Memory, Refusal, Session, Wish};
 
 /// How long a transient site's bindings outlive its last session, at most. They are renewed halfway.
 const LIFETIME: SignedDuration = SignedDuration::from_mins(10);
+/// All accounts share the kernel's map of prefixes with the gateway's own objects.
+const MAX_ACCOUNT_PREFIXES: usize = 40_000;
 
 #[derive(Clone)]
 pub struct Asker<'a> {
@@ -39,6 +41,7 @@ pub struct Request<'a> {
 pub struct Usage {
     ports: u32,
     domains: u32,
+    prefixes: usize,
 }
 
 pub struct Admission<'a> {
@@ -82,6 +85,7 @@ impl<'a> Asker<'a> {
     fn claim(&self, wish: &Wish) -> String {
         match &wish.claim {
             Claim::Host(name) | Claim::Alias { alias: name, .. } => name.clone(),
+            Claim::UdpPort(port) => format!("port {port}"),
             Claim::Port(_) => {
                 let object = wish.serve.as_ref().map_or("", |it| &it.object);
                 format!("{object} at {}", self.site)
@@ -101,6 +105,7 @@ impl<'a> Asker<'a> {
 
 impl Usage {
     pub fn add(&mut self, binding: &Binding) {
+        self.prefixes += prefixes(binding);
         match binding.protocol {
             Some(_) => self.ports += 1,
             None => self.domains += 1,
@@ -130,8 +135,12 @@ impl Admission<'_> {
         };
         match edited {
             Ok(new) => {
-                if old.is_none() {
-                    usage.add(&new);
+                match &old {
+                    None => usage.add(&new),
+                    Some(old) => {
+                        usage.prefixes =
+                            (usage.prefixes + prefixes(&new)).saturating_sub(prefixes(old))
+                    }
                 }
                 (Some(new), lack)
             }
@@ -185,6 +194,13 @@ impl Admission<'_> {
         if old != Some(&binding) {
             check_storable(&binding)?;
         }
+        let added = prefixes(&binding).saturating_sub(old.map_or(0, prefixes));
+        if added > 0 && usage.prefixes + added > MAX_ACCOUNT_PREFIXES {
+            let message = format!(
+                "the source lists of one account may have {MAX_ACCOUNT_PREFIXES} prefixes in all; shorten them"
+            );
+            return Err(Refusal::new(Reason::CapacityExceeded, message));
+        }
         Ok(binding)
     }
 
@@ -202,12 +218,17 @@ impl Admission<'_> {
             );
             return Err(Refusal::new(Reason::AddressNotAllowed, message));
         }
+        (self
+            .index
+            .snapshot
+            .check_port(name, wish.pool.as_deref(), wish.claim.chosen_port()))
+        .map_err(|it| Refusal::new(it.reason, it.message))?;
         match &wish.claim {
             Claim::Host(host) => (self.index.snapshot.check_domain(name, host))
                 .map_err(|it| Refusal::new(it.reason, it.message)),
             Claim::Alias { alias, .. } => (smartnat_api::values::alias(alias).map(drop))
                 .map_err(|why| Refusal::new(Reason::Invalid, format!("{} {why}", quote(alias)))),
-            Claim::Port(_) => Ok(()),
+            Claim::Port(_) | Claim::UdpPort(_) => Ok(()),
         }
     }
 
@@ -287,10 +308,7 @@ impl Admission<'_> {
     /// Its creator or its only user says where it is. Any other must be content with that.
     fn place(&self, binding: &mut Binding) -> Result<(), Refusal> {
         let Request { asker, wish, .. } = self.request;
-        let port = match wish.claim {
-            Claim::Alias { port, .. } => port,
-            _ => None,
-        };
+        let port = wish.claim.chosen_port();
         let is_alone = binding.users.len() == 1 && !binding.retained;
         let is_new = !self.index.snapshot.objects.contains_key(self.id) && binding.users.len() == 1;
         if is_alone || is_new || binding.creator.as_ref() == Some(&asker.site) {
@@ -333,10 +351,13 @@ pub fn release(binding: &mut Binding, site: &str) {
     }
 }
 
+fn prefixes(binding: &Binding) -> usize {
+    binding.users.iter().map(|it| it.sources.len()).sum()
+}
+
 /// What would not read back as it is would be written again and again.
 fn check_storable(binding: &Binding) -> Result<(), Refusal> {
-    let sources: usize = binding.users.iter().map(|it| it.sources.len()).sum();
-    if sources > MAX_SOURCES || binding.users.len() > MAX_USERS {
+    if prefixes(binding) > MAX_SOURCES || binding.users.len() > MAX_USERS {
         let message = format!(
             "a gateway takes up to {MAX_SOURCES} prefixes and {MAX_USERS} sites for one port or \
              name; shorten its source lists"

@@ -102,6 +102,34 @@ impl Snapshot {
         Err(Problem::new(Reason::DomainNotGranted, message))
     }
 
+    /// Checks that the account lists a chosen port, or that it is in the range of each pool that may give it.
+    pub(crate) fn check_port(
+        &self,
+        account: &str,
+        pool: Option<&str>,
+        port: Option<u16>,
+    ) -> Result<(), Problem> {
+        let spec = self.check_account(account)?;
+        let Some(port) = port.filter(|port| !spec.ports.iter().any(|it| it.contains(port))) else {
+            return Ok(());
+        };
+        let mut pools = (self.of_kind(Kind::AddressPool).map(|it| it.0))
+            .filter(|id| spec.has_pool(&id.key.name) && pool.is_none_or(|it| *it == *id.key.name));
+        match pools.find(|id| {
+            self.granting_pool(id)
+                .is_some_and(|it| !it.ports.contains(&port))
+        }) {
+            None => Ok(()),
+            Some(pool) => {
+                let message = format!(
+                    "port {port} is outside the range of {pool}, and is not granted to account {account}; \
+                     choose another port or pool, or have it added to the account's spec.ports"
+                );
+                Err(Problem::new(Reason::AddressNotAllowed, message))
+            }
+        }
+    }
+
     pub(crate) fn pool_has(&self, pool: Option<&str>, address: IpAddr) -> bool {
         let pool = pool.and_then(|it| self.granting_pool(&Kind::AddressPool.id(Key::new("", it))));
         pool.is_some_and(|it| it.contains(address))

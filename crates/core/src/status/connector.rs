@@ -213,9 +213,13 @@ impl Index {
                 .problem
                 .as_ref()
                 .is_some_and(|it| it.reason != Reason::Invalid);
+        let remembered = self
+            .standings(id)
+            .find_map(|it| it.link?.ports.get(it.key).copied());
         let recorded = object.recorded.first().filter(|_| !is_known);
         let port = answer
             .and_then(|it| it.port)
+            .or(remembered.filter(|_| !is_known))
             .or(recorded.map(|it| SocketAddr::new(it.address, it.port)));
         let is_adopted = answer.map_or(object.has_adopted, |it| it.is_adopted);
         match (details, &object.spec) {

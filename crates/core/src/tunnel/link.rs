@@ -1,5 +1,6 @@
 //! What a connector knows of its gateway.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use smartnat_api::secret::SecretName;
@@ -23,4 +24,6 @@ pub struct LinkState {
     pub memories: ByWish<Memory>,
     /// The clients that the gateway has refused.
     pub drops: ByWish<Drops>,
+    /// From the last answers, also of sessions that have ended.
+    pub ports: ByWish<SocketAddr>,
 }

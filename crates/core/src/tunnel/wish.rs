@@ -48,6 +48,8 @@ pub enum Claim {
     },
     /// A port of the serving object's own.
     Port(Protocol),
+    /// The UDP port of this number, which is one for all sites of the account.
+    UdpPort(u16),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,6 +102,15 @@ impl Claim {
             Self::Host(_) => None,
             Self::Alias { .. } => Some(Protocol::Tcp),
             Self::Port(protocol) => Some(*protocol),
+            Self::UdpPort(_) => Some(Protocol::Udp),
+        }
+    }
+
+    pub fn chosen_port(&self) -> Option<u16> {
+        match *self {
+            Self::Alias { port, .. } => port,
+            Self::UdpPort(port) => Some(port),
+            Self::Host(_) | Self::Port(_) => None,
         }
     }
 }

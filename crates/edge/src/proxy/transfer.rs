@@ -16,12 +16,12 @@ use super::hop::Hop;
 use super::pump::{Failure, Pump, Stage};
 use super::upload::Upload;
 use super::watchdog::Watchdog;
-use crate::limits::{REMOTE_TIMEOUT, TUNNEL_TIMEOUT};
+use crate::limits::{DRAINING_FLOW_TIMEOUT, REMOTE_TIMEOUT, TUNNEL_TIMEOUT};
 use crate::observe::Stats;
 use crate::reason::{Reason, Refusal};
 use crate::shared::Shared;
 use crate::upstream::{Link, Outgoing};
-use crate::wait::Timer;
+use crate::wait::{Subscription, Timer};
 use crate::wire::channel::{Channel, Departure, Downstream, Error, Length};
 use crate::wire::http1::ResponseHead;
 
@@ -191,6 +191,7 @@ impl<'a> Transfer<'a> {
     ) -> Result<(), Refusal> {
         (self.upload, self.sending) = (Upload::tunnel(), Pump::default());
         self.watchdog.is_tunnel = true;
+        let mut drain = Subscription::default();
         poll_fn(|cx| {
             self.check_access(request)?;
             self.send(cx, client, upstream)?;
@@ -199,8 +200,18 @@ impl<'a> Transfer<'a> {
             if [self.sending.stage, self.receiving.stage] == [Stage::Done; 2] {
                 return Poll::Ready(Ok(()));
             }
-            self.wait(cx, upstream.progress().wrapping_add(client.progress()))?;
-            Poll::Pending
+            let is_parting = self.client.is_udp
+                && self
+                    .client
+                    .draining(self.shared)
+                    .poll_raised(cx, &mut drain);
+            match self.wait(cx, upstream.progress().wrapping_add(client.progress())) {
+                Ok(()) => Poll::Pending,
+                Err(refusal) if is_parting && refusal.reason == Reason::IdleTimeout => {
+                    Poll::Ready(Ok(()))
+                }
+                Err(refusal) => Poll::Ready(Err(refusal)),
+            }
         })
         .await
     }
@@ -291,6 +302,9 @@ impl<'a> Transfer<'a> {
         let read = milliseconds_or(self.read_timeout, default);
         let send = milliseconds_or(self.send_timeout, default);
         match (self.sending.stage, self.receiving.stage) {
+            _ if self.client.is_udp && self.client.draining(self.shared).is_raised() => {
+                (DRAINING_FLOW_TIMEOUT, Reason::IdleTimeout)
+            }
             _ if self.client.port.relay.is_some() => (REMOTE_TIMEOUT, Reason::IdleTimeout),
             _ if self.watchdog.is_tunnel && default == REMOTE_TIMEOUT => {
                 (default, Reason::IdleTimeout)

@@ -187,6 +187,8 @@ fn merge(Inner { wishes, views }: &Inner, old: &LinkState) -> LinkState {
             .min_by_key(|(_, it)| (it.served_as.is_none(), !it.is_held, it.refusal.is_none()));
         // Another node may yet say that it serves it.
         let best = best.filter(|(_, it)| it.served_as.is_some() || all().all(|it| it.is_some()));
+        let port = best.map_or(old.ports.get(key).copied(), |(_, it)| it.port);
+        state.ports.extend(port.map(|it| (key.clone(), it)));
         let memory = best
             .filter(|(_, it)| it.is_held || it.port.is_some())
             .map(|(_, it)| Memory {

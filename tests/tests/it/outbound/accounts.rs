@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use smartnat_tests::edge::{Patch, http_tunnel};
 use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, endpoint, port_tunnel, site};
-use smartnat_tests::{Agent, Protocol, V4, eventually, eventually_eq, scaled, to_yaml};
+use smartnat_tests::{Agent, Protocol, V4, V6, eventually, eventually_eq, scaled, to_yaml};
 
 use super::common::{CARRIERS, Load, reaches};
 
@@ -59,7 +59,10 @@ fn each_refusal_gives_its_reason_at_the_connector() {
     connector.wait_for("blog", "Programmed");
 
     let first = port_tunnel("first", Protocol::Tcp);
-    let connector = start(&small.text, std::slice::from_ref(&first));
+    let [low, _] = endpoint("mail");
+    let connector = start(&small.text, &[first.clone(), low.with("spec.port", 25)]);
+    let (_, message) = connector.wait_for("mail-port", "AddressNotAllowed");
+    assert!(message.contains("spec.ports"), "{message}");
     let port = connector.port_of("first");
     connector.write(&[first, port_tunnel("a-second", Protocol::Tcp)]);
     let (_, message) = connector.wait_for("a-second", "QuotaExceeded");
@@ -102,7 +105,11 @@ fn another_accounts_port_and_names_are_refused_and_their_holder_is_undisturbed()
         // The same site's name counts for nothing in another account.
         let connector = Connector::new(&elsewhere.host, &rival.text);
         let connector = connector.serving("home", &objects).start();
-        connector.wait_for("db-port", "PortConflict");
+        // The pool has two addresses, and on the other one that number is free.
+        assert_eq!(connector.port_of("db"), (V6.public, port.port()).into());
+        let [again, _] = endpoint("again");
+        connector.write(&[&objects[..], &[again.with("spec.port", port.port())]].concat());
+        connector.wait_for("again-port", "PortConflict");
         for name in ["blog", "shop", "local"] {
             connector.wait_for(name, "HostConflict");
         }

@@ -44,12 +44,13 @@ pub fn wish<'a>(
         };
         let own = Subject {
             key: key(intent.id),
-            claim: Claim::Port(spec.protocol),
+            claim: (spec.udp_port()).map_or(Claim::Port(spec.protocol), Claim::UdpPort),
             pool: spec.pool.as_deref().map(Into::into),
         };
         let subject = match spec
             .endpoint
             .as_ref()
+            .filter(|_| spec.udp_port().is_none())
             .map(|it| borrow(&mut endpoints, intent.id, it))
         {
             None => &own,
