@@ -72,6 +72,14 @@ pub fn documented_for_edge() -> BTreeSet<&'static str> {
     documented(sections.find(|it| it.starts_with("The edge")).unwrap())
 }
 
+/// The same for the two ends of the outbound tunnel.
+pub fn documented_for_tunnel() -> BTreeSet<&'static str> {
+    let titles = ["A connector\n", "A gateway's sessions\n"];
+    let sections = MANUAL.split("\n## ");
+    let sections = sections.filter(|it| titles.iter().any(|title| it.starts_with(title)));
+    sections.flat_map(documented).collect()
+}
+
 fn documented(text: &str) -> BTreeSet<&str> {
     let rows = text.lines().filter_map(|line| line.strip_prefix('|'));
     rows.flat_map(|row| names(row.split('|').next().unwrap()))
@@ -157,7 +165,8 @@ fn metrics_count_real_traffic_and_promtool_accepts_them() {
     );
     let (manual, failover) = (documented(MANUAL), documented_for_failover());
     let optional = &documented_for_probes() | &documented_for_return_path();
-    let always = &(&(&manual - &failover) - &optional) - &documented_for_edge();
+    let elsewhere = &documented_for_edge() | &documented_for_tunnel();
+    let always = &(&(&manual - &failover) - &optional) - &elsewhere;
     assert_eq!(always, &names(&page) - &failover);
     // No alert about failover can fire on a node that announces nothing.
     assert!(

@@ -112,13 +112,13 @@ fn assert_valid(text: &str) {
 }
 
 #[test]
-fn tuna_keeps_its_alias_and_names_what_is_lost() {
+fn tuna_keeps_its_alias_and_the_secret_of_its_key() {
     let tuna = convert(&example("tuna"), &[]);
     assert_eq!(tuna.code, Some(0));
     assert_eq!(
         tuna.notes,
         "warning: /dev/stdin:18: Tunnel billing/ledger: spec.apiKeySecretRef: \
-         not carried over: smartnat uses no account\n"
+         Tuna's key will not work; put one from smartnat key create in the Secret\n"
     );
     let endpoint = json!({"alias": "ledger-db", "reclaimPolicy": "Retain"});
     assert_eq!(tuna.spec("TCPEndpoint", "ledger"), &endpoint);
@@ -129,10 +129,17 @@ fn tuna_keeps_its_alias_and_names_what_is_lost() {
         "spec": {
             "protocol": "tcp",
             "portOrAlias": "ledger-db",
+            "apiKeySecretRef": {"name": "billing-key"},
             "upstream": {"url": "tcp://ledger:5432"},
         },
     });
     assert_eq!(tuna.find("Tunnel", "ledger"), Some(&tunnel));
+
+    let http = example("tuna").replace(": tcp", ": http");
+    let http = convert(&http, &[]);
+    http.assert_ends(0, "Tuna's key will not work");
+    let reference = &http.spec("Tunnel", "ledger")["apiKeySecretRef"];
+    assert_eq!(reference, &tunnel["spec"]["apiKeySecretRef"]);
 }
 
 #[test]
