@@ -210,3 +210,30 @@ fn check_name(spec: Spec, field: &Field) -> Option<Spec> {
     field.root().get("metadata").get("name").parse(name);
     Some(spec)
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::Kind;
+    use crate::object::Object;
+
+    #[test]
+    fn only_a_whole_hash_is_taken_and_no_message_quotes_what_stands_in_its_place() {
+        let mut random = fastrand::Rng::with_seed(15);
+        for _ in 0..500 {
+            let length = random.usize(63..=65);
+            let mut text = String::from_iter((0..length).map(|_| random.digit(16)));
+            if random.bool() {
+                text.insert(random.usize(20..40), random.char('!'..='\u{17f}'));
+            }
+            let is_hash = text.len() == 64 && text.chars().all(|it| it.is_ascii_hexdigit());
+            let spec = json!({"keys": [{"name": "prod", "sha256": text}]});
+            let stored = json!({"metadata": {"name": "home"}, "spec": spec});
+            match Object::read(Kind::TunnelAccount, &stored).spec {
+                Ok(_) => assert!(is_hash, "{text}"),
+                Err(message) => assert!(!is_hash && !message.contains(&text[..8]), "{message}"),
+            }
+        }
+    }
+}

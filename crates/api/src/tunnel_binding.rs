@@ -183,3 +183,50 @@ fn check(binding: Binding, spec: &Field) -> Option<Binding> {
     });
     Some(binding)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::object::Object;
+
+    #[test]
+    fn any_binding_has_a_name_that_a_cluster_takes_and_reads_back_as_it_was() {
+        let mut random = fastrand::Rng::with_seed(15);
+        for _ in 0..500 {
+            let mut letters =
+                String::from_iter((0..random.usize(1..80)).map(|_| random.char(' '..='~')));
+            letters = format!("_{letters}_");
+            let sources = (0..random.usize(..6)).map(|_| {
+                let net = match random.bool() {
+                    true => IpNet::new(random.u32(..).to_be_bytes().into(), random.u8(..=32)),
+                    false => IpNet::new(random.u128(..).to_be_bytes().into(), random.u8(..=128)),
+                };
+                (net.unwrap().trunc(), random.bool())
+            });
+            let user = User {
+                sources: Arc::new(sources.collect()),
+                site: "r-prod".into(),
+                holder: random.bool().then(|| letters.clone()),
+                object: None,
+                mode: random.choice([Mode::Http, Mode::Tls, Mode::Passthrough]),
+                expires: Timestamp::from_nanosecond(random.i64(0..).into()).ok(),
+            };
+            let binding = Binding {
+                account: AccountName::new(&"a".repeat(random.usize(1..=63))),
+                claim: letters,
+                protocol: random.choice([Protocol::Tcp, Protocol::Udp]),
+                pool: None,
+                port: random.bool().then(|| random.u16(1..)),
+                former_port: None,
+                creator: None,
+                retained: random.bool(),
+                users: vec![user],
+            };
+            let name = binding.id().key.name;
+            assert_eq!(values::name(&name).as_deref(), Ok(&*name));
+            let stored = json!({"metadata": {"name": *name}, "spec": binding});
+            let read = Object::read(Kind::TunnelBinding, &stored);
+            assert_eq!(read.binding(), Some(&binding), "{:?}", read.spec);
+        }
+    }
+}

@@ -303,6 +303,7 @@ impl Index {
             self.health.find_checks(&self.snapshot);
             self.broker.is_stale = true;
             self.keep_aliases();
+            (self.snapshot.own_keys).clone_from(&self.compiled.requests.own_keys);
         }
         if is_full || self.health.is_behind(&self.compiled.plan) {
             let before = self.health.plan.clone();

@@ -89,7 +89,7 @@ impl<'a> Asker<'a> {
         }
     }
 
-    fn lacks(&self, scope: Scope) -> Option<Refusal> {
+    pub fn lacks(&self, scope: Scope) -> Option<Refusal> {
         let word = format!("{scope:?}").to_ascii_lowercase();
         let message = format!(
             "the key {} lacks the scope {word}; use a key that has it",

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use smartnat_api::status::Reason;
+use smartnat_api::tunnel_account::Scope;
 
 use super::admit::Asker;
 use crate::compile::Problem;
@@ -59,6 +60,15 @@ impl Index {
             .map(|it| SocketAddr::new(self.compiled.announcements.public(it.address), it.port));
         answer.is_held = user.holder.is_some();
         answer.is_adopted = answer.is_held && binding.creator.as_ref() != Some(&asker.site);
+        // The site's entry may be that of a session with another key.
+        if let Some(lack) = wish
+            .serve
+            .as_ref()
+            .and_then(|_| asker.lacks(Scope::Connect))
+        {
+            answer.refusal = Some(lack);
+            return Some(answer);
+        }
         if wish.serve.is_none() || user.mode.is_none() {
             return Some(answer);
         }

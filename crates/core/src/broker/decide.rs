@@ -91,6 +91,14 @@ fn gather(index: &Index) -> (Sites<'_>, LiveUsers) {
             if wish.serve.is_some() && asker.may_connect() {
                 let keys = live.entry(id.clone()).or_default();
                 keys.insert((asker.site.clone(), session.key.clone()));
+            } else if wish.serve.is_some()
+                && site
+                    .requests
+                    .get(&id)
+                    .is_some_and(|it| it.asker.may_connect())
+            {
+                // Its refusal would close what another key of the site may serve.
+                continue;
             }
             let request = Request {
                 asker: asker.clone(),

@@ -141,7 +141,12 @@ pub fn check(snapshot: &Snapshot, intents: &mut [Intent]) {
         .iter()
         .filter(|it| it.id.kind == Kind::AddressPool && !it.outcome.grants.is_empty());
     let edges: Vec<_> = edges.map(|it| &it.id.key.name).collect();
-    let mut hashes = HashMap::new();
+    let mut owners = HashMap::<_, Vec<_>>::new();
+    for (name, spec) in snapshot.accounts() {
+        for key in &spec.keys {
+            owners.entry(&key.sha256).or_default().push(&**name);
+        }
+    }
     for intent in intents {
         let (Some(Spec::TunnelAccount(spec)), name) = (intent.spec, &*intent.id.key.name) else {
             continue;
@@ -159,7 +164,7 @@ pub fn check(snapshot: &Snapshot, intents: &mut [Intent]) {
             (intent.outcome).report(Problem::absence(Reason::AddressNotAllowed, message.into()));
         }
         for key in &spec.keys {
-            if let Some(other) = hashes.insert(&key.sha256, name) {
+            if let Some(other) = owners[&key.sha256].iter().find(|it| **it != name) {
                 let message = format!(
                     "spec.keys: account {other} has the key {} too, so it works for neither; make a new one",
                     key.name

@@ -13,6 +13,7 @@ use smartnat_api::node::ClusterNode;
 use smartnat_api::object::{Object, Spec};
 use smartnat_api::publication::Publication;
 use smartnat_api::reservation::Reservation;
+use smartnat_api::secret::SecretName;
 use smartnat_api::selector::{self, Labels};
 use smartnat_api::service::Service;
 use smartnat_api::tunnel_binding::Binding;
@@ -50,6 +51,8 @@ pub struct Snapshot {
     pub(crate) offers: Vec<(Id, Offer)>,
     pub(crate) granted_ports: HashMap<Arc<str>, u16>,
     pub(crate) aliases: HashMap<String, Id>,
+    /// Also from the last compilation: the Secret that had each Tunnel's own key.
+    pub(crate) own_keys: BTreeMap<Id, SecretName>,
     services: HashMap<Key, Service>,
     /// How many Services have each ClusterIP. Only files can give one to two.
     cluster_ips: HashMap<IpAddr, usize>,
@@ -113,6 +116,7 @@ impl Snapshot {
             offers: self.offers.clone(),
             granted_ports: self.granted_ports.clone(),
             aliases: self.aliases.clone(),
+            own_keys: self.own_keys.clone(),
             ..Self::new(self.settings.clone())
         }
     }

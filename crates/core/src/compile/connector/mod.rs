@@ -53,6 +53,7 @@ pub fn compile(snapshot: &Snapshot, cache: &mut Cache) -> Compiled {
             .as_ref()
             .is_some_and(|it| it.reason < Reason::ServiceNotFound)
     });
+    requests.note_keys(&intents, &snapshot.own_keys);
     requests.doubt(troubled.map(|it| it.id));
     cache.prune();
     users::list(snapshot, &mut intents);

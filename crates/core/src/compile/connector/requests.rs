@@ -15,6 +15,8 @@ pub struct Requests {
     /// The connector's own key always has an entry.
     pub wishes: BTreeMap<KeyRef, Arc<Wishes>>,
     pub of_object: BTreeMap<Id, Vec<(KeyRef, Arc<str>)>>,
+    /// The Tunnels that have a key of their own, or had one before their mistake.
+    pub own_keys: BTreeMap<Id, SecretName>,
 }
 
 /// One port or name.
@@ -38,9 +40,24 @@ impl Requests {
         }
     }
 
+    pub(super) fn note_keys(&mut self, intents: &[Intent], former: &BTreeMap<Id, SecretName>) {
+        let keys = intents.iter().filter_map(|it| {
+            let key = match it.spec {
+                Some(_) => own_key(it.id, it.object),
+                None => former.get(it.id).cloned(),
+            };
+            Some((it.id.clone(), key?))
+        });
+        self.own_keys = keys.collect();
+    }
+
     /// Call it last.
-    pub(super) fn doubt<'a>(&mut self, objects: impl Iterator<Item = &'a Id>) {
-        self.wishes.entry(None).or_default();
+    pub(super) fn doubt<'a>(&mut self, objects: impl Iterator<Item = &'a Id> + Clone) {
+        // A key without an entry says goodbye, which frees all that it has.
+        let keys = objects.clone().map(|it| self.own_keys.get(it).cloned());
+        for key in keys.chain([None]) {
+            self.wishes.entry(key).or_default();
+        }
         for id in objects {
             let own = self.wishes.range_mut(..).filter(|(key, _)| {
                 key.as_ref()

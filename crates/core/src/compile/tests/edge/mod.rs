@@ -1,5 +1,7 @@
 //! Hosts, from the objects to the table and the statuses.
 
+mod accounts;
+mod connector;
 mod holders;
 mod partial;
 mod pools;
