@@ -125,6 +125,18 @@ spec:
                     rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
                 maxItems: 64
                 type: array
+              ports:
+                description: >-
+                  The ports that it may choose beside those in its pools' ranges. It then gets
+                  their clients, even if a server of the gateway's host listens there.
+                items:
+                  description: A port, or a range such as 5060-5061.
+                  x-kubernetes-int-or-string: true
+                  x-kubernetes-validations:
+                  - message: is not a range of ports; write one like 20000-29999
+                    rule: type(self) == int || self.matches('^[0-9 ]+(-[0-9 ]+)?$')
+                maxItems: 256
+                type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:

@@ -125,7 +125,8 @@ spec:
               portOrAlias:
                 description: >-
                   The alias or the port of a TCPEndpoint in this namespace. Without it, the
-                  Tunnel gets a port for as long as it exists.
+                  Tunnel gets a port for as long as it exists. At a connector, a udp Tunnel may give the
+                  port that it wants.
                 x-kubernetes-int-or-string: true
               preserveClientIP:
                 description: >-

@@ -1,7 +1,7 @@
 //! `TunnelAccount`: who may publish through this gateway, and what.
 
 use std::fmt;
-use std::ops::{Deref, RangeInclusive};
+use std::ops::Deref;
 
 use jiff::Timestamp;
 use kube_derive::CustomResource;
@@ -16,7 +16,7 @@ use crate::values;
 
 pub const MAX_KEYS: usize = 256;
 const MAX_POOLS: usize = 64;
-const MAX_PORT_RANGES: usize = 256;
+const MAX_PORTS: usize = 1000;
 const MAX_DOMAINS: usize = 1000;
 const NAMESPACE_SUFFIX: &str = ".account";
 const NOT_A_HASH: &str = "is not a SHA-256; give the 64 hex digits that smartnat key create prints";
@@ -48,9 +48,9 @@ declare! {
             .or_default(),
         /// The ports that it may choose beside those in its pools' ranges. It then gets their clients,
         /// even if a server of the gateway's host listens there.
-        pub ports: Vec<RangeInclusive<u16>> = values::port_range_format()
-            .described("A port, or a range such as 5060-5061.")
-            .distinct_list(MAX_PORT_RANGES, "give a port or a range")
+        pub ports: Vec<u16> = values::port_format()
+            .described("A port, for TCP and UDP.")
+            .distinct_list(MAX_PORTS, "give a port")
             .or_default(),
         /// Lowering one takes nothing away.
         pub limits: Limits = Limits::format().or(Limits::default()),

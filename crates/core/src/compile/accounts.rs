@@ -110,7 +110,7 @@ impl Snapshot {
         port: Option<u16>,
     ) -> Result<(), Problem> {
         let spec = self.check_account(account)?;
-        let Some(port) = port.filter(|port| !spec.ports.iter().any(|it| it.contains(port))) else {
+        let Some(port) = port.filter(|port| !spec.ports.contains(port)) else {
             return Ok(());
         };
         let mut pools = (self.of_kind(Kind::AddressPool).map(|it| it.0))

@@ -61,7 +61,12 @@ fn a_cluster_behind_a_router_publishes_a_site_a_database_and_dns() {
     fs::write(files.join("api-key"), format!("{}\n", key.text)).unwrap();
     let mut helm = cluster.helm();
     helm.args(["install", "smartnat", CHART, "--namespace", "smartnat"]);
-    helm.args(["--create-namespace", "--wait", "--set", "image.tag=1"]);
+    helm.args([
+        "--create-namespace",
+        "--wait",
+        "--set-string",
+        "image.tag=1",
+    ]);
     let key_file = format!("credentials.apiKey={}", files.join("api-key").display());
     helm.arg("--set-file").arg(key_file).run();
 
