@@ -130,12 +130,12 @@ spec:
                   The ports that it may choose beside those in its pools' ranges. It then gets
                   their clients, even if a server of the gateway's host listens there.
                 items:
-                  description: A port, or a range such as 5060-5061.
-                  x-kubernetes-int-or-string: true
+                  description: A port, for TCP and UDP.
+                  type: integer
                   x-kubernetes-validations:
-                  - message: is not a range of ports; write one like 20000-29999
-                    rule: type(self) == int || self.matches('^[0-9 ]+(-[0-9 ]+)?$')
-                maxItems: 256
+                  - messageExpression: "'%d is not a port; write a number from 1 to 65535'.format([self])"
+                    rule: self >= 1 && self <= 65535
+                maxItems: 1000
                 type: array
             type: object
             x-kubernetes-preserve-unknown-fields: true
