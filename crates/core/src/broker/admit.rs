@@ -218,10 +218,11 @@ impl Admission<'_> {
             );
             return Err(Refusal::new(Reason::AddressNotAllowed, message));
         }
-        (self
-            .index
-            .snapshot
-            .check_port(name, wish.pool.as_deref(), wish.claim.chosen_port()))
+        (self.index.snapshot.check_port(
+            (name, self.id),
+            wish.pool.as_deref(),
+            wish.claim.chosen_port(),
+        ))
         .map_err(|it| Refusal::new(it.reason, it.message))?;
         match &wish.claim {
             Claim::Host(host) => (self.index.snapshot.check_domain(name, host))

@@ -73,7 +73,7 @@ impl Snapshot {
                 "spec.account: {} is missing or invalid; see its status",
                 id(name)
             );
-            Problem::new(Reason::KeyNotAccepted, message)
+            Problem::absence(Reason::KeyNotAccepted, message)
         })
     }
 
@@ -105,7 +105,7 @@ impl Snapshot {
     /// Checks that the account lists a chosen port, or that it is in the range of each pool that may give it.
     pub(crate) fn check_port(
         &self,
-        account: &str,
+        (account, binding): (&str, &Id),
         pool: Option<&str>,
         port: Option<u16>,
     ) -> Result<(), Problem> {
@@ -113,9 +113,22 @@ impl Snapshot {
         let Some(port) = port.filter(|port| !spec.ports.contains(port)) else {
             return Ok(());
         };
-        let mut pools = (self.of_kind(Kind::AddressPool).map(|it| it.0))
+        let pools = (self.of_kind(Kind::AddressPool).map(|it| it.0))
             .filter(|id| spec.has_pool(&id.key.name) && pool.is_none_or(|it| *it == *id.key.name));
-        match pools.find(|id| {
+        let mut pools = Vec::from_iter(pools);
+        // Once it has the port, a pool that is added elsewhere must not close it.
+        let mut recorded = self
+            .objects
+            .get(binding)
+            .into_iter()
+            .flat_map(|it| &it.recorded);
+        if let Some(held) = recorded.find(|it| it.port == port) {
+            let is_home = |id: &&Id| self.pool_has(Some(&id.key.name), held.address);
+            if pools.iter().any(is_home) {
+                pools.retain(is_home);
+            }
+        }
+        match pools.into_iter().find(|id| {
             self.granting_pool(id)
                 .is_some_and(|it| !it.ports.contains(&port))
         }) {
@@ -165,9 +178,10 @@ pub fn check(snapshot: &Snapshot, intents: &mut [Intent]) {
             None => usage.domains += 1,
         }
     }
-    let edges = intents
-        .iter()
-        .filter(|it| it.id.kind == Kind::AddressPool && !it.outcome.grants.is_empty());
+    let edges = intents.iter().filter(|it| match it.spec {
+        Some(Spec::AddressPool(pool)) => pool.edge.is_some(),
+        _ => it.id.kind == Kind::AddressPool && !it.outcome.grants.is_empty(),
+    });
     let edges: Vec<_> = edges.map(|it| &it.id.key.name).collect();
     let mut owners = HashMap::<_, Vec<_>>::new();
     for (name, spec) in snapshot.accounts() {
@@ -187,8 +201,8 @@ pub fn check(snapshot: &Snapshot, intents: &mut [Intent]) {
             (intent.outcome).warn(format!("spec.pools: there is no AddressPool \"{pool}\""));
         }
         if !edges.iter().any(|it| spec.has_pool(it)) {
-            let message = "spec.pools: none has an edge with an address, so no connector can \
-                           connect; give one of them spec.edge";
+            let message = "spec.pools: none has an edge, so no connector can connect; give \
+                           one of them spec.edge";
             (intent.outcome).report(Problem::absence(Reason::AddressNotAllowed, message.into()));
         }
         for key in &spec.keys {

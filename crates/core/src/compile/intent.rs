@@ -160,7 +160,11 @@ impl<'a> Intent<'a> {
                 self.claim_or_request(request, reservations.owned_by(self.id), snapshot);
             }
             Spec::TunnelBinding(binding) => {
-                snapshot.check_port(&binding.account, binding.pool.as_deref(), binding.port)?;
+                snapshot.check_port(
+                    (&binding.account, self.id),
+                    binding.pool.as_deref(),
+                    binding.port,
+                )?;
                 check_pool_exists(binding.pool.as_deref(), snapshot)?;
                 if let Some(protocol) = binding.protocol {
                     let request = PortRequest {

@@ -18,7 +18,9 @@ pub fn report(snapshot: &Snapshot, announcers: &Announcers, intents: &mut [Inten
         if spec.announcement.method == Announce::Bgp {
             warnings.extend(unrouted(snapshot, spec));
         }
-        intent.outcome.warning = (!warnings.is_empty()).then(|| warnings.join("; "));
+        if !warnings.is_empty() {
+            intent.outcome.warn(warnings.join("; "));
+        }
     }
 }
 

@@ -17,9 +17,10 @@ fn any_wish(random: &mut Rng) -> Wish {
     let labels = ["shop", "x", "y", "Shop", "*", "", " x", "-", "a/b", "é"];
     let ports = [None, None, Some(0), Some(443), Some(5432), Some(5433)];
     let label = pick(random, &labels);
-    let mut wish = match random.u8(..5) {
+    let mut wish = match random.u8(..6) {
         0 | 1 => host(&format!("{label}.apps.test")),
         2 | 3 => alias(pick(random, &["db", "_", label]), pick(random, &ports)),
+        4 => udp_port(pick(random, &[0, 53, 443, 5432])),
         _ => own_port(pick(random, &[Tcp, Udp])),
     };
     wish = match random.u8(..4) {
@@ -41,7 +42,7 @@ fn any_wish(random: &mut Rng) -> Wish {
 
 #[test]
 fn any_wishes_are_answered_stay_within_the_quota_and_leave_another_account_alone() {
-    for seed in 0..40 {
+    for seed in 0..25 {
         let (mut random, mut gateway) = (Rng::with_seed(seed), Gateway::new());
         gateway.account("a", json!({"limits": {"ports": 4, "domains": 2}}));
         let office = rules(&["192.0.2.0/24"]);

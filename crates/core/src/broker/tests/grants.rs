@@ -68,6 +68,40 @@ fn an_account_gets_nothing_of_a_pool_that_it_may_not_use() {
 }
 
 #[test]
+fn a_port_outside_the_pools_range_needs_a_grant_and_is_closed_without_it() {
+    let mut gateway = Gateway::new();
+    let wishes = [
+        udp_port(53).served(),
+        alias("mail", Some(25)).held(),
+        udp_port(20_053).served(),
+    ];
+    let session = gateway.connect("a/one/prod", &wishes);
+    let refused = ["AddressNotAllowed", "AddressNotAllowed", "served"];
+    assert_eq!(gateway.verdicts(session), refused);
+
+    gateway.account("a", json!({"ports": [25, 53]}));
+    assert_eq!(gateway.verdicts(session), ["served", "held", "served"]);
+    let dns = gateway.port(session);
+    assert_eq!(dns.port(), 53);
+
+    gateway.disconnect(session);
+    gateway.account("a", json!({}));
+    assert_eq!(gateway.admitted(Udp, dns), None);
+}
+
+#[test]
+fn a_new_pool_with_another_range_closes_no_chosen_port_and_lends_none() {
+    let mut gateway = Gateway::new();
+    let wish = alias("db", Some(20_001)).held().served();
+    let session = gateway.connect("a/one/prod", std::slice::from_ref(&wish));
+    let inner = json!({"addresses": ["192.0.2.10"], "ports": "10000-10999"});
+    gateway.apply("AddressPool", "inner", inner);
+    assert_eq!(gateway.verdicts(session), ["held served"]);
+    gateway.wish(session, &[wish.in_pool("inner")]);
+    assert_eq!(gateway.verdicts(session), ["AddressNotAllowed"]);
+}
+
+#[test]
 fn a_quota_counts_all_sites_of_one_account_and_lowering_it_takes_nothing_away() {
     let mut gateway = Gateway::new();
     gateway.account("a", json!({"limits": {"ports": 2, "domains": 1}}));

@@ -107,6 +107,7 @@ fn the_gateways_own_hosts_stay_its_own() {
 #[test]
 fn the_gateways_own_ports_stay_its_own() {
     let mut gateway = Gateway::new();
+    gateway.account("a", json!({"ports": [22, 25, 80, 443, 5432, 40_000]}));
     gateway.apply("TCPEndpoint", "db", json!({"alias": "db", "port": 5432}));
     let mapping = json!({"addresses": [ADDRESS], "serviceName": "web", "ports": [{"port": 25}]});
     gateway.apply("Mapping", "mail", mapping);
@@ -124,6 +125,8 @@ fn the_gateways_own_ports_stay_its_own() {
         let session = gateway.connect("a/one/prod", &[wish]);
         assert_eq!(gateway.verdicts(session), [reason], "{port}");
     }
+    let quic = gateway.connect("a/one/prod", &[udp_port(443).served()]);
+    assert_eq!(gateway.verdicts(quic), ["PortConflict"]);
     assert_eq!(gateway.index.compiled.plan.objects, before);
 }
 

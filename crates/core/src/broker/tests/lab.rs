@@ -49,6 +49,7 @@ impl Gateway {
     }
 
     /// Its keys `one` and `two` have both scopes, and `reserve` and `connect` only that one.
+    /// Unless `spec` lists ports, it may choose 5432 and 5433.
     pub fn account(&mut self, name: &str, mut spec: Value) {
         let keys = ["one", "two", "reserve", "connect"].map(|key| {
             let hash = values::stable_hash(&format!("{name}/{key}"));
@@ -56,6 +57,9 @@ impl Gateway {
             json!({"name": key, "sha256": format!("{hash:064x}"), "scopes": scopes})
         });
         spec["keys"] = json!(keys);
+        if spec["ports"].is_null() {
+            spec["ports"] = json!([5432, 5433]);
+        }
         self.apply("TunnelAccount", name, spec);
     }
 
@@ -275,6 +279,10 @@ pub fn host(name: &str) -> Wish {
 pub fn alias(alias: &str, port: Option<u16>) -> Wish {
     let alias = alias.into();
     wish(Claim::Alias { alias, port })
+}
+
+pub fn udp_port(port: u16) -> Wish {
+    wish(Claim::UdpPort(port))
 }
 
 pub fn own_port(protocol: Protocol) -> Wish {

@@ -96,6 +96,21 @@ fn a_source_list_that_cannot_be_stored_closes_the_port() {
 }
 
 #[test]
+fn the_source_lists_of_one_account_have_a_limit_in_all() {
+    let mut gateway = Gateway::new();
+    let long = (0..15_000u32).map(|it| IpNet::new_assert(Ipv4Addr::from(it).into(), 32));
+    let long = Sources::Only(Arc::new(long.collect()));
+    let wishes = [20_001, 20_002, 20_003].map(|it| udp_port(it).served_to(long.clone()));
+    let session = gateway.connect("a/one/prod", &wishes);
+    assert_eq!(
+        gateway.verdicts(session),
+        ["served", "served", "CapacityExceeded"]
+    );
+    let other = gateway.connect("b/one/prod", &wishes[2..]);
+    assert_eq!(gateway.verdicts(other), ["served"]);
+}
+
+#[test]
 fn the_gateway_ends_tls_only_for_a_subdomain_whose_users_all_ask_for_that() {
     let mut gateway = Gateway::new();
     gateway.account("a", serde_json::json!({"domains": ["shop.test"]}));

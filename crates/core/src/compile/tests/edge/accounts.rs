@@ -94,6 +94,13 @@ fn an_account_that_no_connector_can_use_says_why() {
 }
 
 #[test]
+fn a_check_that_knows_no_node_finds_nothing_wrong_with_an_account() {
+    let home = account("home", "a", &["public"]);
+    let compiled = run(&snapshot(&[pool_at("public", V4), home.clone()]));
+    assert_eq!(compiled.outcomes[&id_of(&home)].problem, None);
+}
+
+#[test]
 fn a_tunnel_that_needs_a_connector_is_refused_without_one() {
     for (upstream, complaint) in [
         (
