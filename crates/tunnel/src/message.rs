@@ -10,6 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use smartnat_api::field::escape;
 use smartnat_core::edge::Question;
+pub use smartnat_core::tunnel::MAX_MESSAGE_BYTES;
 use smartnat_core::tunnel::{Answers, ByWish, Drops, Offer, Refusal, Wishes};
 use smartnat_edge::remote::Origin;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -21,7 +22,6 @@ pub const VERSION: Version = Version {
 };
 /// Before the key is known to be good.
 pub const MAX_HELLO_BYTES: usize = 8 << 10;
-pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 const MAX_TEXT_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

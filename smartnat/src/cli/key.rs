@@ -76,7 +76,8 @@ pub fn run(Command::Create(args): &Command, global: &Global) -> Result<ExitCode>
         None => {
             let fingerprint = block_on(in_folder(&global.state_dir))?;
             eprintln!(
-                "No agent runs here. The key is for a gateway with the state folder {}; for one in a cluster, give --kubeconfig.",
+                "No agent runs here, so the account is printed without the keys and grants that it may have. \
+                 The key is for a gateway with the state folder {}; for one in a cluster, give --kubeconfig.",
                 global.state_dir.display()
             );
             (fingerprint, Value::Null)

@@ -176,6 +176,7 @@ impl<'a> Connector<'a> {
     }
 
     pub async fn stop(self) {
+        drop(self.links);
         self.proxy.stop().await;
     }
 }

@@ -39,6 +39,9 @@ struct Entry {
     failure: Option<Refusal>,
     /// What the index has.
     state: Arc<LinkState>,
+    /// The link's own state from which that was made, and how many of its answers refuse.
+    seen: Option<Arc<LinkState>>,
+    refused: usize,
     /// For the links that it has replaced.
     is_settled: watch::Sender<bool>,
 }
@@ -121,11 +124,7 @@ impl Links {
     }
 
     pub fn refused(&self) -> usize {
-        let answers = self
-            .entries
-            .values()
-            .flat_map(|it| it.state.answers.values());
-        answers.filter(|(_, it)| it.refusal.is_some()).count()
+        self.entries.values().map(|it| it.refused).sum()
     }
 
     pub fn sessions(&self) -> Vec<SessionStatus> {
@@ -215,8 +214,14 @@ impl Links {
 impl Entry {
     /// Returns whether the state has changed.
     fn refresh(&mut self) -> bool {
-        let mut state = match &mut self.link {
-            Some((_, state)) => LinkState::clone(&state.borrow_and_update()),
+        let latest = self
+            .link
+            .as_mut()
+            .map(|it| it.1.borrow_and_update().clone());
+        let seen = std::mem::replace(&mut self.seen, latest.clone());
+        let mut state = match latest {
+            Some(state) if seen.is_some_and(|it| Arc::ptr_eq(&it, &state)) => return false,
+            Some(state) => LinkState::clone(&state),
             None => LinkState {
                 failure: self.failure.clone(),
                 ..LinkState::default()
@@ -240,6 +245,8 @@ impl Entry {
             .send_if_modified(|it| std::mem::replace(it, is_settled) != is_settled);
         let has_changed = state != *self.state;
         if has_changed {
+            let answers = state.answers.values();
+            self.refused = answers.filter(|(_, it)| it.refusal.is_some()).count();
             self.state = Arc::new(state);
         }
         has_changed

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use smartnat_core::edge::{EdgeState, Table};
@@ -14,6 +15,9 @@ use crate::edge::loader::{Loader, Received, Served};
 use crate::edge::secrets::{self, Source};
 use crate::edge::store;
 use crate::supervisor::Supervisor;
+
+/// For what a session has delivered before its end to reach the upstreams.
+const LAST_BYTES: Duration = Duration::from_secs(5);
 
 pub struct Proxy {
     pub edge: Edge,
@@ -59,7 +63,12 @@ impl Proxy {
         })
     }
 
+    /// A table has no hosts until the gateway has named its pools. Such a one is not loaded first, since
+    /// only the first waits long for its Secrets.
     pub fn load(&self, table: &Arc<Table>) {
+        if table.site.public_addresses.is_empty() && self.tables.borrow().is_none() {
+            return;
+        }
         if !self
             .tables
             .borrow()
@@ -96,6 +105,7 @@ impl Proxy {
     }
 
     pub async fn stop(self) {
+        self.edge.drain(LAST_BYTES).await;
         self.edge.flush();
         self.acme.stop().await;
     }

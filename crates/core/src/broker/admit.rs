@@ -14,7 +14,7 @@ use smartnat_api::tunnel_binding::{self, Binding, MAX_SOURCES, MAX_USERS, User};
 
 use crate::compile::Snapshot;
 use crate::index::Index;
-use crate::tunnel::{Claim, Hold, Memory, Refusal, Session, Wish};
+use crate::tunnel::{Claim, Hold, Memory, Refusal, Session, Wish, udp_alias};
 
 /// How long a transient site's bindings outlive its last session, at most. They are renewed halfway.
 const LIFETIME: SignedDuration = SignedDuration::from_mins(10);
@@ -85,7 +85,7 @@ impl<'a> Asker<'a> {
     fn claim(&self, wish: &Wish) -> String {
         match &wish.claim {
             Claim::Host(name) | Claim::Alias { alias: name, .. } => name.clone(),
-            Claim::UdpPort(port) => format!("port {port}"),
+            Claim::UdpPort(port) => udp_alias(*port),
             Claim::Port(_) => {
                 let object = wish.serve.as_ref().map_or("", |it| &it.object);
                 format!("{object} at {}", self.site)

@@ -17,7 +17,7 @@ use super::details::list_briefly;
 use super::edge::reason_of;
 use crate::compile::{Outcome, object_ref};
 use crate::index::Index;
-use crate::tunnel::{Answer, Claim, KeyRef, LinkState, Refusal, Wish, Wishes};
+use crate::tunnel::{Answer, Claim, KeyRef, LinkState, Refusal, Wish, Wishes, udp_alias};
 
 const ELSEWHERE: &str = "its address is on a node of the gateway that the key does not name; make a \
                          key with a --url for each node";
@@ -57,19 +57,21 @@ impl Index {
         self.touch_all();
     }
 
-    /// Call after each compilation, so that an edit of an older TCPEndpoint takes no alias away.
+    /// Call after each compilation, so that no edit takes an alias or a UDP port from its holder.
     pub(crate) fn keep_aliases(&mut self) {
-        let holders = self
-            .snapshot
-            .of_kind(Kind::TcpEndpoint)
-            .flat_map(|(id, _)| {
-                self.standings(id)
-                    .filter_map(move |it| match &it.wish.claim {
-                        Claim::Alias { alias, .. } => Some((alias.clone(), id.clone())),
-                        _ => None,
-                    })
-            });
-        self.snapshot.aliases = holders.collect();
+        let objects = &self.snapshot.objects;
+        let mut holders = std::mem::take(&mut self.snapshot.aliases);
+        holders.retain(|_, id| objects.get(id).is_some_and(|it| it.spec.is_err()));
+        for id in self.compiled.requests.of_object.keys() {
+            holders.extend(self.standings(id).filter_map(|it| match &it.wish.claim {
+                Claim::Alias { alias, .. } if id.kind == Kind::TcpEndpoint => {
+                    Some((alias.clone(), id.clone()))
+                }
+                Claim::UdpPort(port) => Some((udp_alias(*port), id.clone())),
+                _ => None,
+            }));
+        }
+        self.snapshot.aliases = holders;
     }
 
     /// What this replica says about the object. `None` while that is still open.

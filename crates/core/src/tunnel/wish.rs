@@ -13,6 +13,9 @@ use crate::sources::Sources;
 
 /// By the key of a wish, which is also that of its host in the connector's table.
 pub type ByWish<T> = BTreeMap<Arc<str>, T>;
+/// For the wishes of one key. A gateway ends a session that sends more.
+pub const MAX_WISHES: usize = 10_000;
+pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// By reason.
 pub type Drops = BTreeMap<String, u64>;
 
@@ -122,4 +125,9 @@ impl Refusal {
             message: message.into(),
         }
     }
+}
+
+/// What stands for a chosen UDP port among the aliases, none of which has a space.
+pub fn udp_alias(port: u16) -> String {
+    format!("port {port}")
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use smartnat_api::forwarding::Protocol;
 use smartnat_api::status::Reason;
 use smartnat_core::edge::Explanation;
-use smartnat_core::tunnel::{Answers, ByWish, Claim, Drops, Refusal, Wishes};
+use smartnat_core::tunnel::{Answers, ByWish, Claim, Drops, MAX_WISHES, Refusal, Wishes};
 use smartnat_edge::SourceList;
 use smartnat_edge::lock::lock;
 use tokio::io::{ReadHalf, WriteHalf};
@@ -23,7 +23,6 @@ use crate::mux::Stream;
 /// Each message may cost the agent a compilation. After a burst, one is read for each pause.
 const PAUSE: Duration = Duration::from_millis(250);
 const BURST: u32 = 16;
-const MAX_WISHES: usize = 10_000;
 /// How long a site that leaves waits for the agent to take note.
 const GOODBYE: Duration = Duration::from_secs(1);
 
@@ -121,7 +120,7 @@ impl Talk<'_> {
 
     /// Returns until when the account has kept the agent busy.
     fn charge(&self, wishes: &Wishes, bytes: usize) -> io::Result<Instant> {
-        let count = (wishes.items.len() + wishes.in_doubt.len()).max(wishes.memories.len());
+        let count = (wishes.items.len().max(wishes.in_doubt.len())).max(wishes.memories.len());
         let charged = (count <= MAX_WISHES)
             .then(|| lock(&self.state.registry).charge(self.member, bytes, count));
         charged.flatten().ok_or_else(|| {

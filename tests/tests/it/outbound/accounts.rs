@@ -1,14 +1,17 @@
 //! Keys, grants and quotas, and what one account can do to another.
 
-use std::io::Read;
+use std::collections::BTreeSet;
+use std::io::{ErrorKind, Read, Write};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use smartnat_tests::edge::{Patch, http_tunnel};
 use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, endpoint, port_tunnel, site};
-use smartnat_tests::{Agent, Protocol, V4, V6, eventually, eventually_eq, scaled, to_yaml};
+use smartnat_tests::{Agent, Protocol, Run, V4, V6, eventually, eventually_eq, scaled, to_yaml};
 
 use super::common::{CARRIERS, Load, reaches};
+use crate::operate::metrics::{documented_for_tunnel, names};
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
@@ -167,7 +170,7 @@ fn a_key_is_rotated_without_a_failure_and_removing_it_ends_its_sessions() {
         let took = removed.elapsed();
         assert!(took < scaled(Duration::from_secs(1)), "{took:?}");
         held.set_read_timeout(Some(Duration::from_secs(1))).unwrap();
-        let _ = std::io::Write::write_all(&mut held, b"anyone?");
+        let _ = held.write_all(b"anyone?");
         assert!(!held.read(&mut [0; 8]).is_ok_and(|count| count > 0));
     }
 }
@@ -215,4 +218,67 @@ fn only_the_creator_releases_a_port_and_silence_does_not() {
     eventually("the port is free", || {
         (ports() == 0).then_some(()).ok_or_else(ports)
     });
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_caller_that_speaks_nonsense_is_hung_up_on_and_disturbs_nobody() {
+    let lab = TunnelLab::start();
+    let connector = lab.connector(&[port_tunnel("db", Protocol::Tcp)]).start();
+    let (port, visitor) = (
+        connector.port_of("db"),
+        lab.gateway.visitor().trusting_anything(),
+    );
+    let held = lab.gateway.net.from(V4.allowed).tcp(port).unwrap();
+    let mut random = fastrand::Rng::with_seed(15);
+    for _ in 0..8 {
+        let socket = visitor.tcp(443).unwrap();
+        let mut tls = visitor
+            .handshake(socket, "gateway.test", &["smartnat-tunnel"])
+            .unwrap();
+        // Small numbers often make a valid header.
+        let bound = random.u8(1..);
+        let nonsense = Vec::from_iter((0..1 << 20).map(|_| random.u8(..=bound)));
+        let _ = tls.write_all(&nonsense);
+        let end = tls.read_to_end(&mut Vec::new());
+        assert!(!end.is_err_and(|it| it.kind() == ErrorKind::WouldBlock));
+    }
+    held.echo(b"still served").unwrap();
+    assert_eq!(
+        lab.gateway.edge.metric("smartnat_tunnel_sessions", &[]),
+        1.0
+    );
+}
+
+#[test]
+#[ignore = "needs root and promtool; run cargo xtask test"]
+fn both_ends_serve_the_metrics_of_the_manual() {
+    let lab = TunnelLab::start();
+    let key = lab.create_key("brief", "--expires 30d");
+    let connector = Connector::new(&lab.home.host, &key.text);
+    let connector = connector.serving("home", &[http_tunnel("bank", "bank.test", "web")]);
+    let connector = connector.spawned();
+    connector.wait_for("bank", "KeyNotAccepted");
+    lab.apply(&[key.account]);
+    connector.wait_for("bank", "DomainNotGranted");
+
+    let pages = eventually("every metric has a value", || {
+        let pages = [
+            connector.get("/metrics").1,
+            lab.gateway.edge.get("/metrics").unwrap().1,
+        ];
+        let mut served: BTreeSet<_> = pages.iter().flat_map(|it| names(it)).collect();
+        served.retain(|it| it.starts_with("smartnat_tunnel_"));
+        match served == documented_for_tunnel() {
+            true => Ok(pages.clone()),
+            false => Err(format!("{served:?}")),
+        }
+    });
+    assert!(pages[0].contains("smartnat_tunnel_bindings_refused 1\n"));
+    for page in pages {
+        Command::new("promtool")
+            .args(["check", "metrics"])
+            .input(&page)
+            .run();
+    }
 }

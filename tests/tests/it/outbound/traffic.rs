@@ -7,9 +7,11 @@ use std::thread;
 use std::time::Duration;
 
 use serde_json::json;
-use smartnat_tests::edge::{Ingress, Patch, RawServer, Request, Upstream, service, tls_tunnel};
+use smartnat_tests::edge::{
+    Dns, Ingress, Patch, Pebble, RawServer, Request, Upstream, http_tunnel, service, tls_tunnel,
+};
 use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, endpoint, port_tunnel, site};
-use smartnat_tests::{FAMILIES, Protocol, V4, V6, eventually, eventually_eq, object};
+use smartnat_tests::{FAMILIES, Folder, Protocol, V4, V6, eventually, eventually_eq, object};
 
 use super::common::CARRIERS;
 
@@ -237,4 +239,37 @@ fn a_url_is_published_without_a_file() {
         let status = lab.gateway.agent.status_of("home");
         [status["ports"].clone(), status["domains"].clone()]
     });
+}
+
+#[test]
+#[ignore = "needs root and pebble; run cargo xtask test"]
+fn a_certificate_is_ordered_at_home_for_a_host_that_denies_the_authority() {
+    let lab = TunnelLab::start();
+    let (internet, ca, store) = (&lab.gateway.net.client, &lab.gateway.ca, Folder::scratch());
+    let dns = Dns::start(internet, V4.router);
+    dns.set("shop.home.test", &[V4.public]);
+    let pebble = Pebble::start(internet, V4.router, ca, dns.address);
+    let shop = http_tunnel("shop", "shop.home.test", "web");
+    let connector = lab.connector(&[shop.with("spec.allowedSources", json!([V4.allowed]))]);
+    let _connector = (connector.flag("--acme-directory", &pebble.directory))
+        .flag("--acme-ca-file", ca.file())
+        .flag("--acme-dir", &*store)
+        .flag("--dns-resolver", V4.router.to_string())
+        .start();
+
+    let visitor = lab.gateway.visitor().trusting(&pebble.root());
+    let reply = eventually("the certificate is in use", || {
+        visitor.try_send("https://shop.home.test/")
+    });
+    assert_eq!((reply.pod(), pebble.orders()), ("home", 1));
+    let denied = lab.gateway.from(V4.denied);
+    for path in [
+        "/",
+        "/.well-known/acme-challenge/x",
+        "/.well-known/acme-challenge/../../",
+    ] {
+        let reply = denied.get(&format!("http://shop.home.test{path}"));
+        assert!(reply.status >= 400, "{path}: {reply:?}");
+    }
+    assert_eq!(lab.home.web.requests(), 1);
 }

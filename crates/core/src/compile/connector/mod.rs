@@ -45,13 +45,13 @@ pub fn compile(snapshot: &Snapshot, cache: &mut Cache) -> Compiled {
     let mut requests = Requests::default();
     hosts::wish(&hosted.hosts, &intents, &mut requests);
     ports::wish(snapshot, &mut intents, (&mut hosted, cache), &mut requests);
+    requests.limit(&mut intents);
     let has_wishes = [Kind::Tunnel, Kind::Ingress, Kind::Domain, Kind::TcpEndpoint];
     let troubled = intents.iter().filter(|it| has_wishes.contains(&it.id.kind));
     let troubled = troubled.filter(|it| {
-        it.outcome
-            .problem
-            .as_ref()
-            .is_some_and(|it| it.reason < Reason::ServiceNotFound)
+        it.outcome.problem.as_ref().is_some_and(|it| {
+            it.reason < Reason::ServiceNotFound || it.reason == Reason::CapacityExceeded
+        })
     });
     requests.note_keys(&intents, &snapshot.own_keys);
     requests.doubt(troubled.map(|it| it.id));

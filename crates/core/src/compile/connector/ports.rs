@@ -15,7 +15,7 @@ use crate::compile::edge::{self, Hosted};
 use crate::compile::intent::Intent;
 use crate::compile::{Problem, Snapshot};
 use crate::edge::{Mode, internal_key};
-use crate::tunnel::{Claim, Serve};
+use crate::tunnel::{Claim, Serve, udp_alias};
 
 struct Endpoint<'a> {
     id: &'a Id,
@@ -37,11 +37,32 @@ pub fn wish<'a>(
         .iter_mut()
         .filter(|it| it.id.kind == Kind::Tunnel)
         .collect();
-    tunnels.sort_by_key(|it| it.object.recorded.is_empty());
+    let had = |it: &Intent| match it.spec {
+        Some(Spec::Tunnel(tunnel::Spec::Port(spec))) if let Some(port) = spec.udp_port() => {
+            snapshot.aliases.get(&udp_alias(port)) == Some(it.id)
+        }
+        _ => false,
+    };
+    tunnels.sort_by_key(|it| (!had(it), it.object.recorded.is_empty()));
+    let mut owners: HashMap<_, _> = of_invalid(snapshot)
+        .map(|(alias, id)| (alias.clone(), id))
+        .collect();
     for intent in tunnels {
         let Some(Spec::Tunnel(tunnel::Spec::Port(spec))) = intent.spec else {
             continue;
         };
+        if let Some(port) = spec.udp_port()
+            && let owner = *owners.entry(udp_alias(port)).or_insert(intent.id)
+            && owner != intent.id
+        {
+            let message = format!(
+                "spec.portOrAlias: UDP port {port} belongs to {owner}; choose another port"
+            );
+            intent
+                .outcome
+                .report(Problem::new(Reason::PortConflict, message));
+            continue;
+        }
         let own = Subject {
             key: key(intent.id),
             claim: (spec.udp_port()).map_or(Claim::Port(spec.protocol), Claim::UdpPort),
@@ -85,7 +106,8 @@ fn endpoints<'a>(
     intents: &mut [Intent<'a>],
     requests: &mut Requests,
 ) -> HashMap<&'a str, Vec<Endpoint<'a>>> {
-    let (mut found, mut owners) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
+    let mut found = HashMap::<_, Vec<_>>::new();
+    let mut owners: HashMap<_, _> = of_invalid(snapshot).collect();
     let mut all: Vec<_> = intents
         .iter_mut()
         .filter(|it| it.id.kind == Kind::TcpEndpoint)
@@ -129,6 +151,12 @@ fn endpoints<'a>(
         });
     }
     found
+}
+
+/// An object with a mistake keeps its alias, so that its clients reach no other.
+fn of_invalid(snapshot: &Snapshot) -> impl Iterator<Item = (&String, &Id)> {
+    let aliases = snapshot.aliases.iter();
+    aliases.filter(|(_, id)| snapshot.objects.get(*id).is_some_and(|it| it.spec.is_err()))
 }
 
 fn borrow<'a, 'b>(

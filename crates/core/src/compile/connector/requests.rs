@@ -1,14 +1,27 @@
 //! The wishes of each key, and which of them each object depends on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use smartnat_api::kind::Id;
 use smartnat_api::object::{Object, Spec};
 use smartnat_api::secret::SecretName;
+use smartnat_api::status::Reason;
 
+use crate::compile::Problem;
 use crate::compile::intent::Intent;
-use crate::tunnel::{Claim, Hold, KeyRef, Memory, Serve, Wish, Wishes};
+use crate::sources::Sources;
+use crate::tunnel::{
+    Claim, Hold, KeyRef, MAX_MESSAGE_BYTES, MAX_WISHES, Memory, Serve, Wish, Wishes,
+};
+
+/// How a message is divided between the objects in doubt and the wishes.
+const DOUBT_BYTES: usize = 512 << 10;
+const WISH_BYTES: usize = MAX_MESSAGE_BYTES - DOUBT_BYTES - 1024;
+const MIN_DOUBT_BYTES: usize = DOUBT_BYTES.div_ceil(MAX_WISHES);
+/// The most that JSON takes for one wish without its texts, and for one prefix.
+const FIELD_BYTES: usize = 240;
+const PREFIX_BYTES: usize = 52;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Requests {
@@ -51,14 +64,53 @@ impl Requests {
         self.own_keys = keys.collect();
     }
 
-    /// Call it last.
+    /// Refuses the youngest objects whose wishes do not fit in their key's message, which would end the
+    /// session for all.
+    pub(super) fn limit(&mut self, by_age: &mut [Intent]) {
+        let (mut used, mut counted) = (BTreeMap::<KeyRef, usize>::new(), BTreeSet::new());
+        for intent in by_age {
+            for entry @ (key, subject) in self.of_object.get(intent.id).into_iter().flatten() {
+                let (Some(wishes), false) = (self.wishes.get_mut(key), counted.contains(entry))
+                else {
+                    continue;
+                };
+                let used = used.entry(key.clone()).or_default();
+                match wishes
+                    .items
+                    .get(subject)
+                    .map(|it| *used + size(subject, it))
+                {
+                    Some(sum) if sum <= WISH_BYTES => {
+                        *used = sum;
+                        counted.insert(entry);
+                    }
+                    _ => {
+                        let wishes = Arc::make_mut(wishes);
+                        wishes.items.remove(subject);
+                        wishes.memories.remove(subject);
+                        let message = "with it, the connector would ask its gateway for too much; shorten the source \
+                                       lists, or give some Tunnels a key of their own";
+                        (intent.outcome)
+                            .report(Problem::new(Reason::CapacityExceeded, message.into()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Call it last, with the oldest first.
     pub(super) fn doubt<'a>(&mut self, objects: impl Iterator<Item = &'a Id> + Clone) {
         // A key without an entry says goodbye, which frees all that it has.
         let keys = objects.clone().map(|it| self.own_keys.get(it).cloned());
         for key in keys.chain([None]) {
             self.wishes.entry(key).or_default();
         }
+        let mut bytes = 0;
         for id in objects {
+            bytes += MIN_DOUBT_BYTES.max(id.to_string().len() + 3);
+            if bytes > DOUBT_BYTES {
+                break;
+            }
             let own = self.wishes.range_mut(..).filter(|(key, _)| {
                 key.as_ref()
                     .is_none_or(|it| *it.namespace == *id.key.namespace)
@@ -90,6 +142,29 @@ impl Requests {
                 serve: None,
             })
     }
+}
+
+/// At least what it takes in JSON, with its memory.
+fn size(key: &str, wish: &Wish) -> usize {
+    let serve = wish.serve.as_ref();
+    let prefixes = serve.map_or(0, |it| match &it.sources {
+        Sources::Everyone => 0,
+        Sources::Only(prefixes) => prefixes.len(),
+        Sources::Rules(rules) => rules.len(),
+    });
+    let claim = match &wish.claim {
+        Claim::Host(name) | Claim::Alias { alias: name, .. } => Some(name),
+        Claim::Port(_) | Claim::UdpPort(_) => None,
+    };
+    let texts = [
+        claim,
+        wish.pool.as_ref(),
+        wish.hold.as_ref().map(|it| &it.object),
+        serve.map(|it| &it.object),
+    ];
+    let texts: usize = texts.into_iter().flatten().map(String::len).sum();
+    (FIELD_BYTES + 2 * key.len() + texts + PREFIX_BYTES * prefixes)
+        .max(WISH_BYTES.div_ceil(MAX_WISHES))
 }
 
 fn own_key(id: &Id, object: &Object) -> KeyRef {

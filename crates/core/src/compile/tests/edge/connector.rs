@@ -288,3 +288,55 @@ fn the_status_follows_the_answer_to_the_current_wish() {
     });
     assert_eq!(reason(&lab), Some(Reason::KeyExpired));
 }
+
+#[test]
+fn an_alias_or_a_udp_port_has_one_holder_also_while_that_has_a_mistake() {
+    let udp = |name| {
+        let upstream = json!({"url": "udp://web:53"});
+        tunnel(
+            name,
+            json!({"protocol": "udp", "portOrAlias": 53, "upstream": upstream}),
+        )
+    };
+    for (holder, rival) in [(endpoint("a"), endpoint("b")), (udp("a"), udp("b"))] {
+        let (holder, rival) = (created(2, holder), created(1, rival));
+        let rival = with(rival, "metadata/namespace", "other");
+        let mut lab = connector(std::slice::from_ref(&holder));
+        lab.apply(&rival);
+        lab.assert_problem(&rival, "PortConflict");
+        lab.apply(&with(holder.clone(), "spec/typo", 1));
+        assert!(lab.wishes(&None).items.is_empty());
+        lab.apply(&holder);
+        lab.assert_problem(&rival, "PortConflict");
+        assert!(
+            lab.wishes(&None)
+                .items
+                .keys()
+                .all(|it| it.starts_with("default/"))
+        );
+        assert_eq!(lab.wishes(&None).items.len(), 1);
+    }
+}
+
+#[test]
+fn wishes_that_would_not_fit_in_a_message_cost_only_the_youngest_objects() {
+    let prefix = |it: u16| {
+        format!(
+            "ffff:ffff:ffff:ffff:ffff:ffff:ffff:{:x}/128",
+            0x8000 + 2 * it
+        )
+    };
+    let rules =
+        Vec::from_iter((0..10_000).map(|it| json!({"action": "allow", "cidr": prefix(it)})));
+    let mut objects = Vec::from_iter((1..=9).map(|age| {
+        let tunnel = with(tcp(&format!("t{age}")), "spec/ipPolicies", json!(["long"]));
+        created(age, tunnel)
+    }));
+    objects.push(object("IPPolicy", "long", json!({"rules": rules})));
+    let lab = connector(&objects);
+    lab.assert_problem(&objects[8], "CapacityExceeded");
+    let wishes = lab.wishes(&None);
+    assert!(wishes.items.contains_key("default/Tunnel:t1"));
+    assert!(wishes.in_doubt.contains("Tunnel default/t9"));
+    assert!(json!(wishes).to_string().len() < crate::tunnel::MAX_MESSAGE_BYTES);
+}
