@@ -173,17 +173,10 @@ impl Admission<'_> {
             );
             return Err(Refusal::new(Reason::PortNotFound, message));
         }
+        let stored = self.index.snapshot.objects.get(self.id);
         let mut binding = match old {
             Some(old) if old.claim == asker.claim(wish) => old.clone(),
-            None if !self
-                .index
-                .snapshot
-                .objects
-                .get(self.id)
-                .is_some_and(|it| it.spec.is_err()) =>
-            {
-                self.create(usage)?
-            }
+            None if stored.is_none_or(|it| it.spec.is_ok()) => self.create(usage)?,
             _ => {
                 let message = format!("{} is in the way at the gateway; have it deleted", self.id);
                 return Err(Refusal::new(Reason::Invalid, message));
