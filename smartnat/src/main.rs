@@ -1,5 +1,6 @@
 //! A NAT gateway for Kubernetes that forwards in XDP and TC.
 
+mod accounts;
 mod agent;
 mod cleanup_nodes;
 mod cli;

@@ -1,6 +1,7 @@
 //! The clients that a port or a route admits.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
@@ -24,6 +25,13 @@ impl Sources {
             Self::Only(prefixes) => Arc::new(prefixes.iter().map(|it| (*it, true)).collect()),
             Self::Rules(rules) => rules.clone(),
         }
+    }
+
+    /// It walks the whole list, so it is not for a path that traffic takes.
+    pub fn admits(&self, client: IpAddr) -> bool {
+        let rules = self.to_rules();
+        let matching = rules.iter().filter(|it| it.0.contains(&client));
+        (matching.max_by_key(|it| it.0.prefix_len())).is_some_and(|it| *it.1)
     }
 
     pub fn from_rules(rules: &Arc<SourceRules>) -> Self {

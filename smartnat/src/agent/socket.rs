@@ -21,7 +21,7 @@ use smartnat_api::status::{Condition, HealthStatus, NodeStatus};
 use smartnat_config::state::{self, StateDir};
 use smartnat_core::edge::{Explanation, Question};
 use smartnat_core::index::{CounterMap, Index};
-use smartnat_core::tunnel::SessionStatus;
+use smartnat_core::tunnel::{Refusal, SessionStatus};
 use smartnat_dataplane::Dataplane;
 use smartnat_ha::Ha;
 use smartnat_tunnel::Fingerprint;
@@ -87,6 +87,23 @@ pub struct List<Items = Vec<Value>> {
     /// Of the outbound tunnel, at either end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sessions: Vec<SessionStatus>,
+    /// `None` from an agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connector: Option<ConnectorState>,
+}
+
+/// The outbound tunnel, at either end.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tunnel {
+    pub sessions: Vec<SessionStatus>,
+    /// `None` from an agent.
+    pub connector: Option<ConnectorState>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ConnectorState {
+    /// Why its own key has no session.
+    pub failure: Option<Refusal>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -123,6 +140,23 @@ impl Request {
     }
 }
 
+impl ConnectorState {
+    pub fn of(index: &Index) -> Option<Self> {
+        let failure = index.gateway_refusal(None);
+        index.is_connector().then(|| Self {
+            failure: failure.map(|(reason, message)| Refusal::new(reason, message)),
+        })
+    }
+}
+
+impl List {
+    pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.items
+            .iter()
+            .filter(move |it| it["kind"] == kind.name())
+    }
+}
+
 impl Counters {
     pub(super) async fn read(dataplane: &Dataplane, edges: &Edges) -> anyhow::Result<Self> {
         let (dataplane, edge) = tokio::join!(dataplane.counters(), edges.counters());
@@ -149,7 +183,13 @@ pub fn is_listening(state_dir: &Path) -> bool {
     })
 }
 
-pub fn ask_sessions(state_dir: &Path) -> anyhow::Result<Vec<SessionStatus>> {
+/// Whether a question failed because the agent is stuck. It is then not worth another.
+pub fn has_timed_out(error: &anyhow::Error) -> bool {
+    (error.downcast_ref::<std::io::Error>())
+        .is_some_and(|it| matches!(it.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut))
+}
+
+pub fn ask_sessions(state_dir: &Path) -> anyhow::Result<Tunnel> {
     ask(state_dir, Request::Sessions.line(), BRIEF_TIMEOUT)
 }
 
@@ -228,7 +268,13 @@ pub(super) fn serve(
                     return Ok(serde_json::to_vec(&edges.explain(question).await?)?);
                 }
                 Request::Probes => return Ok(serde_json::to_vec(&objects.health_checks())?),
-                Request::Sessions => return Ok(serde_json::to_vec(&edges.sessions().await)?),
+                Request::Sessions => {
+                    let tunnel = Tunnel {
+                        sessions: edges.sessions().await,
+                        connector: None,
+                    };
+                    return Ok(serde_json::to_vec(&tunnel)?);
+                }
                 Request::Fingerprint => {
                     let found = edges.fingerprint().await?;
                     ensure!(
@@ -396,6 +442,7 @@ impl Reply {
                 .map(|(id, _)| id.key.to_string())
                 .collect(),
             sessions: self.sessions,
+            connector: ConnectorState::of(index),
         };
         let _ = self.to.send(serde_json::to_vec(&list).map_err(Into::into));
     }

@@ -76,13 +76,20 @@ pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
         source_port,
         destination,
     };
-    let maps = Maps::open(&global.pin_dir)?;
-    let view = socket::ask_view_briefly(&global.state_dir).ok();
+    let question = Question::about_port(source, protocol, destination);
+    let view = socket::ask_view_briefly(&global.state_dir);
+    if view.as_ref().is_err_and(|it| !socket::has_timed_out(it))
+        && socket::ask_sessions(&global.state_dir).is_ok_and(|it| it.connector.is_some())
+    {
+        return explain_request::run(&question, source_port, args.output.format, global);
+    }
+    let (maps, view) = (Maps::open(&global.pin_dir)?, view.ok());
     let mut explanation =
         block_on(async { explain(&maps, &Host::watch()?, view.as_ref(), packet) })?;
     // An agent that has not answered is not waited for again.
     if let Some(Ok(probed)) = view.map(|_| socket::ask_probes(&global.state_dir)) {
         explanation.add_health_check(probed);
+        explanation.add_tunnel(&question, &global.state_dir)?;
     }
     match args.output.format {
         Format::Text => print(&text(&explanation))?,

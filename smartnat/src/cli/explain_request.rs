@@ -6,10 +6,11 @@ use std::process::ExitCode;
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::{Method, Uri};
 use serde::Serialize;
-use smartnat_core::edge::{self, Question};
+use smartnat_api::kind::Kind;
+use smartnat_core::edge::{self, End, Question};
 use smartnat_core::plan::Protocol;
 use smartnat_dataplane::Host;
-use smartnat_dataplane::inspect::Maps;
+use smartnat_dataplane::inspect::{Maps, label};
 
 use super::layout::notes;
 use super::output::{Format, print, print_json};
@@ -25,6 +26,8 @@ pub const SCHEMES: [&str; 3] = ["http", "https", "tls"];
 struct Explanation {
     verdict: Verdict,
     reason: Option<String>,
+    /// `None` unless it is refused, and would cross the outbound tunnel.
+    refused_by: Option<End>,
     object: Option<String>,
     /// The public address and port that the client connects to.
     port: Option<SocketAddr>,
@@ -127,7 +130,11 @@ fn join(kernel: Option<explain::Explanation>, edge: edge::Explanation) -> Explan
     });
     let mut steps: Vec<_> = connection.chain(edge.steps).map(step).collect();
     let dropped = (kernel.as_ref()).filter(|it| it.verdict == explain::Verdict::Drop);
-    let dropped = dropped.map(|it| it.reason.unwrap_or_default().to_owned());
+    let dropped = dropped.map(|it| it.reason.as_deref().unwrap_or_default().to_owned());
+    let at = edge
+        .refused_by
+        .map(|it| format!(" at the {}", it.name()))
+        .unwrap_or_default();
     let (verdict, text) = match (&dropped, &edge.refusal, edge.status, &edge.upstream) {
         (Some(reason), ..) => (
             Verdict::Drop,
@@ -135,17 +142,25 @@ fn join(kernel: Option<explain::Explanation>, edge: edge::Explanation) -> Explan
         ),
         (_, Some(reason), Some(status), _) => (
             Verdict::Refuse,
-            format!("REFUSE as {reason}, with {status}"),
+            format!("REFUSE as {reason}{at}, with {status}"),
         ),
-        (_, Some(reason), None, _) => (Verdict::Refuse, format!("REFUSE as {reason}")),
+        (_, Some(reason), None, _) => (Verdict::Refuse, format!("REFUSE as {reason}{at}")),
         (_, _, Some(status), _) => (Verdict::Answer, format!("ANSWER with {status}")),
         (_, _, _, Some(upstream)) => (Verdict::Forward, format!("FORWARD to {upstream}")),
         _ => (Verdict::Forward, "FORWARD".into()),
     };
     steps.push(step(("Verdict".into(), text)));
+    let is_binding = edge
+        .object
+        .as_ref()
+        .is_some_and(|it| it.kind == Kind::TunnelBinding.name());
     Explanation {
         verdict,
-        object: edge.object.map(|it| it.to_string()),
+        refused_by: match dropped {
+            Some(_) => is_binding.then_some(End::Gateway),
+            None => edge.refused_by,
+        },
+        object: edge.object.as_ref().map(label),
         port: edge.port,
         status: edge.status.filter(|_| dropped.is_none()),
         upstream: edge.upstream.filter(|_| dropped.is_none()),

@@ -26,8 +26,11 @@ mod mount_bpffs;
 mod output;
 mod peers;
 mod run;
+mod sessions;
 mod status;
+mod status_accounts;
 mod top;
+mod top_source;
 mod trace;
 mod validate;
 

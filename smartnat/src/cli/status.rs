@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use comfy_table::{CellAlignment, ColumnConstraint};
+use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 use smartnat_api::kind::Kind;
@@ -11,9 +12,10 @@ use smartnat_api::status::{READY, Reason, Status, Summary};
 
 use smartnat_core::status::condition;
 
-use super::Global;
 use super::layout::{abbreviate, notes, plain_table};
 use super::output::{Format, Output, print, print_json};
+use super::{Global, sessions, status_accounts};
+use crate::accounts;
 use crate::agent::socket::{self, List};
 
 /// How many of each node's recent drops are shown.
@@ -40,6 +42,7 @@ struct Item {
 #[serde(default)]
 struct Shown {
     summary: Summary,
+    url: String,
 }
 
 #[derive(Deserialize)]
@@ -60,12 +63,29 @@ pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
 fn text(list: &List) -> anyhow::Result<String> {
     let objects = list.items.iter().map(Item::deserialize);
     let objects = objects.collect::<Result<Vec<_>, _>>()?;
-    let (forwarding, others): (Vec<_>, Vec<_>) = objects.iter().partition(|it| it.kind.forwards());
+    let (accounts, bindings) = (accounts::accounts(list), accounts::bindings(list));
+    let (forwarding, others): (Vec<_>, Vec<_>) = (objects.iter())
+        .filter(|it| !matches!(it.kind, Kind::TunnelAccount | Kind::TunnelBinding))
+        .partition(|it| it.kind.forwards());
     let mut sections = vec![match forwarding.is_empty() {
-        true => "No Mappings.".into(),
         false => overview(&forwarding),
+        true if list.connector.is_some() => "No Tunnels or Ingresses.".into(),
+        true if !bindings.is_empty() => String::new(),
+        true if !accounts.is_empty() => "No Mappings or TunnelBindings.".into(),
+        true => "No Mappings.".into(),
     }];
-    sections.push(notes(others.iter().filter_map(|it| it.in_brief())));
+    let tables = [
+        status_accounts::bindings(&bindings),
+        sessions::table(&list.sessions, list.connector.as_ref()),
+    ];
+    sections.extend(tables.map(|it| it.trim_end().to_owned()));
+    let now = Timestamp::now();
+    let accounts = accounts
+        .iter()
+        .filter_map(|it| status_accounts::account(it, &list.sessions, now));
+    sections.push(notes(
+        others.iter().filter_map(|it| it.in_brief()).chain(accounts),
+    ));
     sections.push(notes(interfaces(&objects)));
     sections.extend(objects.iter().map(Item::notes));
     let warnings = list.warnings.iter();
@@ -187,6 +207,13 @@ impl Item {
             return String::new();
         };
         column.set_padding((2, 0));
-        format!("{}\n{}", self.name(), table.trim_fmt())
+        let (name, notes) = (self.name(), table.trim_fmt());
+        // The table of bindings has no names, which are long.
+        match &*self.status.details.url {
+            url if self.kind == Kind::TunnelBinding && !url.is_empty() => {
+                format!("{url}\n  {name}\n{notes}")
+            }
+            _ => format!("{name}\n{notes}"),
+        }
     }
 }

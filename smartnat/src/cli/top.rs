@@ -9,13 +9,15 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
+use smartnat_api::status::Counters;
 use smartnat_api::values;
-use smartnat_core::report::{Counters, node_object};
-use smartnat_dataplane::inspect::{Maps, label};
+use smartnat_core::tunnel::SessionStatus;
 
-use super::Global;
 use super::layout::{abbreviate, columns, notes};
 use super::output::{Format, Output, stream, stream_json, stream_raw};
+use super::top_source::{Reading, Source, Table};
+use super::{Global, sessions};
+use crate::agent::socket::ConnectorState;
 use crate::text::{brief, counted};
 
 const CLEAR: &str = "\x1b[H\x1b[J";
@@ -33,7 +35,7 @@ pub struct Args {
     #[arg(long, env = "SMARTNAT_TOP_COUNT", value_name = "N", value_parser = values::count)]
     count: Option<u32>,
 
-    /// Show the busiest so many objects; JSON has all
+    /// Show the busiest so many objects and sessions; JSON has all
     #[arg(
         long,
         env = "SMARTNAT_TOP_ROWS",
@@ -49,17 +51,14 @@ pub struct Args {
 #[derive(Serialize)]
 struct Sample {
     time: String,
-    /// IPv4, then IPv6.
-    tables: [Table; 2],
+    /// IPv4, then IPv6. A connector has none.
+    tables: Vec<Table>,
     /// The busiest first.
     objects: Vec<Rates>,
-}
-
-#[derive(Serialize)]
-struct Table {
-    family: &'static str,
-    flows: u32,
-    capacity: u32,
+    /// Those with the most streams first.
+    sessions: Vec<SessionStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    connector: Option<ConnectorState>,
 }
 
 /// All but `flows_active` are for one second.
@@ -73,24 +72,23 @@ struct Rates {
     bits_out: f64,
     flows_active: u64,
     flows_opened: f64,
-    dropped: BTreeMap<&'static str, f64>,
+    dropped: BTreeMap<String, f64>,
 }
 
 pub fn run(args: &Args, global: &Global) -> Result<ExitCode> {
-    let maps = Maps::open(&global.pin_dir)?;
+    let mut source = Source::open(global)?;
     let is_terminal = io::stdout().is_terminal();
     let count = args.count.unwrap_or(if is_terminal { u32::MAX } else { 1 });
-    let (mut then, mut before) = (Instant::now(), maps.counters()?);
+    let (mut then, mut before) = (Instant::now(), source.counters()?);
     for index in 0..count {
         thread::sleep(args.interval);
-        let (now, after) = (Instant::now(), maps.counters()?);
+        let (now, after) = (Instant::now(), source.counters()?);
         let (nothing, seconds) = (Counters::default(), (now - then).as_secs_f64());
-        let objects = after.iter().filter_map(|(object, counters)| {
+        let objects = after.iter().map(|(object, counters)| {
             let earlier = before.get(object).unwrap_or(&nothing);
-            let rates = Rates::between(label(object), earlier, counters, seconds);
-            (*object != node_object() || !counters.dropped.is_empty()).then_some(rates)
+            Rates::between(object.clone(), earlier, counters, seconds)
         });
-        let sample = Sample::new(&maps, objects.collect())?;
+        let sample = Sample::new(source.read()?, objects.collect());
         let is_open = match args.output.format {
             Format::Json => stream_json(&sample)?,
             Format::Text if is_terminal && count > 1 => {
@@ -108,28 +106,44 @@ pub fn run(args: &Args, global: &Global) -> Result<ExitCode> {
 }
 
 impl Sample {
-    fn new(maps: &Maps, mut objects: Vec<Rates>) -> Result<Self> {
+    fn new(Reading { tables, mut tunnel }: Reading, mut objects: Vec<Rates>) -> Self {
         let packets = |it: &Rates| it.packets_in + it.packets_out + it.all_dropped();
         objects.sort_by(|a, b| {
             packets(b)
                 .total_cmp(&packets(a))
+                .then((b.bits_in + b.bits_out).total_cmp(&(a.bits_in + a.bits_out)))
                 .then(b.flows_active.cmp(&a.flows_active))
         });
-        let (fill, capacity) = (maps.fill()?, maps.settings()?.max_flows);
-        Ok(Self {
+        tunnel
+            .sessions
+            .sort_by_key(|it| std::cmp::Reverse(it.streams));
+        Self {
             time: format!("{:.0}", Timestamp::now()),
-            tables: [(0, "IPv4"), (1, "IPv6")].map(|(index, family)| Table {
-                family,
-                flows: fill[index],
-                capacity: capacity[index],
-            }),
+            tables,
             objects,
-        })
+            sessions: tunnel.sessions,
+            connector: tunnel.connector,
+        }
     }
 
     fn text(&self, most: usize) -> String {
-        let [v4, v6] = (self.tables.each_ref())
-            .map(|it| format!("{} {} of {}", it.family, it.flows, it.capacity));
+        let shown = &self.sessions[..most.min(self.sessions.len())];
+        let mut sessions = match shown.is_empty() && !self.sessions.is_empty() {
+            true => String::new(),
+            false => sessions::table(shown, self.connector.as_ref()),
+        };
+        if let more @ 1.. = self.sessions.len() - shown.len() {
+            sessions += &format!("and {}; see --rows\n", counted(more, "quieter session"));
+        }
+        match sessions.is_empty() {
+            true => self.objects_text(most),
+            false => format!("{}\n{sessions}", self.objects_text(most)),
+        }
+    }
+
+    fn objects_text(&self, most: usize) -> String {
+        let tables =
+            (self.tables.iter()).map(|it| format!("{} {} of {}", it.family, it.flows, it.capacity));
         let shown = &self.objects[..most.min(self.objects.len())];
         let header = [
             [
@@ -139,7 +153,25 @@ impl Sample {
         ];
         let header = header.into_iter().map(|row| row.map(String::from));
         let rows: Vec<_> = header.chain(shown.iter().map(Rates::row)).collect();
-        let mut text = format!("{}  flows: {v4}, {v6}\n\n{}", self.time, columns(&rows, 1));
+        let mut text = match self.connector {
+            None => format!(
+                "{}  flows: {}\n\n{}",
+                self.time,
+                Vec::from_iter(tables).join(", "),
+                columns(&rows, 1)
+            ),
+            // A connector sees streams, and no packets.
+            Some(_) => {
+                let rows = rows
+                    .into_iter()
+                    .map(|[name, _, _, a, b, c, d, e]| [name, a, b, c, d, e]);
+                format!(
+                    "{}  connector\n\n{}",
+                    self.time,
+                    columns(&Vec::from_iter(rows), 1)
+                )
+            }
+        };
         if let more @ 1.. = self.objects.len() - shown.len() {
             text += &format!("and {}; see --rows\n", counted(more, "quieter object"));
         }
@@ -165,9 +197,9 @@ impl Rates {
         let rate = |before: u64, after: u64| {
             (after.saturating_sub(before) as f64 / seconds * 1000.0).round() / 1000.0
         };
-        let dropped = (after.dropped.iter()).map(|(&why, &count)| {
+        let dropped = (after.dropped.iter()).map(|(why, &count)| {
             (
-                why,
+                why.clone(),
                 rate(before.dropped.get(why).copied().unwrap_or(0), count),
             )
         });

@@ -1,26 +1,31 @@
 //! Answers `smartnat status`, `top` and `explain` beside a connector.
 
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use smartnat_config::state::StateDir;
 use smartnat_core::compile::object_id;
-use smartnat_core::edge::Explanation;
+use smartnat_core::edge::{End, Explanation, Question};
 use smartnat_core::index::Index;
+use smartnat_core::plan::Protocol;
 use smartnat_core::tunnel::SessionStatus;
 use smartnat_edge::Edge;
 use tokio::sync::{mpsc, oneshot};
 use tracing::info;
 
-use crate::agent::socket::{self, Reply, Request};
+use crate::agent::socket::{self, Reply, Request, Tunnel};
 use crate::supervisor::Supervisor;
 
 /// What only the main loop can answer.
 pub enum Query {
     Status(Reply),
-    Sessions(oneshot::Sender<Vec<SessionStatus>>),
+    Sessions(oneshot::Sender<Tunnel>),
+    /// The host that a port of the gateway leads to.
+    Host(Protocol, SocketAddr, oneshot::Sender<Option<Arc<str>>>),
     /// The edge's own explanation, to which the gateway's part is added.
-    Explain(Box<Explanation>, oneshot::Sender<Explanation>),
+    Explain(Box<Explanation>, IpAddr, oneshot::Sender<Explanation>),
 }
 
 /// A connector needs no state folder, and so runs without commands if it cannot have one.
@@ -63,11 +68,18 @@ async fn answer(
             Ok(serde_json::to_vec(&answer.await?)?)
         }
         Request::Explain => {
-            let (own, (reply, answer)) = (
-                edge.explain(&serde_json::from_str(&question)?).await,
-                oneshot::channel(),
-            );
-            send(Query::Explain(own.into(), reply)).await?;
+            let (question, mut host): (Question, _) = (serde_json::from_str(&question)?, None);
+            if let Some((protocol, port)) = question.port() {
+                let (reply, answer) = oneshot::channel();
+                send(Query::Host(protocol, port, reply)).await?;
+                host = answer.await?;
+            }
+            let own = match host {
+                Some(host) => edge.explain_tunnelled(host, &question).await,
+                None => edge.explain(&question).await,
+            };
+            let (reply, answer) = oneshot::channel();
+            send(Query::Explain(own.into(), question.client, reply)).await?;
             Ok(serde_json::to_vec(&answer.await?)?)
         }
         _ => bail!(
@@ -77,31 +89,44 @@ async fn answer(
 }
 
 /// Puts what the gateway does with the host before the connector's own steps.
-pub fn explain(mut own: Explanation, index: &Index, sessions: &[SessionStatus]) -> Explanation {
+pub fn explain(
+    mut own: Explanation,
+    client: IpAddr,
+    index: &Index,
+    sessions: &[SessionStatus],
+) -> Explanation {
     let sessions = sessions.iter().map(|it| {
         let round_trip = it.round_trip_ms.map(|it| format!(", {it:.1} ms away"));
-        (
-            "Session".to_owned(),
-            format!(
-                "with {} over {}{}",
-                it.peer,
-                it.carrier,
-                round_trip.unwrap_or_default()
-            ),
-        )
+        let (peer, carrier) = (&it.peer, &it.carrier);
+        let text = format!(
+            "with {peer} over {carrier}{}",
+            round_trip.unwrap_or_default()
+        );
+        ("Session".to_owned(), text)
     });
     let mut steps: Vec<_> = sessions.collect();
     let object = own.object.as_ref().and_then(object_id);
-    match index.gateway_refusal(object.as_ref()) {
-        Some((reason, message)) => {
-            steps.push(("Gateway".into(), format!("sends no client here: {message}")));
-            (own.refusal, own.status, own.upstream) = (Some(reason.to_string()), None, None);
-        }
-        None if object.is_some() => steps.push((
-            "Gateway".into(),
+    let (refusal, text) = match (index.gateway_refusal(object.as_ref()), &object) {
+        (Some((reason, message)), _) => (
+            Some(reason.to_string()),
+            format!("sends no client here: {message}"),
+        ),
+        (None, Some(id)) if index.gateway_admits(id, client) => (
+            None,
             "sends its clients here, and checks their sources first".into(),
-        )),
-        None => {}
+        ),
+        (None, Some(_)) => (
+            Some("SourceDenied".into()),
+            format!("has the object's source lists, and does not admit {client}"),
+        ),
+        (None, None) => (None, String::new()),
+    };
+    steps.extend((!text.is_empty()).then(|| ("Gateway".to_owned(), text)));
+    // What no object here has is not this connector's to refuse.
+    own.refused_by = own.refusal.as_ref().and(object).map(|_| End::Connector);
+    if refusal.is_some() {
+        (own.refusal, own.refused_by) = (refusal, Some(End::Gateway));
+        (own.status, own.upstream) = (None, None);
     }
     steps.append(&mut own.steps);
     // No kernel of smartnat's is here to ask about the port.

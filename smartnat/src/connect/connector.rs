@@ -20,7 +20,7 @@ use super::keys::OwnKey;
 use super::links::Links;
 use super::options::Options;
 use super::proxy::Proxy;
-use crate::agent::socket::Reply;
+use crate::agent::socket::{ConnectorState, Reply, Tunnel};
 use crate::edge::health::Health;
 use crate::edge::secrets::{self, Source, Store};
 use crate::supervisor::Supervisor;
@@ -162,8 +162,17 @@ impl<'a> Connector<'a> {
                     reply.sessions = self.links.sessions();
                     return Some(reply);
                 }
-                Query::Sessions(reply) => drop(reply.send(self.links.sessions())),
-                Query::Explain(own, reply) => drop(reply.send(commands::explain(*own, &self.index, &self.links.sessions()))),
+                Query::Sessions(reply) => drop(reply.send(Tunnel {
+                    sessions: self.links.sessions(),
+                    connector: ConnectorState::of(&self.index),
+                })),
+                Query::Host(protocol, port, reply) => {
+                    drop(reply.send(self.index.host_of_port(protocol, port)));
+                }
+                Query::Explain(own, client, reply) => {
+                    let sessions = self.links.sessions();
+                    drop(reply.send(commands::explain(*own, client, &self.index, &sessions)));
+                }
             },
         }
         None

@@ -13,10 +13,12 @@ mod return_path;
 mod snat;
 mod steering;
 mod system;
+mod tunnel;
 
 use std::path::Path;
 
 use anyhow::Result;
+use smartnat_api::kind::Kind;
 use smartnat_dataplane::Host;
 use smartnat_dataplane::inspect::Maps;
 use smartnat_dataplane::return_agent::View;
@@ -42,6 +44,16 @@ pub fn examine(pin_dir: &Path, state_dir: &Path) -> Result<Vec<Finding>> {
                 $check.skip(format!("{error:#}"));
             }
         }};
+    }
+    // A connector needs nothing of the kernel.
+    if let Ok(list) = &status
+        && let Some(connector) = &list.connector
+    {
+        check!("connector", |check| tunnel::connector(
+            check, list, connector
+        ));
+        check!("tunnel", |check| tunnel::sessions(check, list, connector));
+        return Ok(findings);
     }
     check!("kernel", |check| system::kernel(check));
     check!("capabilities", |check| system::capabilities(check));
@@ -80,6 +92,15 @@ pub fn examine(pin_dir: &Path, state_dir: &Path) -> Result<Vec<Finding>> {
     if !ports.is_empty() {
         check!("edge", |check| node.edge(check, &ports));
         check!("firewall", |check| node.edge_firewall(check, &ports));
+    }
+    if let Ok(list) = &status
+        && list
+            .of_kind(Kind::TunnelAccount)
+            .chain(list.of_kind(Kind::TunnelBinding))
+            .next()
+            .is_some()
+    {
+        check!("tunnel", |check| node.gateway(check, list, &ports));
     }
 
     // A node that announces nothing has none of these checks.

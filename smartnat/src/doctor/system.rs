@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use aya::util::KernelVersion;
 use serde_json::Value;
+use smartnat_api::kind::Kind;
 use smartnat_api::status::Reason;
 use smartnat_dataplane::inspect::Maps;
 use smartnat_dataplane::{Attachment, require_bpffs};
@@ -20,7 +21,7 @@ const SYS_ADMIN: u32 = 21;
 const PERFMON: u32 = 38;
 const BPF: u32 = 39;
 /// The objects of further causes are only named.
-const MAX_CAUSES: usize = 4;
+pub const MAX_CAUSES: usize = 4;
 
 pub fn kernel(check: &mut Check) -> Result<()> {
     let release = fs::read_to_string("/proc/sys/kernel/osrelease")?;
@@ -107,7 +108,11 @@ pub fn agent(check: &mut Check, maps: &Result<Maps>, status: &Result<List>) -> R
     for (why, names) in unservable.into_iter().take(MAX_CAUSES) {
         check.fail(format!("cannot serve {}", show_some(names)), why);
     }
-    let unready = list.items.iter().filter_map(|object| {
+    // The check `tunnel` has these.
+    let apart = [Kind::TunnelAccount, Kind::TunnelBinding];
+    let others =
+        (list.items.iter()).filter(|it| apart.iter().all(|kind| it["kind"] != kind.name()));
+    let unready = others.filter_map(|object| {
         let reason = object["status"]["conditions"][0]["reason"].as_str()?;
         let name = object["metadata"]["name"].as_str()?;
         (!Reason::is_ready(reason)).then(|| format!("{name} ({reason})"))

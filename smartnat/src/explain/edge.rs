@@ -1,9 +1,11 @@
 //! A packet to a port of the edge. It gets no flow, and goes to the host.
 
 use anyhow::Result;
+use smartnat_api::kind::Kind;
 use smartnat_common::address::Address;
 use smartnat_common::counters::Reason;
 use smartnat_common::policy::Frontend;
+use smartnat_core::plan::Protocol;
 
 use super::report::{Edge, Verdict};
 use super::walk::Walk;
@@ -17,7 +19,9 @@ impl<A: Address> Walk<'_, A> {
         let address = self.packet.destination.ip();
         let listening = self.maps.has_edge_listener(address)?;
         self.out.edge = Some(Edge { listening });
-        self.out.object = Some(self.names.label(frontend.object));
+        let object = self.names.label(frontend.object);
+        let is_binding = object.split('/').next() == Some(Kind::TunnelBinding.name());
+        self.out.object = Some(object);
         let (verdict, reason, text) = if let Some(reason) = self.admit(frontend, local_ifindex)? {
             let text = format!("DROP as {}; the sender gets no answer", reason.name());
             (Verdict::Drop, Some(reason.name()), text)
@@ -30,16 +34,26 @@ impl<A: Address> Walk<'_, A> {
             (Verdict::Pass, None, text)
         } else if listening {
             self.say_firewall()?;
-            let text = "listens on this node, and checks each hostname's own sources";
+            let text = match (is_binding, self.packet.protocol) {
+                (true, _) => "listens on this node, and relays this port to a connector",
+                (false, Protocol::Udp) => "listens on this node, for connectors that use QUIC",
+                (false, Protocol::Tcp) => {
+                    "listens on this node, and checks each hostname's own sources"
+                }
+            };
             self.say("Edge", text);
             (Verdict::Forward, None, "FORWARD to the edge".to_owned())
         } else {
             let text = "none listens on this node; run `smartnat edge`, or see its log";
             self.say("Edge", text);
-            let text = format!("DROP as {NO_LISTENER}; the sender gets a reset");
+            let answer = match self.packet.protocol {
+                Protocol::Tcp => "a reset",
+                Protocol::Udp => "\"port unreachable\"",
+            };
+            let text = format!("DROP as {NO_LISTENER}; the sender gets {answer}");
             (Verdict::Drop, Some(NO_LISTENER), text)
         };
-        (self.out.verdict, self.out.reason) = (verdict, reason);
+        (self.out.verdict, self.out.reason) = (verdict, reason.map(Into::into));
         self.say("Verdict", text);
         Ok(())
     }
@@ -52,6 +66,7 @@ impl<A: Address> Walk<'_, A> {
             return Ok(());
         }
         let syn = Syn {
+            protocol: self.packet.protocol,
             source: Some(self.packet.source),
             destination: self.packet.destination,
             interface: hop.map(|it| (it.ifindex, self.host.name_of(it.ifindex))),

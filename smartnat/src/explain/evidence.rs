@@ -37,7 +37,7 @@ impl<A: Address> Walk<'_, A> {
         // A source can have both a flow and a recorded drop. Report the drop if its reason still
         // applies, or if it is newer than the flow's last packet.
         let drop = drop.filter(|drop| {
-            self.out.reason == Some(drop.reason)
+            self.out.reason.as_deref() == Some(drop.reason)
                 || flow.is_none_or(|it| age(drop.tick) < age(last_packet(it)))
         });
         let (conclusion, message) = match (drop, flow) {

@@ -17,6 +17,7 @@ mod room;
 mod route;
 mod sources;
 mod steering;
+mod tunnel;
 mod walk;
 
 use anyhow::Result;
@@ -80,7 +81,7 @@ impl<A: Address> Walk<'_, A> {
                 self.say("Verdict", "FORWARD");
             }
             Err(reason) => {
-                (self.out.verdict, self.out.reason) = (Verdict::Drop, Some(reason.name()));
+                (self.out.verdict, self.out.reason) = (Verdict::Drop, Some(reason.name().into()));
                 let answer = match (reason, self.packet.protocol) {
                     (Reason::NoBackend, Protocol::Tcp) => "a reset",
                     (Reason::NoBackend, Protocol::Udp) => "\"port unreachable\"",
@@ -137,7 +138,7 @@ impl<A: Address> Walk<'_, A> {
                 self.say("Object", text);
                 if entry.is_some() {
                     let reason = Reason::UnmappedPort.name();
-                    (self.out.verdict, self.out.reason) = (Verdict::Drop, Some(reason));
+                    (self.out.verdict, self.out.reason) = (Verdict::Drop, Some(reason.into()));
                     let text = format!("DROP as {reason}; the sender gets no answer");
                     return self.say("Verdict", text);
                 }

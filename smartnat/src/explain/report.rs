@@ -1,18 +1,22 @@
 //! What `explain` prints. The field names are the keys of its JSON.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 use serde::Serialize;
 use smartnat_api::status::HealthStatus;
+use smartnat_core::edge::End;
 use smartnat_dataplane::Neighbour;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub verdict: Verdict,
-    pub reason: Option<&'static str>,
+    pub reason: Option<Cow<'static, str>>,
+    /// `None` unless it is refused at a port of the outbound tunnel.
+    pub refused_by: Option<End>,
     pub object: Option<String>,
     pub source_rule: Option<Rule>,
     /// Where the packet goes. For egress, that is its own destination.
@@ -27,6 +31,8 @@ pub struct Explanation {
     pub health_check: Option<HealthStatus>,
     /// `None` unless the port is the edge's.
     pub edge: Option<Edge>,
+    /// `None` unless a running agent has a TunnelBinding for the port.
+    pub tunnel: Option<Tunnel>,
     pub steps: Vec<Step>,
     pub seen: Option<Seen>,
 }
@@ -57,6 +63,12 @@ pub struct Route {
 pub struct Edge {
     /// Whether an edge on this node takes connections of this family.
     pub listening: bool,
+}
+
+#[derive(Serialize)]
+pub struct Tunnel {
+    pub account: String,
+    pub binding: String,
 }
 
 /// What only an agent knows is `None` without one.

@@ -5,7 +5,7 @@
 use std::cmp::Ordering;
 use std::io;
 
-use smartnat_common::TCP;
+use smartnat_dataplane::inspect::protocol_number;
 use smartnat_dataplane::netlink::Attributes;
 
 use super::ruleset::{DATA_VALUE, LIST_ELEMENT, Table, number};
@@ -111,7 +111,7 @@ impl<'a> Machine<'a> {
             "immediate" => Some(self.assign(number(it, 1)?, it.nested(2))),
             "match" => {
                 let (name, revision, info) = (it.text(1)?, number(it, 2)?, it.get(3)?);
-                xtables::matches(&name, revision, info, self.syn.destination.port()).map(condition)
+                xtables::matches(&name, revision, info, self.syn).map(condition)
             }
             "target" => Some(match &*it.text(1)? {
                 "REJECT" => Step::End(Action::Drop),
@@ -166,7 +166,7 @@ impl<'a> Machine<'a> {
                 header.get(offset..)?.get(..length)?.to_vec()
             }
             ("meta", libc::NFT_META_NFPROTO) => known(&[syn.family()]),
-            ("meta", libc::NFT_META_L4PROTO) => known(&[TCP]),
+            ("meta", libc::NFT_META_L4PROTO) => known(&[protocol_number(syn.protocol)]),
             ("meta", libc::NFT_META_IIF) => known(&syn.interface.as_ref()?.0.to_ne_bytes()),
             ("meta", libc::NFT_META_IIFNAME) => {
                 let mut name = known(syn.interface.as_ref()?.1.as_bytes());
@@ -257,6 +257,7 @@ mod tests {
         .concat();
         let run = |rule: &[u8], port: u16| {
             let syn = Syn {
+                protocol: smartnat_core::plan::Protocol::Tcp,
                 source: None,
                 destination: ([192, 0, 2, 1], port).into(),
                 interface: None,

@@ -2,11 +2,13 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use smartnat_common::TCP;
 use smartnat_common::lifecycle::SYN;
+use smartnat_core::plan::Protocol;
+use smartnat_dataplane::inspect::protocol_number;
 
-/// The first packet of a connection to a local address. What is `None` is unknown.
+/// The first packet of a connection or a UDP flow to a local address. What is `None` is unknown.
 pub struct Syn {
+    pub protocol: Protocol,
     pub source: Option<IpAddr>,
     pub destination: SocketAddr,
     /// The index and the name of the interface that it comes in on.
@@ -32,7 +34,7 @@ impl Syn {
             SocketAddr::V6(_) => (6, 8),
         };
         let mut header = vec![None; addresses_at];
-        header[protocol_at] = Some(TCP);
+        header[protocol_at] = Some(protocol_number(self.protocol));
         header.extend(self.source.map_or(vec![None; destination.len()], octets));
         header.extend(destination);
         header
@@ -41,7 +43,7 @@ impl Syn {
     pub(super) fn transport_header(&self) -> Bytes {
         let mut header = vec![None; 14];
         header[2..4].copy_from_slice(&self.destination.port().to_be_bytes().map(Some));
-        header[13] = Some(SYN);
+        header[13] = (self.protocol == Protocol::Tcp).then_some(SYN);
         header
     }
 }

@@ -1,18 +1,28 @@
 //! The matches of iptables that `iptables-nft` leaves as they are. Each has a C struct as its data.
 
 use smartnat_common::lifecycle::SYN;
+use smartnat_core::plan::Protocol;
+
+use super::syn::Syn;
 
 /// The bit of the conntrack state "new", in iptables and in nftables.
 pub const CT_NEW: u16 = 1 << 3;
 const LOCAL_ADDRESS: u16 = 1 << libc::RTN_LOCAL;
 const MAX_PORTS: usize = 15;
 
-/// Whether a SYN to this local port matches. `None` if that cannot be told.
-pub fn matches(name: &str, revision: u32, info: &[u8], port: u16) -> Option<bool> {
+/// Whether the packet matches. `None` if that cannot be told.
+pub fn matches(name: &str, revision: u32, info: &[u8], syn: &Syn) -> Option<bool> {
+    let (port, is_udp) = (syn.destination.port(), syn.protocol == Protocol::Udp);
     let byte = |at: usize| info.get(at).copied();
     let half = |at: usize| Some(u16::from_ne_bytes([byte(at)?, byte(at + 1)?]));
     match (name, revision) {
         ("comment" | "limit", _) => Some(true),
+        ("udp", 0) if is_udp => {
+            let (sources, ports) = (half(0)?..=half(2)?, half(4)?..=half(6)?);
+            let holds = ports.contains(&port) != (byte(8)? & 2 != 0);
+            (!holds || sources == (0..=u16::MAX)).then_some(holds)
+        }
+        ("tcp", _) if is_udp => Some(false),
         ("udp" | "icmp" | "icmp6", _) => Some(false),
         ("tcp", 0) => {
             let (sources, ports) = (half(0)?..=half(2)?, half(4)?..=half(6)?);

@@ -1,10 +1,12 @@
 //! What the edge tells the agent, for status.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use smartnat_api::forwarding::Protocol;
 
 use super::Table;
 use crate::object_ref::ObjectRef;
@@ -63,7 +65,8 @@ pub struct EdgeCounters {
 #[serde(rename_all = "camelCase")]
 pub struct Question {
     pub client: std::net::IpAddr,
-    /// With the scheme `http`, `https` or `tls`.
+    /// With the scheme `http`, `https` or `tls`, or else a port of the tunnel as `tcp://IP:PORT` or
+    /// `udp://IP:PORT`.
     pub url: String,
     pub method: String,
     pub headers: Vec<(String, String)>,
@@ -73,7 +76,7 @@ pub struct Question {
 #[serde(default, rename_all = "camelCase")]
 pub struct Explanation {
     /// The published port that the client would connect to, if this node has one for the host.
-    pub port: Option<std::net::SocketAddr>,
+    pub port: Option<SocketAddr>,
     /// The owner of the route.
     pub object: Option<ObjectRef>,
     /// Each is a label, such as `Host`, `Route`, `Sources`, `Rule` or `Pod`, and what was found.
@@ -82,6 +85,45 @@ pub struct Explanation {
     pub status: Option<u16>,
     /// Why the client would be refused or not be served, in the access log's word.
     pub refusal: Option<String>,
+    /// `None` unless it is refused, and would cross the outbound tunnel.
+    pub refused_by: Option<End>,
     /// The pod or the external upstream that would get the request.
     pub upstream: Option<String>,
+}
+
+/// One end of the outbound tunnel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    Gateway,
+    Connector,
+}
+
+impl Question {
+    pub fn about_port(client: std::net::IpAddr, protocol: Protocol, port: SocketAddr) -> Self {
+        Self {
+            client,
+            url: format!("{protocol}://{port}"),
+            method: "GET".into(),
+            headers: Vec::new(),
+        }
+    }
+
+    /// `None` if it is about a hostname.
+    pub fn port(&self) -> Option<(Protocol, SocketAddr)> {
+        let (protocol, port) = match self.url.split_once("://")? {
+            ("tcp", port) => (Protocol::Tcp, port),
+            ("udp", port) => (Protocol::Udp, port),
+            _ => return None,
+        };
+        Some((protocol, port.parse().ok()?))
+    }
+}
+
+impl End {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Gateway => "gateway",
+            Self::Connector => "connector",
+        }
+    }
 }

@@ -147,6 +147,13 @@ pub fn internal_key(namespace: &str, name: &str) -> String {
     format!("{namespace}/{name}")
 }
 
+impl Host {
+    /// On a gateway: the TunnelAccount that holds it.
+    pub fn account(&self) -> Option<&str> {
+        smartnat_api::tunnel_account::of_namespace(&self.namespace)
+    }
+}
+
 impl Port {
     /// It has no pool, so an edge that knows no relays finds no host on it.
     pub fn relayed(address: SocketAddr, host: Arc<str>) -> Self {

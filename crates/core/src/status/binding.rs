@@ -44,8 +44,10 @@ impl Index {
                         && edge.table.site == wanted.site => {}
                 _ => return OwnEntry::Pending,
             }
-            let refused = self.edge.counters.get(&object_ref(id)).into_iter();
-            for (reason, count) in refused.flat_map(|it| &it.refused) {
+            let counted = self.edge.counters.get(&object_ref(id));
+            // The kernel keeps no flows for a port of the edge.
+            entry.counters.flows_active = counted.map_or(0, |it| it.active);
+            for (reason, count) in counted.into_iter().flat_map(|it| &it.refused) {
                 let sum = entry.counters.dropped.entry(reason.clone()).or_default();
                 *sum = (*sum).max(*count);
             }

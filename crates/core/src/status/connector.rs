@@ -1,7 +1,7 @@
 //! The status of a connector's objects, from its own edge and from the gateway's answers.
 
 use std::collections::{BTreeMap, HashMap};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use smartnat_api::Details;
@@ -17,6 +17,7 @@ use super::details::list_briefly;
 use super::edge::reason_of;
 use crate::compile::{Outcome, object_ref};
 use crate::index::Index;
+use crate::plan::Protocol;
 use crate::tunnel::{Answer, Claim, KeyRef, LinkState, Refusal, Wish, Wishes};
 
 const ELSEWHERE: &str = "its address is on a node of the gateway that the key does not name; make a \
@@ -31,6 +32,10 @@ struct Standing<'a> {
 }
 
 impl Index {
+    pub fn is_connector(&self) -> bool {
+        self.snapshot.settings.is_connector
+    }
+
     /// `None` until the gateway has said which pools there are, since hosts cannot be named before.
     pub fn wishes(&self) -> Option<&BTreeMap<KeyRef, Arc<Wishes>>> {
         let is_welcome = self.links.get(&None).is_some_and(|it| it.offers.is_some());
@@ -133,6 +138,21 @@ impl Index {
             Some(id) => self.standings(id).find_map(|it| it.judge(true)?.err()),
             None => self.links.get(&None)?.failure.as_ref().map(verdict_of),
         }
+    }
+
+    /// Whether the source lists that the gateway has for the object admit the client.
+    pub fn gateway_admits(&self, id: &Id, client: IpAddr) -> bool {
+        let mut served = self.standings(id).filter_map(|it| it.wish.serve.as_ref());
+        served.any(|it| it.sources.admits(client))
+    }
+
+    /// The key of the host that this port of the gateway leads to.
+    pub fn host_of_port(&self, protocol: Protocol, port: SocketAddr) -> Option<Arc<str>> {
+        let mut answers = self.links.values().flat_map(|it| &it.answers);
+        let found = answers.find(|(_, (wish, answer))| {
+            (wish.claim.protocol(), answer.port) == (Some(protocol), Some(port))
+        });
+        found.map(|it| it.0.clone())
     }
 
     pub(super) fn connector_entry(&self, id: &Id, object: &Object) -> OwnEntry {

@@ -118,7 +118,10 @@ pub fn decide_relay(
 ) -> Result<(), Stop> {
     let client = transfer.client;
     for _ in 0..MAX_HOPS {
-        trace.host(&host, host.routes.first().map(|_| 0));
+        match client.port.relay.as_ref() == Some(&host.key) {
+            true => trace.object(&host),
+            false => trace.host(&host, host.routes.first().map(|_| 0)),
+        }
         let route = host.routes.first().ok_or(Reason::NoRoute)?;
         transfer.hops.push(Hop::new(host.clone(), 0, None));
         admit_source(&host, 0, client, trace)?;
@@ -257,6 +260,13 @@ impl Trace {
         }
     }
 
+    /// For a port of the tunnel and for a gateway's host, whose one route takes everything.
+    fn object(&mut self, host: &Host) {
+        if let Some(route) = host.spec.routes.first() {
+            self.add("Object", || route.object.to_string().replacen("//", "/", 1));
+        }
+    }
+
     fn host(&mut self, host: &Host, position: Option<usize>) {
         self.add("Host", || {
             let how = match (host.spec.mode, &host.certificate) {
@@ -268,9 +278,18 @@ impl Trace {
                 (_, Some(it)) => format!("its certificate expires at {}", it.not_after),
                 (_, None) => "its certificate is self-signed".into(),
             };
-            format!("{} of namespace {}; {how}", host.key, host.spec.namespace)
+            match host.spec.account() {
+                Some(account) if host.routes.is_empty() => format!(
+                    "{} is reserved for account {account}, and no connector serves it",
+                    host.key
+                ),
+                Some(account) => format!("{} of account {account}; {how}", host.key),
+                None => format!("{} of namespace {}; {how}", host.key, host.spec.namespace),
+            }
         });
-        if let Some(route) = position.map(|it| &host.spec.routes[it]) {
+        if host.spec.account().is_some() {
+            self.object(host);
+        } else if let Some(route) = position.map(|it| &host.spec.routes[it]) {
             self.add("Route", || match &route.matches.path {
                 PathMatch::Prefix(path) if path.is_empty() => {
                     format!("{}, every path", route.object)

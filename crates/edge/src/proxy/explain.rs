@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use http::header::HOST;
 use http::{HeaderName, HeaderValue, Method, Uri, request};
-use smartnat_core::edge::{Explanation, Mode, Port, Question};
+use smartnat_core::edge::{End, Explanation, Mode, Port, Question};
+use smartnat_core::plan::Protocol;
 use smartnat_policy::Tls;
 
 use super::affinity;
@@ -43,7 +44,7 @@ pub async fn explain(
                 (Some(it.response.status()), it.reason, it.is_refusal, detail)
             }
         };
-    let status = status.filter(|_| !question.url.starts_with("tls:"));
+    let status = status.filter(|_| question.url.starts_with("http"));
     if !reason.is_empty() {
         let parts = [
             status.map(|it| it.to_string()),
@@ -57,10 +58,12 @@ pub async fn explain(
             .collect();
         trace.add("Answer", || parts.join(": "));
     }
+    let refusal = is_refusal.then(|| reason.into()).or(explanation.refusal);
     Explanation {
         steps: trace.0.unwrap_or_default(),
         status: status.map(|it| it.as_u16()).or(explanation.status),
-        refusal: is_refusal.then(|| reason.into()).or(explanation.refusal),
+        refused_by: explanation.refused_by.filter(|_| refusal.is_some()),
+        refusal,
         ..explanation
     }
 }
@@ -75,9 +78,17 @@ async fn walk(
     let name = head.uri.authority().and_then(|it| host_name(it.as_str()));
     let name = name.ok_or(Reason::BadRequest.because("the URL has no host"))?;
     let routing = shared.routing.load_full();
-    let port = find_port(&routing, &head.uri, &name, question)?;
+    let port = match question.port() {
+        Some(relayed) => find_relay(&routing, relayed, only_host.as_ref())?,
+        None => find_port(&routing, &head.uri, &name, question)?,
+    };
     explanation.port = Some(port.address);
-    let host = routing.host(&name, &port.pool);
+    let is_relayed = port.relay.is_some();
+    let host = match is_relayed {
+        true => Some(routing.relay_of(&port).ok_or(Reason::PortNotPublished)?),
+        false => routing.host(&name, &port.pool),
+    };
+    explanation.refused_by = host.and_then(|it| it.spec.account()).map(|_| End::Gateway);
     let mut client = Client::new(SocketAddr::new(question.client, 0), port);
     client.only_host = only_host;
     if host.is_some_and(|it| !client.may_reach(it)) {
@@ -103,7 +114,7 @@ async fn walk(
     let mut timer = Timer::default();
     let mut transfer = Transfer::new(shared, &client, &mut timer, Upload::new(Length::Empty));
     let mut request = prepare(head, &client)?;
-    let decision = match host.filter(|it| client.port.is_tls && !it.is_http()) {
+    let decision = match host.filter(|it| is_relayed || client.port.is_tls && !it.is_http()) {
         Some(host) => decide_relay(&mut transfer, host.clone(), trace),
         None => {
             decide(
@@ -142,10 +153,9 @@ async fn walk(
         });
         let verdict = verdict.unwrap_or_default();
         (explanation.status, explanation.refusal) = (verdict.status, verdict.refusal);
-        explanation.upstream = explanation
-            .refusal
-            .is_none()
-            .then(|| "the connector".into());
+        explanation.refused_by = Some(End::Connector);
+        let is_forwarded = explanation.refusal.is_none() && explanation.status.is_none();
+        explanation.upstream = is_forwarded.then(|| "the connector".into());
         return Ok(());
     }
     let cookie = hop.options().affinity.as_deref();
@@ -185,6 +195,24 @@ fn read(question: &Question) -> Option<request::Parts> {
     }
     head.headers.remove(HOST);
     Some(head)
+}
+
+/// A connector has no ports of its own, and is told the host.
+fn find_relay(
+    routing: &Routing,
+    (protocol, address): (Protocol, SocketAddr),
+    only_host: Option<&Arc<str>>,
+) -> Result<Arc<Port>, Refusal> {
+    let ports = match protocol {
+        Protocol::Tcp => &routing.ports,
+        Protocol::Udp => &routing.udp_ports,
+    };
+    let port = match only_host {
+        Some(key) => (routing.hosts.get(key).filter(|it| it.spec.pools.is_empty()))
+            .map(|_| Port::relayed(address, key.clone()).into()),
+        None => ports.get(&address).filter(|it| it.relay.is_some()).cloned(),
+    };
+    port.ok_or(Reason::PortNotPublished.because("no Tunnel is served on that port"))
 }
 
 /// A port of the client's family, and one that serves the host if there is a choice.
