@@ -18,6 +18,10 @@ pub struct Args {
     #[arg(long, env = "SMARTNAT_DEMO_FAILOVER")]
     failover: bool,
 
+    /// Show a network that admits nothing, published through a gateway by a connector
+    #[arg(long, env = "SMARTNAT_DEMO_TUNNEL", conflicts_with = "failover")]
+    tunnel: bool,
+
     #[command(flatten)]
     output: Output,
 }
@@ -25,9 +29,10 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let as_text = matches!(args.output.format, Format::Text);
     let (mut checks, mut passed) = (Vec::new(), true);
-    let run = match args.failover {
-        true => demo::failover::run,
-        false => demo::run,
+    let run = match (args.failover, args.tunnel) {
+        (true, _) => demo::failover::run,
+        (_, true) => demo::tunnel::run,
+        _ => demo::run,
     };
     let status = run(args.mode, &mut |event| {
         let text = match event {

@@ -1,4 +1,4 @@
-//! The demo's agent and edge: this binary, with files and pins in mounts that only this process has.
+//! The demo's agent, edge and connector: this binary, with files and pins in mounts that only this process has.
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
@@ -11,25 +11,29 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 use smartnat_dataplane::Mode;
 use smartnat_dataplane::inspect::Maps;
 
 use super::sys;
-use crate::agent::socket::{self, Request};
+use crate::agent::socket::{self, List, Request};
 use crate::failover::View;
 
 /// A folder that every Linux has. A private mount hides what it holds.
 const SCRATCH: &str = "/run";
 const PINS: &str = "/run/bpf";
 const CONFIG: &str = "/run/demo.yaml";
+const HOME_CONFIG: &str = "/run/home.yaml";
+const HOME: &str = "home";
 const LISTEN: &str = "127.0.0.1:8080";
 const EDGE_LISTEN: &str = "127.0.0.1:8090";
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Agent {
     name: &'static str,
-    _process: Process,
+    process: Process,
 }
 
 pub struct Process(Child);
@@ -44,7 +48,23 @@ pub fn prepare(manifests: &str) -> Result<()> {
     fresh("tmpfs", SCRATCH)?;
     fs::create_dir(PINS)?;
     fresh("bpf", PINS)?;
+    configure(manifests)
+}
+
+/// Replaces the agents' file.
+pub fn configure(manifests: &str) -> Result<()> {
     Ok(fs::write(CONFIG, manifests)?)
+}
+
+/// Makes a key for the gateway of this name, before that starts. Returns it with its TunnelAccount.
+pub fn create_key(gateway: &str, flags: &[&str]) -> Result<(String, Value)> {
+    let flags = [&["create", "-o", "json"], flags].concat();
+    let mut made: Value = serde_json::from_str(&output(gateway, "key", &flags)?)?;
+    let key = made["apiKey"]
+        .as_str()
+        .context("no key was printed")?
+        .to_owned();
+    Ok((key, made["account"].take()))
 }
 
 impl Agent {
@@ -63,10 +83,30 @@ impl Agent {
         command.args(["--max-flows", "1024", "--node-name", name]);
         command.args(flags);
         let process = Process::start("agent", command, LISTEN)?;
+        Ok(Self { name, process })
+    }
+
+    /// Starts a connector in this thread's network namespace, and returns once it has a session.
+    pub fn start_connector(key: &str, manifests: &str) -> Result<Self> {
+        fs::write(HOME_CONFIG, manifests)?;
+        let mut command = smartnat(HOME, "connect");
+        command.env("SMARTNAT_API_KEY", key);
+        command.args(["--config", HOME_CONFIG, "--listen", LISTEN]);
+        command.args(["--access-log", "off", "--node-name", HOME]);
         Ok(Self {
-            name,
-            _process: process,
+            name: HOME,
+            process: Process::start("connector", command, LISTEN)?,
         })
+    }
+
+    /// It does nothing more until it is dropped.
+    pub fn freeze(&self) -> Result<()> {
+        let pid = Pid::from_raw(self.process.0.id().cast_signed());
+        Ok(kill(pid, Signal::SIGSTOP)?)
+    }
+
+    pub fn list(&self) -> Result<List> {
+        socket::ask_status(&state_dir(self.name))
     }
 
     /// Starts an edge beside it, and returns once that takes connections.
@@ -87,10 +127,7 @@ impl Agent {
 
     /// What a command prints on this node.
     pub fn output(&self, subcommand: &str, flags: &[&str]) -> Result<String> {
-        let mut command = smartnat(self.name, subcommand);
-        let output = command.args(flags).stderr(Stdio::inherit()).output()?;
-        ensure!(output.status.success(), "`smartnat {subcommand}` failed");
-        Ok(String::from_utf8(output.stdout)?)
+        output(self.name, subcommand, flags)
     }
 
     pub fn name(&self) -> &'static str {
@@ -137,6 +174,18 @@ impl Drop for Process {
         drop(self.0.kill());
         drop(self.0.wait());
     }
+}
+
+fn output(node: &str, subcommand: &str, flags: &[&str]) -> Result<String> {
+    let mut command = smartnat(node, subcommand);
+    let output = command.args(flags).output()?;
+    let why = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "`smartnat {subcommand}` failed: {}",
+        why.trim()
+    );
+    Ok(String::from_utf8(output.stdout)?)
 }
 
 fn pin_dir(node: &str) -> PathBuf {

@@ -151,7 +151,7 @@ fn show_addresses(report: &mut Report<'_>, agent: &Agent) -> Result<()> {
     report(Event::Text(&indented(&text)))
 }
 
-fn wait_until(what: &str, holds: impl Fn() -> Result<bool>) -> Result<()> {
+pub(super) fn wait_until(what: &str, holds: impl Fn() -> Result<bool>) -> Result<()> {
     let deadline = Instant::now() + TIMEOUT;
     while !holds()? {
         ensure!(Instant::now() < deadline, "gave up waiting until {what}");

@@ -6,6 +6,7 @@ mod network;
 mod site;
 mod sys;
 mod traffic;
+pub mod tunnel;
 
 use std::io;
 use std::net::Ipv4Addr;

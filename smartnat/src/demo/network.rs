@@ -9,6 +9,8 @@ use std::thread;
 use anyhow::{Context, Result};
 use nix::net::if_::if_nametoindex;
 use nix::sched::{CloneFlags, setns, unshare};
+use rtnetlink::packet_route::IpProtocol;
+use rtnetlink::packet_route::rule::{RuleAction, RuleAttribute, RulePortRange};
 use rtnetlink::{Handle, LinkBridge, LinkUnspec, LinkVeth, RouteMessageBuilder};
 use smartnat_dataplane::Mode;
 
@@ -23,6 +25,8 @@ const POD_GATEWAY: Ipv4Addr = Ipv4Addr::new(10, 244, 1, 1);
 
 /// The failover demo's nodes. Each has the same last byte in the client's subnet and in the pod's.
 pub const NODES: [(&str, u8); 2] = [("nat-1", 1), ("nat-2", 2)];
+
+pub const HTTPS_PORT: u16 = 443;
 
 const SWITCH: &str = "switch";
 const PEER: &str = "peer";
@@ -41,6 +45,13 @@ pub struct Pair {
     pub client: Namespace,
     pub pod: Namespace,
     pub nodes: [Namespace; 2],
+}
+
+/// A gateway and a private network, with the client's namespace as the router between them.
+pub struct Outbound {
+    pub client: Namespace,
+    pub gateway: Namespace,
+    pub home: Namespace,
 }
 
 impl Namespace {
@@ -80,7 +91,7 @@ impl Network {
             for (name, far, address) in [("public", &client, PUBLIC), ("pods", &pod, POD_GATEWAY)] {
                 plug(netlink, name, address, (far, PEER)).await?;
             }
-            add_default_route(netlink).await
+            add_default_route(netlink, ROUTER).await
         })
         .context("cannot set up the node's links")?;
 
@@ -106,7 +117,7 @@ impl Pair {
                 for (name, far, subnet) in [("public", &client, PUBLIC), ("pods", &pod, POD)] {
                     plug(netlink, name, beside(subnet, host), (far, port)).await?;
                 }
-                add_default_route(netlink).await
+                add_default_route(netlink, ROUTER).await
             })
             .context("cannot set up the nodes' links")?;
         }
@@ -140,6 +151,40 @@ impl Pair {
     }
 }
 
+impl Outbound {
+    pub fn build(mode: Mode) -> Result<Self> {
+        let (client, gateway, home) = (Namespace::new()?, Namespace::new()?, Namespace::new()?);
+        gateway
+            .netlink(async |netlink| {
+                forward()?;
+                configure(netlink, "lo", &[]).await?;
+                plug(netlink, "public", PUBLIC, (&client, PEER)).await?;
+                add_default_route(netlink, ROUTER).await
+            })
+            .context("cannot set up the gateway's link")?;
+        home.netlink(async |netlink| {
+            configure(netlink, "lo", &[]).await?;
+            plug(netlink, "uplink", POD, (&client, "home")).await?;
+            add_default_route(netlink, POD_GATEWAY).await
+        })
+        .context("cannot set up the private network")?;
+        client
+            .netlink(async |netlink| {
+                forward()?;
+                face(mode, PEER)?;
+                configure(netlink, PEER, &[ROUTER, ALLOWED, DENIED]).await?;
+                configure(netlink, "home", &[POD_GATEWAY]).await?;
+                shield("home", netlink).await
+            })
+            .context("cannot set up the router; the kernel needs policy routing")?;
+        Ok(Self {
+            client,
+            gateway,
+            home,
+        })
+    }
+}
+
 /// The address with this last byte in the subnet of another.
 pub fn beside(other: Ipv4Addr, host: u8) -> Ipv4Addr {
     let [a, b, c, _] = other.octets();
@@ -149,6 +194,30 @@ pub fn beside(other: Ipv4Addr, host: u8) -> Ipv4Addr {
 fn forward() -> Result<()> {
     fs::write("/proc/sys/net/ipv4/ip_forward", "1")
         .context("cannot turn forwarding on in the node's namespace")
+}
+
+/// Lets nothing reach the private network but what the gateway's HTTPS port answers.
+async fn shield(device: &str, netlink: &Handle) -> Result<()> {
+    // The reverse-path check would meet the rules too, and drop what the network sends.
+    for name in ["all", device] {
+        fs::write(format!("/proc/sys/net/ipv4/conf/{name}/rp_filter"), "0")?;
+    }
+    let inbound = |priority, action| {
+        let rule = netlink.rule().add().v4().destination_prefix(POD, 32);
+        rule.priority(priority).action(action)
+    };
+    let mut answers = inbound(1, RuleAction::ToTable)
+        .source_prefix(PUBLIC, 32)
+        .table_id(libc::RT_TABLE_MAIN.into());
+    answers.message_mut().attributes.extend([
+        RuleAttribute::IpProtocol(IpProtocol::Tcp),
+        RuleAttribute::SourcePortRange(RulePortRange {
+            start: HTTPS_PORT,
+            end: HTTPS_PORT,
+        }),
+    ]);
+    answers.execute().await?;
+    Ok(inbound(2, RuleAction::Prohibit).execute().await?)
 }
 
 /// Prepares the far end of a node's link.
@@ -175,8 +244,8 @@ async fn plug(
     configure(netlink, device, &[address]).await
 }
 
-async fn add_default_route(netlink: &Handle) -> Result<()> {
-    let default = RouteMessageBuilder::<Ipv4Addr>::new().gateway(ROUTER);
+async fn add_default_route(netlink: &Handle, router: Ipv4Addr) -> Result<()> {
+    let default = RouteMessageBuilder::<Ipv4Addr>::new().gateway(router);
     Ok(netlink.route().add(default.build()).execute().await?)
 }
 

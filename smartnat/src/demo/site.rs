@@ -11,7 +11,7 @@ use super::network::{ALLOWED, DENIED, Namespace, POD};
 use super::traffic;
 
 pub const MANIFESTS: &str = include_str!("site.yaml");
-const HOST: &str = "app.example.com";
+pub const HOST: &str = "app.example.com";
 const PORT: u16 = 80;
 
 /// What was asked, what came of it, and whether that is right.
@@ -66,7 +66,7 @@ fn answer(mut stream: &TcpStream) -> io::Result<()> {
 }
 
 /// The status code and the body.
-fn get(client: &Namespace, source: Ipv4Addr, host: &str) -> io::Result<(String, String)> {
+pub fn get(client: &Namespace, source: Ipv4Addr, host: &str) -> io::Result<(String, String)> {
     let mut socket = traffic::connect(client, Type::STREAM, source, PORT)?;
     let request = format!("GET / HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n");
     socket.write_all(request.as_bytes())?;

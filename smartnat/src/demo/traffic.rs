@@ -13,7 +13,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::network::{DENIED, Namespace, POD, PUBLIC};
 
-const POD_PORT: u16 = 7;
+pub const POD_PORT: u16 = 7;
 const PUBLIC_PORT: u16 = 8080;
 const ROUNDS: u8 = 100;
 const MESSAGE: usize = 1000;
@@ -70,11 +70,20 @@ impl Pod {
 
 impl Connection {
     pub fn open(client: &Namespace, protocol: Protocol, source: Ipv4Addr) -> io::Result<Self> {
+        Self::open_at(client, protocol, source, PUBLIC_PORT)
+    }
+
+    pub fn open_at(
+        client: &Namespace,
+        protocol: Protocol,
+        source: Ipv4Addr,
+        port: u16,
+    ) -> io::Result<Self> {
         let kind = match protocol {
             Protocol::Tcp => Type::STREAM,
             Protocol::Udp => Type::DGRAM,
         };
-        connect(client, kind, source, PUBLIC_PORT).map(Self)
+        connect(client, kind, source, port).map(Self)
     }
 
     /// Fails unless every message comes back as it was sent.
