@@ -5,6 +5,7 @@ pub mod doctor;
 mod explain;
 mod flows;
 pub mod metrics;
+mod outbound;
 pub mod trace;
 
 use serde_json::{Value, json};
