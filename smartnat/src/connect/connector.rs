@@ -185,6 +185,7 @@ impl<'a> Connector<'a> {
     }
 
     pub async fn stop(self) {
+        drop(self.links);
         self.proxy.stop().await;
     }
 }
