@@ -12,7 +12,7 @@ use smartnat_core::tunnel::{Answers, ByWish, Claim, Drops, MAX_WISHES, Refusal, 
 use smartnat_edge::SourceList;
 use smartnat_edge::lock::lock;
 use tokio::io::{ReadHalf, WriteHalf};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::registry::{Inquiry, MAX_ACCOUNT_BYTES, MAX_ACCOUNT_WISHES, Member, Server};
@@ -86,7 +86,9 @@ impl Talk<'_> {
                         ToGateway::Verdict(number, refusal, status) => {
                             let refusal = refusal.as_deref().map(message::text);
                             let verdict = Explanation { refusal, status, ..Explanation::default() };
-                            waiting.remove(&number).map(|it: tokio::sync::oneshot::Sender<_>| it.send(verdict));
+                            if let Some(reply) = waiting.remove(&number) {
+                                let _ = oneshot::Sender::send(reply, verdict);
+                            }
                         }
                         ToGateway::Hello(_) => return Err(io::Error::new(ErrorKind::InvalidData, "it sent a second hello")),
                     }

@@ -166,19 +166,23 @@ impl Drop for Inbox {
 mod tests {
     use super::*;
 
-    /// A sender that uses all its credit at once, and a reader that takes `rate` bytes a round trip.
+    /// A sender that uses all its credit in each round trip, and a reader that takes `rate` bytes in one.
+    /// As with a pipe, the reader gets a turn after each piece.
     fn after(rounds: usize, rate: usize, budget: &Arc<Budget>) -> Inbox {
         let (mut inbox, mut credit) = (Inbox::new(budget).unwrap(), FIRST_WINDOW);
-        let (data, mut room) = (vec![0; MAX_WINDOW], vec![0; rate.min(1 << 16)]);
+        let (data, mut room) = (vec![0; MAX_WINDOW], vec![0; rate.min(MIN_WINDOW)]);
         for _ in 0..rounds {
-            inbox
-                .push(&data[..std::mem::take(&mut credit)], Instant::now())
-                .unwrap();
-            assert!(!inbox.is_empty(), "the stream is stuck");
+            let mut pieces = data[..std::mem::take(&mut credit)].chunks(MIN_WINDOW);
+            assert!(pieces.len() > 0 || !inbox.is_empty(), "the stream is stuck");
             let mut left = rate;
-            while left > 0 && !inbox.is_empty() {
-                credit += inbox.read(&mut ReadBuf::new(&mut room)).unwrap_or(0) as usize;
-                left = left.saturating_sub(room.len());
+            while pieces.len() > 0 || left > 0 && !inbox.is_empty() {
+                inbox
+                    .push(pieces.next().unwrap_or_default(), Instant::now())
+                    .unwrap();
+                if left > 0 {
+                    credit += inbox.read(&mut ReadBuf::new(&mut room)).unwrap_or(0) as usize;
+                    left = left.saturating_sub(room.len());
+                }
             }
         }
         inbox

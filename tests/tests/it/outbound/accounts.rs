@@ -230,19 +230,27 @@ fn a_caller_that_speaks_nonsense_is_hung_up_on_and_disturbs_nobody() {
         lab.gateway.visitor().trusting_anything(),
     );
     let held = lab.gateway.net.from(V4.allowed).tcp(port).unwrap();
-    let mut random = fastrand::Rng::with_seed(15);
-    for _ in 0..8 {
+    let call = |seed| {
         let socket = visitor.tcp(443).unwrap();
         let mut tls = visitor
             .handshake(socket, "gateway.test", &["smartnat-tunnel"])
             .unwrap();
         // Small numbers often make a valid header.
-        let bound = random.u8(1..);
-        let nonsense = Vec::from_iter((0..1 << 20).map(|_| random.u8(..=bound)));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let bound = random.u8(1..) >> random.u8(..7);
+        let nonsense = Vec::from_iter((0..1 << 17).map(|_| random.u8(..=bound)));
         let _ = tls.write_all(&nonsense);
         let end = tls.read_to_end(&mut Vec::new());
-        assert!(!end.is_err_and(|it| it.kind() == ErrorKind::WouldBlock));
-    }
+        assert!(
+            !end.is_err_and(|it| it.kind() == ErrorKind::WouldBlock),
+            "seed {seed}"
+        );
+    };
+    std::thread::scope(|scope| {
+        for seed in 0..20 {
+            scope.spawn(move || call(seed));
+        }
+    });
     held.echo(b"still served").unwrap();
     assert_eq!(
         lab.gateway.edge.metric("smartnat_tunnel_sessions", &[]),

@@ -105,7 +105,7 @@ fn it_connects_through_an_http_proxy() {
 }
 
 /// `cargo xtask bench tunnel-far` has the rates. This counts round trips, which no CPU changes: a
-/// window that stayed at 256 KiB would need 96.
+/// window that stayed at 512 KiB would need 48.
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn far_away_a_download_is_not_held_to_a_small_window() {
@@ -128,7 +128,7 @@ fn far_away_a_download_is_not_held_to_a_small_window() {
         );
         let trips = started.elapsed().div_duration_f64(scaled(round_trip));
         println!("{carrier}: {trips:.0} round trips");
-        assert!(trips < 64.0, "{carrier}: {trips:.0} round trips");
+        assert!(trips < 40.0, "{carrier}: {trips:.0} round trips");
         drop(socket);
         connector.terminate();
     }
