@@ -147,6 +147,13 @@ pub fn of_namespace(namespace: &str) -> Option<&str> {
     namespace.strip_suffix(NAMESPACE_SUFFIX)
 }
 
+/// How a message names a namespace, or the account that it stands for.
+pub fn describe(namespace: &str) -> String {
+    of_namespace(namespace).map_or(format!("namespace {namespace}"), |it| {
+        format!("account {it}")
+    })
+}
+
 pub fn name(text: &str) -> Result<String, String> {
     (values::subdomain(text).ok().filter(|it| it == text)).ok_or_else(|| {
         "is not a name for an account; use up to 63 lower-case letters, digits and hyphens".into()

@@ -1,6 +1,6 @@
 //! What each TunnelAccount may use, and whom each TunnelBinding leads to.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -16,9 +16,6 @@ use smartnat_api::tunnel_binding::{Binding, User};
 
 use super::intent::Intent;
 use super::{Facts, Problem, Snapshot};
-
-/// By binding: the site and the key of each session of this node that would serve it.
-pub type LiveUsers = BTreeMap<Id, BTreeSet<(String, Arc<str>)>>;
 
 /// Whom a pool may be granted to.
 #[derive(Clone, Copy)]

@@ -53,7 +53,6 @@ use smartnat_api::domain_reservation::DomainReservation;
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 
-pub use self::accounts::LiveUsers;
 pub use self::cache::Cache;
 pub use self::connector::Requests;
 pub use self::difference::differing;
@@ -66,6 +65,7 @@ pub use self::outcome::{EdgeSite, Facts, Hosting, Outcome, Problem, ServiceUse};
 use self::port_allocator::PortAllocator;
 use self::reservation_index::ReservationIndex;
 pub use self::reservations::Change;
+pub use self::snapshot::LiveUsers;
 pub use self::snapshot::{Settings, Snapshot};
 use crate::plan::{ObjectRef, Plan};
 

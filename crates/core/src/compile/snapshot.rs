@@ -18,10 +18,12 @@ use smartnat_api::selector::{self, Labels};
 use smartnat_api::service::Service;
 use smartnat_api::tunnel_binding::Binding;
 
-use super::accounts::LiveUsers;
 use crate::edge::Table;
 use crate::node::Node;
 use crate::tunnel::Offer;
+
+/// By binding: the site and the key of each session of this node that would serve it.
+pub type LiveUsers = BTreeMap<Id, BTreeSet<(String, Arc<str>)>>;
 
 #[derive(Debug, Default)]
 pub struct Snapshot {

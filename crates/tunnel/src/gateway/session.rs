@@ -153,11 +153,10 @@ async fn serve(
     drop((hello, access));
     let Seat(_, member) = &join(state, member, limit).await?;
     info!(
-        "{} has connected from {} over {}",
-        who.insert(name),
-        caller.peer,
-        caller.carrier
+        "{name} has connected from {} over {}",
+        caller.peer, caller.carrier
     );
+    *who = Some(name);
     admitted.take().map(|it| it.send(()));
 
     let talk = Talk {

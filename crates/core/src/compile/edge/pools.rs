@@ -8,6 +8,7 @@ use smartnat_api::object::Object;
 use smartnat_api::pool::{self, Edge};
 use smartnat_api::routing::HostName;
 use smartnat_api::status::{GrantedPort, Reason};
+use smartnat_api::tunnel_account::describe;
 
 use crate::compile::{Announcements, EdgeSite, Outcome, Problem, Snapshot};
 use crate::plan::Protocol;
@@ -221,7 +222,8 @@ impl<'a> EdgePools<'a> {
             if home.is_none() {
                 return Err(refuse(format!(
                     "{name_field}: {name} is under the base domain of an AddressPool that is \
-                     invalid, or not granted to namespace {namespace}; use another name"
+                     invalid, or not granted to {}; use another name",
+                    describe(namespace)
                 )));
             }
         }
@@ -251,21 +253,23 @@ impl<'a> EdgePools<'a> {
             ))),
             (None, Some(wanted)) => Err(refuse(format!(
                 "{pool_field}: no AddressPool named \"{wanted}\" has spec.edge and is granted to \
-                 namespace {namespace}; correct the name, or ask an administrator for one"
+                 {}; correct the name, or ask an administrator for one",
+                describe(namespace)
             ))),
             (None, None) => Err(self.none_granted(namespace, name_field)),
         }
     }
 
     pub fn none_granted(&self, namespace: &str, field: &str) -> Problem {
+        let grantee = describe(namespace);
         let message = match self.granted_to(namespace).next() {
             Some((_, manual)) => format!(
-                "{field}: every AddressPool with spec.edge that is granted to namespace \
-                 {namespace} has autoAssign: false; name one, such as {}",
+                "{field}: every AddressPool with spec.edge that is granted to \
+                 {grantee} has autoAssign: false; name one, such as {}",
                 manual.site.pool
             ),
             None => format!(
-                "{field}: no AddressPool with spec.edge is granted to namespace {namespace}, so no \
+                "{field}: no AddressPool with spec.edge is granted to {grantee}, so no \
                  host can be served; ask an administrator for one"
             ),
         };

@@ -141,8 +141,9 @@ impl<'a> Pools<'a> {
             (Reason::AddressNotOnAnyNode, why)
         } else if let (None, Some(manual)) = (name, self.granted_to(namespace).next()) {
             let why = format!(
-                "every AddressPool that is granted to namespace {namespace} has autoAssign: false; \
+                "every AddressPool that is granted to {} has autoAssign: false; \
                  name one, such as {}, or ask for one of its addresses",
+                smartnat_api::tunnel_account::describe(namespace),
                 manual.name
             );
             (Reason::AddressNotAllowed, why)

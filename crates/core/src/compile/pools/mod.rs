@@ -8,6 +8,7 @@ use std::net::IpAddr;
 
 use smartnat_api::kind::Kind;
 use smartnat_api::status::Reason;
+use smartnat_api::tunnel_account;
 use smartnat_api::{pool, values};
 
 pub use self::candidates::Candidate;
@@ -110,8 +111,9 @@ impl<'a> Pools<'a> {
         let named = name
             .map(|name| format!(" named \"{name}\""))
             .unwrap_or_default();
+        let grantee = tunnel_account::describe(namespace);
         let message = format!(
-            "{field}: no valid AddressPool{named} is granted to namespace {namespace}, so nothing \
+            "{field}: no valid AddressPool{named} is granted to {grantee}, so nothing \
              can be allocated; ask an administrator for one"
         );
         Problem {
