@@ -51,6 +51,9 @@ jobs:
       run: |
         sudo apt-get update
         sudo apt-get install --yes "linux-tools-$(uname -r)"
+    # PostgreSQL comes from conda-forge.
+    - if: matrix.suite == 'cluster'
+      uses: mamba-org/setup-micromamba@v2
     - run: cargo xtask test ${{ matrix.suite }}
 
   # Debian 12 has the Linux 6.1 that the VM boots, and a bpftool that runs on it. QEMU emulates the

@@ -129,6 +129,16 @@ impl Connector {
         self.process.as_ref().map(Process::log).unwrap_or_default()
     }
 
+    /// Waits for a line of its output that starts so, and returns it.
+    #[track_caller]
+    pub fn printed(&self, start: &str) -> String {
+        eventually(&format!("a line starts with {start}"), || {
+            let log = self.log();
+            let line = log.lines().find(|it| it.starts_with(start));
+            line.map(str::to_owned).ok_or(log)
+        })
+    }
+
     /// The status code and body of a route of its `--listen`.
     #[track_caller]
     pub fn get(&self, path: &str) -> (u16, String) {

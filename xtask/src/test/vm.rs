@@ -13,8 +13,9 @@ use crate::setup::kernel::{self, Kernel};
 use crate::setup::packages;
 use crate::shell::{command, which};
 
-const DEFAULT_FILTERS: [&str; 6] = [
+const DEFAULT_FILTERS: [&str; 7] = [
     "vm_only::",
+    "outbound::carriers::the_kernel_hands",
     "edge::handoff::a_connection",
     "packets::",
     "restart::streams_survive_a_killed_agent",

@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::{Bytes, BytesMut};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
@@ -15,10 +16,17 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
-/// A stream that can end in a way that its peer tells from a close.
+/// A stream of a tunnel. It can end in a way that its peer tells from a close, and can pass bulk without
+/// a copy.
 pub trait Abort: Stream {
     /// It takes effect when the stream is dropped, at the latest.
     fn abort(&mut self);
+
+    /// The next bytes to read, if many of them wait in one buffer.
+    fn take_chunk(&mut self) -> Option<BytesMut>;
+
+    /// A write that keeps a reference to what it takes of `from`.
+    fn poll_write_shared(&mut self, cx: &mut Context, from: &Bytes) -> Poll<io::Result<usize>>;
 }
 
 pub enum Socket {

@@ -1,11 +1,13 @@
 //! QUIC, with one of its streams for each pipe.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use bytes::{Buf, Bytes};
 use quinn::congestion::BbrConfig;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::{
@@ -141,7 +143,7 @@ impl Pipe for QuicPipe {
     ) -> Poll<io::Result<()>> {
         let mut total = 0;
         while total < READ_SIZE {
-            let mut chunks = [const { bytes::Bytes::new() }; 32];
+            let mut chunks = [const { Bytes::new() }; 32];
             let count = ready!(pin!(self.from.read_chunks(&mut chunks)).poll(cx))?;
             let count = count.ok_or_else(|| {
                 io::Error::new(
@@ -157,16 +159,17 @@ impl Pipe for QuicPipe {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_send(&mut self, cx: &mut Context, from: &mut &[u8]) -> Poll<io::Result<()>> {
-        while !from.is_empty() {
-            let Poll::Ready(count) = Pin::new(&mut self.to).poll_write(cx, from)? else {
+    fn poll_send(&mut self, cx: &mut Context, from: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
+        while let Some(first) = from.front_mut() {
+            let Poll::Ready(count) = Pin::new(&mut self.to).poll_write(cx, first)? else {
                 // quinn takes a whole send window, however slow the path, and that delays the lane.
                 let window = self.connection.stats().path.cwnd.saturating_mul(3);
                 self.connection
                     .set_send_window(window.clamp(MIN_SEND_WINDOW, WINDOW.into()));
                 return Poll::Pending;
             };
-            *from = &from[count..];
+            first.advance(count);
+            from.pop_front_if(|it| it.is_empty());
         }
         Poll::Ready(Ok(()))
     }

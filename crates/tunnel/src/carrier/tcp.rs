@@ -4,11 +4,13 @@
 //! saves the system calls, and costs an idle session no memory.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, BufRead, ErrorKind, IoSlice, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use rustls::Connection;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, ReadBuf};
@@ -120,8 +122,12 @@ impl Pipe for TlsPipe {
         })
     }
 
-    fn poll_send(&mut self, cx: &mut Context, from: &mut &[u8]) -> Poll<io::Result<()>> {
-        self.tls.writer().write_all(std::mem::take(from))?;
+    fn poll_send(&mut self, cx: &mut Context, from: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
+        // One call, so that a header and its payload share a record. With no buffer limit, it takes all.
+        let slices = Vec::from_iter(from.iter().map(|it| IoSlice::new(it)));
+        if self.tls.writer().write_vectored(&slices)? < from.drain(..).map(|it| it.len()).sum() {
+            return Poll::Ready(Err(ErrorKind::WriteZero.into()));
+        }
         self.poll_flush(cx)
     }
 }

@@ -51,10 +51,8 @@ pub struct Parser {
 }
 
 /// The payload is shorter than 16 MiB.
-pub fn put(to: &mut Vec<u8>, kind: Kind, stream: u32, payload: &[u8]) {
-    to.extend_from_slice(&((kind as u32) << 24 | payload.len() as u32).to_be_bytes());
-    to.extend_from_slice(&stream.to_be_bytes());
-    to.extend_from_slice(payload);
+pub fn header(kind: Kind, stream: u32, length: usize) -> [u8; HEADER] {
+    ((kind as u64) << 56 | (length as u64) << 32 | u64::from(stream)).to_be_bytes()
 }
 
 pub fn violation(what: &str) -> io::Error {
@@ -118,6 +116,10 @@ mod tests {
     use fastrand::Rng;
 
     use super::*;
+
+    fn put(to: &mut Vec<u8>, kind: Kind, stream: u32, payload: &[u8]) {
+        to.extend([&header(kind, stream, payload.len()), payload].concat());
+    }
 
     type Frames = Vec<(Kind, u32, Vec<u8>)>;
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use bytes::{Buf, BytesMut};
 use tokio::io::ReadBuf;
 use tokio::time::Instant;
 
@@ -15,6 +16,9 @@ use tokio::time::Instant;
 pub const FIRST_WINDOW: usize = 256 << 10;
 const MIN_WINDOW: usize = 64 << 10;
 const MAX_WINDOW: usize = 16 << 20;
+/// What a window gains for each byte that is read promptly. It must outgrow the carrier's own window even
+/// while lost packets hold the reading up, or BBR takes the limit for the path's.
+const GROWTH: usize = 8;
 /// What the windows of one [`Budget`] may together have beyond their first size. Each takes at most an
 /// eighth of what the others have left, so stalled readers leave some for the next stream.
 const GROWTH_LIMIT: usize = 128 << 20;
@@ -23,6 +27,9 @@ pub const HARD_LIMIT: usize = 256 << 20;
 pub const MAX_STREAMS: usize = 16_384;
 /// Smaller pieces share an allocation.
 const MIN_CHUNK: usize = 2048;
+/// A stream whose window has grown gathers up to this much in one chunk, which its reader takes whole.
+const MAX_CHUNK: usize = 256 << 10;
+const MIN_TAKEN: usize = 32 << 10;
 
 /// What the streams of one account use of a gateway, or those of one key of a connector.
 #[derive(Default)]
@@ -33,9 +40,7 @@ pub struct Budget {
 }
 
 pub struct Inbox {
-    chunks: VecDeque<Vec<u8>>,
-    /// How much of the first chunk has been read.
-    offset: usize,
+    chunks: VecDeque<BytesMut>,
     held: usize,
     window: usize,
     /// What the peer may still send.
@@ -56,7 +61,6 @@ impl Inbox {
     pub fn new(budget: &Arc<Budget>) -> Option<Self> {
         let inbox = Self {
             chunks: VecDeque::new(),
-            offset: 0,
             held: 0,
             window: FIRST_WINDOW,
             allowed: FIRST_WINDOW,
@@ -91,7 +95,8 @@ impl Inbox {
             last.extend_from_slice(fitting);
         }
         if !data.is_empty() {
-            let mut chunk = Vec::with_capacity(data.len().max(MIN_CHUNK));
+            let size = self.growth().clamp(MIN_CHUNK, MAX_CHUNK);
+            let mut chunk = BytesMut::with_capacity(size.max(data.len()));
             chunk.extend_from_slice(data);
             self.chunks.push_back(chunk);
         }
@@ -101,16 +106,23 @@ impl Inbox {
     /// Returns the credit to send, if one is due.
     pub fn read(&mut self, to: &mut ReadBuf) -> Option<u32> {
         let before = to.remaining();
-        while let Some(first) = self.chunks.front().filter(|_| to.remaining() > 0) {
-            let count = to.remaining().min(first.len() - self.offset);
-            to.put_slice(&first[self.offset..][..count]);
-            self.offset += count;
-            if self.offset == first.len() {
-                self.chunks.pop_front();
-                self.offset = 0;
-            }
+        while let Some(first) = self.chunks.front_mut().filter(|_| to.remaining() > 0) {
+            let count = to.remaining().min(first.len());
+            to.put_slice(&first[..count]);
+            first.advance(count);
+            self.chunks.pop_front_if(|it| it.is_empty());
         }
-        let count = before - to.remaining();
+        self.note_read(before - to.remaining())
+    }
+
+    /// Returns the first chunk if it is large, with the credit to send.
+    pub fn take(&mut self) -> Option<(BytesMut, Option<u32>)> {
+        let chunk = self.chunks.pop_front_if(|it| it.len() >= MIN_TAKEN)?;
+        let credit = self.note_read(chunk.len());
+        Some((chunk, credit))
+    }
+
+    fn note_read(&mut self, count: usize) -> Option<u32> {
         self.budget.bytes.fetch_sub(count, Relaxed);
         (self.held, self.consumed) = (self.held - count, self.consumed + count);
         self.has_emptied |= self.held == 0;
@@ -127,7 +139,7 @@ impl Inbox {
         let others = self.budget.growth.load(Relaxed) - self.growth();
         let share = MAX_WINDOW.min(FIRST_WINDOW + GROWTH_LIMIT.saturating_sub(others) / 8);
         if std::mem::take(&mut self.has_emptied) {
-            self.resize(share.min(self.window + 2 * consumed));
+            self.resize(share.min(self.window + GROWTH * consumed));
         } else if self.held > self.window / 4 {
             self.resize(MIN_WINDOW.max(self.window.saturating_sub(consumed)));
         }
@@ -151,7 +163,7 @@ impl Inbox {
         self.budget
             .bytes
             .fetch_sub(std::mem::take(&mut self.held), Relaxed);
-        (self.chunks, self.offset) = (VecDeque::new(), 0);
+        self.chunks = VecDeque::new();
     }
 }
 

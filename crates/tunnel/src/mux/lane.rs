@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::frame::{self, Kind, violation};
+use super::frame::{Kind, violation};
 use super::inbox::{Budget, FIRST_WINDOW, Inbox};
+use super::outbox::Outbox;
 
 /// The bounds of [`Lane::batch`].
 const MIN_BATCH: usize = 16 << 10;
@@ -25,7 +27,7 @@ const PADDING: [u8; 1500] = [0; 1500];
 
 pub struct Lane {
     pub slots: HashMap<u32, Slot>,
-    pub outbox: Vec<u8>,
+    pub outbox: Outbox,
     /// Data waits while the outbox has this much.
     pub batch: usize,
     /// The streams that wait for that, the first first.
@@ -61,7 +63,7 @@ impl Lane {
     pub fn new() -> Self {
         Self {
             slots: HashMap::default(),
-            outbox: Vec::new(),
+            outbox: Outbox::default(),
             batch: MIN_BATCH,
             blocked: VecDeque::new(),
             driver: None,
@@ -90,7 +92,14 @@ impl Lane {
 
     pub fn send(&mut self, kind: Kind, id: u32, payload: &[u8]) {
         if !self.is_closed {
-            frame::put(&mut self.outbox, kind, id, payload);
+            self.outbox.put(kind, id, payload);
+            wake(&mut self.driver);
+        }
+    }
+
+    pub fn send_shared(&mut self, id: u32, data: Bytes) {
+        if !self.is_closed {
+            self.outbox.put_shared(id, data);
             wake(&mut self.driver);
         }
     }
@@ -101,7 +110,7 @@ impl Lane {
         (kind, id, payload): (Kind, u32, &[u8]),
         accepting: Option<(&Arc<Budget>, &mut Vec<Opened>)>,
     ) -> io::Result<()> {
-        if self.outbox.len() > MAX_OUTBOX {
+        if self.outbox.size() > MAX_OUTBOX {
             return Err(violation("does not read"));
         }
         match (kind, self.slots.get_mut(&id)) {
@@ -170,12 +179,12 @@ impl Lane {
         self.ping.0
     }
 
-    /// Exchanges the outbox for `spare`, which is empty, and lets some writers fill it.
-    pub fn take(&mut self, spare: &mut Vec<u8>, driver: &Waker) {
+    /// Empties the outbox into `spare`, which is empty, and lets some writers fill it. Returns the size.
+    pub fn take(&mut self, spare: &mut VecDeque<Bytes>, driver: &Waker) -> usize {
         if let Some(number) = self.pong.take() {
-            frame::put(&mut self.outbox, Kind::Pong, number, &[]);
+            self.outbox.put(Kind::Pong, number, &[]);
         }
-        std::mem::swap(&mut self.outbox, spare);
+        let size = self.outbox.take(spare);
         let turn = self.blocked.len().min(WAKES_PER_BATCH);
         for id in self.blocked.drain(..turn) {
             if let Some(slot) = self.slots.get_mut(&id) {
@@ -189,6 +198,7 @@ impl Lane {
             true => driver.wake_by_ref(),
             false => {}
         }
+        size
     }
 
     /// Fits the batch to the pipe, which `took` this long for one of that `size`.
@@ -201,7 +211,7 @@ impl Lane {
     }
 
     pub fn close(&mut self) {
-        (self.is_closed, self.outbox) = (true, Vec::new());
+        (self.is_closed, self.outbox) = (true, Outbox::default());
         for slot in self.slots.values_mut() {
             slot.finish(if slot.end.is_some_and(|it| it != Kind::Reset) {
                 Kind::Close

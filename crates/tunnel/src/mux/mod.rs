@@ -7,10 +7,12 @@
 mod frame;
 mod inbox;
 mod lane;
+mod outbox;
 mod stream;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -18,6 +20,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use smartnat_edge::lock::lock;
@@ -48,7 +51,7 @@ pub trait Pipe: Send {
     ) -> Poll<io::Result<()>>;
 
     /// Takes what it sends off the front of `from`, and is ready once all has left.
-    fn poll_send(&mut self, cx: &mut Context, from: &mut &[u8]) -> Poll<io::Result<()>>;
+    fn poll_send(&mut self, cx: &mut Context, from: &mut VecDeque<Bytes>) -> Poll<io::Result<()>>;
 }
 
 /// What a connector does with each stream, and the payload that it was opened with.
@@ -124,7 +127,7 @@ impl Mux {
                     "its session has ended",
                 ));
             }
-            if lane.outbox.len() > MAX_BACKLOG || !lane.add(id, budget) {
+            if lane.outbox.size() > MAX_BACKLOG || !lane.add(id, budget) {
                 let why = "the account has all its streams, or its connector takes them too slowly";
                 return Err(io::Error::new(ErrorKind::QuotaExceeded, why));
             }
@@ -173,7 +176,7 @@ impl Mux {
 
     fn send_unless_backed_up(&self, send: impl FnOnce(&mut Lane)) {
         let mut lane = lock(&self.lanes[0]);
-        if lane.outbox.len() <= MAX_BACKLOG {
+        if lane.outbox.size() <= MAX_BACKLOG {
             send(&mut lane);
         }
     }
@@ -234,8 +237,9 @@ impl Mux {
 /// The frames that are on their way into a pipe.
 #[derive(Default)]
 struct Batch {
-    bytes: Vec<u8>,
-    sent: usize,
+    pieces: VecDeque<Bytes>,
+    /// Of the whole batch. It is 0 between two.
+    size: usize,
     began: Option<Instant>,
 }
 
@@ -248,27 +252,18 @@ impl Batch {
         pipe: &mut dyn Pipe,
     ) -> io::Result<bool> {
         for _ in 0..STEPS_PER_TURN {
-            if self.bytes.is_empty() {
-                lock(lane).take(&mut self.bytes, cx.waker());
-                if self.bytes.is_empty() {
+            if self.size == 0 {
+                self.size = lock(lane).take(&mut self.pieces, cx.waker());
+                if self.size == 0 {
                     return Ok(false);
                 }
             }
-            let mut rest = &self.bytes[self.sent..];
-            let is_pending = pipe.poll_send(cx, &mut rest)?.is_pending();
-            self.sent = self.bytes.len() - rest.len();
-            if is_pending {
+            if pipe.poll_send(cx, &mut self.pieces)?.is_pending() {
                 self.began.get_or_insert_with(Instant::now);
                 return Ok(false);
             }
             let took = self.began.take().map_or(Duration::ZERO, |it| it.elapsed());
-            lock(lane).note_sent(self.sent, took);
-            // A session that has gone quiet gives its buffers back.
-            if self.sent < self.bytes.capacity() / 64 {
-                self.bytes = Vec::new();
-            }
-            self.bytes.clear();
-            self.sent = 0;
+            lock(lane).note_sent(std::mem::take(&mut self.size), took);
         }
         Ok(true)
     }

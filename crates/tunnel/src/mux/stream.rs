@@ -3,8 +3,9 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
+use bytes::{Bytes, BytesMut};
 use smartnat_edge::Abort;
 use smartnat_edge::lock::lock;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -15,6 +16,7 @@ use super::lane::Lane;
 
 /// A write of up to this size does not wait behind others' bulk.
 const SMALL_WRITE: usize = 2048;
+const MIN_SHARED: usize = 32 << 10;
 
 pub struct Stream {
     lane: Arc<Mutex<Lane>>,
@@ -48,11 +50,60 @@ impl Stream {
         })
         .await
     }
+
+    /// How many of `wanted` bytes must now be sent. Their credit is spent.
+    fn poll_room(
+        &self,
+        cx: &mut Context,
+        lane: &mut Lane,
+        wanted: usize,
+    ) -> Poll<io::Result<usize>> {
+        let slot = lane
+            .slots
+            .get_mut(&self.id)
+            .ok_or(ErrorKind::NotConnected)?;
+        if self.has_finished || matches!(slot.end, Some(Kind::Close | Kind::Reset)) {
+            return Poll::Ready(Err(failure(lane.is_closed)));
+        }
+        let is_full = lane.outbox.size() >= lane.batch * if wanted <= SMALL_WRITE { 4 } else { 1 };
+        if wanted > 0 && (slot.credit == 0 || is_full) {
+            slot.writer = Some(cx.waker().clone());
+            if slot.credit > 0 && !std::mem::replace(&mut slot.is_blocked, true) {
+                lane.blocked.push_back(self.id);
+            }
+            return Poll::Pending;
+        }
+        let count = slot.credit.min(wanted.min(lane.batch) as u64) as usize;
+        slot.credit -= count as u64;
+        Poll::Ready(Ok(count))
+    }
 }
 
 impl Abort for Stream {
     fn abort(&mut self) {
         self.is_aborted = true;
+    }
+
+    fn take_chunk(&mut self) -> Option<BytesMut> {
+        let mut lane = lock(&self.lane);
+        let slot = lane.slots.get_mut(&self.id)?;
+        let (chunk, credit) = slot.inbox.take()?;
+        if let Some(credit) = credit.filter(|_| slot.end.is_none()) {
+            lane.send(Kind::Credit, self.id, &credit.to_be_bytes());
+        }
+        Some(chunk)
+    }
+
+    fn poll_write_shared(&mut self, cx: &mut Context, from: &Bytes) -> Poll<io::Result<usize>> {
+        let lane = &mut *lock(&self.lane);
+        let count = ready!(self.poll_room(cx, lane, from.len()))?;
+        match count {
+            0 => {}
+            // A small piece would keep its whole buffer alive.
+            1..MIN_SHARED => lane.send(Kind::Data, self.id, &from[..count]),
+            _ => lane.send_shared(self.id, from.slice(..count)),
+        }
+        Poll::Ready(Ok(count))
     }
 }
 
@@ -92,24 +143,7 @@ impl AsyncWrite for Stream {
         from: &[IoSlice],
     ) -> Poll<io::Result<usize>> {
         let lane = &mut *lock(&self.lane);
-        let slot = lane
-            .slots
-            .get_mut(&self.id)
-            .ok_or(ErrorKind::NotConnected)?;
-        if self.has_finished || matches!(slot.end, Some(Kind::Close | Kind::Reset)) {
-            return Poll::Ready(Err(failure(lane.is_closed)));
-        }
-        let wanted: usize = from.iter().map(|it| it.len()).sum();
-        let is_full = lane.outbox.len() >= lane.batch * if wanted <= SMALL_WRITE { 4 } else { 1 };
-        if wanted > 0 && (slot.credit == 0 || is_full) {
-            slot.writer = Some(cx.waker().clone());
-            if slot.credit > 0 && !std::mem::replace(&mut slot.is_blocked, true) {
-                lane.blocked.push_back(self.id);
-            }
-            return Poll::Pending;
-        }
-        let count = slot.credit.min(wanted.min(lane.batch) as u64) as usize;
-        slot.credit -= count as u64;
+        let count = ready!(self.poll_room(cx, lane, from.iter().map(|it| it.len()).sum()))?;
         let mut left = count;
         for part in from {
             let part = &part[..part.len().min(left)];

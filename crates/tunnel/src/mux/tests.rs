@@ -23,9 +23,10 @@ impl Pipe for DuplexStream {
         })
     }
 
-    fn poll_send(&mut self, cx: &mut Context, from: &mut &[u8]) -> Poll<io::Result<()>> {
-        while !from.is_empty() {
-            *from = &from[std::task::ready!(Pin::new(&mut *self).poll_write(cx, from))?..];
+    fn poll_send(&mut self, cx: &mut Context, from: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
+        while let Some(first) = from.front_mut() {
+            *first = first.slice(std::task::ready!(Pin::new(&mut *self).poll_write(cx, first))?..);
+            from.pop_front_if(|it| it.is_empty());
         }
         Poll::Ready(Ok(()))
     }
@@ -132,9 +133,9 @@ async fn a_connector_that_breaks_the_rules_is_hung_up_on() {
     ] {
         let ((near, mut far), mut bytes) = (duplex(1 << 20), Vec::new());
         let (_, _control, driver) = Mux::new(vec![Box::new(near)], None);
-        frames
-            .iter()
-            .for_each(|(kind, id, payload)| frame::put(&mut bytes, *kind, *id, payload));
+        frames.iter().for_each(|(kind, id, payload)| {
+            bytes.extend([&frame::header(*kind, *id, payload.len()), &payload[..]].concat())
+        });
         far.write_all(&bytes).await.unwrap();
         let error = driver.await.to_string();
         assert!(error.contains(expected), "{error}");

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::io::Read;
+use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use smartnat_tests::edge::{Patch, RawServer, service};
-use smartnat_tests::outbound::{Connector, Home, TunnelLab, port_tunnel};
-use smartnat_tests::{Folder, Process, Protocol, V4, eventually_eq, scaled};
+use smartnat_tests::edge::{EdgeLab, Patch, RawServer, service};
+use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, port_tunnel};
+use smartnat_tests::{Echo, Folder, Process, Protocol, V4, eventually_eq, scaled};
 
 use super::common::{CARRIERS, reaches};
 
@@ -132,4 +133,19 @@ fn far_away_a_download_is_not_held_to_a_small_window() {
         drop(socket);
         connector.terminate();
     }
+}
+
+/// It needs no router, so the VM runs it too.
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn the_kernel_hands_quic_and_a_udp_port_to_the_edge() {
+    let gateway = EdgeLab::start();
+    let key = Key::create(&gateway.agent, "near", (V4.public, 443), "");
+    gateway.apply(&[key.account]);
+    let _server = Echo::start(&gateway.net.client, "near", 7);
+    let connector = Connector::new(&gateway.net.client, &key.text).arg("udp://127.0.0.1:7");
+    let connector = connector.flag("--carriers", "quic").start();
+    let port: SocketAddr = connector.printed("udp://")[6..].parse().unwrap();
+    let answer = gateway.net.ask(Protocol::Udp, V4.allowed, port);
+    assert_eq!(answer.unwrap(), "near");
 }

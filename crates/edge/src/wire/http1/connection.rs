@@ -115,6 +115,14 @@ impl Connection {
 
     /// Reads more input. 0 means that the peer has closed its side.
     pub fn poll_fill(&mut self, cx: &mut Context) -> Poll<io::Result<usize>> {
+        if let Socket::Tunnelled(stream) = &mut self.socket
+            && self.input.is_empty()
+            && self.max_read == MAX_READ
+            && let Some(chunk) = stream.take_chunk()
+        {
+            self.input = chunk;
+            return Poll::Ready(Ok(self.input.len()));
+        }
         if self.input.capacity() - self.input.len() < self.read_size / 2 {
             self.input.reserve(self.read_size);
         }
@@ -270,9 +278,13 @@ impl Connection {
 
     fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         loop {
-            let (socket, output) = (Pin::new(&mut self.socket), &self.output[self.output_sent..]);
+            let (mut socket, output) =
+                (Pin::new(&mut self.socket), &self.output[self.output_sent..]);
             let mut count = ready!(match [output, &self.payload, self.chunk_end] {
                 [[], [], []] => break,
+                [[], _, []] if let Socket::Tunnelled(stream) = &mut *socket => {
+                    stream.poll_write_shared(cx, &self.payload)
+                }
                 [only, [], []] | [[], only, []] => socket.poll_write(cx, only),
                 parts => socket.poll_write_vectored(cx, &parts.map(IoSlice::new)),
             })?;
