@@ -20,8 +20,8 @@ use super::Pipes;
 use crate::mux::Pipe;
 
 const READ_SIZE: usize = 256 << 10;
-/// What waits in the kernel delays every stream.
-const MAX_UNSENT: u32 = 256 << 10;
+/// What waits in the kernel delays every stream, but less than this slows a far and lossy path.
+const MAX_UNSENT: u32 = 1 << 20;
 
 thread_local! {
     static SCRATCH: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_SIZE]);
