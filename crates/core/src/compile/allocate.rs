@@ -1,9 +1,10 @@
 //! Picks a free port from a pool for each [`PortRequest`].
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::IpAddr;
 
+use smartnat_api::kind::Kind;
 use smartnat_api::reservation;
 use smartnat_api::status::{GrantedPort, Reason};
 
@@ -18,17 +19,27 @@ struct Search<'a, 'b> {
     allocator: &'b PortAllocator<'a>,
     /// The pools, addresses and protocols that are known to have no free port.
     full: &'b mut HashSet<(&'a str, IpAddr, Protocol)>,
+    /// The addresses of the pools' edges.
+    edges: &'b BTreeSet<IpAddr>,
 }
 
 pub fn ports<'a>(intents: &mut [Intent<'a>], allocator: &mut PortAllocator<'a>) -> Vec<Change> {
     let mut full = HashSet::new();
     let mut changes = Vec::new();
+    let pools = intents.iter().filter(|it| it.id.kind == Kind::AddressPool);
+    let edge_ports =
+        pools.flat_map(|it| it.outcome.ports().chain(it.object.recorded.iter().copied()));
+    let edges = &edge_ports.map(|it| it.address).collect();
     for intent in intents.iter_mut().filter(|it| !it.port_requests.is_empty()) {
         let claimant = intent.claimant(None);
         let mut siblings: Vec<_> = intent.outcome.ports().filter(|it| it.allocated).collect();
         for &request in &intent.port_requests {
             let full = &mut full;
-            let mut search = Search { allocator, full };
+            let mut search = Search {
+                allocator,
+                full,
+                edges,
+            };
             match search.find(claimant, request, &siblings) {
                 Ok(port) => {
                     allocator.take(claimant, port.listener());
@@ -64,6 +75,17 @@ impl<'a> Search<'a, '_> {
             }
             None => pools.candidates(field, claimant.namespace, request.pool)?,
         };
+        // Connectors dial an edge's address, so the node that has it also has their sessions.
+        for &address in self.edges.iter().filter(|_| kind == Kind::TunnelBinding) {
+            for &candidate in &candidates {
+                if pools.addresses(candidate, Some(address)).next() == Some(address)
+                    && let Ok(port) =
+                        self.find_on(claimant, request, address, candidate.pool(), siblings)
+                {
+                    return Ok(port);
+                }
+            }
+        }
         let mut refusal = None;
         for candidate in candidates {
             for address in pools.addresses(candidate, None) {

@@ -167,6 +167,7 @@ fn with_two_gateway_nodes_new_connections_work_soon_after_one_dies() {
     let connector = Connector::new(&home.host, &key.text);
     let connector = connector.serving("home", &endpoint("db")).start();
     let port = connector.port_of("db");
+    assert_eq!(port.ip(), V4.public, "the address that it dials");
     assert_eq!(
         lab.ends.ask(Protocol::Tcp, V4.allowed, port).unwrap(),
         "home"
@@ -180,7 +181,11 @@ fn with_two_gateway_nodes_new_connections_work_soon_after_one_dies() {
         .ends
         .from(V4.allowed)
         .timeout(Duration::from_millis(100));
-    eventually("a new connection works", || client.ask(Protocol::Tcp, port));
+    let is_back = (0..2000).any(|_| {
+        std::thread::sleep(Duration::from_millis(5));
+        client.ask(Protocol::Tcp, port).is_ok()
+    });
+    assert!(is_back);
     let took = died.elapsed();
     println!("new connections worked after {took:?}");
     // A connector that waited for its session to time out would need ten seconds.
