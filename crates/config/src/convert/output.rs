@@ -6,6 +6,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::document::Document;
+use super::upstream::Upstream;
 use smartnat_api::meta::Key;
 use smartnat_api::registry::KindSpec;
 use smartnat_api::{API_VERSION, field, ingress};
@@ -124,7 +125,17 @@ impl Output {
     }
 
     /// Call it after the source has been read in full: if that has an error, the Tunnel admits nobody.
-    pub fn tunnel(&mut self, origin: &Origin, mut spec: Value, mut policies: Vec<String>) {
+    pub fn tunnel(
+        &mut self,
+        origin: &Origin,
+        upstream: &Upstream,
+        alias: Option<String>,
+        mut policies: Vec<String>,
+    ) {
+        let mut spec = json!({"protocol": "tcp", "upstream": {"url": upstream.url()}});
+        if let Some(alias) = alias {
+            spec["portOrAlias"] = alias.into();
+        }
         if origin.object.is_faulty() {
             policies.push(self.close("Tunnel", origin));
         }

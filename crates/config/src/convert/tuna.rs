@@ -1,6 +1,6 @@
 //! Tuna's TCPEndpoint, Domain, Tunnel and Ingress.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::document::{Document, SourceField};
 use super::host::{self, HostTunnel};
@@ -95,22 +95,7 @@ fn http_tunnel(object: &Document, output: &mut Output) -> Option<()> {
     let spec = tunnel_spec(object);
     spec.lose(&["portOrAlias"], "an HTTP tunnel has no port of its own");
     let upstream = host::Upstream::read(spec.get("upstream").get("url"), Scheme::Http);
-    let mut tunnel = HostTunnel::new(object, "http", upstream?);
-    carry_api_key(&spec, &mut tunnel.spec);
-    tunnel.add(&name(&spec)?, output)
-}
-
-fn carry_api_key(source: &SourceField, spec: &mut Value) {
-    let reference = source.get("apiKeySecretRef");
-    if reference.is_empty() {
-        return;
-    }
-    reference.only(&["name"]);
-    let name = reference.get("name").required("name a Secret with api-key");
-    if let Some(name) = name.parse(values::name) {
-        reference.warn("Tuna's key will not work; put one from smartnat key create in the Secret");
-        spec["apiKeySecretRef"] = json!({"name": name});
-    }
+    HostTunnel::new(object, "http", upstream?).add(&name(&spec)?, output)
 }
 
 fn tunnel_spec(object: &Document) -> SourceField<'_> {
@@ -123,6 +108,10 @@ fn tunnel_spec(object: &Document) -> SourceField<'_> {
         "subdomain",
         "upstream",
     ]);
+    spec.lose(
+        &["apiKeySecretRef"],
+        "Tuna's keys do not work with smartnat",
+    );
     spec.get("upstream").only(&["url"]);
     spec
 }
@@ -140,9 +129,7 @@ fn tcp_tunnel(object: &Document, input: &Input, output: &mut Output) -> Option<(
     let upstream = upstream?;
     let origin = Origin::beside(object, upstream.is_qualified);
     let alias = alias(&spec.get("portOrAlias"), input, &origin, output);
-    let mut converted = upstream.tunnel_spec(alias);
-    carry_api_key(&spec, &mut converted);
-    output.tunnel(&origin, converted, Vec::new());
+    output.tunnel(&origin, &upstream, alias, Vec::new());
     Some(())
 }
 

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use super::document::SourceField;
-use serde_json::{Value, json};
 use smartnat_api::values;
 
 pub struct Upstream {
@@ -18,15 +17,6 @@ impl Upstream {
     pub fn read(field: SourceField, namespace: &str) -> Option<Self> {
         let field = field.required("give a Service and its port, like tcp://postgres:5432");
         field.parse(|text| Self::parse(&text.to_ascii_lowercase(), namespace))
-    }
-
-    /// That of a TCP Tunnel which leads to it.
-    pub fn tunnel_spec(&self, alias: Option<String>) -> Value {
-        let mut spec = json!({"protocol": "tcp", "upstream": {"url": self.url()}});
-        if let Some(alias) = alias {
-            spec["portOrAlias"] = alias.into();
-        }
-        spec
     }
 
     pub fn url(&self) -> String {

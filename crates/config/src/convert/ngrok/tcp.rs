@@ -32,7 +32,7 @@ pub fn edge(
     let origin = Origin::beside(object, upstream.is_qualified);
     let policies = access.finish(&origin, output);
     let alias = output.reserve(&origin);
-    output.tunnel(&origin, upstream.tunnel_spec(Some(alias)), policies);
+    output.tunnel(&origin, &upstream, Some(alias), policies);
     Some(())
 }
 
@@ -69,7 +69,7 @@ pub fn agent_endpoint(
     let origin = Origin::beside(object, upstream.is_qualified);
     let policies = access.finish(&origin, output);
     let alias = is_reserved.then(|| output.reserve(&origin));
-    output.tunnel(&origin, upstream.tunnel_spec(alias), policies);
+    output.tunnel(&origin, &upstream, alias, policies);
     Some(())
 }
 

@@ -112,13 +112,13 @@ fn assert_valid(text: &str) {
 }
 
 #[test]
-fn tuna_keeps_its_alias_and_the_secret_of_its_key() {
+fn tuna_keeps_its_alias_and_names_what_is_lost() {
     let tuna = convert(&example("tuna"), &[]);
     assert_eq!(tuna.code, Some(0));
     assert_eq!(
         tuna.notes,
         "warning: /dev/stdin:18: Tunnel billing/ledger: spec.apiKeySecretRef: \
-         Tuna's key will not work; put one from smartnat key create in the Secret\n"
+         not carried over: Tuna's keys do not work with smartnat\n"
     );
     let endpoint = json!({"alias": "ledger-db", "reclaimPolicy": "Retain"});
     assert_eq!(tuna.spec("TCPEndpoint", "ledger"), &endpoint);
@@ -129,17 +129,10 @@ fn tuna_keeps_its_alias_and_the_secret_of_its_key() {
         "spec": {
             "protocol": "tcp",
             "portOrAlias": "ledger-db",
-            "apiKeySecretRef": {"name": "billing-key"},
             "upstream": {"url": "tcp://ledger:5432"},
         },
     });
     assert_eq!(tuna.find("Tunnel", "ledger"), Some(&tunnel));
-
-    let http = example("tuna").replace(": tcp", ": http");
-    let http = convert(&http, &[]);
-    http.assert_ends(0, "Tuna's key will not work");
-    let reference = &http.spec("Tunnel", "ledger")["apiKeySecretRef"];
-    assert_eq!(reference, &tunnel["spec"]["apiKeySecretRef"]);
 }
 
 #[test]
