@@ -231,3 +231,44 @@ impl Member {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn join(registry: &mut Registry, id: u64, account: &str) -> Arc<Member> {
+        let session = json!({
+            "account": account, "key": "k", "site": "s", "connector": "c", "peer": "192.0.2.1:1",
+            "carrier": "tcp", "isTransient": false, "isDraining": false, "serial": 0,
+        });
+        let member = Arc::new(Member {
+            id,
+            instance: 0,
+            mux: Mux::new(vec![Box::new(tokio::io::duplex(1).0)], None).0,
+            session: Mutex::new(serde_json::from_value(session).unwrap()),
+            answers: watch::Sender::new(None),
+            inquiries: mpsc::channel(1).0,
+            eviction: Notify::new(),
+            doubted_at: Mutex::default(),
+        });
+        assert!(registry.join(&member, 32).is_ok());
+        member
+    }
+
+    #[test]
+    fn the_sessions_of_one_account_share_its_limits_on_wishes() {
+        for (bytes, wishes) in [(MAX_ACCOUNT_BYTES, 1), (1, MAX_ACCOUNT_WISHES)] {
+            let registry = &mut Registry::new();
+            let [first, second, other] =
+                [(1, "a"), (2, "a"), (3, "b")].map(|it| join(registry, it.0, it.1));
+            let busy_until = registry.charge(&first, bytes, wishes).unwrap();
+            assert_eq!(registry.busy_until(&second), busy_until);
+            assert_eq!(registry.charge(&second, 1, 1), None);
+            assert!(registry.charge(&other, bytes, wishes).is_some());
+            registry.leave(&first);
+            assert!(registry.charge(&second, 1, 1).is_some());
+        }
+    }
+}

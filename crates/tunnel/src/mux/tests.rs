@@ -141,3 +141,21 @@ async fn a_connector_that_breaks_the_rules_is_hung_up_on() {
         assert!(error.contains(expected), "{error}");
     }
 }
+
+#[tokio::test]
+async fn what_is_delivered_outlasts_the_session() {
+    let mut pair = Pair::new(3);
+    let (mut near, mut far) = pair.open().await;
+    let sent = Bytes::from(vec![7; 100_000]);
+    let mut rest = sent.clone();
+    while !rest.is_empty() {
+        let write = poll_fn(|cx| smartnat_edge::Abort::poll_write_shared(&mut near, cx, &rest));
+        rest = rest.slice(write.await.unwrap()..);
+    }
+    drop(near);
+    pair.gateway.deliver().await;
+    pair.drivers[0].abort();
+    let mut received = Vec::new();
+    far.read_to_end(&mut received).await.unwrap();
+    assert!(received == sent);
+}

@@ -266,3 +266,22 @@ fn a_certificate_is_ordered_at_home_for_a_host_that_denies_the_authority() {
     }
     assert_eq!(lab.home.web.requests(), 1);
 }
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn datagrams_in_a_clients_name_do_not_use_up_its_connections() {
+    let mut lab = TunnelLab::start();
+    (lab.gateway.edge).set_flag("--max-connections-per-source", "4");
+    lab.gateway.edge.restart();
+    let objects = [
+        port_tunnel("db", Protocol::Tcp),
+        port_tunnel("game", Protocol::Udp),
+    ];
+    let connector = lab.connector(&objects).start();
+    let (db, game) = (connector.port_of("db"), connector.port_of("game"));
+    let client = lab.gateway.net.from(V4.allowed);
+    let flows = [(); 4].map(|()| client.udp(game).unwrap());
+    flows.iter().for_each(|it| it.echo(b"move").unwrap());
+    assert!(client.is_ignored(Protocol::Udp, game));
+    assert_eq!(client.ask(Protocol::Tcp, db).unwrap(), "home");
+}
