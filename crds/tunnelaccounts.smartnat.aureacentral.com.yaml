@@ -115,7 +115,7 @@ spec:
               pools:
                 description: >-
                   The AddressPools that it may use, whatever their namespaceSelector. One of them
-                  needs an edge. The default is all.
+                  needs an edge. The default is all, and an empty list grants none.
                 items:
                   description: The name of an AddressPool.
                   maxLength: 253

@@ -36,11 +36,11 @@ declare! {
             .filtered_list(MAX_KEYS, "give name and sha256", is_distinct)
             .or_default(),
         /// The AddressPools that it may use, whatever their namespaceSelector. One of them needs an
-        /// edge. The default is all.
-        pub pools: Vec<String> = values::name_format(values::name)
+        /// edge. The default is all, and an empty list grants none.
+        pub pools: Option<Vec<String>> = values::name_format(values::name)
             .described("The name of an AddressPool.")
             .distinct_list(MAX_POOLS, "name an AddressPool")
-            .or_default(),
+            .optional(),
         /// The names that it may use beside the subdomains of its pools.
         pub domains: Vec<String> = values::host_pattern_format()
             .described("A hostname, or a wildcard, which grants every name that is one label longer.")
@@ -162,7 +162,7 @@ pub fn name(text: &str) -> Result<String, String> {
 
 impl Spec {
     pub fn has_pool(&self, name: &str) -> bool {
-        self.pools.is_empty() || self.pools.iter().any(|it| it == name)
+        (self.pools.as_ref()).is_none_or(|pools| pools.iter().any(|it| it == name))
     }
 
     pub fn has_domain(&self, name: &str) -> bool {

@@ -14,7 +14,7 @@ use crate::tunnel::{Refusal, Session, SessionId};
 pub struct BrokerView {
     pub members: BTreeMap<SessionId, Member>,
     pub changes_seen: u64,
-    /// The users that expire before this may be removed.
+    /// The users, and the bindings of missing accounts, that expire before this may be removed.
     pub expired_by: Option<Timestamp>,
     pub decision: Decision,
     pub is_stale: bool,
@@ -34,4 +34,6 @@ pub struct Decision {
     pub unsettled: HashSet<Id>,
     /// By binding and site.
     pub refusals: HashMap<(Id, String), Refusal>,
+    /// By account: since when this process has seen its bindings without it.
+    pub missing_since: HashMap<String, Timestamp>,
 }

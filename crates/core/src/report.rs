@@ -169,3 +169,21 @@ pub fn node_object() -> ObjectRef {
         name: Arc::default(),
     }
 }
+
+#[cfg(test)]
+impl NodeState {
+    /// No address, no plan and no fault.
+    pub fn empty() -> Self {
+        Self {
+            addresses: BTreeMap::new(),
+            address_grace: BTreeSet::new(),
+            ephemeral_ports: 32_768..=60_999,
+            interfaces: Vec::new(),
+            placements: BTreeMap::new(),
+            unkept: BTreeMap::new(),
+            workers: BTreeMap::new(),
+            programmed: None,
+            error: None,
+        }
+    }
+}

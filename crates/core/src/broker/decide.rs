@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use smartnat_api::kind::{Id, Kind};
 use smartnat_api::meta::Key;
 use smartnat_api::tunnel_binding::{Binding, User};
@@ -11,6 +11,9 @@ use super::admit::{Admission, Asker, Request, Usage, release};
 use crate::broker_view::Decision;
 use crate::compile::{Change, LiveUsers};
 use crate::index::Index;
+
+/// How long a missing account keeps its bindings, closed. Its file may only be moving, or be restored.
+const ACCOUNT_GRACE: SignedDuration = SignedDuration::from_mins(10);
 
 /// What all sessions of one site ask for together.
 #[derive(Default)]
@@ -32,9 +35,14 @@ pub fn all(index: &Index, now: Timestamp) -> (Decision, LiveUsers) {
 
     let (mut desired, mut usage) = (BTreeMap::new(), HashMap::<String, Usage>::new());
     for (&id, &binding) in &stored {
-        let account = Kind::TunnelAccount.id(Key::new("", &binding.account));
+        if let Some(since) = missing_since(index, &binding.account, now) {
+            (decision.missing_since).insert(binding.account.to_string(), since);
+            if Some(since + ACCOUNT_GRACE) <= index.broker.expired_by {
+                continue;
+            }
+        }
         let left = without_departed(id, binding, &sites, index.broker.expired_by);
-        if snapshot.objects.contains_key(&account) && (left.retained || !left.users.is_empty()) {
+        if left.retained || !left.users.is_empty() {
             usage
                 .entry(left.account.to_string())
                 .or_default()
@@ -110,6 +118,13 @@ fn gather(index: &Index) -> (Sites<'_>, LiveUsers) {
         }
     }
     (sites, live)
+}
+
+/// `None` if the account exists, valid or not.
+fn missing_since(index: &Index, account: &str, now: Timestamp) -> Option<Timestamp> {
+    let id = Kind::TunnelAccount.id(Key::new("", account));
+    let earlier = index.broker.decision.missing_since.get(account);
+    (!index.snapshot.objects.contains_key(&id)).then(|| earlier.copied().unwrap_or(now))
 }
 
 fn without_departed(

@@ -21,7 +21,7 @@ use super::{Facts, Problem, Snapshot};
 #[derive(Clone, Copy)]
 pub enum Grantee<'a> {
     Namespace(Option<&'a Labels>),
-    /// `None` while it is invalid.
+    /// `None` while it is missing or invalid.
     Account(Option<&'a tunnel_account::Spec>),
 }
 
@@ -57,19 +57,21 @@ impl Snapshot {
 
     pub(super) fn grantee(&self, namespace: &str) -> Grantee<'_> {
         match tunnel_account::of_namespace(namespace) {
-            Some(name) if self.objects.contains_key(&id(name)) => {
-                Grantee::Account(self.account(name))
-            }
-            _ => Grantee::Namespace(self.namespaces.get(namespace)),
+            Some(name) => Grantee::Account(self.account(name)),
+            None => Grantee::Namespace(self.namespaces.get(namespace)),
         }
     }
 
     pub(super) fn check_account(&self, name: &str) -> Result<&tunnel_account::Spec, Problem> {
         self.account(name).ok_or_else(|| {
-            let message = format!(
-                "spec.account: {} is missing or invalid; see its status",
-                id(name)
-            );
+            let id = id(name);
+            let message = match self.objects.contains_key(&id) {
+                true => format!("spec.account: {id} is invalid; see its status"),
+                false => format!(
+                    "spec.account: {id} is missing; apply it again within ten minutes, or its ports \
+                     and names are freed"
+                ),
+            };
             Problem::absence(Reason::KeyNotAccepted, message)
         })
     }
@@ -194,12 +196,12 @@ pub fn check(snapshot: &Snapshot, intents: &mut [Intent]) {
         let is_missing = |it: &&String| {
             !(snapshot.objects).contains_key(&Kind::AddressPool.id(Key::new("", it)))
         };
-        if let Some(pool) = spec.pools.iter().find(is_missing) {
+        if let Some(pool) = spec.pools.iter().flatten().find(is_missing) {
             (intent.outcome).warn(format!("spec.pools: there is no AddressPool \"{pool}\""));
         }
         if !edges.iter().any(|it| spec.has_pool(it)) {
-            let message = "spec.pools: none has an edge, so no connector can connect; give \
-                           one of them spec.edge";
+            let message = "spec.pools: it has no pool with an edge, so no connector can connect; \
+                           name one, or give one spec.edge";
             (intent.outcome).report(Problem::absence(Reason::AddressNotAllowed, message.into()));
         }
         for key in &spec.keys {

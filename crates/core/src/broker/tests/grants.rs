@@ -177,3 +177,17 @@ fn a_session_whose_key_is_gone_changes_nothing() {
     assert!(!gateway.index.answers().contains_key(&stray));
     assert_eq!(gateway.bindings().len(), 1);
 }
+
+#[test]
+fn an_account_whose_last_pool_is_removed_has_none() {
+    let mut gateway = Gateway::new();
+    gateway.account("a", json!({"pools": ["public"]}));
+    let wishes = [own_port(Tcp).served(), host("shop.apps.test").served()];
+    let session = gateway.connect("a/one/prod", &wishes);
+    let port = gateway.port(session);
+    assert!(gateway.admitted(Tcp, port).is_some());
+
+    gateway.account("a", json!({"pools": []}));
+    assert_eq!(gateway.admitted(Tcp, port), None);
+    assert_eq!(gateway.host("shop.apps.test").unwrap().routes, []);
+}

@@ -1,6 +1,6 @@
 //! One node of a gateway that keeps its own records, and the wishes that tests send it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
@@ -215,17 +215,11 @@ impl Gateway {
         })));
         let state = NodeState {
             addresses: local.into(),
-            address_grace: BTreeSet::new(),
-            ephemeral_ports: 32_768..=60_999,
-            interfaces: Vec::new(),
-            placements: BTreeMap::new(),
-            unkept: BTreeMap::new(),
-            workers: BTreeMap::new(),
             programmed: Some(Programmed {
                 plan,
                 ..Programmed::default()
             }),
-            error: None,
+            ..NodeState::empty()
         };
         let node = Node {
             addresses: addresses.into(),

@@ -89,7 +89,7 @@ fn an_object_with_a_mistake_keeps_what_it_has_closed() {
 }
 
 #[test]
-fn an_invalid_account_keeps_its_bindings_closed_and_a_deleted_one_loses_them() {
+fn an_invalid_account_keeps_its_bindings_closed_and_a_missing_one_does_for_ten_minutes() {
     let mut gateway = Gateway::new();
     let session = gateway.connect("a/one/prod", &three());
     let (answers, port) = (gateway.answers(session), gateway.port(session));
@@ -106,7 +106,19 @@ fn an_invalid_account_keeps_its_bindings_closed_and_a_deleted_one_loses_them() {
     gateway.account("a", json!({}));
     assert_eq!(gateway.answers(session), answers);
 
+    // Each absence has the whole grace.
+    for _ in 0..2 {
+        gateway.delete(id("TunnelAccount", "a"));
+        assert_eq!(gateway.admitted(Tcp, port), None);
+        assert_eq!(gateway.host("shop.apps.test").unwrap().routes, []);
+        gateway.pass_minutes(9);
+        assert_eq!(gateway.verdicts(rival), ["PortConflict", "HostConflict"]);
+        gateway.account("a", json!({}));
+        assert_eq!(gateway.answers(session), answers);
+    }
+
     gateway.delete(id("TunnelAccount", "a"));
+    gateway.pass_minutes(10);
     assert!(gateway.bindings().iter().all(|it| &*it.account == "b"));
     assert_eq!(gateway.verdicts(rival), ["held", "held"]);
 }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use super::*;
 use crate::health::{Failure, Failures, MAX_PROBED};
 use crate::index::Index;
+use crate::report::NodeState;
 
 const PODS: [&str; 3] = ["10.244.0.1", "10.244.0.2", "10.244.0.3"];
 
@@ -22,16 +23,9 @@ fn pods(pods: &[&str]) -> Value {
 /// A node that holds `V4`, and its first plan.
 fn start(objects: &[Value]) -> (Index, Arc<Plan>) {
     let mut index = Index::new("nat-1".into(), snapshot(objects));
-    let state = crate::report::NodeState {
-        workers: Default::default(),
-        addresses: Default::default(),
+    let state = NodeState {
         address_grace: [floating::ip(V4)].into(),
-        ephemeral_ports: 32_768..=60_999,
-        interfaces: Vec::new(),
-        placements: Default::default(),
-        unkept: Default::default(),
-        programmed: None,
-        error: None,
+        ..NodeState::empty()
     };
     index.set_local(state, floating::gateway(&[]));
     let mut plan = None;

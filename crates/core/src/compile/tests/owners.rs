@@ -87,19 +87,12 @@ impl Lab {
             for _ in 0..2 {
                 let (plan, faults) = (index.compiled.plan.clone(), BTreeMap::new());
                 let state = NodeState {
-                    addresses: BTreeMap::new(),
-                    address_grace: BTreeSet::new(),
-                    ephemeral_ports: 32_768..=60_999,
-                    interfaces: Vec::new(),
-                    placements: BTreeMap::new(),
-                    unkept: BTreeMap::new(),
-                    workers: BTreeMap::new(),
                     programmed: Some(Programmed {
                         plan,
                         faults,
                         ..Programmed::default()
                     }),
-                    error: None,
+                    ..NodeState::empty()
                 };
                 index.set_local(state, gateway(&[]));
                 index.is_stale = true;

@@ -2,8 +2,10 @@
 
 use super::*;
 
+/// Without `pools`, it has all.
 fn account(name: &str, digit: &str, pools: &[&str]) -> Value {
     let keys = json!([{"name": "prod", "sha256": digit.repeat(64)}]);
+    let pools = Some(pools).filter(|it| !it.is_empty());
     object("TunnelAccount", name, json!({"keys": keys, "pools": pools}))
 }
 

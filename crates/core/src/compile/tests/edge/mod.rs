@@ -50,17 +50,11 @@ impl Lab {
             });
             let state = NodeState {
                 addresses: local.into(),
-                address_grace: BTreeSet::new(),
-                ephemeral_ports: 32_768..=60_999,
-                interfaces: Vec::new(),
-                placements: BTreeMap::new(),
-                unkept: BTreeMap::new(),
-                workers: BTreeMap::new(),
                 programmed: Some(Programmed {
                     plan: self.plan(),
                     ..Programmed::default()
                 }),
-                error: None,
+                ..NodeState::empty()
             };
             self.0.set_local(state, gateway(&addresses));
             self.0.compile(drop);
