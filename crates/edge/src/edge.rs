@@ -26,7 +26,7 @@ use crate::routing::{Loaded, Loader};
 use crate::shared::Shared;
 use crate::wait::Signal;
 use crate::wire::datagram::{Datagrams, Framed};
-use crate::wire::socket::{Abort, Socket};
+use crate::wire::socket::{Socket, TunnelStream};
 use crate::{proxy, server};
 
 const GC_INTERVAL: Duration = Duration::from_secs(1);
@@ -115,7 +115,7 @@ impl Edge {
     /// Serves one stream from a gateway. Once `draining` is raised, it ends when its requests are answered.
     pub async fn serve_tunnelled(
         &self,
-        stream: Box<dyn Abort>,
+        stream: Box<dyn TunnelStream>,
         arrival: Arrival,
         draining: Arc<Signal>,
     ) {

@@ -28,4 +28,4 @@ pub use self::options::Options;
 pub use self::routing::{Loaded, SourceList};
 pub use self::wait::Signal;
 pub use self::wire::datagram;
-pub use self::wire::socket::Abort;
+pub use self::wire::socket::TunnelStream;

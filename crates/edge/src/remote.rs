@@ -14,7 +14,7 @@ use smartnat_core::edge::{Explanation, Port, Question};
 use smartnat_policy::Connection;
 use tokio::net::TcpStream;
 
-use crate::wire::socket::Abort;
+use crate::wire::socket::TunnelStream;
 
 /// What a connector offers by ALPN.
 pub const ALPN: &[u8] = b"smartnat-tunnel";
@@ -36,7 +36,7 @@ pub trait Gateway: Send + Sync {
         &'a self,
         to: &'a Remote,
         origin: Origin,
-    ) -> BoxFuture<'a, io::Result<Box<dyn Abort>>>;
+    ) -> BoxFuture<'a, io::Result<Box<dyn TunnelStream>>>;
 
     /// Names the session that would get the client, with its connector's own verdict if that gives one.
     fn explain<'a>(

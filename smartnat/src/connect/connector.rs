@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use prometheus::Registry;
@@ -47,6 +48,8 @@ pub struct Connector<'a> {
     key_source: Option<(Source, Store)>,
     queries: mpsc::Receiver<Query>,
     ticks: Interval,
+    drain_timeout: Duration,
+    drain_began: Option<Instant>,
     _state_dir: Option<StateDir>,
 }
 
@@ -114,6 +117,8 @@ impl<'a> Connector<'a> {
             key_source: Some((source, store)),
             queries,
             ticks,
+            drain_timeout: options.drain_timeout,
+            drain_began: None,
             _state_dir: state_dir
                 .and_then(|it| commands::serve(supervisor, it, proxy.edge.clone(), sender)),
             proxy,
@@ -181,11 +186,15 @@ impl<'a> Connector<'a> {
     /// Keep calling [`Self::reconcile`] until the links have stopped, so that an edit still revokes.
     pub fn begin_drain(&mut self, leaves: bool) {
         info!("stopping once the open connections have ended");
+        self.drain_began = Some(Instant::now());
         self.links.stop(leaves);
     }
 
+    /// If the links have drained, a slow upstream has the rest of the timeout to read what has arrived.
     pub async fn stop(self) {
+        let began = self.drain_began.filter(|_| self.links.has_stopped());
+        let rest = began.map(|it| self.drain_timeout.saturating_sub(it.elapsed()));
         drop(self.links);
-        self.proxy.stop().await;
+        self.proxy.stop(rest.unwrap_or_default()).await;
     }
 }

@@ -16,7 +16,7 @@ use crate::edge::secrets::{self, Source};
 use crate::edge::store;
 use crate::supervisor::Supervisor;
 
-/// For what a session has delivered before its end to reach the upstreams.
+/// The least time for what a session has delivered before its end to reach the upstreams.
 const LAST_BYTES: Duration = Duration::from_secs(5);
 
 pub struct Proxy {
@@ -104,8 +104,8 @@ impl Proxy {
         })
     }
 
-    pub async fn stop(self) {
-        self.edge.drain(LAST_BYTES).await;
+    pub async fn stop(self, patience: Duration) {
+        self.edge.drain(patience.max(LAST_BYTES)).await;
         self.edge.flush();
         self.acme.stop().await;
     }

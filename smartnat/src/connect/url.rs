@@ -65,7 +65,11 @@ pub async fn run(
             _ = connector.next_event() => {}
         }
     }
-    connector.stop().await;
+    let is_cut_short = !connector.links.has_stopped();
+    tokio::select! {
+        () = connector.stop() => {}
+        () = stop, if !is_cut_short => {}
+    }
     Ok(())
 }
 

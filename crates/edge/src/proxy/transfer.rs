@@ -194,9 +194,12 @@ impl<'a> Transfer<'a> {
         let mut drain = Subscription::default();
         poll_fn(|cx| {
             self.check_access(request)?;
-            self.send(cx, client, upstream)?;
+            // What a peer has sent before its reset often says why, so the other still gets it.
+            (self.send(cx, client, upstream)).inspect_err(|_| drop(upstream.poll_flush(cx)))?;
             let source = |cx: &mut Context| upstream.poll_recv(cx);
-            (self.receiving.run(cx, source, client)).map_err(blame_for_response)?;
+            (self.receiving.run(cx, source, client))
+                .inspect_err(|_| drop(client.poll_flush(cx)))
+                .map_err(blame_for_response)?;
             if [self.sending.stage, self.receiving.stage] == [Stage::Done; 2] {
                 return Poll::Ready(Ok(()));
             }
@@ -216,9 +219,14 @@ impl<'a> Transfer<'a> {
         .await
     }
 
+    /// Whether it leads to a connector.
+    fn is_remote(&self) -> bool {
+        self.hops.last().is_some_and(|it| it.host.is_remote())
+    }
+
     /// The connector has the route's own timeouts, so a gateway waits longer than any.
     fn upstream_timeout(&self) -> Duration {
-        match self.hops.last().is_some_and(|it| it.host.is_remote()) {
+        match self.is_remote() {
             true => REMOTE_TIMEOUT,
             false => self.shared.options.upstream_timeout,
         }
@@ -306,8 +314,8 @@ impl<'a> Transfer<'a> {
                 (DRAINING_FLOW_TIMEOUT, Reason::IdleTimeout)
             }
             _ if self.client.port.relay.is_some() => (REMOTE_TIMEOUT, Reason::IdleTimeout),
-            _ if self.watchdog.is_tunnel && default == REMOTE_TIMEOUT => {
-                (default, Reason::IdleTimeout)
+            _ if self.watchdog.is_tunnel && self.is_remote() => {
+                (REMOTE_TIMEOUT, Reason::IdleTimeout)
             }
             _ if self.watchdog.is_tunnel => (
                 milliseconds_or(self.read_timeout, TUNNEL_TIMEOUT),

@@ -18,7 +18,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
 /// A stream of a tunnel. It can end in a way that its peer tells from a close, and can pass bulk without
 /// a copy.
-pub trait Abort: Stream {
+pub trait TunnelStream: Stream {
     /// It takes effect when the stream is dropped, at the latest.
     fn abort(&mut self);
 
@@ -31,7 +31,7 @@ pub trait Abort: Stream {
 
 pub enum Socket {
     Tcp(TcpStream),
-    Tunnelled(Box<dyn Abort>),
+    Tunnelled(Box<dyn TunnelStream>),
     Other(Box<dyn Stream>),
 }
 

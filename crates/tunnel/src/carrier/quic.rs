@@ -16,6 +16,8 @@ use quinn::{
 };
 use rustls::AlertDescription;
 use socket2::SockRef;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::PollSemaphore;
 
 use super::Pipes;
 use super::quic_socket::{SharedSocket, Tagged};
@@ -34,6 +36,10 @@ struct QuicPipe {
     connection: Connection,
     to: SendStream,
     from: RecvStream,
+    /// The pipes write their batches in turns, since quinn gives the send window to whichever asks first,
+    /// and that starves all but two. The first pipe has the pings, and does not wait.
+    turns: Option<PollSemaphore>,
+    turn: Option<OwnedSemaphorePermit>,
 }
 
 pub fn listen(socket: SharedSocket, identity: &Identity) -> io::Result<Endpoint> {
@@ -111,14 +117,17 @@ pub async fn connect(
 
 fn pipes(connection: &Connection, streams: Vec<(SendStream, RecvStream)>) -> Pipes {
     let _ = streams.first().map(|(first, _)| first.set_priority(1));
-    let pipe = |(to, from)| {
+    let turns = PollSemaphore::new(Arc::new(Semaphore::new(1)));
+    let pipe = |(number, (to, from))| {
         Box::new(QuicPipe {
             connection: connection.clone(),
             to,
             from,
+            turns: (number > 0).then(|| turns.clone()),
+            turn: None,
         }) as _
     };
-    streams.into_iter().map(pipe).collect()
+    streams.into_iter().enumerate().map(pipe).collect()
 }
 
 fn transport(incoming_streams: u32, window: u32) -> Arc<TransportConfig> {
@@ -160,6 +169,9 @@ impl Pipe for QuicPipe {
     }
 
     fn poll_send(&mut self, cx: &mut Context, from: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
+        if let (Some(turns), None) = (&mut self.turns, &self.turn) {
+            self.turn = ready!(turns.poll_acquire(cx));
+        }
         while let Some(first) = from.front_mut() {
             let Poll::Ready(count) = Pin::new(&mut self.to).poll_write(cx, first)? else {
                 // quinn takes a whole send window, however slow the path, and that delays the lane.
@@ -171,6 +183,7 @@ impl Pipe for QuicPipe {
             first.advance(count);
             from.pop_front_if(|it| it.is_empty());
         }
+        self.turn = None;
         Poll::Ready(Ok(()))
     }
 }

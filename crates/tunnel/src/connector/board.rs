@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use smartnat_api::status::Reason;
 use smartnat_core::tunnel::{
     Answer, ByWish, Drops, LinkState, Memory, Refusal, SessionStatus, Wish, Wishes,
 };
@@ -137,8 +138,7 @@ impl Board {
                 peer: live.peer.clone(),
                 carrier: live.carrier.to_string(),
                 is_draining: self.drain.borrow().is_some(),
-                round_trip_ms: live.mux.round_trip().map(|it| it.as_micros() as f64 / 1e3),
-                streams: live.mux.streams() as u64,
+                ..live.mux.status()
             })
         });
         sessions.collect()
@@ -176,7 +176,7 @@ fn merge(Inner { wishes, views }: &Inner, old: &LinkState) -> LinkState {
         offers: offers.or(old.offers.clone()),
         // What a gateway has said tells more than that another is out of reach.
         failure: failures
-            .min_by_key(|it| it.reason == "GatewayUnreachable")
+            .min_by_key(|it| Reason::named(&it.reason) == Some(Reason::GatewayUnreachable))
             .cloned(),
         ..LinkState::default()
     };

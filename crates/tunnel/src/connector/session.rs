@@ -9,7 +9,7 @@ use smartnat_api::status::Reason;
 use smartnat_api::values;
 use smartnat_core::tunnel::{Answers, ByWish, Drops, Refusal, Wishes};
 use smartnat_edge::remote::Arrival;
-use smartnat_edge::{Abort, Signal};
+use smartnat_edge::{Signal, TunnelStream};
 use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;

@@ -9,8 +9,9 @@ use bytes::BytesMut;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rustls::ServerConnection;
+use smartnat_api::forwarding::Protocol;
 use smartnat_core::edge::{Explanation, Port, Question};
-use smartnat_edge::Abort;
+use smartnat_edge::TunnelStream;
 use smartnat_edge::lock::lock;
 use smartnat_edge::remote::{Gateway, Origin, Remote, Security};
 use tokio::net::TcpStream;
@@ -70,7 +71,7 @@ impl Gateway for Hooks {
         &'a self,
         to: &'a Remote,
         origin: Origin,
-    ) -> BoxFuture<'a, io::Result<Box<dyn Abort>>> {
+    ) -> BoxFuture<'a, io::Result<Box<dyn TunnelStream>>> {
         let open = async move {
             let (deadline, mut changes) = (Instant::now() + HOLD, None);
             loop {
@@ -149,6 +150,10 @@ impl Hooks {
                 changed.unwrap_or(registry.started).max(registry.started) + HOLD,
             ));
         };
+        if server.protocol == Some(Protocol::Udp) && !group.budget.has_room_for_flow() {
+            let why = "the account's last streams are kept for TCP";
+            return Err(io::Error::new(ErrorKind::QuotaExceeded, why));
+        }
         let (wish, origin, mux) = (server.wish.clone(), origin.clone(), &server.member.mux);
         match mux.open(&serde_json::to_vec(&Open { wish, origin })?, &group.budget) {
             // It is about to leave the registry.
@@ -178,7 +183,7 @@ fn pick<'a>(
     let is_challenge = is_plain
         && all
             .iter()
-            .all(|it| it.is_host && !it.sources.admits(client));
+            .all(|it| it.protocol.is_none() && !it.sources.admits(client));
     let admitting = all
         .iter()
         .filter(|it| is_challenge || it.sources.admits(client));

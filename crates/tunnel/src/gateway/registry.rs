@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use smartnat_api::forwarding::Protocol;
 use smartnat_core::edge::{Explanation, Question};
 use smartnat_core::tunnel::{Answers, Session, SessionStatus};
 use smartnat_edge::SourceList;
@@ -63,7 +64,8 @@ pub struct Member {
 pub struct Server {
     pub member: Arc<Member>,
     pub wish: Arc<str>,
-    pub is_host: bool,
+    /// `None` for a host.
+    pub protocol: Option<Protocol>,
     pub sources: Arc<SourceList>,
 }
 
@@ -113,6 +115,7 @@ impl Registry {
         if others >= limit as usize || group.members.len() >= 2 * limit as usize + 8 {
             return Err(group.members.values().cloned().collect());
         }
+        group.budget.cover(&member.mux);
         group.members.insert(member.id, member.clone());
         self.accounts_by_session.insert(member.id, account);
         self.update(member, |_| {});
@@ -226,8 +229,7 @@ impl Member {
             peer: session.peer.to_string(),
             carrier: session.carrier.to_string(),
             is_draining: session.is_draining,
-            round_trip_ms: self.mux.round_trip().map(|it| it.as_micros() as f64 / 1e3),
-            streams: self.mux.streams() as u64,
+            ..self.mux.status()
         }
     }
 }

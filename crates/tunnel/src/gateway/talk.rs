@@ -164,7 +164,7 @@ impl Talk<'_> {
             let server = wish.and_then(|it| it.serve.as_ref()).map(|serve| Server {
                 member: self.member.clone(),
                 wish: key.clone(),
-                is_host: claim.protocol().is_none(),
+                protocol: claim.protocol(),
                 sources: Arc::new(SourceList::new(&serve.sources)),
             });
             let is_kept = server.is_some();

@@ -5,12 +5,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::ReadBuf;
 use tokio::time::Instant;
+
+use super::budget::{Budget, MAX_STREAMS};
 
 /// Both ends assume it, so it cannot change.
 pub const FIRST_WINDOW: usize = 256 << 10;
@@ -22,22 +24,13 @@ const GROWTH: usize = 8;
 /// What the windows of one [`Budget`] may together have beyond their first size. Each takes at most an
 /// eighth of what the others have left, so stalled readers leave some for the next stream.
 const GROWTH_LIMIT: usize = 128 << 20;
-/// While the streams of one [`Budget`] hold more than this, the one that was read longest ago is reset.
-pub const HARD_LIMIT: usize = 256 << 20;
-pub const MAX_STREAMS: usize = 16_384;
 /// Smaller pieces share an allocation.
 const MIN_CHUNK: usize = 2048;
 /// A stream whose window has grown gathers up to this much in one chunk, which its reader takes whole.
 const MAX_CHUNK: usize = 256 << 10;
 const MIN_TAKEN: usize = 32 << 10;
-
-/// What the streams of one account use of a gateway, or those of one key of a connector.
-#[derive(Default)]
-pub struct Budget {
-    bytes: AtomicUsize,
-    growth: AtomicUsize,
-    streams: AtomicUsize,
-}
+/// A stream that gets nothing for this long gives back what its window has gained.
+const IDLE_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Inbox {
     chunks: VecDeque<BytesMut>,
@@ -50,7 +43,7 @@ pub struct Inbox {
     has_emptied: bool,
     /// When it was last read, or empty.
     read_at: Instant,
-    budget: Arc<Budget>,
+    pub budget: Arc<Budget>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -78,8 +71,14 @@ impl Inbox {
 
     /// Since when it has waited for its reader, if it holds much of a budget that is overdrawn.
     pub fn burden_since(&self) -> Option<Instant> {
-        (self.held > MIN_WINDOW && self.budget.bytes.load(Relaxed) > HARD_LIMIT)
-            .then_some(self.read_at)
+        (self.held > MIN_WINDOW && self.budget.is_overdrawn()).then_some(self.read_at)
+    }
+
+    /// The peer keeps the credit that it has, and gets no more until that fits the smaller window.
+    pub fn shrink_if_idle(&mut self, now: Instant) {
+        if self.growth() > 0 && self.is_empty() && now - self.read_at >= IDLE_AFTER {
+            self.resize(FIRST_WINDOW);
+        }
     }
 
     pub fn push(&mut self, mut data: &[u8], now: Instant) -> Result<(), PastWindow> {
@@ -214,6 +213,23 @@ mod tests {
         assert!(budget.growth.load(Relaxed) < GROWTH_LIMIT);
         drop(stalled);
         assert_eq!(budget.growth.load(Relaxed), 0);
+    }
+
+    #[test]
+    fn an_idle_stream_gives_back_its_growth_and_can_grow_again() {
+        let budget = Arc::<Budget>::default();
+        let mut inbox = after(8, usize::MAX, &budget);
+        inbox.shrink_if_idle(inbox.read_at + IDLE_AFTER / 2);
+        assert_eq!(inbox.window, MAX_WINDOW);
+        inbox.shrink_if_idle(inbox.read_at + IDLE_AFTER);
+        assert_eq!(budget.growth.load(Relaxed), 0);
+
+        let mut piece = vec![0; MIN_WINDOW];
+        for _ in 0..2 * MAX_WINDOW / MIN_WINDOW {
+            inbox.push(&piece, Instant::now()).unwrap();
+            inbox.read(&mut ReadBuf::new(&mut piece));
+        }
+        assert_eq!(inbox.window, MAX_WINDOW);
     }
 
     #[test]

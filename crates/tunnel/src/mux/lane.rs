@@ -10,8 +10,9 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
+use super::budget::Budget;
 use super::frame::{Kind, violation};
-use super::inbox::{Budget, FIRST_WINDOW, Inbox};
+use super::inbox::{FIRST_WINDOW, Inbox};
 use super::outbox::Outbox;
 
 /// The bounds of [`Lane::batch`].
@@ -21,7 +22,6 @@ const MAX_BATCH: usize = 256 << 10;
 const BATCH_TIME: Duration = Duration::from_millis(20);
 /// Frames other than data never wait, so a peer that reads nothing is hung up on past this.
 const MAX_OUTBOX: usize = 16 << 20;
-const WAKES_PER_BATCH: usize = 16;
 /// A ping fills a packet, so a path that drops only full ones stalls the pipe and counts as silent.
 const PADDING: [u8; 1500] = [0; 1500];
 
@@ -30,8 +30,10 @@ pub struct Lane {
     pub outbox: Outbox,
     /// Data waits while the outbox has this much.
     pub batch: usize,
-    /// The streams that wait for that, the first first.
-    pub blocked: VecDeque<u32>,
+    /// The streams that wait for that, in the order of their turns, with what each wants to write.
+    pub blocked: VecDeque<(u32, usize)>,
+    /// A budget that must be relieved once the lane is unlocked.
+    pub overdrawn: Option<Arc<Budget>>,
     pub driver: Option<Waker>,
     pub is_closed: bool,
     pub heard: Instant,
@@ -50,10 +52,19 @@ pub struct Slot {
     pub credit: u64,
     pub reader: Option<Waker>,
     pub writer: Option<Waker>,
-    pub is_blocked: bool,
+    pub turn: Turn,
     pub is_accepted: bool,
     /// The last of `Finish`, `Close` and `Reset` that the peer has sent.
     pub end: Option<Kind>,
+}
+
+/// Where a writer stands with [`Lane::blocked`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Turn {
+    None,
+    Awaited,
+    /// Its next write goes before those that wait.
+    Given,
 }
 
 /// A stream that the peer has opened, with the payload.
@@ -66,6 +77,7 @@ impl Lane {
             outbox: Outbox::default(),
             batch: MIN_BATCH,
             blocked: VecDeque::new(),
+            overdrawn: None,
             driver: None,
             is_closed: false,
             heard: Instant::now(),
@@ -83,7 +95,7 @@ impl Lane {
             credit: FIRST_WINDOW as u64,
             reader: None,
             writer: None,
-            is_blocked: false,
+            turn: Turn::None,
             is_accepted: false,
             end: None,
         });
@@ -141,7 +153,7 @@ impl Lane {
                 pushed.map_err(|_| violation("has sent more than it may"))?;
                 wake(&mut slot.reader);
                 if slot.inbox.burden_since().is_some() {
-                    self.reset_stalest();
+                    self.overdrawn = Some(slot.inbox.budget.clone());
                 }
             }
             (Kind::Accept, Some(slot)) => {
@@ -162,14 +174,24 @@ impl Lane {
         Ok(())
     }
 
-    fn reset_stalest(&mut self) {
-        let slots = self.slots.iter_mut();
-        let burdens = slots.filter_map(|(id, slot)| Some((slot.inbox.burden_since()?, *id, slot)));
-        if let Some((_, id, slot)) = burdens.min_by_key(|it| it.0) {
+    /// The burden on an overdrawn budget that was read longest ago: when, and its stream.
+    pub fn stalest(&self) -> Option<(Instant, u32)> {
+        let slots = self.slots.iter();
+        (slots.filter_map(|(id, slot)| Some((slot.inbox.burden_since()?, *id)))).min()
+    }
+
+    /// Ends a stream at both ends, and drops what it holds.
+    pub fn reset(&mut self, id: u32) {
+        if let Some(slot) = self.slots.get_mut(&id) {
             slot.inbox.clear();
             slot.finish(Kind::Reset);
             self.send(Kind::Reset, id, &[]);
         }
+    }
+
+    pub fn shrink_idle_windows(&mut self) {
+        let now = Instant::now();
+        (self.slots.values_mut()).for_each(|it| it.inbox.shrink_if_idle(now));
     }
 
     /// Returns its number.
@@ -179,16 +201,18 @@ impl Lane {
         self.ping.0
     }
 
-    /// Empties the outbox into `spare`, which is empty, and lets some writers fill it. Returns the size.
+    /// Empties the outbox into `spare`, which is empty, and gives turns for one batch. Returns the size.
     pub fn take(&mut self, spare: &mut VecDeque<Bytes>, driver: &Waker) -> usize {
         if let Some(number) = self.pong.take() {
             self.outbox.put(Kind::Pong, number, &[]);
         }
         let size = self.outbox.take(spare);
-        let turn = self.blocked.len().min(WAKES_PER_BATCH);
-        for id in self.blocked.drain(..turn) {
+        let mut promised = 0;
+        while promised < self.batch
+            && let Some((id, wanted)) = self.blocked.pop_front()
+        {
             if let Some(slot) = self.slots.get_mut(&id) {
-                slot.is_blocked = false;
+                (slot.turn, promised) = (Turn::Given, promised + wanted);
                 wake(&mut slot.writer);
             }
         }
@@ -233,24 +257,5 @@ impl Slot {
 fn wake(waker: &mut Option<Waker>) {
     if let Some(waker) = waker.take() {
         waker.wake();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::super::inbox::HARD_LIMIT;
-    use super::*;
-
-    #[test]
-    fn past_the_budget_the_stream_that_was_read_longest_ago_is_reset() {
-        let (mut lane, budget, data) = (Lane::new(), Arc::default(), vec![0; FIRST_WINDOW]);
-        let fitting = (HARD_LIMIT / FIRST_WINDOW) as u32;
-        for id in 0..fitting + 2 {
-            lane.heard += Duration::from_millis(1);
-            assert!(lane.add(id, &budget));
-            lane.receive((Kind::Data, id, &data), None).unwrap();
-        }
-        let reset = (0..fitting + 2).filter(|id| lane.slots[id].end == Some(Kind::Reset));
-        assert_eq!(Vec::from_iter(reset), [0, 1]);
     }
 }

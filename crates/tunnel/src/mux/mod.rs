@@ -4,6 +4,7 @@
 //! the control stream and the pings. Flow control is smartnat's own, because neither h2 nor quinn can
 //! change the window of one stream.
 
+mod budget;
 mod frame;
 mod inbox;
 mod lane;
@@ -23,12 +24,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use smartnat_core::tunnel::SessionStatus;
 use smartnat_edge::lock::lock;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 
+pub use self::budget::Budget;
 use self::frame::{Kind, Parser};
-pub use self::inbox::Budget;
 use self::lane::Lane;
 pub use self::stream::Stream;
 
@@ -92,6 +94,9 @@ impl Mux {
         lock(&mux.lanes[0]).add(CONTROL, &Arc::default());
         let control = Stream::new(mux.lanes[0].clone(), CONTROL, None);
         mux.ping();
+        if let Some(acceptor) = &acceptor {
+            acceptor.budget.cover(&mux);
+        }
         let closer = Closer(mux.clone());
         let driver = async move {
             let (mux, acceptor) = (&*closer.0, acceptor.as_ref());
@@ -153,6 +158,15 @@ impl Mux {
         lock(&self.lanes[0]).round_trip
     }
 
+    /// A status with only the round trip and the number of streams.
+    pub fn status(&self) -> SessionStatus {
+        SessionStatus {
+            round_trip_ms: self.round_trip().map(|it| it.as_micros() as f64 / 1e3),
+            streams: self.streams() as u64,
+            ..SessionStatus::default()
+        }
+    }
+
     pub fn ping(&self) {
         self.send_unless_backed_up(|lane| _ = lane.send_ping());
     }
@@ -194,6 +208,7 @@ impl Mux {
             if next_ping <= Instant::now() {
                 next_ping = Instant::now() + PING_INTERVAL;
                 self.ping();
+                (self.lanes.iter()).for_each(|it| lock(it).shrink_idle_windows());
             }
         }
     }
@@ -215,7 +230,12 @@ impl Mux {
                         (kind, id, payload),
                         acceptor.map(|it| (&it.budget, &mut opened)),
                     )
-                })
+                })?;
+                if let Some(budget) = lane.overdrawn.take() {
+                    drop(lane);
+                    budget.relieve();
+                }
+                Ok(())
             };
             let has_more = pipe.poll_receive(cx, &mut sink)?.is_ready();
             for (id, payload) in opened {

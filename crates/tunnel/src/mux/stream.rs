@@ -6,16 +6,18 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::{Bytes, BytesMut};
-use smartnat_edge::Abort;
+use smartnat_edge::TunnelStream;
 use smartnat_edge::lock::lock;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::watch;
 
 use super::frame::Kind;
-use super::lane::Lane;
+use super::lane::{Lane, Turn};
 
 /// A write of up to this size does not wait behind others' bulk.
 const SMALL_WRITE: usize = 2048;
+/// The most batches that the outbox takes from small writes, and from writers whose turn it is.
+const MAX_BATCHES: usize = 4;
 const MIN_SHARED: usize = 32 << 10;
 
 pub struct Stream {
@@ -65,21 +67,31 @@ impl Stream {
         if self.has_finished || matches!(slot.end, Some(Kind::Close | Kind::Reset)) {
             return Poll::Ready(Err(failure(lane.is_closed)));
         }
-        let is_full = lane.outbox.size() >= lane.batch * if wanted <= SMALL_WRITE { 4 } else { 1 };
-        if wanted > 0 && (slot.credit == 0 || is_full) {
+        let count = slot.credit.min(wanted.min(lane.batch) as u64) as usize;
+        let must_wait = match wanted <= SMALL_WRITE || slot.turn == Turn::Given {
+            true => lane.outbox.size() >= lane.batch * MAX_BATCHES,
+            false => lane.outbox.size() >= lane.batch || !lane.blocked.is_empty(),
+        };
+        if wanted > 0 && (count == 0 || must_wait) {
             slot.writer = Some(cx.waker().clone());
-            if slot.credit > 0 && !std::mem::replace(&mut slot.is_blocked, true) {
-                lane.blocked.push_back(self.id);
+            if count > 0 {
+                match std::mem::replace(&mut slot.turn, Turn::Awaited) {
+                    Turn::None => lane.blocked.push_back((self.id, count)),
+                    Turn::Given => lane.blocked.push_front((self.id, count)),
+                    Turn::Awaited => {}
+                }
             }
             return Poll::Pending;
         }
-        let count = slot.credit.min(wanted.min(lane.batch) as u64) as usize;
+        if slot.turn == Turn::Given {
+            slot.turn = Turn::None;
+        }
         slot.credit -= count as u64;
         Poll::Ready(Ok(count))
     }
 }
 
-impl Abort for Stream {
+impl TunnelStream for Stream {
     fn abort(&mut self) {
         self.is_aborted = true;
     }

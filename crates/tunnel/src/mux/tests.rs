@@ -100,6 +100,56 @@ async fn streams_carry_their_own_bytes_both_ways_past_a_stalled_one() {
 }
 
 #[tokio::test]
+async fn writers_that_never_pause_take_turns() {
+    let (mut pair, mut readers) = (Pair::new(1), Vec::new());
+    let counts = Arc::new(Mutex::new([0; 5]));
+    for number in 0..5 {
+        let ((mut near, mut far), counts) = (pair.open().await, counts.clone());
+        tokio::spawn(async move { while near.write_all(&[0; 300_000]).await.is_ok() {} });
+        readers.push(Box::pin(async move {
+            let mut room = vec![0; 1 << 20];
+            while lock(&counts)[number] < 16 << 20 {
+                let count = far.read(&mut room).await.unwrap();
+                lock(&counts)[number] += count;
+            }
+        }));
+    }
+    futures::future::select_all(readers).await;
+    let counts = *lock(&counts);
+    assert!(counts.iter().all(|it| *it > 12 << 20), "{counts:?}");
+}
+
+#[tokio::test]
+async fn past_the_budget_the_streams_of_any_session_that_were_read_longest_ago_are_reset() {
+    let (budget, data) = (Arc::<Budget>::default(), vec![0; inbox::FIRST_WINDOW]);
+    let (mut stalled, mut busy, mut streams) = (Pair::new(3), Pair::new(1), Vec::new());
+    for (pair, count) in [
+        (&mut stalled, budget::HARD_LIMIT / data.len()),
+        (&mut busy, 2),
+    ] {
+        budget.cover(&pair.gateway);
+        for _ in 0..count {
+            let near = pair.gateway.open(b"", &budget).unwrap();
+            let mut far = pair.accepted.recv().await.unwrap();
+            far.write_all(&data).await.unwrap();
+            far.shutdown().await.unwrap();
+            let has_arrived = |lane: &Arc<Mutex<Lane>>| {
+                (lock(lane).slots.iter()).all(|(id, it)| *id == CONTROL || it.end.is_some())
+            };
+            while !pair.gateway.lanes.iter().all(has_arrived) {
+                tokio::task::yield_now().await;
+            }
+            streams.push((near, far));
+        }
+    }
+    let mut reset = Vec::new();
+    for (number, (near, _)) in streams.iter_mut().enumerate() {
+        reset.extend(near.read_u8().await.is_err().then_some(number));
+    }
+    assert_eq!(reset, [0, 1]);
+}
+
+#[tokio::test]
 async fn a_failure_never_looks_like_a_clean_end() {
     let mut pair = Pair::new(1);
     for is_session_lost in [false, true] {
@@ -109,7 +159,7 @@ async fn a_failure_never_looks_like_a_clean_end() {
         if is_session_lost {
             pair.drivers[1].abort();
         } else {
-            smartnat_edge::Abort::abort(&mut far);
+            smartnat_edge::TunnelStream::abort(&mut far);
             drop(far);
         }
         assert_eq!(
@@ -149,7 +199,8 @@ async fn what_is_delivered_outlasts_the_session() {
     let sent = Bytes::from(vec![7; 100_000]);
     let mut rest = sent.clone();
     while !rest.is_empty() {
-        let write = poll_fn(|cx| smartnat_edge::Abort::poll_write_shared(&mut near, cx, &rest));
+        let write =
+            poll_fn(|cx| smartnat_edge::TunnelStream::poll_write_shared(&mut near, cx, &rest));
         rest = rest.slice(write.await.unwrap()..);
     }
     drop(near);

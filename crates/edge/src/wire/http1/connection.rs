@@ -38,6 +38,8 @@ pub struct Connection {
     needs_flush: bool,
     needs_shutdown: bool,
     written: u64,
+    /// The kernel reports a reset once. If a write has got that, reads see only an end.
+    was_reset: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -66,6 +68,7 @@ impl Connection {
             needs_flush: false,
             needs_shutdown: false,
             written: 0,
+            was_reset: false,
         }
     }
 
@@ -120,7 +123,7 @@ impl Connection {
             && self.max_read == MAX_READ
             && let Some(chunk) = stream.take_chunk()
         {
-            self.input = chunk;
+            (self.input, self.read_size) = (chunk, MAX_READ);
             return Poll::Ready(Ok(self.input.len()));
         }
         if self.input.capacity() - self.input.len() < self.read_size / 2 {
@@ -132,6 +135,9 @@ impl Connection {
             cx,
             &mut self.input
         ))?;
+        if count == 0 && self.was_reset {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionReset.into()));
+        }
         if count == room {
             self.read_size = self.max_read.min(self.read_size * 4);
         }
@@ -280,13 +286,17 @@ impl Connection {
         loop {
             let (mut socket, output) =
                 (Pin::new(&mut self.socket), &self.output[self.output_sent..]);
-            let mut count = ready!(match [output, &self.payload, self.chunk_end] {
+            let written = ready!(match [output, &self.payload, self.chunk_end] {
                 [[], [], []] => break,
                 [[], _, []] if let Socket::Tunnelled(stream) = &mut *socket => {
                     stream.poll_write_shared(cx, &self.payload)
                 }
                 [only, [], []] | [[], only, []] => socket.poll_write(cx, only),
                 parts => socket.poll_write_vectored(cx, &parts.map(IoSlice::new)),
+            });
+            let mut count = written.inspect_err(|error| {
+                self.was_reset |= error.kind() == io::ErrorKind::ConnectionReset
+                    && matches!(self.socket, Socket::Tcp(_));
             })?;
             if count == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));

@@ -177,3 +177,19 @@ async fn framing_that_two_servers_could_read_differently_is_refused() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_reset_that_a_write_has_met_is_no_clean_end_for_the_reader() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let near = tokio::net::TcpStream::connect(listener.local_addr().unwrap());
+    let mut connection = Connection::new(Socket::Tcp(near.await.unwrap()), BytesMut::new());
+    connection.become_tunnel();
+    Socket::Tcp(listener.accept().await.unwrap().0).abort();
+    loop {
+        connection.send(Frame::Data("upload".into())).unwrap();
+        if poll_fn(|cx| connection.poll_flush(cx)).await.is_err() {
+            break;
+        }
+    }
+    assert!(poll_fn(|cx| connection.poll_recv(cx)).await.is_err());
+}
