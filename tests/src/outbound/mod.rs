@@ -18,8 +18,10 @@ mod connector;
 mod home;
 mod lab;
 mod postgres;
+mod wire;
 
 pub use connector::Connector;
 pub use home::Home;
 pub use lab::{Key, TunnelLab, endpoint, port_tunnel, site};
 pub use postgres::Postgres;
+pub use wire::{Frame, Wire};

@@ -4,8 +4,8 @@ use std::net::UdpSocket;
 
 use serde_json::{Value, json};
 use smartnat_tests::edge::{Patch, service};
-use smartnat_tests::outbound::{Connector, TunnelLab, endpoint, port_tunnel, site};
-use smartnat_tests::{Protocol, Run, V4, eventually, eventually_eq, object, smartnat};
+use smartnat_tests::outbound::{Connector, Key, TunnelLab, endpoint, port_tunnel, site};
+use smartnat_tests::{Protocol, Run, V4, V6, eventually, eventually_eq, object, smartnat};
 
 use super::doctor::expect;
 use super::{parsed, text, unwrapped};
@@ -227,6 +227,43 @@ fn explain_says_which_end_refuses() {
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
+fn both_ends_show_a_quic_session_and_a_port_over_ipv6() {
+    let lab = TunnelLab::start();
+    let agent = &lab.gateway.agent;
+    let key = Key::create(agent, "six", (V6.public, 443), "");
+    let pool = json!({"addresses": [V6.other_public], "ports": "30000-30009"});
+    lab.apply(&[key.account, object("AddressPool", "six", pool)]);
+    let [port, db] = endpoint("db");
+    let objects = [
+        port.with("spec.pool", "six"),
+        db.with("spec.allowedSources", json!([V6.allowed])),
+    ];
+    let connector = Connector::new(&lab.home.host, &key.text).serving("home", &objects);
+    let connector = connector.flag("--carriers", "quic").start();
+    let db = format!("tcp://{}", connector.port_of("db"));
+
+    says(text(agent, "status"), 0, &[&db]);
+    for line in ["status", "top"] {
+        says(text(agent, line), 0, &["[2001:db8:c:1::2]:", " quic "]);
+        says(
+            at_home(&connector, line),
+            0,
+            &[&format!("[{}]:443 quic", V6.public)],
+        );
+    }
+    let line = |from| format!("explain --from {from} {db}");
+    says(text(agent, &line(V6.allowed)), 0, &["over quic"]);
+    says(
+        at_home(&connector, &line(V6.allowed)),
+        0,
+        &["FORWARD to 10.99.0.2:7"],
+    );
+    says(text(agent, &line(V6.denied)), 1, &["SourceDenied"]);
+    says(at_home(&connector, &line(V6.denied)), 1, &["SourceDenied"]);
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
 fn doctor_names_the_faults_of_both_ends() {
     let mut lab = TunnelLab::start();
     let (account, node) = (lab.key.account.clone(), lab.gateway.net.node.clone());
@@ -302,7 +339,7 @@ fn doctor_names_the_faults_of_both_ends() {
     says(
         text(agent, "doctor"),
         1,
-        &["account home is not ready", "give one of them spec.edge"],
+        &["account home is not ready", "or give one spec.edge"],
     );
 
     // The host's own server has QUIC's port, and the edge cannot get it.

@@ -1,11 +1,13 @@
 //! Connectors and gateways that roll, die and come back.
 
-use std::net::SocketAddr;
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use smartnat_tests::edge::{Edge, Patch};
+use smartnat_tests::edge::{Edge, Patch, RawServer, service};
 use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, endpoint, port_tunnel, site};
 use smartnat_tests::{
     FailoverLab, Layout, Protocol, V4, eventually, eventually_eq, scaled, to_yaml,
@@ -93,6 +95,36 @@ fn rolling_the_connectors_fails_no_request_and_a_draining_one_gets_no_new_stream
             old = (home, new);
         }
     });
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn a_slow_upstream_has_the_whole_drain_to_read_an_upload() {
+    const SIZE: usize = 250_000;
+    let lab = TunnelLab::start();
+    // With these, most of the upload waits in the connector.
+    for name in ["tcp_rmem", "tcp_wmem"] {
+        (lab.home.host).sysctl(&format!("net.ipv4.{name}"), "4096 8192 8192");
+    }
+    let (sender, callers) = mpsc::channel();
+    let _server = RawServer::start(&lab.home.host, 81, move |it| drop(sender.send(it)));
+    let db = port_tunnel("db", Protocol::Tcp).with("spec.upstream.url", "tcp://db:80");
+    let objects = [&service("db", 81, &[Home::HOST])[..], &[db]].concat();
+    let mut connector = lab.connector(&objects).start();
+    let client = lab.gateway.net.from(V4.allowed);
+    let mut socket = client.connect(connector.port_of("db")).unwrap();
+    socket.write_all(&vec![7; SIZE]).unwrap();
+    socket.shutdown(Shutdown::Write).unwrap();
+    let mut upstream = callers
+        .recv_timeout(scaled(Duration::from_secs(10)))
+        .unwrap();
+    upstream.shutdown(Shutdown::Write).unwrap();
+    assert_eq!(socket.read(&mut [0]).unwrap(), 0);
+
+    connector.process().signal(Signal::SIGTERM);
+    std::thread::sleep(Duration::from_secs(7));
+    assert_eq!(upstream.read_to_end(&mut Vec::new()).unwrap(), SIZE);
+    assert!(connector.process().wait().success());
 }
 
 #[test]

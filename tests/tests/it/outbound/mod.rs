@@ -6,4 +6,5 @@ mod cluster;
 mod common;
 mod continuity;
 mod manual;
+mod protocol;
 mod traffic;

@@ -1,7 +1,9 @@
 //! What passes through a tunnel, and what does not.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Shutdown, SocketAddr};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -200,6 +202,74 @@ fn a_client_that_stops_reading_holds_up_no_other() {
         }
         let grown = lab.gateway.edge.heap_kib().saturating_sub(before);
         assert!(grown < 150 << 10, "the gateway grew by {grown} KiB");
+    }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn downloads_share_a_slow_uplink() {
+    const SIZE: u64 = 3 << 20;
+    let lab = TunnelLab::start();
+    (lab.home.router).run("tc qdisc add dev wan0 root tbf rate 100mbit burst 30000 limit 300000");
+    let _server = RawServer::start(&lab.home.host, 81, |mut socket| {
+        if socket.read_exact(&mut [0]).is_ok() {
+            let _ = std::io::copy(&mut std::io::repeat(7).take(1 << 30), &mut socket);
+        }
+    });
+    let flood = port_tunnel("flood", Protocol::Tcp).with("spec.upstream.url", "tcp://flood:80");
+    let objects = [&service("flood", 81, &[Home::HOST])[..], &[flood]].concat();
+
+    for carrier in CARRIERS {
+        let mut connector = lab.connector(&objects).flag("--carriers", carrier).start();
+        let (port, client) = (connector.port_of("flood"), lab.gateway.net.from(V4.allowed));
+        let sockets = [(); 6].map(|()| client.connect(port).unwrap());
+        // Each stops at a multiple of its share, so one that starves the others shows in the counts.
+        let (counts, behind) = (<[AtomicU64; 6]>::default(), AtomicU64::new(6));
+        thread::scope(|scope| {
+            for (mut socket, count) in sockets.into_iter().zip(&counts) {
+                let behind = &behind;
+                scope.spawn(move || {
+                    socket.write_all(b"!").unwrap();
+                    while behind.load(Relaxed) > 0 && count.load(Relaxed) < 4 * SIZE {
+                        socket.read_exact(&mut [0; 1 << 16]).unwrap();
+                        if count.fetch_add(1 << 16, Relaxed) + (1 << 16) == SIZE {
+                            behind.fetch_sub(1, Relaxed);
+                        }
+                    }
+                });
+            }
+        });
+        let counts = counts.map(AtomicU64::into_inner);
+        println!("{carrier}: {counts:?}");
+        assert!(
+            counts.iter().all(|it| *it < 4 * SIZE),
+            "{carrier}: {counts:?}"
+        );
+        connector.process().kill();
+    }
+}
+
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn what_an_upstream_says_before_its_reset_arrives() {
+    let lab = TunnelLab::start();
+    // To close a socket that has unread input resets it.
+    let _server = RawServer::start(&lab.home.host, 81, |mut socket| {
+        socket.read_exact(&mut [0]).unwrap();
+        socket.write_all(b"too many clients").unwrap();
+    });
+    let db = port_tunnel("db", Protocol::Tcp).with("spec.upstream.url", "tcp://db:80");
+    let connector = lab.connector(&[&service("db", 81, &[Home::HOST])[..], &[db]].concat());
+    let connector = connector.start();
+    let (port, client) = (connector.port_of("db"), lab.gateway.net.from(V4.allowed));
+    for _ in 0..50 {
+        let (mut socket, mut said) = (client.connect(port).unwrap(), Vec::new());
+        socket.write_all(b"hello").unwrap();
+        let end = socket.read_to_end(&mut said).unwrap_err().kind();
+        assert_eq!(
+            (&*said, end),
+            (&b"too many clients"[..], ErrorKind::ConnectionReset)
+        );
     }
 }
 
