@@ -56,10 +56,21 @@ impl Snapshot {
     }
 
     pub(super) fn grantee(&self, namespace: &str) -> Grantee<'_> {
-        match tunnel_account::of_namespace(namespace) {
+        // A file may have a namespace that only looks like an account's.
+        let is_account =
+            |name: &&str| self.objects.contains_key(&id(name)) || self.has_bindings(name);
+        match tunnel_account::of_namespace(namespace).filter(is_account) {
             Some(name) => Grantee::Account(self.account(name)),
             None => Grantee::Namespace(self.namespaces.get(namespace)),
         }
+    }
+
+    fn has_bindings(&self, account: &str) -> bool {
+        let prefix = format!("{account}.");
+        let mut from = (self.objects).range(Kind::TunnelBinding.id(Key::new("", &prefix))..);
+        (from.next()).is_some_and(|(id, _)| {
+            id.kind == Kind::TunnelBinding && id.key.name.starts_with(&prefix)
+        })
     }
 
     pub(super) fn check_account(&self, name: &str) -> Result<&tunnel_account::Spec, Problem> {

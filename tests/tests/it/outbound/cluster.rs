@@ -1,9 +1,11 @@
 //! Either end on a real API server.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use smartnat_tests::edge::{Ingress, Patch, secret};
 use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, endpoint, site};
-use smartnat_tests::{Cluster, V4, eventually, eventually_eq, object, to_yaml};
+use smartnat_tests::{Cluster, Protocol, V4, eventually, eventually_eq, object, to_yaml};
 
 use super::common::reaches;
 
@@ -123,7 +125,7 @@ fn objects_at_home_get_their_status_and_events_and_may_have_their_own_key() {
 
 #[test]
 #[ignore = "needs root and Kubernetes; run cargo xtask test"]
-fn a_gateway_on_kubernetes_makes_a_deleted_binding_again() {
+fn a_gateway_on_kubernetes_keeps_a_port_through_a_deleted_binding_or_account() {
     let cluster = crate::cluster::start();
     let gateway = crate::edge::common::join(&cluster);
     let flags = format!(
@@ -159,5 +161,17 @@ fn a_gateway_on_kubernetes_makes_a_deleted_binding_again() {
 
     cluster.kubectl("delete tunnelaccount home");
     connector.wait_for("db", "KeyNotAccepted");
-    eventually_eq("the bindings", 0, bindings);
+    eventually("the bindings say why they are closed", || {
+        let told = cluster.kubectl("get tunnelbindings -o yaml");
+        (told.matches("is missing").count() >= 2)
+            .then_some(())
+            .ok_or(told)
+    });
+    let client = gateway.net.from(V4.allowed);
+    let client = client.timeout(Duration::from_millis(500));
+    assert!(client.ask(Protocol::Tcp, port).is_err());
+
+    gateway.apply_to(&cluster, std::slice::from_ref(&key.account));
+    reaches(&gateway.net, port, "home");
+    assert_eq!(bindings(), 2);
 }

@@ -189,5 +189,5 @@ fn an_account_whose_last_pool_is_removed_has_none() {
 
     gateway.account("a", json!({"pools": []}));
     assert_eq!(gateway.admitted(Tcp, port), None);
-    assert_eq!(gateway.host("shop.apps.test").unwrap().routes, []);
+    assert!(gateway.host("shop.apps.test").is_none());
 }

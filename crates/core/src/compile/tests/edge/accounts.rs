@@ -80,11 +80,22 @@ fn quic_takes_no_port_from_a_mapping() {
 }
 
 #[test]
+fn a_namespace_that_only_looks_like_an_accounts_keeps_its_pools() {
+    let game = mapping("game", &[V4], &[5000]);
+    let game = with(game, "metadata/namespace", "billing.account");
+    let lab = Lab::new(&[pool_at("public", V4), game.clone()]);
+    assert_eq!(lab.0.outcomes()[&id_of(&game)].ports().count(), 1);
+}
+
+#[test]
 fn an_account_that_no_connector_can_use_says_why() {
     let lost = account("lost", "a", &["typo"]);
     let twins = [account("one", "b", &[]), account("two", "b", &[])];
     let lab = Lab::new(&[lost.clone(), twins[0].clone(), twins[1].clone()]);
-    lab.assert_problem(&lost, "AddressNotAllowed: spec.pools: none has an edge");
+    lab.assert_problem(
+        &lost,
+        "AddressNotAllowed: spec.pools: it has no pool with an edge",
+    );
     lab.assert_problem(
         &twins[0],
         "KeyNotAccepted: spec.keys: account two has the key",
