@@ -121,7 +121,7 @@ pub async fn run(start: Start<'_>, mut stop: impl Future<Output = ()> + Unpin) -
             () = leadership.changed() => {}
         }
     }
-    connector.stop().await;
+    connector.stop(std::future::pending()).await;
     if let Some(resignation) = resignation {
         let _ = resignation.await;
     }

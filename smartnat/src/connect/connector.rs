@@ -191,10 +191,10 @@ impl<'a> Connector<'a> {
     }
 
     /// If the links have drained, a slow upstream has the rest of the timeout to read what has arrived.
-    pub async fn stop(self) {
+    pub async fn stop(self, cut_short: impl Future<Output = ()>) {
         let began = self.drain_began.filter(|_| self.links.has_stopped());
         let rest = began.map(|it| self.drain_timeout.saturating_sub(it.elapsed()));
         drop(self.links);
-        self.proxy.stop(rest.unwrap_or_default()).await;
+        self.proxy.stop(rest.unwrap_or_default(), cut_short).await;
     }
 }

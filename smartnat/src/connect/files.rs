@@ -63,7 +63,7 @@ pub async fn run(
             }
         }
     }
-    connector.stop().await;
+    connector.stop(std::future::pending()).await;
     Ok(())
 }
 

@@ -104,8 +104,11 @@ impl Proxy {
         })
     }
 
-    pub async fn stop(self, patience: Duration) {
-        self.edge.drain(patience.max(LAST_BYTES)).await;
+    pub async fn stop(self, patience: Duration, cut_short: impl Future<Output = ()>) {
+        tokio::select! {
+            _ = self.edge.drain(patience.max(LAST_BYTES)) => {}
+            () = cut_short => {}
+        }
         self.edge.flush();
         self.acme.stop().await;
     }

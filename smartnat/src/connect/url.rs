@@ -56,6 +56,7 @@ pub async fn run(
         tokio::select! {
             () = &mut stop => {
                 if std::mem::replace(&mut is_stopping, true) {
+                    stop = std::future::ready(()).boxed();
                     break;
                 }
                 // A second Ctrl-C does not wait.
@@ -65,11 +66,7 @@ pub async fn run(
             _ = connector.next_event() => {}
         }
     }
-    let is_cut_short = !connector.links.has_stopped();
-    tokio::select! {
-        () = connector.stop() => {}
-        () = stop, if !is_cut_short => {}
-    }
+    connector.stop(stop).await;
     Ok(())
 }
 

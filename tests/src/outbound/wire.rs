@@ -4,10 +4,15 @@
 
 use std::collections::HashMap;
 use std::io::{Read, Write};
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use crate::wait::scaled;
+
 const CONTROL: u32 = 0;
+/// Pings never stop, so without this a test that waits in vain would hang.
+const LIFETIME: Duration = Duration::from_secs(180);
 
 #[derive(Clone, Copy)]
 pub enum Frame {
@@ -26,6 +31,7 @@ pub enum Frame {
 /// It grants no credit, so each stream carries at most its first window.
 pub struct Wire<S> {
     tls: S,
+    deadline: Instant,
     streams: HashMap<u32, Received>,
     /// The streams that the other end has opened, with their payloads.
     opened: Vec<(u32, Value)>,
@@ -42,6 +48,7 @@ impl<S: Read + Write> Wire<S> {
     pub fn new(tls: S) -> Self {
         Self {
             tls,
+            deadline: Instant::now() + scaled(LIFETIME),
             streams: HashMap::new(),
             opened: Vec::new(),
         }
@@ -112,6 +119,10 @@ impl<S: Read + Write> Wire<S> {
 
     #[track_caller]
     fn receive(&mut self) {
+        assert!(
+            Instant::now() < self.deadline,
+            "gave up waiting for a frame"
+        );
         let mut header = [0; 8];
         self.tls.read_exact(&mut header).expect("read a header");
         let [kind, a, b, c, stream @ ..] = header;

@@ -194,7 +194,7 @@ impl<'a> Transfer<'a> {
         let mut drain = Subscription::default();
         poll_fn(|cx| {
             self.check_access(request)?;
-            // What a peer has sent before its reset often says why, so the other still gets it.
+            // What a peer has sent before its reset often says why, so the other gets what it can take now.
             (self.send(cx, client, upstream)).inspect_err(|_| drop(upstream.poll_flush(cx)))?;
             let source = |cx: &mut Context| upstream.poll_recv(cx);
             (self.receiving.run(cx, source, client))

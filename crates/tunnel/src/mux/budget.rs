@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use smartnat_edge::lock::lock;
 
 use super::Mux;
+use super::lane::Lane;
 
 /// While the streams hold more than this, the one that was read longest ago is reset.
 pub const HARD_LIMIT: usize = 256 << 20;
@@ -20,15 +21,16 @@ pub struct Budget {
     /// What the windows have beyond their first size.
     pub(super) growth: AtomicUsize,
     pub(super) streams: AtomicUsize,
-    sessions: Mutex<Vec<Weak<Mux>>>,
+    /// A lane outlives its session while a stream has bytes to read.
+    lanes: Mutex<Vec<Weak<Mutex<Lane>>>>,
 }
 
 impl Budget {
     /// Call it for each session before that has streams, so that they can be reset.
-    pub fn cover(&self, session: &Arc<Mux>) {
-        let mut sessions = lock(&self.sessions);
-        sessions.retain(|it| it.strong_count() > 0);
-        sessions.push(Arc::downgrade(session));
+    pub fn cover(&self, session: &Mux) {
+        let mut lanes = lock(&self.lanes);
+        lanes.retain(|it| it.strong_count() > 0);
+        lanes.extend(session.lanes.iter().map(Arc::downgrade));
     }
 
     /// A flood of datagrams with forged sources must leave streams for the account's connections.
@@ -42,10 +44,11 @@ impl Budget {
 
     /// Resets streams until the rest fit. It locks each lane, so the caller must hold none.
     pub(super) fn relieve(&self) {
-        let sessions = Vec::from_iter(lock(&self.sessions).iter().filter_map(Weak::upgrade));
+        let lanes = Vec::from_iter(lock(&self.lanes).iter().filter_map(Weak::upgrade));
         while self.is_overdrawn() {
-            let lanes = sessions.iter().flat_map(|it| &it.lanes);
-            let burdens = lanes.filter_map(|lane| Some((lock(lane).stalest()?, lane)));
+            let burdens = lanes
+                .iter()
+                .filter_map(|lane| Some((lock(lane).stalest()?, lane)));
             let Some(((_, id), lane)) = burdens.min_by_key(|it| it.0) else {
                 return;
             };

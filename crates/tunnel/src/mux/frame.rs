@@ -27,9 +27,11 @@ pub enum Kind {
     Pong,
     /// It only shows that the sender lives.
     Beat,
+    /// The sender is idle, and gives back as much credit as the payload says, in four bytes.
+    Refund,
 }
 
-const KINDS: [Kind; 10] = [
+const KINDS: [Kind; 11] = [
     Kind::Data,
     Kind::Open,
     Kind::Accept,
@@ -40,6 +42,7 @@ const KINDS: [Kind; 10] = [
     Kind::Ping,
     Kind::Pong,
     Kind::Beat,
+    Kind::Refund,
 ];
 
 #[derive(Default)]

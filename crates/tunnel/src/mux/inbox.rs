@@ -6,7 +6,6 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use tokio::io::ReadBuf;
@@ -29,8 +28,6 @@ const MIN_CHUNK: usize = 2048;
 /// A stream whose window has grown gathers up to this much in one chunk, which its reader takes whole.
 const MAX_CHUNK: usize = 256 << 10;
 const MIN_TAKEN: usize = 32 << 10;
-/// A stream that gets nothing for this long gives back what its window has gained.
-const IDLE_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Inbox {
     chunks: VecDeque<BytesMut>,
@@ -74,11 +71,11 @@ impl Inbox {
         (self.held > MIN_WINDOW && self.budget.is_overdrawn()).then_some(self.read_at)
     }
 
-    /// The peer keeps the credit that it has, and gets no more until that fits the smaller window.
-    pub fn shrink_if_idle(&mut self, now: Instant) {
-        if self.growth() > 0 && self.is_empty() && now - self.read_at >= IDLE_AFTER {
-            self.resize(FIRST_WINDOW);
-        }
+    /// Shrinks the window to what may still arrive, so that other streams can grow.
+    pub fn refund(&mut self, credit: usize) -> Result<(), PastWindow> {
+        self.allowed = self.allowed.checked_sub(credit).ok_or(PastWindow)?;
+        self.resize((self.held + self.allowed).clamp(MIN_WINDOW, self.window));
+        Ok(())
     }
 
     pub fn push(&mut self, mut data: &[u8], now: Instant) -> Result<(), PastWindow> {
@@ -216,20 +213,12 @@ mod tests {
     }
 
     #[test]
-    fn an_idle_stream_gives_back_its_growth_and_can_grow_again() {
-        let budget = Arc::<Budget>::default();
-        let mut inbox = after(8, usize::MAX, &budget);
-        inbox.shrink_if_idle(inbox.read_at + IDLE_AFTER / 2);
-        assert_eq!(inbox.window, MAX_WINDOW);
-        inbox.shrink_if_idle(inbox.read_at + IDLE_AFTER);
-        assert_eq!(budget.growth.load(Relaxed), 0);
-
-        let mut piece = vec![0; MIN_WINDOW];
-        for _ in 0..2 * MAX_WINDOW / MIN_WINDOW {
-            inbox.push(&piece, Instant::now()).unwrap();
-            inbox.read(&mut ReadBuf::new(&mut piece));
-        }
-        assert_eq!(inbox.window, MAX_WINDOW);
+    fn credit_that_was_given_back_cannot_be_used_or_given_back_again() {
+        let mut inbox = after(8, usize::MAX, &Arc::default());
+        inbox.refund(inbox.allowed - FIRST_WINDOW).unwrap();
+        assert_eq!(inbox.refund(FIRST_WINDOW + 1), Err(PastWindow));
+        let pushed = inbox.push(&vec![0; FIRST_WINDOW + 1], Instant::now());
+        assert_eq!(pushed, Err(PastWindow));
     }
 
     #[test]

@@ -50,6 +50,8 @@ pub struct Slot {
     pub inbox: Inbox,
     /// What this end may still send.
     pub credit: u64,
+    /// Whether it has written since the last [`Lane::refund_idle_credit`].
+    pub has_written: bool,
     pub reader: Option<Waker>,
     pub writer: Option<Waker>,
     pub turn: Turn,
@@ -93,6 +95,7 @@ impl Lane {
         let slot = Inbox::new(budget).map(|inbox| Slot {
             inbox,
             credit: FIRST_WINDOW as u64,
+            has_written: false,
             reader: None,
             writer: None,
             turn: Turn::None,
@@ -161,13 +164,12 @@ impl Lane {
                 wake(&mut slot.reader);
             }
             (Kind::Credit, Some(slot)) => {
-                let credit = payload
-                    .first_chunk()
-                    .ok_or_else(|| violation("has sent an empty credit"))?;
-                slot.credit = slot
-                    .credit
-                    .saturating_add(u32::from_be_bytes(*credit).into());
+                slot.credit = slot.credit.saturating_add(read_credit(payload)?.into());
                 wake(&mut slot.writer);
+            }
+            (Kind::Refund, Some(slot)) => {
+                let refunded = slot.inbox.refund(read_credit(payload)? as usize);
+                refunded.map_err(|_| violation("has given back more credit than it had"))?;
             }
             (Kind::Finish | Kind::Close | Kind::Reset, Some(slot)) => slot.finish(kind),
         }
@@ -189,9 +191,20 @@ impl Lane {
         }
     }
 
-    pub fn shrink_idle_windows(&mut self) {
-        let now = Instant::now();
-        (self.slots.values_mut()).for_each(|it| it.inbox.shrink_if_idle(now));
+    /// Each stream that has written nothing since the last call keeps only its first window.
+    pub fn refund_idle_credit(&mut self) {
+        let mut refunds = Vec::new();
+        for (id, slot) in &mut self.slots {
+            let spare = slot.credit.saturating_sub(FIRST_WINDOW as u64);
+            if !std::mem::take(&mut slot.has_written) && spare > 0 {
+                let spare = u32::try_from(spare).unwrap_or(u32::MAX);
+                slot.credit -= u64::from(spare);
+                refunds.push((*id, spare));
+            }
+        }
+        for (id, credit) in refunds {
+            self.send(Kind::Refund, id, &credit.to_be_bytes());
+        }
     }
 
     /// Returns its number.
@@ -252,6 +265,11 @@ impl Slot {
         wake(&mut self.reader);
         wake(&mut self.writer);
     }
+}
+
+fn read_credit(payload: &[u8]) -> io::Result<u32> {
+    let credit = payload.first_chunk().copied().map(u32::from_be_bytes);
+    credit.ok_or_else(|| violation("has sent an empty credit"))
 }
 
 fn wake(waker: &mut Option<Waker>) {

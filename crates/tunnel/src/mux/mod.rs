@@ -208,7 +208,7 @@ impl Mux {
             if next_ping <= Instant::now() {
                 next_ping = Instant::now() + PING_INTERVAL;
                 self.ping();
-                (self.lanes.iter()).for_each(|it| lock(it).shrink_idle_windows());
+                (self.lanes.iter()).for_each(|it| lock(it).refund_idle_credit());
             }
         }
     }

@@ -87,6 +87,7 @@ impl Stream {
             slot.turn = Turn::None;
         }
         slot.credit -= count as u64;
+        slot.has_written = true;
         Poll::Ready(Ok(count))
     }
 }

@@ -120,13 +120,11 @@ async fn writers_that_never_pause_take_turns() {
 }
 
 #[tokio::test]
-async fn past_the_budget_the_streams_of_any_session_that_were_read_longest_ago_are_reset() {
+async fn past_the_budget_the_stalest_streams_are_reset_even_if_their_session_has_ended() {
     let (budget, data) = (Arc::<Budget>::default(), vec![0; inbox::FIRST_WINDOW]);
-    let (mut stalled, mut busy, mut streams) = (Pair::new(3), Pair::new(1), Vec::new());
-    for (pair, count) in [
-        (&mut stalled, budget::HARD_LIMIT / data.len()),
-        (&mut busy, 2),
-    ] {
+    let mut streams = Vec::new();
+    for (lanes, count) in [(3, budget::HARD_LIMIT / data.len()), (1, 2)] {
+        let mut pair = Pair::new(lanes);
         budget.cover(&pair.gateway);
         for _ in 0..count {
             let near = pair.gateway.open(b"", &budget).unwrap();
@@ -141,12 +139,35 @@ async fn past_the_budget_the_streams_of_any_session_that_were_read_longest_ago_a
             }
             streams.push((near, far));
         }
+        for driver in pair.drivers {
+            driver.abort();
+            _ = driver.await;
+        }
     }
     let mut reset = Vec::new();
     for (number, (near, _)) in streams.iter_mut().enumerate() {
         reset.extend(near.read_u8().await.is_err().then_some(number));
     }
     assert_eq!(reset, [0, 1]);
+}
+
+#[tokio::test]
+async fn an_idle_stream_gives_back_its_growth_and_can_grow_again() {
+    let (mut pair, budget) = (Pair::new(1), Arc::<Budget>::default());
+    let mut near = pair.gateway.open(b"", &budget).unwrap();
+    let mut far = pair.accepted.recv().await.unwrap();
+    let (data, mut copy) = (vec![0; 8 << 20], vec![0; 8 << 20]);
+    let growth = || budget.growth.load(Ordering::Relaxed);
+    tokio::try_join!(far.write_all(&data), near.read_exact(&mut copy)).unwrap();
+    assert!(growth() > 1 << 20);
+
+    let deadline = Instant::now() + 10 * PING_INTERVAL;
+    while growth() > 0 {
+        assert!(Instant::now() < deadline, "it keeps {}", growth());
+        sleep(PING_INTERVAL / 30).await;
+    }
+    tokio::try_join!(far.write_all(&data), near.read_exact(&mut copy)).unwrap();
+    assert!(growth() > 1 << 20);
 }
 
 #[tokio::test]

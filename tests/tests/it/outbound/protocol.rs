@@ -167,6 +167,10 @@ fn a_connector_works_with_a_gateway_of_a_later_release() {
     let wish = gateway.wish("db");
     assert_eq!(gateway.ask(&wish, port, "hello").unwrap(), "home\nhello");
 
+    // The connector asks again once it has a port to remember, and heeds only answers to that.
+    while !gateway.wishes.to_string().contains("20000") {
+        gateway.wishes = gateway.wire.hear("wishes");
+    }
     let refusal = json!({"reason": "TooColourful", "message": "choose grey\nERROR forged"});
     gateway.answer(&json!({"refusal": refusal}));
     let (_, message) = gateway.connector.wait_for("db", "Invalid");

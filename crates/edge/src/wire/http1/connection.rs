@@ -296,7 +296,7 @@ impl Connection {
             });
             let mut count = written.inspect_err(|error| {
                 self.was_reset |= error.kind() == io::ErrorKind::ConnectionReset
-                    && matches!(self.socket, Socket::Tcp(_));
+                    && !matches!(self.socket, Socket::Tunnelled(_));
             })?;
             if count == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
@@ -340,7 +340,9 @@ impl Channel for Connection {
                 Err(Error::Closed) if ends_with_connection => self.decoder = Decoder::Done,
                 // Many peers end TLS without a close_notify.
                 Err(Error::Io(error))
-                    if ends_with_connection && error.kind() == io::ErrorKind::UnexpectedEof =>
+                    if ends_with_connection
+                        && error.kind() == io::ErrorKind::UnexpectedEof
+                        && !self.was_reset =>
                 {
                     self.decoder = Decoder::Done
                 }
