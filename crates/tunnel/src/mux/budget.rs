@@ -5,14 +5,23 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
 use smartnat_edge::lock::lock;
+use tokio::time::Instant;
 
 use super::Mux;
-use super::lane::Lane;
 
 /// While the streams hold more than this, the one that was read longest ago is reset.
 pub const HARD_LIMIT: usize = 256 << 20;
 pub const MAX_STREAMS: usize = 16_384;
 const RESERVED_FOR_TCP: usize = 4096;
+
+/// The streams of one lane, as a budget sees them.
+pub(super) trait Streams: Send {
+    /// The burden on an overdrawn budget that was read longest ago: when, and its stream.
+    fn stalest(&self) -> Option<(Instant, u32)>;
+
+    /// Ends a stream at both ends, and drops what it holds.
+    fn reset(&mut self, id: u32);
+}
 
 #[derive(Default)]
 pub struct Budget {
@@ -22,7 +31,7 @@ pub struct Budget {
     pub(super) growth: AtomicUsize,
     pub(super) streams: AtomicUsize,
     /// A lane outlives its session while a stream has bytes to read.
-    lanes: Mutex<Vec<Weak<Mutex<Lane>>>>,
+    lanes: Mutex<Vec<Weak<Mutex<dyn Streams>>>>,
 }
 
 impl Budget {
@@ -30,7 +39,7 @@ impl Budget {
     pub fn cover(&self, session: &Mux) {
         let mut lanes = lock(&self.lanes);
         lanes.retain(|it| it.strong_count() > 0);
-        lanes.extend(session.lanes.iter().map(Arc::downgrade));
+        lanes.extend(session.lanes.iter().map(|it| Arc::downgrade(it) as _));
     }
 
     /// A flood of datagrams with forged sources must leave streams for the account's connections.

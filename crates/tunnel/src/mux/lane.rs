@@ -10,7 +10,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::budget::Budget;
+use super::budget::{Budget, Streams};
 use super::frame::{Kind, violation};
 use super::inbox::{FIRST_WINDOW, Inbox};
 use super::outbox::Outbox;
@@ -176,21 +176,6 @@ impl Lane {
         Ok(())
     }
 
-    /// The burden on an overdrawn budget that was read longest ago: when, and its stream.
-    pub fn stalest(&self) -> Option<(Instant, u32)> {
-        let slots = self.slots.iter();
-        (slots.filter_map(|(id, slot)| Some((slot.inbox.burden_since()?, *id)))).min()
-    }
-
-    /// Ends a stream at both ends, and drops what it holds.
-    pub fn reset(&mut self, id: u32) {
-        if let Some(slot) = self.slots.get_mut(&id) {
-            slot.inbox.clear();
-            slot.finish(Kind::Reset);
-            self.send(Kind::Reset, id, &[]);
-        }
-    }
-
     /// Each stream that has written nothing since the last call keeps only its first window.
     pub fn refund_idle_credit(&mut self) {
         let mut refunds = Vec::new();
@@ -255,6 +240,21 @@ impl Lane {
             } else {
                 Kind::Reset
             });
+        }
+    }
+}
+
+impl Streams for Lane {
+    fn stalest(&self) -> Option<(Instant, u32)> {
+        let slots = self.slots.iter();
+        (slots.filter_map(|(id, slot)| Some((slot.inbox.burden_since()?, *id)))).min()
+    }
+
+    fn reset(&mut self, id: u32) {
+        if let Some(slot) = self.slots.get_mut(&id) {
+            slot.inbox.clear();
+            slot.finish(Kind::Reset);
+            self.send(Kind::Reset, id, &[]);
         }
     }
 }
