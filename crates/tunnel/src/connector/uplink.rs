@@ -21,6 +21,7 @@ use super::dial::dial;
 use super::session::{Failure, Session};
 use crate::carrier::Carrier;
 use crate::key::Address;
+use crate::mux::{Mux, PING_INTERVAL};
 
 /// The bounds of the pause after a failure, which doubles.
 const MIN_RETRY: Duration = Duration::from_millis(100);
@@ -127,8 +128,7 @@ impl<'a> Uplink<'a> {
                     .as_ref()
                     .is_some_and(|it| it.beats)
                 {
-                    let late = mux.heard() + LATE + 2 * mux.round_trip().unwrap_or_default();
-                    due.push((late.max(self.next_dial), Purpose::Rescue));
+                    due.push((late(mux).max(self.next_dial), Purpose::Rescue));
                 }
                 if session.live.carrier != self.board.settings.carriers[0] {
                     due.push((self.next_return, Purpose::Return));
@@ -213,11 +213,12 @@ impl<'a> Uplink<'a> {
     }
 
     fn note_end(&mut self, failure: Failure) {
-        if self
-            .session
-            .take()
-            .is_some_and(|(_, since)| since.elapsed() > MAX_RETRY)
-        {
+        let Some((session, since)) = self.session.take() else {
+            return;
+        };
+        // The gateway may give up on a stalled path first, and its small goodbye may still get through.
+        let was_silent = late(&session.live.mux) + PING_INTERVAL < Instant::now();
+        if since.elapsed() > MAX_RETRY {
             self.retry = MIN_RETRY;
         }
         self.view = View::default();
@@ -225,7 +226,7 @@ impl<'a> Uplink<'a> {
         self.retry = MAX_RETRY.min(self.retry * 2);
         match failure {
             Failure::Refused(refusal) => return self.fail(refusal),
-            Failure::Io(error) if error.kind() == ErrorKind::TimedOut => {
+            Failure::Io(error) if was_silent || error.kind() == ErrorKind::TimedOut => {
                 let message = format!(
                     "lost the gateway at {}: {error}; dialing again",
                     self.address
@@ -288,6 +289,11 @@ impl<'a> Uplink<'a> {
             }
         }
     }
+}
+
+/// When a gateway that beats is late, unless something arrives before.
+fn late(mux: &Mux) -> Instant {
+    mux.heard() + LATE + 2 * mux.round_trip().unwrap_or_default()
 }
 
 /// `None` for a new report, or else why the session has ended.

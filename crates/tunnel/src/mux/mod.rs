@@ -35,7 +35,7 @@ use self::lane::Lane;
 pub use self::stream::Stream;
 
 const CONTROL: u32 = 0;
-const PING_INTERVAL: Duration = Duration::from_secs(3);
+pub const PING_INTERVAL: Duration = Duration::from_secs(3);
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 const DELIVERY_CHECK: Duration = Duration::from_millis(5);
 /// No stream is opened on a lane that has this much to send.

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Read;
 use std::net::SocketAddr;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use smartnat_tests::edge::{EdgeLab, Patch, RawServer, service};
@@ -61,15 +62,20 @@ fn a_path_that_drops_only_large_packets_is_noticed() {
     let port = connectors[0].port_of("db");
     connectors[1].port_of("db");
 
-    // Acknowledgements and keepalives still pass.
-    lab.home.block(&["meta length > 600"]);
+    // Acknowledgements and keepalives still pass. The way out stalls one ping earlier, so that the
+    // gateway is the first to give up.
+    lab.home.block(&["iifname lan0 meta length > 600"]);
     let blocked = Instant::now();
+    thread::sleep(Duration::from_secs(3));
+    lab.home.block(&["meta length > 600"]);
     for connector in &connectors {
         connector.wait_for("db", "GatewayUnreachable");
         assert_eq!(connector.get("/readyz").0, 503);
+        let log = connector.log();
+        assert!(log.contains("lost the gateway"), "{log}");
     }
     let took = blocked.elapsed();
-    assert!(took < scaled(Duration::from_secs(15)), "{took:?}");
+    assert!(took < scaled(Duration::from_secs(20)), "{took:?}");
 
     lab.home.block(&[]);
     for connector in &connectors {
