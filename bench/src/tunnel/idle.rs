@@ -33,6 +33,7 @@ fn hold(carrier: &str, count: usize) -> Result<String> {
     let _upstream = Upstream::start(&private.netns, "private", 80);
     let mut gateway = Gateway::start(net, None, count)?;
     let ids = gateway.process_ids();
+    thread::sleep(SETTLING);
     let empty = resident(ids[0])?[0] + resident(ids[1])?[0];
 
     let (mut connectors, mut urls) = (Vec::new(), Vec::new());
