@@ -1,7 +1,7 @@
 //! Lists and runs the tests of a libtest binary.
 
-use std::env;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -28,10 +28,16 @@ pub struct Test {
 }
 
 impl Test {
-    /// A variable that it needs, and that is not set.
-    pub fn missing_variable(&self) -> Option<&'static str> {
-        let mut variables = self.needs.variables.iter().copied();
-        variables.find(|name| env::var_os(name).is_none_or(|value| value.is_empty()))
+    /// What it needs that this host lacks, and that no task installs.
+    pub fn reason_to_skip(&self) -> Option<String> {
+        const ALGORITHMS: &str = "/proc/sys/net/ipv4/tcp_available_congestion_control";
+        if self.needs.uses_bbr && !fs::read_to_string(ALGORITHMS).is_ok_and(|it| it.contains("bbr"))
+        {
+            return Some("the kernel has no BBR; run modprobe tcp_bbr".into());
+        }
+        let mut variables = self.needs.variables.iter();
+        let unset = variables.find(|name| env::var_os(name).is_none_or(|value| value.is_empty()));
+        unset.map(|name| format!("{name} is not set"))
     }
 }
 

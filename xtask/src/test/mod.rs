@@ -162,9 +162,10 @@ impl Session<'_> {
             let mut tests = harness::list(binary, self.filters)?;
             tests.retain(|test| test.needs.suite == suite && test.needs.is_long == self.args.long);
             tests.retain(|test| {
-                let missing = test.missing_variable();
-                missing.inspect(|name| self.tally.skip(&test.name, &format!("{name} is not set")));
-                missing.is_none()
+                let reason = test.reason_to_skip();
+                reason
+                    .inspect(|it| self.tally.skip(&test.name, it))
+                    .is_none()
             });
             if tests.is_empty() {
                 continue;

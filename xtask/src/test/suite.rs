@@ -56,12 +56,14 @@ enum Provider {
     Variable(&'static str),
     /// Installed only when a test that needs it is about to run.
     Checker(Checker),
+    /// The kernel's congestion control of that name. Even CI may skip the test.
+    Bbr,
     /// `cargo xtask test --long`.
     Long,
 }
 
 /// A test belongs to the last suite that provides one of its needs.
-const NEEDS: [(&str, Provider); 23] = [
+const NEEDS: [(&str, Provider); 24] = [
     ("root", Provider::Suite(Suite::Network)),
     ("promtool", Provider::Suite(Suite::Network)),
     ("curl", Provider::Suite(Suite::Network)),
@@ -81,6 +83,7 @@ const NEEDS: [(&str, Provider); 23] = [
     ("Autobahn", Provider::Checker(Checker::Autobahn)),
     ("httpwg", Provider::Checker(Checker::Httpwg)),
     ("testssl.sh", Provider::Checker(Checker::Testssl)),
+    ("BBR", Provider::Bbr),
     ("time", Provider::Long),
     ("Headscale", Provider::Variable("SMARTNAT_TEST_HEADSCALE")),
     ("tailscaled", Provider::Variable("SMARTNAT_TEST_TAILSCALED")),
@@ -94,6 +97,7 @@ const NEEDS: [(&str, Provider); 23] = [
 pub struct Needs {
     pub suite: Suite,
     pub is_long: bool,
+    pub uses_bbr: bool,
     pub variables: Vec<&'static str>,
     pub checkers: Vec<Checker>,
 }
@@ -103,6 +107,7 @@ impl Needs {
     pub const NOTHING: Self = Self {
         suite: Suite::Unit,
         is_long: false,
+        uses_bbr: false,
         variables: Vec::new(),
         checkers: Vec::new(),
     };
@@ -122,6 +127,7 @@ impl Needs {
                 Provider::Suite(suite) => needs.suite = needs.suite.max(suite),
                 Provider::Variable(name) => needs.variables.push(name),
                 Provider::Checker(checker) => needs.checkers.push(checker),
+                Provider::Bbr => needs.uses_bbr = true,
                 Provider::Long => needs.is_long = true,
             }
         }
@@ -159,10 +165,11 @@ mod tests {
         let expected = Needs {
             suite: Suite::Network,
             is_long: true,
+            uses_bbr: true,
             variables: vec!["SMARTNAT_TEST_HEADSCALE"],
             checkers: vec![Checker::Httpwg],
         };
-        assert_eq!(parse("root, Headscale, httpwg and time"), expected);
+        assert_eq!(parse("root, Headscale, httpwg, BBR and time"), expected);
     }
 
     #[test]

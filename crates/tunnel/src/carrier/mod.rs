@@ -1,5 +1,6 @@
 //! The two ways in which a session crosses the network.
 
+mod bbr;
 pub mod proxy;
 pub mod quic;
 pub mod quic_socket;

@@ -17,6 +17,7 @@ use tokio::io::{AsyncRead, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::Pipes;
+use super::bbr::Bbr;
 use crate::mux::Pipe;
 
 const READ_SIZE: usize = 256 << 10;
@@ -30,6 +31,7 @@ thread_local! {
 struct TlsPipe {
     socket: TcpStream,
     tls: Connection,
+    bbr: Option<Bbr>,
     /// What came with the end of the handshake.
     early: Vec<u8>,
 }
@@ -44,10 +46,12 @@ pub async fn handshake(
 ) -> io::Result<Pipes> {
     socket.set_nodelay(true)?;
     let _ = SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT);
-    // Unlike CUBIC, BBR keeps its rate on a lossy path. A host may not have it, or not allow it.
-    let _ = SockRef::from(&socket).set_tcp_congestion(b"bbr");
-    let (tls, early) = (tls.into(), Vec::new());
-    let mut pipe = TlsPipe { socket, tls, early };
+    let mut pipe = TlsPipe {
+        bbr: Bbr::start(&socket),
+        socket,
+        tls: tls.into(),
+        early: Vec::new(),
+    };
     pipe.tls.set_buffer_limit(None);
     let mut early = Vec::new();
     let mut keep = |bytes: &[u8]| early.write_all(bytes);
@@ -125,10 +129,18 @@ impl Pipe for TlsPipe {
     fn poll_send(&mut self, cx: &mut Context, from: &mut VecDeque<Bytes>) -> Poll<io::Result<()>> {
         // One call, so that a header and its payload share a record. With no buffer limit, it takes all.
         let slices = Vec::from_iter(from.iter().map(|it| IoSlice::new(it)));
-        if self.tls.writer().write_vectored(&slices)? < from.drain(..).map(|it| it.len()).sum() {
+        let size = self.tls.writer().write_vectored(&slices)?;
+        if size < from.drain(..).map(|it| it.len()).sum() {
             return Poll::Ready(Err(ErrorKind::WriteZero.into()));
         }
-        self.poll_flush(cx)
+        if let Some(bbr) = &mut self.bbr {
+            bbr.before_write(&self.socket, size);
+        }
+        ready!(self.poll_flush(cx))?;
+        if let Some(bbr) = &mut self.bbr {
+            bbr.after_flush();
+        }
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -141,6 +141,39 @@ fn far_away_a_download_is_not_held_to_a_small_window() {
     }
 }
 
+#[test]
+#[ignore = "needs root and BBR; run cargo xtask test"]
+fn after_a_pause_a_transfer_searches_for_the_rate_anew() {
+    let lab = TunnelLab::start();
+    (lab.home.router).run("tc qdisc add dev wan0 root tbf rate 20mbit burst 30000 limit 300000");
+    let connector = connect(&lab, "tcp").start();
+    let port = connector.port_of("db");
+    let stream = lab.gateway.net.from(V4.allowed).tcp(port).unwrap();
+    // BBR's gain is 2.88 while it doubles its rate, and 2 once it has found the path's.
+    let gain = || {
+        let socket = lab.home.host.run("ss -tinH state established dport = :443");
+        let (_, rest) = socket.split_once("cwnd_gain:").expect("it uses BBR");
+        rest.split(')').next().unwrap().parse::<f64>().unwrap()
+    };
+    eventually_eq("whether BBR has found the rate", true, || {
+        stream.echo(&vec![7; 1 << 20]).unwrap();
+        gain() == 2.0
+    });
+
+    let pause = || thread::sleep(Duration::from_millis(2500));
+    pause();
+    stream.echo(b"small").unwrap();
+    assert!(gain() <= 2.0);
+    eventually_eq("whether BBR searches again", true, || {
+        stream.echo(&[7; 64 << 10]).unwrap();
+        let is_searching = gain() > 2.0;
+        if !is_searching {
+            pause();
+        }
+        is_searching
+    });
+}
+
 /// It needs no router, so the VM runs it too.
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
