@@ -1,8 +1,8 @@
 //! The kernel's BBR on a session's TCP connection. Unlike CUBIC, it keeps its rate on a lossy path.
 //!
 //! BBR forgets the path's rate after ten round trips, and a quiet session's pings count as such. If the
-//! next transfer then begins with a loss, BBR takes that slow start for the path's rate, and regains only
-//! a quarter in eight round trips. So after a pause it is restarted, and doubles as on a new connection.
+//! next transfer then begins with a loss, BBR takes the reduced rate for the path's, and raises it by only
+//! 25% every eight round trips. So after a pause it is restarted, and doubles as on a new connection.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ const MIN_BULK: usize = 16 << 10;
 const PAUSE: Duration = Duration::from_secs(2);
 
 pub struct Bbr {
-    /// When the socket last took a bulk write. `None` while it has yet to, which is no pause.
+    /// When the last bulk write was flushed, or the connection began. `None` while one is being flushed.
     quiet_since: Option<Instant>,
 }
 

@@ -217,6 +217,7 @@ impl<'a> Uplink<'a> {
             return;
         };
         // The gateway may give up on a stalled path first, and its small goodbye may still get through.
+        // A gateway that does not beat still pings.
         let was_silent = late(&session.live.mux) + PING_INTERVAL < Instant::now();
         if since.elapsed() > MAX_RETRY {
             self.retry = MIN_RETRY;

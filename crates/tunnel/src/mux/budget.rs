@@ -16,7 +16,7 @@ const RESERVED_FOR_TCP: usize = 4096;
 
 /// The streams of one lane, as a budget sees them.
 pub(super) trait Streams: Send {
-    /// The burden on an overdrawn budget that was read longest ago: when, and its stream.
+    /// If the budget is overdrawn, the stream that holds much and was read longest ago: when, and its id.
     fn stalest(&self) -> Option<(Instant, u32)>;
 
     /// Ends a stream at both ends, and drops what it holds.
@@ -35,7 +35,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Call it for each session before that has streams, so that they can be reset.
+    /// Call it for each session before it has streams, so that they can be reset.
     pub fn cover(&self, session: &Mux) {
         let mut lanes = lock(&self.lanes);
         lanes.retain(|it| it.strong_count() > 0);

@@ -38,6 +38,8 @@ pub struct Inbox {
     /// These two count from the last credit.
     consumed: usize,
     has_emptied: bool,
+    /// The peer sends no more data.
+    has_ended: bool,
     /// When it was last read, or empty.
     read_at: Instant,
     pub budget: Arc<Budget>,
@@ -56,6 +58,7 @@ impl Inbox {
             allowed: FIRST_WINDOW,
             consumed: 0,
             has_emptied: false,
+            has_ended: false,
             read_at: Instant::now(),
             budget: budget.clone(),
         };
@@ -74,8 +77,15 @@ impl Inbox {
     /// Shrinks the window to what may still arrive, so that other streams can grow.
     pub fn refund(&mut self, credit: usize) -> Result<(), PastWindow> {
         self.allowed = self.allowed.checked_sub(credit).ok_or(PastWindow)?;
-        self.resize((self.held + self.allowed).clamp(MIN_WINDOW, self.window));
+        (self.consumed, self.has_emptied) = (0, false);
+        self.shrink_to(self.held + self.allowed);
         Ok(())
+    }
+
+    /// From now on it grants nothing, and its window is only what it holds.
+    pub fn end(&mut self) {
+        self.has_ended = true;
+        self.shrink_to(self.held);
     }
 
     pub fn push(&mut self, mut data: &[u8], now: Instant) -> Result<(), PastWindow> {
@@ -125,6 +135,10 @@ impl Inbox {
         if self.held > 0 {
             self.read_at = Instant::now();
         }
+        if self.has_ended {
+            self.shrink_to(self.held);
+            return None;
+        }
         (self.consumed >= self.window / 4)
             .then(|| self.grant())
             .filter(|it| *it > 0)
@@ -146,6 +160,10 @@ impl Inbox {
 
     fn growth(&self) -> usize {
         self.window.saturating_sub(FIRST_WINDOW)
+    }
+
+    fn shrink_to(&mut self, window: usize) {
+        self.resize(window.clamp(MIN_WINDOW, self.window));
     }
 
     fn resize(&mut self, window: usize) {
@@ -219,6 +237,31 @@ mod tests {
         assert_eq!(inbox.refund(FIRST_WINDOW + 1), Err(PastWindow));
         let pushed = inbox.push(&vec![0; FIRST_WINDOW + 1], Instant::now());
         assert_eq!(pushed, Err(PastWindow));
+    }
+
+    #[test]
+    fn a_small_message_after_a_refund_does_not_restore_the_window() {
+        let mut inbox = after(8, usize::MAX, &Arc::default());
+        let pass = |inbox: &mut Inbox, size| {
+            inbox.push(&vec![0; size], Instant::now()).unwrap();
+            inbox.read(&mut ReadBuf::new(&mut vec![0; size]))
+        };
+        while inbox.consumed < FIRST_WINDOW {
+            pass(&mut inbox, MIN_WINDOW);
+        }
+        inbox.refund(inbox.allowed - FIRST_WINDOW).unwrap();
+        assert_eq!(pass(&mut inbox, 1), None);
+        assert_eq!(inbox.growth(), 0);
+    }
+
+    #[test]
+    fn after_its_end_a_stream_gives_back_its_growth_as_it_is_read() {
+        let (mut inbox, mut data) = (after(8, usize::MAX, &Arc::default()), vec![0; 8 << 20]);
+        inbox.push(&data, Instant::now()).unwrap();
+        inbox.end();
+        assert_eq!(inbox.window, data.len());
+        assert_eq!(inbox.read(&mut ReadBuf::new(&mut data)), None);
+        assert_eq!(inbox.budget.growth.load(Relaxed), 0);
     }
 
     #[test]

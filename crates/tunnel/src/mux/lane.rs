@@ -262,6 +262,7 @@ impl Streams for Lane {
 impl Slot {
     fn finish(&mut self, kind: Kind) {
         self.end = Some(kind);
+        self.inbox.end();
         wake(&mut self.reader);
         wake(&mut self.writer);
     }

@@ -101,7 +101,7 @@ impl TunnelStream for Stream {
         let mut lane = lock(&self.lane);
         let slot = lane.slots.get_mut(&self.id)?;
         let (chunk, credit) = slot.inbox.take()?;
-        if let Some(credit) = credit.filter(|_| slot.end.is_none()) {
+        if let Some(credit) = credit {
             lane.send(Kind::Credit, self.id, &credit.to_be_bytes());
         }
         Some(chunk)
@@ -130,7 +130,7 @@ impl AsyncRead for Stream {
             .ok_or(ErrorKind::NotConnected)?;
         match slot.end {
             _ if !slot.inbox.is_empty() => {
-                if let Some(credit) = slot.inbox.read(to).filter(|_| slot.end.is_none()) {
+                if let Some(credit) = slot.inbox.read(to) {
                     lane.send(Kind::Credit, self.id, &credit.to_be_bytes());
                 }
             }
