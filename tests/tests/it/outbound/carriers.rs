@@ -65,9 +65,9 @@ fn a_path_that_drops_only_large_packets_is_noticed() {
     // Acknowledgements and keepalives still pass. The way out stalls one ping earlier, so that the
     // gateway is the first to give up.
     lab.home.block(&["iifname lan0 meta length > 600"]);
-    let blocked = Instant::now();
     thread::sleep(Duration::from_secs(3));
     lab.home.block(&["meta length > 600"]);
+    let blocked = Instant::now();
     for connector in &connectors {
         connector.wait_for("db", "GatewayUnreachable");
         assert_eq!(connector.get("/readyz").0, 503);
@@ -75,7 +75,7 @@ fn a_path_that_drops_only_large_packets_is_noticed() {
         assert!(log.contains("lost the gateway"), "{log}");
     }
     let took = blocked.elapsed();
-    assert!(took < scaled(Duration::from_secs(20)), "{took:?}");
+    assert!(took < scaled(Duration::from_secs(15)), "{took:?}");
 
     lab.home.block(&[]);
     for connector in &connectors {
