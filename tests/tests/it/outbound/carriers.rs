@@ -6,11 +6,11 @@ use std::net::SocketAddr;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use smartnat_tests::edge::{EdgeLab, Patch, RawServer, service};
+use smartnat_tests::edge::{EdgeLab, RawServer};
 use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, port_tunnel};
 use smartnat_tests::{Echo, Folder, Process, Protocol, V4, eventually_eq, scaled};
 
-use super::common::{CARRIERS, reaches};
+use super::common::{CARRIERS, reaches, tunnel_to};
 
 const TCP: &str = "meta l4proto tcp";
 const UDP: &str = "meta l4proto udp";
@@ -122,8 +122,7 @@ fn far_away_a_download_is_not_held_to_a_small_window() {
     let _server = RawServer::start(&lab.home.host, 81, |mut socket| {
         let _ = std::io::copy(&mut std::io::repeat(7).take(SIZE), &mut socket);
     });
-    let files = port_tunnel("files", Protocol::Tcp).with("spec.upstream.url", "tcp://files:80");
-    let objects = [&service("files", 81, &[Home::HOST])[..], &[files]].concat();
+    let objects = tunnel_to("files", 81);
 
     for carrier in CARRIERS {
         let mut connector = lab.connector(&objects).flag("--carriers", carrier).start();

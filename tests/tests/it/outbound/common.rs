@@ -5,10 +5,19 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use smartnat_tests::edge::{Request, Visitor};
+use serde_json::Value;
+use smartnat_tests::edge::{Patch, Request, Visitor, service};
+use smartnat_tests::outbound::{Home, port_tunnel};
 use smartnat_tests::{Client, Lab, Protocol, V4, eventually};
 
 pub const CARRIERS: [&str; 2] = ["tcp", "quic"];
+
+/// A TCP Tunnel to this port of the home's host, and its Service of the same name.
+pub fn tunnel_to(name: &str, port: u16) -> Vec<Value> {
+    let tunnel = port_tunnel(name, Protocol::Tcp);
+    let tunnel = tunnel.with("spec.upstream.url", format!("tcp://{name}:80"));
+    [&service(name, port, &[Home::HOST])[..], &[tunnel]].concat()
+}
 
 /// Waits until a new connection to this port is answered by this home.
 #[track_caller]

@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use smartnat_tests::edge::{Edge, Patch, RawServer, service};
+use smartnat_tests::edge::{Edge, Patch, RawServer};
 use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, endpoint, port_tunnel, site};
 use smartnat_tests::{
     FailoverLab, Layout, Protocol, V4, eventually, eventually_eq, scaled, to_yaml,
 };
 
-use super::common::{CARRIERS, Load};
+use super::common::{CARRIERS, Load, tunnel_to};
 
 const URL: &str = "https://blog.apps.test/";
 
@@ -108,9 +108,7 @@ fn a_slow_upstream_has_the_whole_drain_to_read_an_upload() {
     }
     let (sender, callers) = mpsc::channel();
     let _server = RawServer::start(&lab.home.host, 81, move |it| drop(sender.send(it)));
-    let db = port_tunnel("db", Protocol::Tcp).with("spec.upstream.url", "tcp://db:80");
-    let objects = [&service("db", 81, &[Home::HOST])[..], &[db]].concat();
-    let mut connector = lab.connector(&objects).start();
+    let mut connector = lab.connector(&tunnel_to("db", 81)).start();
     let client = lab.gateway.net.from(V4.allowed);
     let mut socket = client.connect(connector.port_of("db")).unwrap();
     socket.write_all(&vec![7; SIZE]).unwrap();

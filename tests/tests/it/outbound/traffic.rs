@@ -15,7 +15,7 @@ use smartnat_tests::edge::{
 use smartnat_tests::outbound::{Connector, Home, Key, TunnelLab, endpoint, port_tunnel, site};
 use smartnat_tests::{FAMILIES, Folder, Protocol, V4, V6, eventually, eventually_eq, object};
 
-use super::common::CARRIERS;
+use super::common::{CARRIERS, tunnel_to};
 
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
@@ -179,9 +179,8 @@ fn a_client_that_stops_reading_holds_up_no_other() {
     let _server = RawServer::start(&lab.home.host, 81, |mut socket| {
         let _ = std::io::copy(&mut std::io::repeat(7).take(1 << 30), &mut socket);
     });
-    let flood = port_tunnel("flood", Protocol::Tcp).with("spec.upstream.url", "tcp://flood:80");
-    let mut objects = vec![flood, port_tunnel("db", Protocol::Tcp)];
-    objects.extend(service("flood", 81, &[Home::HOST]));
+    let mut objects = tunnel_to("flood", 81);
+    objects.push(port_tunnel("db", Protocol::Tcp));
 
     for carrier in CARRIERS {
         let connector = lab.connector(&objects).flag("--carriers", carrier).start();
@@ -216,8 +215,7 @@ fn downloads_share_a_slow_uplink() {
             let _ = std::io::copy(&mut std::io::repeat(7).take(1 << 30), &mut socket);
         }
     });
-    let flood = port_tunnel("flood", Protocol::Tcp).with("spec.upstream.url", "tcp://flood:80");
-    let objects = [&service("flood", 81, &[Home::HOST])[..], &[flood]].concat();
+    let objects = tunnel_to("flood", 81);
 
     for carrier in CARRIERS {
         let mut connector = lab.connector(&objects).flag("--carriers", carrier).start();
@@ -258,9 +256,7 @@ fn what_an_upstream_says_before_its_reset_arrives() {
         socket.read_exact(&mut [0]).unwrap();
         socket.write_all(b"too many clients").unwrap();
     });
-    let db = port_tunnel("db", Protocol::Tcp).with("spec.upstream.url", "tcp://db:80");
-    let connector = lab.connector(&[&service("db", 81, &[Home::HOST])[..], &[db]].concat());
-    let connector = connector.start();
+    let connector = lab.connector(&tunnel_to("db", 81)).start();
     let (port, client) = (connector.port_of("db"), lab.gateway.net.from(V4.allowed));
     for _ in 0..50 {
         let (mut socket, mut said) = (client.connect(port).unwrap(), Vec::new());
