@@ -88,7 +88,7 @@ fn a_released_agent_serves_on_beside_one_that_announces() {
         let wait_until_ready = |name: &str| {
             eventually(&format!("{name} is ready"), || {
                 let ready =
-                    cluster.get(&format!("mapping {name}"))["status"]["conditions"][0].take();
+                    cluster.get(&format!("mapping {name}"))["status"]["conditions"][0].clone();
                 (ready["status"] == "True")
                     .then_some(ready.clone())
                     .ok_or(ready)

@@ -175,7 +175,7 @@ fn an_address_of_another_host_or_of_a_node_is_in_use_and_left_alone() {
     }
     for (node, object) in [(0, "own"), (0, "foreign"), (1, "own"), (1, "foreign")] {
         eventually_eq("the object's reason", "AddressInUse", || {
-            lab.nodes[node].agent.status_of(object)["conditions"][0]["reason"].take()
+            lab.nodes[node].agent.status_of(object)["conditions"][0]["reason"].clone()
         });
     }
     let heard = listener.announcements();

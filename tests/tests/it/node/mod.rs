@@ -29,7 +29,7 @@ pub fn exercise(from: &Netns) -> String {
 /// Waits until `web` is Ready for this reason, or not Ready for it, and returns the message.
 #[track_caller]
 fn wait_for_reason(gateway: &Gateway, reason: &str) -> String {
-    let ready = || gateway.agent.status_of("web")["conditions"][0].take();
+    let ready = || gateway.agent.status_of("web")["conditions"][0].clone();
     eventually_eq("the reason", reason, || ready()["reason"].take());
     ready()["message"].as_str().unwrap_or_default().to_owned()
 }

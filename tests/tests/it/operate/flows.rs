@@ -152,7 +152,7 @@ fn status_keeps_the_last_eight_different_drops_through_a_restart() {
     Gateway::each(&Gateway::web(&[0]), |gateway| {
         let tap = Tap::new(&gateway.lab);
         let recent = |gateway: &Gateway| {
-            let mut drops = gateway.agent.status_of("web")["nodes"][0]["recentDrops"].take();
+            let mut drops = gateway.agent.status_of("web")["nodes"][0]["recentDrops"].clone();
             drops.as_array_mut().map(std::mem::take).unwrap_or_default()
         };
         let send = |source: IpAddr, port| {

@@ -98,7 +98,7 @@ fn objects_at_home_get_their_status_and_events_and_may_have_their_own_key() {
     ));
 
     eventually_eq("the address of the Ingress", json!(V4.public), || {
-        cluster.get("ingress shop")["status"]["loadBalancer"]["ingress"][0]["ip"].take()
+        cluster.get("ingress shop")["status"]["loadBalancer"]["ingress"][0]["ip"].clone()
     });
     wait_for_event(&cluster, "shop", "TunnelConnected");
     let visitor = lab.gateway.visitor();

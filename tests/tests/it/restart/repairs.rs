@@ -28,7 +28,7 @@ fn flow_table(agent: &Agent) -> u32 {
 #[track_caller]
 pub fn wait_for_reason(agent: &Agent, name: &str, reason: &str) -> String {
     eventually(&format!("{name} is {reason}"), || {
-        let ready = agent.status_of(name)["conditions"][0].take();
+        let ready = agent.status_of(name)["conditions"][0].clone();
         let message = ready["message"].as_str().unwrap_or_default().to_owned();
         (ready["reason"] == reason).then_some(message).ok_or(ready)
     })

@@ -62,7 +62,7 @@ fn an_ingress_gets_a_certificate_and_an_upgrade_fails_no_request() {
     });
     let certificate = visitor.certificate(HOST).unwrap();
     eventually_eq("the address of the Ingress", json!(V4.public), || {
-        cluster.get("ingress site")["status"]["loadBalancer"]["ingress"][0]["ip"].take()
+        cluster.get("ingress site")["status"]["loadBalancer"]["ingress"][0]["ip"].clone()
     });
 
     let is_upgraded = AtomicBool::new(false);
