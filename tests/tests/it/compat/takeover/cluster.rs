@@ -60,9 +60,14 @@ fn take_over(release: &Build, current: &Build, mode: Mode, stop: Stop, has_contr
         stop.apply(controller);
         let released_log = controller.log();
         start(controller);
-        for log in [&released_log, &controller.log()[released_log.len()..]] {
-            assert!(log.contains("DEBUG"), "the variable has no effect: {log}");
-        }
+        assert!(
+            released_log.contains("DEBUG"),
+            "the variable has no effect: {released_log}"
+        );
+        eventually("the variable has its effect on the new build", || {
+            let log = controller.log().split_off(released_log.len());
+            log.contains("DEBUG").then_some(()).ok_or(log)
+        });
     }
     api::wait_for_another_leader(&cluster, &leader);
     assert_kept("the new leader", &released, &stored(&cluster, &site));
