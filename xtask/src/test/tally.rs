@@ -10,6 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, ensure};
 
 const SLOWEST_SHOWN: usize = 10;
+/// How much of a panic's message the report repeats.
+const PANIC_LINES: usize = 8;
+const PANIC_WIDTH: usize = 400;
 
 #[derive(Default)]
 pub struct Tally {
@@ -86,11 +89,20 @@ impl Tally {
             .spawn()
             .context("cannot start it")?;
         let output = BufReader::new(child.stdout.take().expect("it was piped"));
-        let mut finished = false;
+        let (mut finished, mut panic_lines_left) = (false, 0);
         for line in output.split(b'\n').map_while(Result::ok) {
             let line = String::from_utf8_lossy(&line);
             let line = line.trim_end();
             show(line);
+            if line.starts_with("thread '") && line.contains(" panicked at ") {
+                panic_lines_left = PANIC_LINES;
+            } else if ends_panic(line) {
+                panic_lines_left = 0;
+            }
+            if panic_lines_left > 0 {
+                panic_lines_left -= 1;
+                self.remarks.push(format!("    {line:.PANIC_WIDTH$}"));
+            }
             if let Some((passed, failed)) = summary(line) {
                 self.passed += passed;
                 self.failed += failed;
@@ -108,6 +120,12 @@ impl Tally {
         ensure!(finished, "it ended before its tests did");
         Ok(())
     }
+}
+
+/// Whether this follows a panic's message: a gap, the backtrace or its hint, or a server's log.
+fn ends_panic(line: &str) -> bool {
+    let starts = ["stack backtrace:", "note: run with", "---- "];
+    line.is_empty() || starts.iter().any(|start| line.starts_with(start))
 }
 
 /// The passed and failed counts in the harness's closing line.
@@ -185,6 +203,24 @@ mod tests {
             Suites:\n    40.0 s  unit\n\n\
             failed unit: bad\n11 passed, 1 failed, 0 skipped";
         assert!(report.ends_with(end), "{report}");
+    }
+
+    #[test]
+    fn the_report_repeats_the_start_of_each_panic() {
+        let script = r#"echo 'test a ... FAILED <1.000s>'; echo 'test b ... FAILED <1.000s>'
+            printf '%s\n' '---- a stdout ----' "thread 'a' (7) panicked at a.rs:1:1:" why
+            printf '%s\n' '---- agent.log ----' INFO "thread 'b' (8) panicked at b.rs:2:2:"
+            printf '%0500d\n' 0; seq 100
+            echo 'test result: FAILED. 0 passed; 2 failed; 0'"#;
+        let mut tally = Tally::default();
+        tally.count("unit", Command::new("sh").args(["-c", script]), |_| ());
+        let (report, long) = (tally.to_string(), "0".repeat(400));
+        let end = format!(
+            "failed unit: a\nfailed unit: b\n    thread 'a' (7) panicked at a.rs:1:1:\n    why\n    \
+            thread 'b' (8) panicked at b.rs:2:2:\n    {long}\n    1\n    2\n    3\n    4\n    5\n    6\n\
+            0 passed, 2 failed, 0 skipped"
+        );
+        assert!(report.ends_with(&end), "{report}");
     }
 
     #[test]
