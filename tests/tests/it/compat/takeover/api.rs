@@ -26,12 +26,18 @@ pub fn join(agent: Agent, cluster: &Cluster, release: &Build, role: &str) -> Age
         .flag("--status-interval", "1s")
 }
 
-/// Starts the current build while the release's CRDs are installed. It is ready then, unless they
-/// lack one of its fields.
+/// Starts the current build while the release's CRDs are installed, and waits for its first sync.
+/// It is ready then, unless they lack one of its fields.
 pub fn start_on_released_crds(agent: &mut Agent, release: &Build, current: &Build) {
     let crds_differ = !crd::breaks(&current.items("crds"), &release.items("crds")).is_empty();
     agent.binary.clone_from(&current.binary);
+    let released_log = agent.log();
     agent.spawn();
+    // `/readyz` names an older CRD also before the first sync, so only the log tells of the sync.
+    eventually("the new process has synced", || {
+        let log = agent.log().split_off(released_log.len());
+        log.contains("first sync is done").then_some(()).ok_or(log)
+    });
     eventually("the new process is up", || match agent.get("/readyz") {
         Ok((200, _)) => Ok(()),
         Ok((503, why)) if crds_differ && why.contains("smartnat crds") => Ok(()),
