@@ -83,12 +83,12 @@ impl Netns {
             .run()
     }
 
-    /// Runs one `ip` command for each line.
+    /// Runs one `ip` command for each line. An IPv6 address that a line adds is never tentative.
     #[track_caller]
     pub fn ip(&self, lines: &str) -> String {
         self.command("ip")
             .args(["-batch", "-"])
-            .input(&format!("{lines}\n"))
+            .input(&lines.lines().map(without_dad).collect::<String>())
             .run()
     }
 
@@ -139,11 +139,9 @@ impl Netns {
         });
     }
 
-    /// Adds an address that is usable at once.
     pub fn add_address(&self, device: &str, address: IpAddr, prefix_length: u8) {
-        let nodad = if address.is_ipv6() { "nodad" } else { "" };
         self.ip(&format!(
-            "address add {address}/{prefix_length} dev {device} {nodad}"
+            "address add {address}/{prefix_length} dev {device}"
         ));
     }
 
@@ -172,6 +170,17 @@ impl Netns {
     /// Names this namespace to `ip ... netns` and `nsenter --net`.
     pub fn path(&self) -> String {
         format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd())
+    }
+}
+
+/// Without `nodad`, nothing can send from a new IPv6 address until a kernel worker has run. That
+/// holds also on loopback, and where duplicate address detection (DAD) is off.
+fn without_dad(line: &str) -> String {
+    match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["address", "add" | "replace", address, ..] if address.contains(':') => {
+            format!("{line} nodad\n")
+        }
+        _ => format!("{line}\n"),
     }
 }
 

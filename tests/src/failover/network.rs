@@ -108,7 +108,6 @@ pub(super) fn text(mac: Mac) -> String {
 }
 
 fn address(family: Addresses, address: IpAddr, device: &str) -> String {
-    let nodad = if address.is_ipv6() { "nodad" } else { "" };
     let length = family.link_prefix;
-    format!("address replace {address}/{length} dev {device} {nodad}")
+    format!("address replace {address}/{length} dev {device}")
 }

@@ -79,8 +79,8 @@ impl Home {
     fn around(router: Netns, name: &str, link: Option<SlowLink>) -> Self {
         let host = Netns::new();
         router.veth("lan0", &host, "eth0");
-        router.ip("address add 10.99.0.1/24 dev lan0\naddress add fd00:99::1/64 dev lan0 nodad");
-        host.ip("address add 10.99.0.2/24 dev eth0\naddress add fd00:99::2/64 dev eth0 nodad");
+        router.ip("address add 10.99.0.1/24 dev lan0\naddress add fd00:99::1/64 dev lan0");
+        host.ip("address add 10.99.0.2/24 dev eth0\naddress add fd00:99::2/64 dev eth0");
         host.ip("route add default via 10.99.0.1");
         host.ip("route add default via fd00:99::1");
         Self {

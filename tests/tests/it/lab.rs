@@ -31,6 +31,20 @@ fn plain_routing_carries_both_families_and_protocols() {
     }
 }
 
+/// The kernel refuses a route whose source address is tentative.
+#[test]
+#[ignore = "needs root; run cargo xtask test"]
+fn an_ipv6_address_is_usable_by_the_next_line() {
+    let netns = Netns::new();
+    // With detection on, the address would stay tentative for a second, not for a moment.
+    netns.sysctl("net.ipv6.conf.default.accept_dad", "1");
+    netns.ip("link add near up type veth peer name far
+        link set far up
+        address add fd00:1::1/64 dev near
+        route add fd00:2::/64 dev near src fd00:1::1");
+    assert!(netns.ip("route get fd00:2::1").contains("src fd00:1::1"));
+}
+
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
 fn a_refusal_is_not_silence() {

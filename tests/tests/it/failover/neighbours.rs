@@ -19,7 +19,7 @@ fn one_nic_answers_and_the_address_leaves_a_node_that_loses_either_side() {
             node.netns.wait_for_link(device);
             node.netns.ip(&format!(
                 "address add 203.0.113.{host}/24 dev {device} metric 500
-                address add 2001:db8::{host}/64 dev {device} metric 500 nodad"
+                address add 2001:db8::{host}/64 dev {device} metric 500"
             ));
         }
         lab.switch.ip(&format!("link set dead0-{index} down"));

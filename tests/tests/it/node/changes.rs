@@ -130,7 +130,7 @@ fn keepalived_moves_the_service_with_the_address() {
         node.veth("ext0", &client, name);
         client.ip(&format!("link set {name} master lan"));
         node.veth("pod0", &pod, "eth0");
-        node.ip(&format!("address add 203.0.113.{number}/24 dev ext0\naddress add 2001:db8::{number}/64 dev ext0 nodad"));
+        node.ip(&format!("address add 203.0.113.{number}/24 dev ext0\naddress add 2001:db8::{number}/64 dev ext0"));
         let mut settings = String::from("global_defs { vrrp_version 3\n }\n");
         for (family, bits) in [(V4, 24), (V6, 64)] {
             node.add_address("pod0", family.gateways[0], bits);

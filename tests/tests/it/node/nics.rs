@@ -48,9 +48,9 @@ fn replies_leave_by_the_nic_that_holds_the_address() {
         let lab = Lab::new(mode);
         let uplink = Netns::new();
         lab.node.veth("first0", &uplink, "eth0");
-        uplink.ip("address add 172.16.0.1/24 dev eth0\naddress add fd00:16::1/64 dev eth0 nodad");
+        uplink.ip("address add 172.16.0.1/24 dev eth0\naddress add fd00:16::1/64 dev eth0");
         lab.node
-            .ip("address add 172.16.0.2/24 dev first0\naddress add fd00:16::2/64 dev first0 nodad");
+            .ip("address add 172.16.0.2/24 dev first0\naddress add fd00:16::2/64 dev first0");
         lab.node
             .ip("route replace default via 172.16.0.1\nroute replace default via fd00:16::1");
         lab.node.sysctl("net.ipv4.conf.all.rp_filter", "1");

@@ -16,7 +16,7 @@ const FIREWALL: &str = "table inet strict {
 }";
 
 fn address(netns: &Netns, device: &str, host: u8) {
-    netns.ip(&format!("address add 10.244.9.{host}/24 dev {device}\naddress add fd00:244:9::{host}/64 dev {device} nodad"));
+    netns.ip(&format!("address add 10.244.9.{host}/24 dev {device}\naddress add fd00:244:9::{host}/64 dev {device}"));
 }
 
 /// `connect` joins the pod to the node. The agent is told only of the outside interface.
@@ -107,7 +107,7 @@ fn replies_may_take_the_other_path_of_a_multipath_route() {
                     pod.face_xdp(&device);
                 }
                 for (netns, host) in [(&lab.node, 1), (pod, 2)] {
-                    netns.ip(&format!("address add 172.16.{path}.{host}/24 dev {device}\naddress add fd00:16:{path}::{host}/64 dev {device} nodad"));
+                    netns.ip(&format!("address add 172.16.{path}.{host}/24 dev {device}\naddress add fd00:16:{path}::{host}/64 dev {device}"));
                 }
             }
             lab.node
@@ -177,15 +177,15 @@ fn a_local_pod_of_cilium_needs_endpoint_routes() {
     lab.node.veth("cilium_host", &lab.node, "cilium_net");
     lab.node.veth("lxc1", &pod, "eth0");
     lab.node.ip("address add 10.244.9.1/32 dev cilium_host
-        address add fd00:244:9::1/128 dev cilium_host nodad
+        address add fd00:244:9::1/128 dev cilium_host
         route add 10.244.9.1/32 dev cilium_host
         route add 10.244.9.0/24 via 10.244.9.1 dev cilium_host src 10.244.9.1
         route add 10.244.8.0/24 via 10.244.9.1 dev cilium_host src 10.244.9.1
         route add fd00:244:9::/64 dev cilium_host src fd00:244:9::1
         route add fd00:244:8::/64 dev cilium_host src fd00:244:9::1
-        address add fe80::1/64 dev lxc1 nodad");
+        address add fe80::1/64 dev lxc1");
     pod.ip("address add 10.244.9.5/32 dev eth0
-        address add fd00:244:9::5/128 dev eth0 nodad
+        address add fd00:244:9::5/128 dev eth0
         route add default via 10.244.9.1 dev eth0 onlink
         route add default via fe80::1 dev eth0");
     let _server = Echo::start(&pod, "local", Gateway::POD);

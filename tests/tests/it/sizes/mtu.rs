@@ -10,8 +10,8 @@ fn client_behind(lab: &Lab, mtu: u32) -> Netns {
     lab.client.forward();
     lab.client.veth("far0", &far, "eth0");
     lab.client
-        .ip("address add 172.16.0.1/24 dev far0\naddress add fd00:16::1/64 dev far0 nodad");
-    far.ip("address add 172.16.0.2/24 dev eth0\naddress add fd00:16::2/64 dev eth0 nodad");
+        .ip("address add 172.16.0.1/24 dev far0\naddress add fd00:16::1/64 dev far0");
+    far.ip("address add 172.16.0.2/24 dev eth0\naddress add fd00:16::2/64 dev eth0");
     far.run("ethtool -K eth0 tx off");
     for (family, [near_end, far_end], bits) in [
         (FAMILIES[0], ["172.16.0.1", "172.16.0.2"], 32),

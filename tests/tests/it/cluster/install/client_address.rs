@@ -92,7 +92,7 @@ impl Site {
             outside.ip(&format!("link set {} master switch", node.name));
             node.netns.ip(&format!(
                 "address add 203.0.113.{host}/24 dev ext0
-                 address add 2001:db8::{host}/64 dev ext0 nodad
+                 address add 2001:db8::{host}/64 dev ext0
                  route add default via {}
                  route add default via {}",
                 V4.router, V6.router
@@ -220,7 +220,7 @@ impl Site {
             netns.ip(&format!(
                 "link add overlay up type vxlan id 1 local {own} dstport 8472 dev {}
                  address add 10.245.0.{host}/24 dev overlay
-                 address add fd00:245::{host}/64 dev overlay nodad",
+                 address add fd00:245::{host}/64 dev overlay",
                 Cluster::DEVICE
             ));
             for other in nodes

@@ -214,7 +214,7 @@ fn a_client_on_the_pods_bridge_gets_source_nat_and_a_host_network_pod_draws_no_a
          link set pod0 master cni0
          link set pod9 master cni0
          address add 10.244.1.1/24 dev cni0
-         address add fd00:244:1::1/64 dev cni0 nodad");
+         address add fd00:244:1::1/64 dev cni0");
     site.lab.ends.pods[0].ip("neighbour flush all");
     neighbour.ip("address add 10.244.1.9/24 dev eth0\nroute add default via 10.244.1.1");
     site.configure([Some("nat-1"), None], Site::app().local_balancer());

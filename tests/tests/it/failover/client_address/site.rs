@@ -234,7 +234,7 @@ impl Site {
             }
             netns.ip(&format!(
                 "address add 10.245.0.{host}/24 dev overlay
-                 address add fd00:245::{host}/64 dev overlay nodad"
+                 address add fd00:245::{host}/64 dev overlay"
             ));
         }
         for node in &self.lab.nodes {

@@ -119,7 +119,7 @@ pub fn a_linux_neighbour_is_probed_and_told(node: &mut Node, family: Addresses) 
         lab.client.sysctl("net.ipv6.conf.eth0.accept_dad", "1");
         lab.client
             .sysctl("net.ipv6.conf.eth0.dad_transmits", "1000");
-        lab.client.ip(&format!("address add {address}"));
+        lab.client.run(&format!("ip address add {address}"));
     }
     node.maps.probe(public, ifindex).unwrap();
     assert_eq!(link.heard_so_far(public).len(), 1);
