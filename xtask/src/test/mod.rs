@@ -6,6 +6,7 @@ mod compat;
 mod harness;
 mod initramfs;
 mod install;
+mod panics;
 mod suite;
 mod tally;
 mod vm;

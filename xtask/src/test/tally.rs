@@ -9,10 +9,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Error, Result, ensure};
 
+use super::panics::Panics;
+
 const SLOWEST_SHOWN: usize = 10;
-/// How much of a panic's message the report repeats.
-const PANIC_LINES: usize = 8;
-const PANIC_WIDTH: usize = 400;
 
 #[derive(Default)]
 pub struct Tally {
@@ -89,43 +88,31 @@ impl Tally {
             .spawn()
             .context("cannot start it")?;
         let output = BufReader::new(child.stdout.take().expect("it was piped"));
-        let (mut finished, mut panic_lines_left) = (false, 0);
+        let (mut finished, mut panics) = (false, Panics::default());
         for line in output.split(b'\n').map_while(Result::ok) {
             let line = String::from_utf8_lossy(&line);
             let line = line.trim_end();
             show(line);
-            if line.starts_with("thread '") && line.contains(" panicked at ") {
-                panic_lines_left = PANIC_LINES;
-            } else if ends_panic(line) {
-                panic_lines_left = 0;
-            }
-            if panic_lines_left > 0 {
-                panic_lines_left -= 1;
-                self.remarks.push(format!("    {line:.PANIC_WIDTH$}"));
-            }
+            panics.read(line);
             if let Some((passed, failed)) = summary(line) {
                 self.passed += passed;
                 self.failed += failed;
                 finished = true;
             } else if let Some((name, outcome)) = test_result(line) {
                 if outcome.starts_with("FAILED") {
-                    self.remarks.push(format!("failed {suite}: {name}"));
+                    panics.note_failure(name);
                 }
                 let timed = reported_time(outcome).map(|time| (time, format!("{suite}: {name}")));
                 self.test_times.extend(timed);
             }
         }
+        let failures = panics.by_test().map(|it| format!("failed {suite}: {it}"));
+        self.remarks.extend(failures);
         let status = child.wait()?;
         ensure!(status.success(), "it ended with {status}");
         ensure!(finished, "it ended before its tests did");
         Ok(())
     }
-}
-
-/// Whether this follows a panic's message: a gap, the backtrace or its hint, or a server's log.
-fn ends_panic(line: &str) -> bool {
-    let starts = ["stack backtrace:", "note: run with", "---- "];
-    line.is_empty() || starts.iter().any(|start| line.starts_with(start))
 }
 
 /// The passed and failed counts in the harness's closing line.
@@ -193,6 +180,7 @@ mod tests {
     fn the_report_shows_the_slowest_tests_and_ends_with_the_counts() {
         let script = "for n in $(seq 11); do echo \"test t$n ... ok <$n.000s>\"; done
             echo 'test bad ... FAILED <4.500s>'
+            echo '---- bad stdout ----'; echo \"thread 'bad' panicked at a.rs:1:1:\"; echo
             echo 'test result: FAILED. 11 passed; 1 failed; 0'";
         let mut tally = Tally::default();
         tally.count("unit", Command::new("sh").args(["-c", script]), |_| ());
@@ -201,26 +189,9 @@ mod tests {
         assert!(report.starts_with("Slowest tests:\n    11.0 s  unit: t11\n"));
         let end = "     4.5 s  unit: bad\n     4.0 s  unit: t4\n     3.0 s  unit: t3\n\n\
             Suites:\n    40.0 s  unit\n\n\
-            failed unit: bad\n11 passed, 1 failed, 0 skipped";
+            failed unit: bad\n    thread 'bad' panicked at a.rs:1:1:\n\
+            11 passed, 1 failed, 0 skipped";
         assert!(report.ends_with(end), "{report}");
-    }
-
-    #[test]
-    fn the_report_repeats_the_start_of_each_panic() {
-        let script = r#"echo 'test a ... FAILED <1.000s>'; echo 'test b ... FAILED <1.000s>'
-            printf '%s\n' '---- a stdout ----' "thread 'a' (7) panicked at a.rs:1:1:" why
-            printf '%s\n' '---- agent.log ----' INFO "thread 'b' (8) panicked at b.rs:2:2:"
-            printf '%0500d\n' 0; seq 100
-            echo 'test result: FAILED. 0 passed; 2 failed; 0'"#;
-        let mut tally = Tally::default();
-        tally.count("unit", Command::new("sh").args(["-c", script]), |_| ());
-        let (report, long) = (tally.to_string(), "0".repeat(400));
-        let end = format!(
-            "failed unit: a\nfailed unit: b\n    thread 'a' (7) panicked at a.rs:1:1:\n    why\n    \
-            thread 'b' (8) panicked at b.rs:2:2:\n    {long}\n    1\n    2\n    3\n    4\n    5\n    6\n\
-            0 passed, 2 failed, 0 skipped"
-        );
-        assert!(report.ends_with(&end), "{report}");
     }
 
     #[test]
