@@ -170,6 +170,11 @@ impl Connector {
     /// Waits until the object's `Ready` condition has this reason. Returns its status and that message.
     #[track_caller]
     pub fn wait_for(&self, name: &str, reason: &str) -> (Value, String) {
+        // A connector answers its liveness probe before it serves its status.
+        eventually("the connector serves its status", || {
+            let outcome = self.command("status").args(["-o", "json"]).outcome();
+            outcome.status.success().then_some(()).ok_or(outcome)
+        });
         eventually(&format!("{name} has the reason {reason}"), || {
             let status = self.status_of(name);
             let mut conditions = status["conditions"].as_array().into_iter().flatten();
