@@ -34,7 +34,7 @@ fn plain_routing_carries_both_families_and_protocols() {
 /// The kernel refuses a route whose source address is tentative.
 #[test]
 #[ignore = "needs root; run cargo xtask test"]
-fn an_ipv6_address_is_usable_by_the_next_line() {
+fn a_new_ipv6_address_can_be_a_source_at_once() {
     let netns = Netns::new();
     // With detection on, the address would stay tentative for a second, not for a moment.
     netns.sysctl("net.ipv6.conf.default.accept_dad", "1");
