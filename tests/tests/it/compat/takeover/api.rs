@@ -34,14 +34,20 @@ pub fn start_on_released_crds(agent: &mut Agent, release: &Build, current: &Buil
     let released_log = agent.log();
     agent.spawn();
     // `/readyz` names an older CRD also before the first sync, so only the log tells of the sync.
-    eventually("the new process has synced", || {
-        let log = agent.log().split_off(released_log.len());
-        log.contains("first sync is done").then_some(()).ok_or(log)
-    });
+    wait_for_log_after(agent, &released_log, "first sync is done");
     eventually("the new process is up", || match agent.get("/readyz") {
         Ok((200, _)) => Ok(()),
         Ok((503, why)) if crds_differ && why.contains("smartnat crds") => Ok(()),
         other => Err(other),
+    });
+}
+
+/// The log holds all of an agent's starts, so this skips what it held `earlier`.
+#[track_caller]
+pub fn wait_for_log_after(agent: &Agent, earlier: &str, text: &str) {
+    eventually(&format!("the new process logs {text}"), || {
+        let log = agent.log().split_off(earlier.len());
+        log.contains(text).then_some(()).ok_or(log)
     });
 }
 

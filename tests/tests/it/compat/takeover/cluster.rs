@@ -64,10 +64,7 @@ fn take_over(release: &Build, current: &Build, mode: Mode, stop: Stop, has_contr
             released_log.contains("DEBUG"),
             "the variable has no effect: {released_log}"
         );
-        eventually("the variable has its effect on the new build", || {
-            let log = controller.log().split_off(released_log.len());
-            log.contains("DEBUG").then_some(()).ok_or(log)
-        });
+        api::wait_for_log_after(controller, &released_log, "DEBUG");
     }
     api::wait_for_another_leader(&cluster, &leader);
     assert_kept("the new leader", &released, &stored(&cluster, &site));
