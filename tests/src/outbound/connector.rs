@@ -82,7 +82,7 @@ impl Connector {
     /// Starts it and waits until it has a session.
     #[track_caller]
     pub fn start(self) -> Self {
-        let mut this = self.spawned();
+        let mut this = self.spawn();
         let (netns, listen) = (this.netns.clone(), this.listen);
         this.process().wait_until("the connector is ready", || {
             match http::call(&netns, listen, "GET", "/readyz", "") {
@@ -93,9 +93,22 @@ impl Connector {
         this
     }
 
+    /// Starts it, and waits only until it serves its status. A connector of one URL has none.
+    #[track_caller]
+    pub fn spawned(self) -> Self {
+        let mut this = self.spawn();
+        let mut status = this.command("status");
+        status.args(["-o", "json"]);
+        this.process().wait_until("it serves its status", || {
+            let outcome = status.outcome();
+            outcome.status.success().then_some(()).ok_or(outcome)
+        });
+        this
+    }
+
     /// Starts it, and waits only until it answers its liveness probe.
     #[track_caller]
-    pub fn spawned(mut self) -> Self {
+    fn spawn(mut self) -> Self {
         let mut command = self.command("connect");
         command.args(&self.args);
         self.process = Some(Process::spawn(command, &self.files.join("connector.log")));
@@ -170,11 +183,6 @@ impl Connector {
     /// Waits until the object's `Ready` condition has this reason. Returns its status and that message.
     #[track_caller]
     pub fn wait_for(&self, name: &str, reason: &str) -> (Value, String) {
-        // A connector answers its liveness probe before it serves its status.
-        eventually("the connector serves its status", || {
-            let outcome = self.command("status").args(["-o", "json"]).outcome();
-            outcome.status.success().then_some(()).ok_or(outcome)
-        });
         eventually(&format!("{name} has the reason {reason}"), || {
             let status = self.status_of(name);
             let mut conditions = status["conditions"].as_array().into_iter().flatten();
