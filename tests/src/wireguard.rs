@@ -1,4 +1,4 @@
-//! A real encrypted TUN device, from wireguard-go.
+//! A real encrypted TUN device, from wireguard-go. Like tailscaled's, it has TSO and GRO.
 
 use std::fs;
 use std::net::IpAddr;
@@ -33,6 +33,11 @@ impl WireGuard {
             links.contains(Self::DEVICE).then_some(()).ok_or(links)
         });
         process.wait_until("wireguard-go listens", || fs::metadata(&socket));
+        let features = netns.run(&format!("ethtool --show-features {}", Self::DEVICE));
+        assert!(
+            features.contains("tcp-segmentation-offload: on"),
+            "this wireguard-go has no TUN offloads; `cargo xtask setup` installs one that has"
+        );
 
         let (secret, secret_file) = (Command::new("wg").arg("genkey").run(), files.join("key"));
         fs::write(&secret_file, &secret).expect("write the key");
@@ -60,10 +65,17 @@ impl WireGuard {
     /// `wg set DEVICE`, with arguments that are split at spaces.
     #[track_caller]
     pub fn set(&self, arguments: &str) {
+        let mut command = self.command_beside("wg");
+        command.args(["set", Self::DEVICE]);
+        command.args(arguments.split_whitespace()).run();
+    }
+
+    /// A command that sees the device and its control socket.
+    pub(crate) fn command_beside(&self, program: &str) -> Command {
         let mut command = self.netns.command("nsenter");
         command.arg(format!("--mount=/proc/{}/ns/mnt", self.process.id()));
-        command.args(["wg", "set", Self::DEVICE]);
-        command.args(arguments.split_whitespace()).run();
+        command.arg(program);
+        command
     }
 }
 

@@ -24,7 +24,7 @@ use clap::Parser;
 
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubernetes, packages, routers, tunnels, web};
+use crate::setup::{kubernetes, packages, routers, tunnels, web, wireguard};
 use crate::shell::{Run, as_root, check_root, command};
 
 /// Builds, checks and measures smartnat. Each task installs what it needs.
@@ -114,6 +114,7 @@ fn bench(arguments: &[OsString]) -> Result<()> {
         packages::ensure(packages::PEERS)?;
         routers::ensure_conntrackd()?;
         web::ensure_peers()?;
+        wireguard::ensure()?;
         kubernetes::ensure()?;
         let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
         let built = Built::by(match is_given {

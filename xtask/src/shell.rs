@@ -53,7 +53,7 @@ pub fn staging() -> Result<TempDir> {
 /// The user's own tools win, except over those that `setup` installs to replace a wrong version.
 pub fn search_path() -> OsString {
     let mut path = OsString::new();
-    for tools in ["helm/bin", "actionlint/bin"] {
+    for tools in ["helm/bin", "actionlint/bin", "wireguard/bin"] {
         path.push(cache().join(tools));
         path.push(":");
     }
@@ -68,6 +68,7 @@ pub fn search_path() -> OsString {
         "grpcurl/bin",
         "postgres/bin",
         "traefik/bin",
+        "coredns/bin",
     ] {
         path.push(":");
         path.push(cache().join(tools));

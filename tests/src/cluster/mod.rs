@@ -1,6 +1,7 @@
 //! A real API server and etcd, with no controllers and no kubelet.
 
 mod etcd;
+mod outside;
 mod pool;
 
 use std::env;
@@ -12,6 +13,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use serde_json::{Value, json};
 
+pub use self::outside::outside;
 pub use self::pool::{ClusterPool, PooledCluster};
 use crate::{Folder, Netns, Process, Run, binary, eventually, smartnat_at, to_yaml};
 

@@ -1,14 +1,14 @@
 //! The double's routes.
 
-use std::time::{Duration, Instant};
-
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
-use super::state::{Key, Node, State};
+use super::keys::Key;
+use super::node::Node;
+use super::state::State;
 use super::{Dialect, Exchange};
 use crate::http::Message;
 
-const ONLINE: Duration = Duration::from_secs(3);
 const SOME_TIME: &str = "2026-01-01T00:00:00Z";
 
 /// An error carries the HTTP status that the RFC 7807 dialect gives it.
@@ -63,21 +63,13 @@ impl State {
         match path {
             "/version" => Ok(json!({"version": "v0.29.2"})),
             "/lab/register" => {
-                let node = self.register(text("authKey"), text("hostname"));
-                let node = node.map_err(|why| (401, why))?;
-                if let Some((site, _)) = &self.site {
-                    let (key, [v4, v6]) = (text("publicKey"), [0, 1].map(|i| node.addresses[i]));
-                    site.router
-                        .set(&format!("peer {key} allowed-ips {v4},{v6}"));
-                }
-                Ok(json!({"id": node.id, "addresses": node.addresses}))
+                let node = self.register_machine(text("authKey"), text("name"), text("publicKey"));
+                Ok(node.map_err(|why| (401, why))?.id.into())
             }
             "/lab/map" => {
-                let node = self.nodes.iter_mut().find(|node| body["id"] == node.id);
-                let node = node.ok_or((404, "node not found".into()))?;
-                node.last_seen = Some(Instant::now());
-                let tags = node.tags.clone();
-                Ok(json!({"router": self.router_as_seen_by(&tags)}))
+                let hostinfo = serde_json::from_value(body.clone());
+                let netmap = self.poll(&hostinfo.map_err(|it| (400, it.to_string()))?);
+                Ok(json!(netmap.map_err(|why| (404, why))?))
             }
             _ => Err((404, "Not Found".into())),
         }
@@ -126,6 +118,12 @@ impl State {
             ("GET", "node") => {
                 Ok(json!({"nodes": self.nodes.iter().map(|it| self.show(it)).collect::<Value>()}))
             }
+            ("POST", _) if path.ends_with("/approve_routes") => {
+                let is_it = |it: &Node| path == format!("node/{}/approve_routes", it.id);
+                let at = self.nodes.iter().position(is_it).ok_or(not_found("node"))?;
+                self.nodes[at].approved = routes(&body["routes"])?;
+                Ok(json!({"node": self.show(&self.nodes[at])}))
+            }
             ("DELETE", _) => {
                 let at = self
                     .nodes
@@ -166,21 +164,39 @@ impl State {
     }
 
     fn show(&self, node: &Node) -> Value {
-        let texts =
-            |routes: &[ipnet::IpNet]| routes.iter().map(ToString::to_string).collect::<Value>();
+        let texts = |routes: &[IpNet]| routes.iter().map(ToString::to_string).collect::<Value>();
+        let user = (self.users.iter().zip(1..)).find(|(name, _)| node.user.as_ref() == Some(name));
         json!({
             "id": node.id.to_string(),
             "name": node.name,
-            "givenName": node.name,
+            "givenName": node.given_name,
+            "user": user.map(|(name, id)| json!({"id": format!("{id}"), "name": name})),
             "ipAddresses": node.addresses,
             "tags": node.tags,
-            "online": node.last_seen.is_some_and(|it| it.elapsed() < ONLINE),
+            "online": node.is_online(),
             "preAuthKey": node.key.map(|id| show_key(&self.auth_keys[id - 1])),
             "availableRoutes": texts(&node.available),
             "approvedRoutes": texts(&node.approved),
-            "subnetRoutes": texts(&node.approved),
+            "subnetRoutes": texts(&self.primary_routes(node)),
         })
     }
+}
+
+/// Either default route brings the other. A route need not be advertised.
+fn routes(list: &Value) -> Result<Vec<IpNet>, (u16, String)> {
+    let mut routes = Vec::new();
+    for route in list.as_array().into_iter().flatten() {
+        let prefix = route.as_str().and_then(|it| it.parse::<IpNet>().ok());
+        match prefix.ok_or((400, format!("parsing route {route}")))? {
+            all if all.prefix_len() == 0 => {
+                routes.extend([IpNet::V4(Default::default()), IpNet::V6(Default::default())]);
+            }
+            prefix => routes.push(prefix),
+        }
+    }
+    routes.sort();
+    routes.dedup();
+    Ok(routes)
 }
 
 fn show_key(key: &Key) -> Value {
@@ -190,6 +206,7 @@ fn show_key(key: &Key) -> Value {
         "key": key.masked(),
         "reusable": key.request["reusable"] == true,
         "ephemeral": key.request["ephemeral"] == true,
+        "used": key.is_used,
         "expiration": key.expires.to_string(),
         "aclTags": key.request["aclTags"],
     })

@@ -4,7 +4,11 @@
 //! it has two routes under `/lab` for `lab-tailscaled`.
 
 mod api;
+mod keys;
+mod netmap;
+mod node;
 mod policy;
+mod registry;
 mod state;
 mod tls;
 
@@ -18,8 +22,10 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use serde_json::Value;
 use socket2::SockRef;
 
-use self::state::State;
-use crate::{Cluster, Folder, http};
+pub use self::keys::Key;
+pub use self::node::{Node, Owner};
+pub use self::state::State;
+use crate::{Cluster, Folder, Netns, http};
 
 /// How errors are sent.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,14 +57,19 @@ pub struct Headscale {
 impl Headscale {
     /// It has the user `admin`, and no policy.
     pub fn start(cluster: &Cluster, dialect: Dialect) -> Self {
-        Self::listen(cluster, dialect, Folder::scratch(), None)
+        Self::start_in(&cluster.netns, dialect)
     }
 
-    /// The same over HTTPS, which `lab-tailscaled` does not speak.
+    /// Without a cluster, in a namespace that has the address 10.77.0.1.
+    pub fn start_in(netns: &Netns, dialect: Dialect) -> Self {
+        Self::listen(netns, dialect, Folder::scratch(), None)
+    }
+
+    /// Over HTTPS. A client must trust [`Headscale::certificate`].
     pub fn start_secure(cluster: &Cluster, dialect: Dialect) -> Self {
         let files = Folder::scratch();
         let tls = tls::self_signed(&files);
-        Self::listen(cluster, dialect, files, Some(tls))
+        Self::listen(&cluster.netns, dialect, files, Some(tls))
     }
 
     pub fn certificate(&self) -> PathBuf {
@@ -66,13 +77,13 @@ impl Headscale {
     }
 
     fn listen(
-        cluster: &Cluster,
+        netns: &Netns,
         dialect: Dialect,
         files: Folder,
         tls: Option<Arc<ServerConfig>>,
     ) -> Self {
         let scheme = if tls.is_some() { "https" } else { "http" };
-        let listener = cluster.netns.enter(|| TcpListener::bind("10.77.0.1:0"));
+        let listener = netns.enter(|| TcpListener::bind("10.77.0.1:0"));
         let listener = Arc::new(listener.expect("listen"));
         let state = Arc::new(Mutex::new(State::new(dialect)));
         let (accepting, shared) = (listener.clone(), state.clone());
@@ -98,6 +109,10 @@ impl Headscale {
     /// Requests wait while this is held.
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn shared_state(&self) -> Arc<Mutex<State>> {
+        self.state.clone()
     }
 }
 

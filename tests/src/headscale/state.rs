@@ -1,83 +1,36 @@
 //! What the double keeps, and what a test can do to it.
 
-use std::net::IpAddr;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
 
-use ipnet::IpNet;
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
+use super::keys::Key;
+use super::node::Node;
+use super::policy::{self, Policy};
 use super::{Dialect, Exchange};
-use crate::{Site, WireGuard};
+use crate::Site;
 
 pub struct State {
     pub dialect: Dialect,
     /// While true, it closes every connection without an answer.
     pub is_down: bool,
     pub is_in_file_mode: bool,
+    /// While false, the policy's `autoApprovers` approve nothing.
+    pub auto_approves: bool,
+    /// While false, nodes get no packet filter. They still see only the peers of their grants.
+    pub filters_packets: bool,
+    /// Each zone's resolvers, as `dns.nameservers.split` in Headscale's configuration.
+    pub split_dns: BTreeMap<String, Vec<String>>,
     pub users: Vec<String>,
     pub api_keys: Vec<Key>,
     pub auth_keys: Vec<Key>,
     pub nodes: Vec<Node>,
     pub policy: Option<String>,
     pub exchanges: Vec<Exchange>,
-    /// The site of the node `router`, and where it listens.
-    pub(super) site: Option<(Arc<Site>, String)>,
-    last_node: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct Key {
-    pub id: usize,
-    pub secret: String,
-    pub expires: Timestamp,
-    /// The body of the request that made it.
-    pub request: Value,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Node {
-    pub id: u64,
-    pub name: String,
-    pub addresses: Vec<IpAddr>,
-    pub tags: Vec<String>,
-    pub available: Vec<IpNet>,
-    pub approved: Vec<IpNet>,
-    pub key: Option<usize>,
-    pub(super) last_seen: Option<Instant>,
-}
-
-impl Key {
-    /// A key without an expiration has already expired. Its prefix has hyphens, as a real one may.
-    pub(super) fn new(kind: &str, id: usize, request: &Value) -> Self {
-        let random = |length| {
-            (0..length)
-                .map(|_| fastrand::alphanumeric())
-                .collect::<String>()
-        };
-        let expires = request["expiration"]
-            .as_str()
-            .and_then(|it| it.parse().ok());
-        Self {
-            id,
-            secret: format!("hskey-{kind}-{}-{}--{}", random(3), random(7), random(64)),
-            expires: expires.unwrap_or(Timestamp::UNIX_EPOCH),
-            request: request.clone(),
-        }
-    }
-
-    pub fn is_alive(&self) -> bool {
-        self.expires > Timestamp::now()
-    }
-
-    pub fn expire(&mut self) {
-        self.expires = Timestamp::now();
-    }
-
-    pub(super) fn masked(&self) -> String {
-        format!("{}***", &self.secret[..self.secret.len() - 64])
-    }
+    /// The site of the node `router`.
+    pub(super) site: Option<Arc<Site>>,
+    pub(super) last_node: u64,
 }
 
 impl State {
@@ -86,6 +39,9 @@ impl State {
             dialect,
             is_down: false,
             is_in_file_mode: false,
+            auto_approves: true,
+            filters_packets: true,
+            split_dns: BTreeMap::new(),
             users: vec!["admin".into()],
             api_keys: Vec::new(),
             auth_keys: Vec::new(),
@@ -105,54 +61,61 @@ impl State {
         key.secret
     }
 
-    /// Adds node 1. Each route comes with whether it is approved.
-    pub fn add_router(&mut self, site: &Arc<Site>, host: IpAddr, routes: &[(&str, bool)]) {
-        let parse = |(route, _): &(&str, bool)| route.parse::<IpNet>().expect("a prefix");
-        self.nodes.push(Node {
-            id: 1,
-            name: "router".into(),
-            addresses: Site::ROUTER
-                .map(|it| it.parse().expect("an address"))
-                .into(),
-            tags: vec!["tag:router".into()],
-            available: routes.iter().map(parse).collect(),
-            approved: routes.iter().filter(|it| it.1).map(parse).collect(),
-            ..Node::default()
-        });
-        self.site = Some((site.clone(), format!("{host}:{}", WireGuard::PORT)));
+    /// As `headscale preauthkeys create --tags` does: the key admits one node.
+    pub fn create_auth_key(&mut self, tags: &[&str]) -> String {
+        let request = json!({"expiration": "2100-01-01T00:00:00Z", "aclTags": tags});
+        let key = Key::new("auth", self.auth_keys.len() + 1, &request);
+        self.auth_keys.push(key.clone());
+        key.secret
     }
 
-    /// Admits a node, which gets the key's tags and new addresses.
-    pub fn register(&mut self, secret: &str, name: &str) -> Result<Node, String> {
-        let key = self.auth_keys.iter().find(|key| key.secret == secret);
-        let key = key.filter(|it| it.is_alive()).ok_or("authkey expired")?;
-        let is_used = self.nodes.iter().any(|node| node.key == Some(key.id));
-        if is_used && key.request["reusable"] != true {
-            return Err("authkey already used".into());
+    /// Null while there is none.
+    pub fn parsed_policy(&self) -> Value {
+        let parse = |text| policy::parse(text).expect("it was checked");
+        self.policy.as_deref().map_or(Value::Null, parse)
+    }
+
+    /// As `POST /api/v1/policy/check` does.
+    pub fn check_policy(&self, text: &str) -> Result<(), String> {
+        let named = Policy::read(&policy::parse(text)?)?.unique_users;
+        let is_shared = |name: &&String| self.users.iter().filter(|it| it == name).count() > 1;
+        match named.iter().find(is_shared) {
+            Some(name) => Err(format!("multiple users found: {name}")),
+            None => Ok(()),
         }
-        self.last_node += 1;
-        let id = self.last_node;
-        let is_taken = self.nodes.iter().any(|node| node.name == name);
-        let addresses = [format!("100.64.0.{id}"), format!("fd7a:115c:a1e0::{id:x}")];
-        let node = Node {
-            id,
-            name: if is_taken {
-                format!("{name}-{id}")
-            } else {
-                name.into()
-            },
-            addresses: addresses.map(|it| it.parse().expect("an address")).into(),
-            tags: serde_json::from_value(key.request["aclTags"].clone()).unwrap_or_default(),
-            key: Some(key.id),
-            ..Node::default()
-        };
-        self.nodes.push(node.clone());
-        Ok(node)
+    }
+
+    /// As `PUT /api/v1/policy` does.
+    pub fn set_policy(&mut self, text: &str) -> Result<(), String> {
+        self.check_policy(text)?;
+        self.policy = Some(text.to_owned());
+        self.auto_approve(|_| true);
+        Ok(())
     }
 
     /// How many requests there have been like `PUT /api/v1/policy`.
     pub fn count(&self, request: &str) -> usize {
         let is_it = |it: &&Exchange| format!("{} {}", it.method, it.path) == request;
         self.exchanges.iter().filter(is_it).count()
+    }
+
+    pub(super) fn current_policy(&self) -> Policy {
+        Policy::read(&self.parsed_policy()).expect("it was checked")
+    }
+
+    /// It never withdraws an approval.
+    pub(super) fn auto_approve(&mut self, is_chosen: impl Fn(&Node) -> bool) {
+        if !self.auto_approves {
+            return;
+        }
+        let policy = self.current_policy();
+        for node in self.nodes.iter_mut().filter(|it| is_chosen(it)) {
+            for route in node.available.clone() {
+                if !node.approved.contains(&route) && policy.approves(node, route) {
+                    node.approved.push(route);
+                    node.approved.sort();
+                }
+            }
+        }
     }
 }

@@ -11,6 +11,7 @@
 //! [`Node::start_kube_proxy`].
 
 mod cgroup;
+mod images;
 mod node;
 
 use std::env;
@@ -21,6 +22,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 pub use smartnat_packaging::Image;
 
+pub use self::images::{coredns_image, tailscale_image};
 pub use self::node::Node;
 use crate::{Cluster, Folder, Netns, Process, Run, binary, eventually, to_yaml};
 

@@ -1,12 +1,11 @@
 //! A cross compiler for arm64, and Debian's kernel and programs for a VM of that architecture.
 
-use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::apt::PrivateApt;
 use super::kernel::{self, Kernel};
 use super::{bpf, packages};
 use crate::shell::{Run, cache, command, say, staging, which};
@@ -63,7 +62,8 @@ fn install(folder: &Path) -> Result<()> {
         folder.display()
     ));
     let staging = staging()?;
-    let apt = ForeignApt::new(&staging.path().join("apt"))?;
+    let arm64 = ["APT::Architecture=arm64", "APT::Architectures=arm64"];
+    let apt = PrivateApt::new(&staging.path().join("apt"), &arm64)?;
     let tree = staging.path().join("tree");
     fs::create_dir(&tree)?;
 
@@ -80,51 +80,4 @@ fn install(folder: &Path) -> Result<()> {
         dpkg.arg(tree.join("userland")).run()?;
     }
     Ok(fs::rename(tree, folder)?)
-}
-
-/// apt with the system's sources and keys, and its state in a folder of ours. It sees an empty
-/// arm64 machine, needs no root, and leaves the system's architectures and lists as they are.
-struct ForeignApt(PathBuf);
-
-impl ForeignApt {
-    fn new(folder: &Path) -> Result<Self> {
-        for partial in ["lists/partial", "archives/partial"] {
-            fs::create_dir_all(folder.join(partial))?;
-        }
-        fs::write(folder.join("status"), "")?;
-        let apt = Self(folder.to_owned());
-        // One broken source fails the update, and the others may still have what we need.
-        let _ = apt.command("apt-get").args(["update", "-qq"]).run();
-        Ok(apt)
-    }
-
-    fn command(&self, program: &str) -> Command {
-        let mut apt = command(program);
-        apt.args(["-o", "APT::Architecture=arm64"]);
-        apt.args(["-o", "APT::Architectures=arm64"]);
-        for (option, place) in [
-            ("Dir::State=", ""),
-            ("Dir::State::lists=", "lists"),
-            ("Dir::State::status=", "status"),
-            ("Dir::Cache=", ""),
-            ("Dir::Cache::archives=", "archives"),
-        ] {
-            let mut setting = OsString::from(option);
-            setting.push(self.0.join(place));
-            apt.arg("-o").arg(setting);
-        }
-        apt
-    }
-
-    fn download_with_dependencies(&self, packages: &[&str]) -> Result<Vec<PathBuf>> {
-        let mut apt = self.command("apt-get");
-        apt.args(["install", "--download-only", "--no-install-recommends"]);
-        apt.args(["-qq", "--yes"]).args(packages).run()?;
-        let mut files = Vec::new();
-        for entry in fs::read_dir(self.0.join("archives"))? {
-            files.push(entry?.path());
-        }
-        files.retain(|file| file.extension().is_some_and(|it| it == "deb"));
-        Ok(files)
-    }
 }

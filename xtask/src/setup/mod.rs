@@ -1,9 +1,11 @@
 //! Finds each tool, and installs it when it is missing.
 
 pub mod actionlint;
+mod apt;
 pub mod arm64;
 pub mod bpf;
 pub mod checkers;
+pub mod coredns;
 mod download;
 pub mod kernel;
 pub mod kubelet;
@@ -14,6 +16,7 @@ pub mod postgres;
 pub mod routers;
 pub mod tunnels;
 pub mod web;
+pub mod wireguard;
 
 use anyhow::{Result, ensure};
 
@@ -27,6 +30,8 @@ pub fn everything() -> Result<()> {
         ("the network tools", || {
             packages::ensure(&[packages::LAB, packages::NEIGHBOURS].concat())
         }),
+        ("wireguard-go", wireguard::ensure),
+        ("CoreDNS", coredns::ensure),
         ("shellcheck", || packages::ensure(packages::LINT)),
         ("actionlint", actionlint::ensure),
         ("tshark and promtool", observers::ensure),

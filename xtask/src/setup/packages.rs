@@ -22,8 +22,6 @@ pub const NEIGHBOURS: &[Program] = &[
     ("keepalived", &["keepalived"]),
     ("dpkg", &["dpkg"]),
     ("iptables-nft", &["iptables"]),
-    ("wireguard-go", &["wireguard-go"]),
-    ("wg", &["wireguard-tools"]),
 ];
 /// What the benchmark's peers run.
 pub const PEERS: &[Program] = &[("iptables", &["iptables"]), ("keepalived", &["keepalived"])];
@@ -125,7 +123,8 @@ pub fn install_libraries(package: &str) -> Result<()> {
     install(&missing)
 }
 
-fn refresh() {
+/// Updates the system's package lists, once.
+pub fn refresh() {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         if which("apt-get").is_some() && check_root().is_ok() {

@@ -28,7 +28,9 @@ use self::tally::Tally;
 use crate::ebpf;
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubelet, kubernetes, observers, packages, postgres, routers, web};
+use crate::setup::{
+    coredns, kubelet, kubernetes, observers, packages, postgres, routers, web, wireguard,
+};
 use crate::shell::{as_root, cargo, check_root, say};
 
 #[derive(clap::Args)]
@@ -223,10 +225,12 @@ fn install_tools(suite: Suite, tests: &[Test]) -> Result<()> {
     }
     if matches!(suite, Suite::Network | Suite::Cluster) {
         web::ensure()?;
+        wireguard::ensure()?;
     }
     if suite == Suite::Cluster {
         web::ensure_grpcurl()?;
         postgres::ensure()?;
+        coredns::ensure()?;
     }
     let mut checkers = tests.iter().flat_map(|test| &test.needs.checkers);
     checkers.try_for_each(|checker| checker.ensure())

@@ -63,7 +63,7 @@ enum Provider {
 }
 
 /// A test belongs to the last suite that provides one of its needs.
-const NEEDS: [(&str, Provider); 24] = [
+const NEEDS: [(&str, Provider); 25] = [
     ("root", Provider::Suite(Suite::Network)),
     ("promtool", Provider::Suite(Suite::Network)),
     ("curl", Provider::Suite(Suite::Network)),
@@ -74,6 +74,7 @@ const NEEDS: [(&str, Provider); 24] = [
     ("PostgreSQL", Provider::Suite(Suite::Cluster)),
     ("dnsmasq", Provider::Suite(Suite::Cluster)),
     ("dig", Provider::Suite(Suite::Cluster)),
+    ("CoreDNS", Provider::Suite(Suite::Cluster)),
     ("etcd", Provider::Suite(Suite::Cluster)),
     ("grpcurl", Provider::Suite(Suite::Cluster)),
     ("Kubernetes", Provider::Suite(Suite::Cluster)),

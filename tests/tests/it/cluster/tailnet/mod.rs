@@ -1,5 +1,6 @@
 //! Tailnet egress. Only `real` runs Headscale and tailscaled; the others use the lab's doubles.
 
+mod doubles;
 mod idle;
 mod keys;
 mod optional_kind;
@@ -13,7 +14,7 @@ use std::net::SocketAddr;
 
 use serde_json::{Value, json};
 use smartnat_tests::{
-    Agent, Client, Cluster, Headscale, Kubelets, Netns, Run, eventually, to_yaml,
+    Agent, Client, Cluster, Headscale, Kubelets, Netns, Run, eventually, outside, to_yaml,
 };
 
 const TAILNET: &str = include_str!("../../../../../examples/tailnet/tailnet.yaml");
@@ -151,23 +152,6 @@ fn start_node() -> Kubelets {
     lab.cluster.apply(super::RBAC);
     lab.import(&Kubelets::smartnat(SMARTNAT_IMAGE));
     lab
-}
-
-/// A namespace that pods reach and are reached from, and its address.
-fn outside(cluster: &Cluster) -> (Netns, std::net::IpAddr) {
-    let netns = Netns::new();
-    cluster.connect(&netns);
-    let route = netns.ip("route get 10.77.0.1");
-    let after = |word| {
-        route
-            .split_whitespace()
-            .skip_while(|it| *it != word)
-            .nth(1)
-            .unwrap()
-    };
-    netns.ip(&format!("route add 10.244.0.0/16 via {}", after("via")));
-    let address = after("src").parse().unwrap();
-    (netns, address)
 }
 
 /// A pod named `app`, in a namespace of its own.

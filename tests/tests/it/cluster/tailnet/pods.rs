@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use smartnat_tests::Protocol::{Tcp, Udp};
-use smartnat_tests::{Datagrams, Dialect, Echo, Image, Site, Stream, eventually_eq};
+use smartnat_tests::{Datagrams, Dialect, Echo, Site, Stream, eventually_eq, tailscale_image};
 use socket2::SockRef;
 
 use super::*;
@@ -46,7 +46,8 @@ struct Scene<'a> {
 fn consumers_reach_their_targets_and_nobody_else_does() {
     let lab = start_node();
     let cluster = &lab.cluster;
-    lab.import(&tailscale_image());
+    let double = env!("CARGO_BIN_EXE_lab-tailscaled");
+    lab.import(&tailscale_image(TAILSCALE_IMAGE, double));
     lab.nodes[0].netns.nft(WATCH_FOR_LEAKS);
     let _controller = start_controller(cluster);
     let office = Tailnet::start(cluster, "office", Dialect::Rpc);
@@ -208,7 +209,7 @@ impl Scene<'_> {
         );
     }
 
-    /// Even in a pod that forwards, and with no filter in tailscaled.
+    /// Even in a pod that forwards, and with no packet filter: the router has none.
     fn peers_cannot_reach_the_cluster(&self) {
         let (pod, router) = (self.pod(), &self.office.site.router);
         let (inside, server) = (
@@ -288,6 +289,7 @@ impl Scene<'_> {
             json!({"spec": {"policy": {"mode": "DryRun"}}}),
         );
         wait_for(self.cluster, OFFICE, "Ready", "Connected");
+        self.grant_the_closed_port();
         let targets = get(self.cluster, BILLING)["spec"]["targets"].take();
         let cases = [
             ("unknown", "198.51.100.5", "NotAdvertised"),
@@ -311,6 +313,19 @@ impl Scene<'_> {
         patch(self.cluster, BILLING, json!({"spec": {"targets": targets}}));
         wait_for(self.cluster, BILLING, "Ready", "Programmed");
         assert!(!self.pod().ip("rule show").contains("172.20.0.5"));
+    }
+
+    /// Otherwise the packet filter drops the probe, and the host cannot refuse it.
+    fn grant_the_closed_port(&self) {
+        let (pod, headscale) = (self.pod(), &self.office.headscale);
+        let mut policy = headscale.state().parsed_policy();
+        let grant = json!({"src": ["tag:egress-billing"], "dst": [Site::HOST[0]], "ip": ["tcp:1"]});
+        policy["grants"].as_array_mut().unwrap().push(grant);
+        headscale.state().set_policy(&policy.to_string()).unwrap();
+        eventually("the filter has the grant", || {
+            let rules = pod.run("nft list table netdev tailscale");
+            rules.contains("tcp dport 1 ").then_some(()).ok_or(rules)
+        });
     }
 
     fn a_lost_tunnel_leaks_nothing_and_comes_back(&self) {
@@ -416,15 +431,4 @@ fn leaks(netns: &Netns) -> u64 {
         .skip_while(|it| *it != "packets")
         .nth(1);
     count.unwrap().parse().unwrap()
-}
-
-fn tailscale_image() -> Image {
-    let double = env!("CARGO_BIN_EXE_lab-tailscaled");
-    let image =
-        Image::new(TAILSCALE_IMAGE, &[]).and_then(|it| it.program("tailscaled", double.as_ref()));
-    let add = |image: Image, name| image.program(name, &Kubelets::which(name));
-    (["wireguard-go", "wg", "ip"]
-        .into_iter()
-        .try_fold(image.unwrap(), add))
-    .unwrap()
 }

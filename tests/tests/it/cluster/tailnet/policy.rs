@@ -87,10 +87,7 @@ pub fn life_of_a_policy(dialect: Dialect) -> Vec<Exchange> {
         .state()
         .users
         .extend(["twin".into(), "twin".into()]);
-    set_base(
-        cluster,
-        r#"{"grants": [], "groups": {"group:admins": ["twin@"]}}"#,
-    );
+    set_base(cluster, &base.as_str().unwrap().replace("admin@", "twin@"));
     let tailnet = wait_until(cluster, OFFICE, |it| {
         it["status"]["userConflicts"] == 1 && it.to_string().contains("multiple users found")
     });

@@ -21,9 +21,12 @@ fn requests_and_answers_match_the_description() {
     ];
     let mut seen = BTreeSet::new();
     for exchange in exchanges.concat() {
-        let path = match exchange.path.rsplit_once('/') {
-            Some((node @ "/api/v1/node", _)) => format!("{node}/{{nodeId}}"),
-            _ => exchange.path.clone(),
+        let path = match exchange.path.strip_prefix("/api/v1/node/") {
+            Some(rest) => {
+                let action = rest.trim_start_matches(|it: char| it.is_ascii_digit());
+                format!("/api/v1/node/{{nodeId}}{action}")
+            }
+            None => exchange.path.clone(),
         };
         let operation = &api["paths"][&path][exchange.method.to_lowercase()];
         assert!(operation.is_object(), "{exchange:?}");
