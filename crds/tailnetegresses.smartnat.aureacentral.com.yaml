@@ -103,7 +103,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
-                - message: an egress cannot move to another tailnet; delete it and create it again
+                - message: it cannot move to another tailnet; delete it and create it again
                   rule: self.name == oldSelf.name
               targets:
                 description: What the consumers may reach. Each becomes a Service and a grant.

@@ -1,6 +1,6 @@
 # The accounts smartnat-agent, for --role agent; smartnat-controller, for --role controller and
-# --role all; and smartnat-egress, for the pods of TailnetEgresses. The Helm chart and
-# `smartnat manifest` install these same objects.
+# --role all; and smartnat-egress, smartnat-ingress and smartnat-gateway, for the pods of the tailnet
+# kinds. The Helm chart and `smartnat manifest` install these same objects.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -129,16 +129,19 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat-contro
 subjects:
 - {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
 ---
-# The rest is for tailnet egress. Without it, everything else still works.
+# The rest is for the tailnet kinds. Without it, everything else still works.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: smartnat-tailnet}
 rules:
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [tailnets, tailnetegresses]
+  resources: [tailnets, tailnetegresses, tailnetgateways, tailnetingresses]
   verbs: [list, watch, patch]
 - apiGroups: [smartnat.aureacentral.com]
-  resources: [tailnets/status, tailnetegresses/status]
+  resources: [tailnetsites]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tailnets/status, tailnetegresses/status, tailnetgateways/status, tailnetingresses/status, tailnetsites/status]
   verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -148,25 +151,48 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat
 subjects:
 - {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
 ---
+# For HTTP exposes: the certificate and the CA bundles that a TailnetIngress names in its namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: smartnat-tailnet-tls}
+rules:
+- apiGroups: [""]
+  resources: [configmaps, secrets]
+  verbs: [get]
+- apiGroups: [cert-manager.io]
+  resources: [certificates]
+  verbs: [get, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: smartnat-tailnet-tls}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat-tailnet-tls}
+subjects:
+- {kind: ServiceAccount, name: smartnat-controller, namespace: smartnat}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: smartnat-tailnet, namespace: smartnat}
 rules:
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [get, list, create, update]
+  verbs: [get, list, create, update, patch, delete]
 - apiGroups: [""]
   resources: [configmaps, services]
   verbs: [get, list, create, update, delete]
 - apiGroups: [""]
   resources: [pods]
-  verbs: [list, watch, delete]
+  verbs: [list, watch, patch, delete]
 - apiGroups: [apps]
   resources: [deployments]
   verbs: [list, create, update, delete]
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
   verbs: [list, create, update]
+# To let a gateway's tailscaled at the Secret with its state.
+- apiGroups: [rbac.authorization.k8s.io]
+  resources: [rolebindings, roles]
+  verbs: [list, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -211,3 +237,69 @@ metadata: {name: smartnat-egress, namespace: smartnat}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat-egress}
 subjects:
 - {kind: ServiceAccount, name: smartnat-egress, namespace: smartnat}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: smartnat-ingress, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: smartnat-ingress}
+rules:
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tailnetingresses]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tailnetingresses/status]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: smartnat-ingress}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat-ingress}
+subjects:
+- {kind: ServiceAccount, name: smartnat-ingress, namespace: smartnat}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: smartnat-gateway, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: smartnat-gateway}
+rules:
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tailnetgateways]
+  verbs: [list, watch]
+- apiGroups: [smartnat.aureacentral.com]
+  resources: [tailnetgateways/status]
+  verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: smartnat-gateway}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: smartnat-gateway}
+subjects:
+- {kind: ServiceAccount, name: smartnat-gateway, namespace: smartnat}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: smartnat-tailnet-pods, namespace: smartnat}
+rules:
+- apiGroups: [""]
+  resources: [configmaps]
+  verbs: [list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: smartnat-tailnet-pods, namespace: smartnat}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: smartnat-tailnet-pods}
+subjects:
+- {kind: ServiceAccount, name: smartnat-ingress, namespace: smartnat}
+- {kind: ServiceAccount, name: smartnat-gateway, namespace: smartnat}

@@ -185,6 +185,8 @@ serviceMonitor:
   enabled: false
   labels: {}
   interval: 30s
+  # Also a PodMonitor for the pods of the tailnet kinds.
+  tailnetPods: false
 alerts:
   enabled: false
   labels: {}

@@ -8,14 +8,15 @@ mod connect;
 mod demo;
 mod doctor;
 mod edge;
-mod egress_pod;
 mod explain;
 mod failover;
 mod link;
 mod logging;
 mod metrics;
 mod netfilter;
+mod pod_view;
 mod supervisor;
+mod tailnet_pod;
 mod text;
 
 use std::process::ExitCode;

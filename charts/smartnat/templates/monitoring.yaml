@@ -38,3 +38,25 @@ metadata:
 data:
   smartnat.json: {{ .Files.Get "files/dashboard.json" | required "the chart has no files/dashboard.json" | toJson }}
 {{- end }}
+{{- if and .Values.serviceMonitor.enabled .Values.serviceMonitor.tailnetPods }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: smartnat-tailnet
+  {{- include "smartnat.monitoring" (list . .Values.serviceMonitor.labels) | nindent 2 }}
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: smartnat}
+    matchExpressions: [{key: app.kubernetes.io/component, operator: In, values: [egress, gateway, ingress]}]
+  podMetricsEndpoints:
+  {{- range $container, $port := dict "edge" 9004 "smartnat" 9003 }}
+  - interval: {{ $.Values.serviceMonitor.interval }}
+    honorLabels: true
+    # The containers declare no port, so each is one target with the pod's bare address.
+    relabelings:
+    - {action: keep, sourceLabels: [__meta_kubernetes_pod_container_name], regex: {{ $container }}}
+    - {sourceLabels: [__meta_kubernetes_pod_ip], regex: "([0-9.]+)", targetLabel: __address__, replacement: "$1:{{ $port }}"}
+    - {sourceLabels: [__meta_kubernetes_pod_ip], regex: "(.*:.*)", targetLabel: __address__, replacement: "[$1]:{{ $port }}"}
+  {{- end }}
+{{- end }}

@@ -74,5 +74,8 @@ registry::register! {
     cluster_only {
         tailnet::Spec, Optional;
         tailnet::egress::Spec, Optional;
+        tailnet::ingress::Spec, Optional;
+        tailnet::site::Spec, Optional;
+        tailnet::gateway::Spec, Optional;
     }
 }

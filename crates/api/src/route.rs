@@ -17,6 +17,12 @@ pub struct RouteOptions {
     pub read_timeout_ms: Option<u32>,
     /// How long the upstream may take no more of a request.
     pub send_timeout_ms: Option<u32>,
+    /// How long the upstream may take for the head of its response, once it has the whole request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub head_timeout_ms: Option<u32>,
+    /// How long a request and its response may take together. `None` is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline_ms: Option<u32>,
     /// `None` is no limit.
     pub max_body_bytes: Option<u64>,
     pub affinity: Option<Box<AffinityCookie>>,

@@ -20,4 +20,5 @@ pub mod report;
 pub mod service_faults;
 mod sources;
 pub mod status;
+pub mod tailnet;
 pub mod tunnel;

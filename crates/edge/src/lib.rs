@@ -19,6 +19,7 @@ mod routing;
 mod server;
 mod shared;
 mod upstream;
+mod verify;
 mod wait;
 mod wire;
 
@@ -26,6 +27,7 @@ pub use self::edge::Edge;
 pub use self::inputs::{Inputs, Issued, SecretData, Secrets};
 pub use self::options::Options;
 pub use self::routing::{Loaded, SourceList};
+pub use self::verify::verify_upstream;
 pub use self::wait::Signal;
 pub use self::wire::datagram;
 pub use self::wire::socket::TunnelStream;

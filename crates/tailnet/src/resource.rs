@@ -1,24 +1,31 @@
-//! Tailnets and egresses as the API server has them.
+//! The tailnet kinds as the API server has them.
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 
+use ipnet::IpNet;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ApiResource;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use smartnat_api::field;
 use smartnat_api::meta::{self, Key};
 use smartnat_api::registry::{KindSpec, Registered};
-use smartnat_api::status::Condition;
-use smartnat_api::tailnet::status::{EgressStatus, TailnetStatus};
-use smartnat_api::tailnet::{self, egress};
+use smartnat_api::status::{Condition, READY};
+use smartnat_api::tailnet::status::{
+    EgressStatus, GatewayStatus, IngressStatus, NodeReport, SiteStatus, TailnetStatus,
+};
+use smartnat_api::tailnet::{self, egress, gateway, ingress, site};
+use smartnat_api::{field, values};
 use smartnat_k8s::status::writer::Subject;
 use smartnat_k8s::trimmed::Trim;
 
 pub type Tailnet = Resource<tailnet::Spec>;
 pub type Egress = Resource<egress::Spec>;
+pub type Ingress = Resource<ingress::Spec>;
+pub type Site = Resource<site::Spec>;
+pub type Gateway = Resource<gateway::Spec>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resource<S: Spec> {
@@ -26,10 +33,12 @@ pub struct Resource<S: Spec> {
     pub uid: String,
     pub generation: i64,
     pub is_deleted: bool,
-    /// The Tailnet that an egress names. It is read even if the rest of the spec is invalid.
+    /// The Tailnet that it names. It is read even if the rest of the spec is invalid.
     pub tailnet: String,
     /// A Tailnet's server. It is read even if the rest of the spec is invalid.
     pub server: String,
+    /// A site's prefixes. They are read even if the rest of the spec is invalid.
+    pub prefixes: BTreeSet<IpNet>,
     /// The error says what is wrong with it.
     pub spec: Result<S, String>,
     pub status: S::Status,
@@ -38,11 +47,27 @@ pub struct Resource<S: Spec> {
     pub(crate) finalizers: Vec<String>,
 }
 
+/// Whom an object in the controller's namespace belongs to.
+#[derive(Clone, Debug)]
+pub(crate) struct Owner {
+    pub kind: &'static str,
+    pub uid: String,
+    /// `None` where Kubernetes must not delete the object with its owner.
+    pub reference: Option<OwnerReference>,
+}
+
 /// The spec of one of the tailnet's kinds.
 pub trait Spec: KindSpec + Registered + Clone + Debug + PartialEq + Send + Sync + 'static {
     type Status: Clone + Debug + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync;
 
+    /// An ingress is in another namespace than its objects, and a gateway's may outlive it.
+    const HAS_DEPENDENTS: bool = true;
+
     fn conditions(status: &Self::Status) -> &[Condition];
+
+    fn report(_status: &Self::Status) -> Option<&NodeReport> {
+        None
+    }
 
     /// The fields of a status that the controller owns.
     fn owned_by_controller(status: &Self::Status) -> Self::Status {
@@ -58,20 +83,43 @@ impl Spec for tailnet::Spec {
     }
 }
 
-impl Spec for egress::Spec {
-    type Status = EgressStatus;
+impl Spec for site::Spec {
+    type Status = SiteStatus;
 
-    fn conditions(status: &EgressStatus) -> &[Condition] {
+    fn conditions(status: &SiteStatus) -> &[Condition] {
         &status.conditions
     }
-
-    fn owned_by_controller(status: &EgressStatus) -> EgressStatus {
-        EgressStatus {
-            pod: None,
-            ..status.clone()
-        }
-    }
 }
+
+/// For a kind that has a pod.
+macro_rules! spec_with_pod {
+    ($spec:ty, $status:ident, has_dependents = $has_dependents:literal) => {
+        impl Spec for $spec {
+            type Status = $status;
+
+            const HAS_DEPENDENTS: bool = $has_dependents;
+
+            fn conditions(status: &$status) -> &[Condition] {
+                &status.conditions
+            }
+
+            fn report(status: &$status) -> Option<&NodeReport> {
+                status.pod.as_ref().map(|it| &it.node)
+            }
+
+            fn owned_by_controller(status: &$status) -> $status {
+                $status {
+                    pod: None,
+                    ..status.clone()
+                }
+            }
+        }
+    };
+}
+
+spec_with_pod!(egress::Spec, EgressStatus, has_dependents = true);
+spec_with_pod!(ingress::Spec, IngressStatus, has_dependents = false);
+spec_with_pod!(gateway::Spec, GatewayStatus, has_dependents = false);
 
 impl<S: Spec> Resource<S> {
     pub fn api_resource() -> &'static ApiResource {
@@ -86,7 +134,24 @@ impl<S: Spec> Resource<S> {
         }
     }
 
-    pub(crate) fn as_owner(&self) -> OwnerReference {
+    /// What its pod has last reported.
+    pub fn report(&self) -> Option<&NodeReport> {
+        S::report(&self.status)
+    }
+
+    pub(crate) fn ready(&self) -> Option<&Condition> {
+        (S::conditions(&self.status).iter()).find(|it| it.r#type == READY)
+    }
+
+    pub(crate) fn as_owner(&self) -> Owner {
+        Owner {
+            kind: &Self::api_resource().kind,
+            uid: self.uid.clone(),
+            reference: S::HAS_DEPENDENTS.then(|| self.reference()),
+        }
+    }
+
+    pub(crate) fn reference(&self) -> OwnerReference {
         OwnerReference {
             api_version: Self::api_resource().api_version.clone(),
             kind: Self::api_resource().kind.clone(),
@@ -114,6 +179,10 @@ impl<S: Spec> Trim for Resource<S> {
             is_deleted: !metadata["deletionTimestamp"].is_null(),
             tailnet: text(&object["spec"]["tailnetRef"]["name"]),
             server: text(&object["spec"]["server"]).trim_end_matches('/').into(),
+            prefixes: (object["spec"]["prefixes"].as_array().into_iter().flatten())
+                .filter_map(|it| values::prefix(&text(it)).ok())
+                .filter(|it| it.prefix_len() > 0)
+                .collect(),
             spec: (spec.filter(|_| errors.is_empty())).ok_or_else(|| errors.join("; ")),
             status: S::Status::deserialize(&object["status"]).unwrap_or_default(),
             resource_version: text(&metadata["resourceVersion"]),

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use ring::digest::{SHA256, digest};
 
 /// In hexadecimal.
-pub(crate) fn sha256(text: &str) -> String {
+pub fn sha256(text: &str) -> String {
     let sum = digest(&SHA256, text.as_bytes());
     sum.as_ref().iter().fold(String::new(), |mut hex, byte| {
         let _ = write!(hex, "{byte:02x}");

@@ -121,7 +121,7 @@ impl Agent<'_> {
                 // A process that cannot read the objects must not take the Lease from one that can.
                 if has_yet_to_campaign && cluster.has_listed_nodes() {
                     has_yet_to_campaign = false;
-                    self.start_leader_tasks();
+                    self.start_leader_tasks(pipeline.health.objects.tailnet.clone());
                 }
                 self.report_faults(&pipeline.index);
                 pipeline.export_readiness(|id| earlier(&cluster, id));
@@ -179,7 +179,7 @@ impl Agent<'_> {
         }
     }
 
-    fn start_leader_tasks(&self) {
+    fn start_leader_tasks(&self, readiness: tailnet::Readiness) {
         let (supervisor, election) = (self.supervisor, &self.election);
         supervisor.spawn("election", election.campaign());
 
@@ -189,7 +189,14 @@ impl Agent<'_> {
 
         let (options, writer) = (self.options.tailnet.clone(), self.writer.clone());
         let namespace = self.namespace.clone();
-        let control = move || tailnet::run(options.clone(), writer.clone(), namespace.clone());
+        let control = move || {
+            tailnet::run(
+                options.clone(),
+                writer.clone(),
+                namespace.clone(),
+                readiness.clone(),
+            )
+        };
         supervisor.spawn(
             "tailnet controller",
             election.leadership().during_each_term(control),

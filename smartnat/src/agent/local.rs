@@ -67,8 +67,12 @@ impl Local {
             (dataplane.clone(), ha.clone(), edges.clone()),
             (health.objects.clone(), options.config.is_some()),
         )?;
-        let metrics =
-            NodeMetrics::new(Maps::open(pin_dir)?, &dataplane, ha.clone(), edges.gauge())?;
+        let metrics = NodeMetrics::new(
+            Maps::open(pin_dir)?,
+            &dataplane,
+            Some(ha.clone()),
+            Some(edges.gauge()),
+        )?;
         health.set_metrics(metrics.clone());
         let (snat_ports, results) = (&options.dataplane.snat_ports, metrics.probes.clone());
         let probes = Probes::start(supervisor, state_dir.path(), snat_ports, results)?;

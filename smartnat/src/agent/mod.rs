@@ -2,10 +2,10 @@
 
 pub mod clients;
 pub mod cluster;
-mod edge;
+pub mod edge;
 pub mod file_status;
 mod files;
-mod health;
+pub mod health;
 #[cfg(target_env = "gnu")]
 pub mod heap;
 mod held_ports;

@@ -59,7 +59,8 @@ impl Pipeline {
             supervisor.spawn("dataplane", dataplane.stopped());
             let (ha, thread) = ha.start((pin_dir, state_dir.path()), dataplane.clone());
             supervisor.spawn_thread("failover", || thread.run())?;
-            let edges = Edges::serve(supervisor, options, state_dir, &dataplane, &plans)?;
+            let edge = (options.edge_user.as_deref(), options.config.is_some());
+            let edges = Edges::serve(supervisor, edge, state_dir, &dataplane, &plans)?;
             let (folders, parts) = ((pin_dir, state_dir), (dataplane, ha, edges));
             let started = Local::start(supervisor, options, folders, parts, &health)?;
             index.set_probe_failures(started.probes.failures.borrow().clone());

@@ -35,6 +35,7 @@ use super::edge::Edges;
 use crate::failover::{Refused, View};
 use crate::link::CountersByObject;
 use crate::metrics::Readiness;
+use crate::pod_view::PodView;
 use crate::supervisor::Supervisor;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -90,6 +91,9 @@ pub struct List<Items = Vec<Value>> {
     /// `None` from an agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub connector: Option<ConnectorState>,
+    /// Only from a pod beside tailscaled, which has no items.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<PodView>,
 }
 
 /// The outbound tunnel, at either end.
@@ -150,6 +154,20 @@ impl ConnectorState {
 }
 
 impl List {
+    pub fn of_pod(pod: PodView, warnings: Vec<String>) -> Self {
+        Self {
+            api_version: "v1".into(),
+            kind: "List".into(),
+            items: Vec::new(),
+            warnings,
+            why_not_xdp: BTreeMap::new(),
+            open_node_ports: Vec::new(),
+            sessions: Vec::new(),
+            connector: None,
+            pod: Some(pod),
+        }
+    }
+
     pub fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Value> {
         self.items
             .iter()
@@ -443,6 +461,7 @@ impl Reply {
                 .collect(),
             sessions: self.sessions,
             connector: ConnectorState::of(index),
+            pod: None,
         };
         let _ = self.to.send(serde_json::to_vec(&list).map_err(Into::into));
     }

@@ -16,7 +16,7 @@ pub struct Global {
 
     /// Where the agent keeps its socket and its record of granted ports
     #[arg(long, global = true, env = "SMARTNAT_STATE_DIR", value_name = "DIR")]
-    #[arg(default_value = "/var/lib/smartnat")]
+    #[arg(default_value = default_state_dir())]
     pub state_dir: PathBuf,
 
     /// The format of the log, on standard error
@@ -28,4 +28,13 @@ pub struct Global {
     )]
     #[arg(default_value = "text")]
     pub log_format: Format,
+}
+
+/// A tailnet pod is known by its addresses. A variable of its own would replace each pod at an
+/// upgrade, also one whose image is pinned.
+fn default_state_dir() -> &'static str {
+    match std::env::var_os("SMARTNAT_POD_IPS") {
+        Some(_) => smartnat_tailnet::STATE_FOLDER,
+        None => "/var/lib/smartnat",
+    }
 }

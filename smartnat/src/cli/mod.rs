@@ -12,7 +12,6 @@ mod demo;
 mod doctor;
 mod drain;
 mod edge;
-mod egress;
 mod explain;
 mod explain_request;
 mod filter;
@@ -29,6 +28,8 @@ mod run;
 mod sessions;
 mod status;
 mod status_accounts;
+mod status_pod;
+mod tailnet_pod;
 mod top;
 mod top_source;
 mod trace;
@@ -42,6 +43,7 @@ use smartnat_api::field::is_control;
 
 use self::global::Global;
 pub use self::output::Format;
+use crate::tailnet_pod::{Command as InPod, EgressOptions, ObjectOptions};
 use crate::text::escape_lines;
 
 #[derive(Parser)]
@@ -94,14 +96,20 @@ enum Command {
     Crds(crds::Args),
     /// Print an install for kubectl or GitOps
     Manifest(manifest::Args),
-    /// Rewrite MetalLB, Cilium, kube-vip, Tuna, ngrok and ingress-nginx manifests as smartnat's
+    /// Rewrite MetalLB, Cilium, kube-vip, Tuna, ngrok, Tsunaro and ingress-nginx manifests as smartnat's
     Convert(convert::Args),
     /// Print a shell's completions
     Completions(completions::Args),
     /// Run smartnat on this kernel, between throwaway network namespaces
     Demo(demo::Args),
     /// Forward to tailnet targets; the process inside a TailnetEgress's pod
-    Egress(Box<crate::egress_pod::Options>),
+    Egress(Box<EgressOptions>),
+    /// Expose Services to peers; the process inside a TailnetIngress's pod
+    #[command(hide = true)]
+    TailnetIngress(Box<ObjectOptions>),
+    /// Route for peers; the process inside a TailnetGateway's pod
+    #[command(hide = true)]
+    TailnetGateway(Box<ObjectOptions>),
     /// Detach from every interface and remove all state, which ends every connection
     Cleanup(cleanup::Args),
     /// Set Ready to False on every object of a cluster, after an uninstall
@@ -157,7 +165,9 @@ impl Cli {
             Command::Crds(args) => crds::run(&args),
             Command::Manifest(args) => manifest::run(&args),
             Command::Convert(args) => convert::run(&args),
-            Command::Egress(options) => egress::run(&options, &self.global),
+            Command::Egress(it) => tailnet_pod::run(InPod::Egress(&it), &self.global),
+            Command::TailnetIngress(it) => tailnet_pod::run(InPod::Ingress(&it), &self.global),
+            Command::TailnetGateway(it) => tailnet_pod::run(InPod::Gateway(&it), &self.global),
             Command::Demo(args) => demo::run(&args),
             Command::CleanupNodes(args) => cleanup_nodes::run(&args),
             Command::CleanupStatus(args) => cleanup_status::run(&args),

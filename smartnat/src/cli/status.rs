@@ -14,7 +14,7 @@ use smartnat_core::status::condition;
 
 use super::layout::{abbreviate, notes, plain_table};
 use super::output::{Format, Output, print, print_json};
-use super::{Global, sessions, status_accounts};
+use super::{Global, sessions, status_accounts, status_pod};
 use crate::accounts;
 use crate::agent::socket::{self, List};
 
@@ -61,6 +61,9 @@ pub fn run(args: &Args, global: &Global) -> anyhow::Result<ExitCode> {
 }
 
 fn text(list: &List) -> anyhow::Result<String> {
+    if let Some(pod) = &list.pod {
+        return Ok(status_pod::text(pod, &list.warnings));
+    }
     let objects = list.items.iter().map(Item::deserialize);
     let objects = objects.collect::<Result<Vec<_>, _>>()?;
     let (accounts, bindings) = (accounts::accounts(list), accounts::bindings(list));

@@ -13,6 +13,7 @@ mod return_path;
 mod snat;
 mod steering;
 mod system;
+mod tailnet;
 mod tunnel;
 
 use std::path::Path;
@@ -68,6 +69,12 @@ pub fn examine(pin_dir: &Path, state_dir: &Path) -> Result<Vec<Finding>> {
         host: Host::watch()?,
         maps: maps.ok(),
     };
+    // The other checks are about a NAT node's own network.
+    if let Some(pod) = status.as_ref().ok().and_then(|it| it.pod.as_ref()) {
+        check!("tailnet", |check| tailnet::pod(check, pod));
+        check!("capacity", |check| node.capacity(check));
+        return Ok(findings);
+    }
     if let Some(worker) = &worker {
         check!("return agent", |check| node.worker(check, worker));
     }

@@ -194,6 +194,7 @@ impl Decoder {
         let route = objects.first().map(|object| Route {
             object: object.clone(),
             matches: Match {
+                port: None,
                 path: PathMatch::Prefix("".into()),
             },
             sources: Sources::Everyone,

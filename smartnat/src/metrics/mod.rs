@@ -38,8 +38,9 @@ pub struct NodeMetrics {
     state: watch::Receiver<Arc<NodeState>>,
     timing: Arc<Timing>,
     port_usage: Gauge,
-    ha: Ha,
-    edge: IntGauge,
+    /// A tailnet pod has no failover, and only some have an edge.
+    ha: Option<Ha>,
+    edge: Option<IntGauge>,
 }
 
 /// The metrics of one scrape.
@@ -76,9 +77,11 @@ pub fn render(
             counters => counters?,
         };
         objects::write(&mut text, counters, state.programmed.as_ref())?;
-        let owned = node.ha.ownership().borrow().clone();
-        ownership::add(&page, &owned)?;
-        TextEncoder::new().encode_utf8(&node.ha.metrics().gather(), &mut text)?;
+        if let Some(ha) = &node.ha {
+            let owned = ha.ownership().borrow().clone();
+            ownership::add(&page, &owned)?;
+            TextEncoder::new().encode_utf8(&ha.metrics().gather(), &mut text)?;
+        }
     }
     if let Some(worker) = worker {
         return_path::add_worker(&page, worker)?;
@@ -88,7 +91,12 @@ pub fn render(
 }
 
 impl NodeMetrics {
-    pub fn new(maps: Maps, dataplane: &Dataplane, ha: Ha, edge: IntGauge) -> Result<Arc<Self>> {
+    pub fn new(
+        maps: Maps,
+        dataplane: &Dataplane,
+        ha: Option<Ha>,
+        edge: Option<IntGauge>,
+    ) -> Result<Arc<Self>> {
         let help = "The share of the source ports in use toward the busiest pod port.";
         let probes = Opts::new("probes_total", "Health probes of backends.");
         Ok(Arc::new(Self {
@@ -142,7 +150,7 @@ impl NodeMetrics {
                 .set(1.0);
         }
         page.add(self.port_usage.clone())?;
-        page.add(self.edge.clone())?;
+        self.edge.clone().map(|it| page.add(it)).transpose()?;
         page.add(self.timing.durations.clone())?;
         page.add(self.timing.errors.clone())?;
         let help = "Time since the maps and hooks were last found to match the plan.";

@@ -44,7 +44,11 @@ struct State {
 
 /// The main loop writes it, and scrapes read it.
 #[derive(Clone, Default)]
-pub struct Readiness(Arc<Mutex<BTreeMap<Id, State>>>);
+pub struct Readiness {
+    objects: Arc<Mutex<BTreeMap<Id, State>>>,
+    /// The tailnet kinds, which only the leader has.
+    pub tailnet: smartnat_tailnet::controller::Readiness,
+}
 
 impl Readiness {
     pub fn set(
@@ -95,7 +99,15 @@ impl Readiness {
             };
             (labels, Reason::is_ready(reason).into())
         });
-        write_family(page, READY, series)?;
+        let tailnet = self.tailnet.borrow().clone();
+        let tailnet = tailnet.iter().map(|(object, (is_ready, reason))| {
+            let labels = Labels {
+                reason: Some(reason),
+                ..Labels::of(object)
+            };
+            (labels, (*is_ready).into())
+        });
+        write_family(page, READY, series.chain(tailnet))?;
         let lacking = objects.iter().filter(|(.., count)| *count > 0);
         let series = lacking.map(|(object, _, count)| (Labels::of(object), *count as u64));
         write_family(page, ON_NO_NODE, series)?;
@@ -114,6 +126,6 @@ impl Readiness {
     }
 
     fn lock(&self) -> MutexGuard<'_, BTreeMap<Id, State>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.objects.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

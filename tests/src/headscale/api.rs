@@ -35,6 +35,10 @@ impl State {
         let (status, answer) = match (answer, self.dialect) {
             (Ok(answer), _) => (200, answer.to_string()),
             (Err((401, text)), Dialect::Rpc) => (401, text),
+            (Err((400, text)), Dialect::Rpc) if path.ends_with("/policy/check") => (
+                400,
+                json!({"code": 3, "message": text, "details": []}).to_string(),
+            ),
             (Err((_, text)), Dialect::Rpc) => (
                 500,
                 json!({"code": 2, "message": text, "details": []}).to_string(),
@@ -113,7 +117,8 @@ impl State {
                 Ok(json!({}))
             }
             ("GET", "preauthkey") => {
-                Ok(json!({"preAuthKeys": self.auth_keys.iter().map(show_key).collect::<Value>()}))
+                let keys = self.auth_keys.iter().filter(|it| !it.is_deleted);
+                Ok(json!({"preAuthKeys": keys.map(show_key).collect::<Value>()}))
             }
             ("GET", "node") => {
                 Ok(json!({"nodes": self.nodes.iter().map(|it| self.show(it)).collect::<Value>()}))
@@ -123,6 +128,14 @@ impl State {
                 let at = self.nodes.iter().position(is_it).ok_or(not_found("node"))?;
                 self.nodes[at].approved = routes(&body["routes"])?;
                 Ok(json!({"node": self.show(&self.nodes[at])}))
+            }
+            ("DELETE", _) if let Some(id) = path.strip_prefix("preauthkey?id=") => {
+                let key = self
+                    .auth_keys
+                    .iter_mut()
+                    .find(|it| id.parse() == Ok(it.id) && !it.is_deleted);
+                key.ok_or(not_found("auth-key"))?.is_deleted = true;
+                Ok(json!({}))
             }
             ("DELETE", _) => {
                 let at = self
@@ -174,7 +187,7 @@ impl State {
             "ipAddresses": node.addresses,
             "tags": node.tags,
             "online": node.is_online(),
-            "preAuthKey": node.key.map(|id| show_key(&self.auth_keys[id - 1])),
+            "preAuthKey": node.key.map(|id| &self.auth_keys[id - 1]).filter(|it| !it.is_deleted).map(show_key),
             "availableRoutes": texts(&node.available),
             "approvedRoutes": texts(&node.approved),
             "subnetRoutes": texts(&self.primary_routes(node)),

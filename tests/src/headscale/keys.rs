@@ -10,6 +10,8 @@ pub struct Key {
     pub expires: Timestamp,
     /// Only a key that is not reusable is ever marked.
     pub is_used: bool,
+    /// The server no longer knows it.
+    pub is_deleted: bool,
     /// The body of the request that made it.
     pub request: Value,
 }
@@ -30,6 +32,7 @@ impl Key {
             secret: format!("hskey-{kind}-{}-{}--{}", random(3), random(7), random(64)),
             expires: expires.unwrap_or(Timestamp::UNIX_EPOCH),
             is_used: false,
+            is_deleted: false,
             request: request.clone(),
         }
     }

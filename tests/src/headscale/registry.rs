@@ -57,7 +57,10 @@ impl State {
     ) -> Result<Node, String> {
         let is_it = |it: &&Node| !public_key.is_empty() && it.public_key == public_key;
         let known = self.nodes.iter().find(is_it).map(|it| it.id);
-        let key = self.auth_keys.iter().find(|it| it.secret == secret);
+        let key = self
+            .auth_keys
+            .iter()
+            .find(|it| it.secret == secret && !it.is_deleted);
         let key = key.cloned();
         let node = match (known, &key) {
             (Some(id), _) if key.is_some() || secret.is_empty() => self.node(id),

@@ -69,15 +69,63 @@ spec:
                 - messageExpression: "'\"' + self + '\" is not the URL of a server; write one like https://headscale.example.com'"
                   rule: self == '' || self.trim().matches('^https?://[^/?#@]+(/[^?#@]*)?$')
               authKeyLifetime:
-                description: The same for each egress's pre-auth key. The default is 168h.
+                description: The same for each pre-auth key. The default is 168h.
                 type: string
+              defaults:
+                description: For ingresses that do not say.
+                properties:
+                  tls:
+                    description: Certificates.
+                    properties:
+                      issuerRef:
+                        description: The cert-manager issuer of an ingress that has no tls of its own.
+                        properties:
+                          group:
+                            description: Only cert-manager.io, which is the default.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - messageExpression: "'\"' + self + '\" is not the group of cert-manager; write cert-manager.io'"
+                              rule: self.trim().lowerAscii() in ['', 'cert-manager.io']
+                          kind:
+                            description: Issuer, the default, which is in the namespace of the ingress; or ClusterIssuer.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - messageExpression: "'\"' + self + '\" is not a kind of issuer; write Issuer or ClusterIssuer'"
+                              rule: self.trim().lowerAscii() in ['', 'issuer', 'clusterissuer']
+                          name:
+                            description: The issuer's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - messageExpression: "'\"' + self + '\" is not a valid name; use lower-case letters, digits, hyphens and dots'"
+                              rule: self.trim().matches('^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$')
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
               dns:
-                description: Names for targets.
+                description: Names for targets and ingresses.
                 properties:
                   hostsConfigMap:
                     description: >-
-                      The ConfigMap, in the controller's namespace, whose entry "hosts" maps each
-                      target's aliases to its Service's address.
+                      The ConfigMap, in the controller's namespace, whose entry "hosts" has the
+                      aliases of the egresses' targets and the names of the ingresses.
+                    type: string
+                  ingressAliasTemplate:
+                    description: >-
+                      A second, shorter name for an HTTP expose that sets alias, such as
+                      {name}.tailnet.example.com. It must be in the zone of ingressNameTemplate.
+                    type: string
+                  ingressNameTemplate:
+                    description: >-
+                      The DNS name of each ingress, such as {name}-{namespace}.tailnet.example.com.
+                      Without it, ingresses get none.
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
@@ -92,14 +140,35 @@ spec:
               hostnameTemplate:
                 description: The host name of an egress that sets none. The default is egress-{name}.
                 type: string
+              ingressHostnameTemplate:
+                description: >-
+                  The host name of an ingress that sets none, with {name} and {namespace}. The
+                  default is ingress-{name}.
+                type: string
+              ingressTagTemplate:
+                description: >-
+                  The same for its tag. Tenants may take any tag of this form. The default is
+                  tag:ingress-{name}.
+                type: string
               policy:
-                description: Generates the tailnet's policy from a base and the egresses.
+                description: >-
+                  Generates the tailnet's policy from a base and the objects that name this
+                  Tailnet.
                 properties:
                   baseConfigMap:
                     description: >-
                       The ConfigMap, in the controller's namespace, whose entry "policy" is the base
                       in HuJSON. Without it, no policy is rendered or written.
                     type: string
+                  ingressSourceAllowlist:
+                    description: >-
+                      What an ingress may have in allowFrom, as patterns with * and ?. Without any,
+                      no grant is generated for an ingress.
+                    items:
+                      description: A pattern, such as group:*.
+                      type: string
+                    maxItems: 64
+                    type: array
                   mode:
                     description: >-
                       DryRun, the default, only renders. Apply also replaces the server's policy when
@@ -131,7 +200,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               proxy:
-                description: The pods of the egresses.
+                description: The pods of the egresses, ingresses and gateways.
                 properties:
                   image:
                     description: The image with smartnat. The default is the controller's --image.
@@ -150,7 +219,7 @@ spec:
                     maxItems: 64
                     type: array
                   kubeSpec:
-                    description: "Changes to the Deployment and the Services of each egress: deployment, service and overlays."
+                    description: "Changes to each Deployment, and to the Services of each egress: deployment, service and overlays."
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   mtu:
@@ -162,10 +231,10 @@ spec:
                     - messageExpression: "'%d is not in range; write a number from 576 to 1500'.format([self])"
                       rule: self >= 576 && self <= 1500
                   probeInterval:
-                    description: How often each TCP target is dialled. 0s is never. The default is 5m.
+                    description: How often each TCP target or backend is dialled. 0s is never. The default is 5m.
                     type: string
                   resources:
-                    description: The resources of each of the pod's two containers.
+                    description: The resources of each container.
                     properties:
                       limits:
                         additionalProperties:
@@ -184,6 +253,33 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              reservedNetworks:
+                description: Address space that no TailnetSite may overlap.
+                items:
+                  description: One network.
+                  properties:
+                    name:
+                      description: Conflicts name it.
+                      type: string
+                    prefixes:
+                      description: Its prefixes.
+                      items:
+                        description: A prefix, or a single address.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - messageExpression: "'\"' + self + '\" is not a prefix; write one like 198.51.100.0/24 or 2001:db8::/32'"
+                          rule: isCIDR(self.trim()) || isIP(self.trim())
+                      maxItems: 32
+                      minItems: 1
+                      type: array
+                  required:
+                  - name
+                  - prefixes
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 64
+                type: array
               server:
                 description: Headscale's URL, as nodes log in to it.
                 maxLength: 253
@@ -208,8 +304,8 @@ spec:
               conditions:
                 description: >-
                   Ready, ApiReachable, ApiKeyValid, HeadscaleCompatible and UsersUnique. With a
-                  policy also PolicyMode, PolicyRendered and PolicyApplied, and with a hosts
-                  ConfigMap, HostsRendered.
+                  policy also PolicyMode, PolicyRendered and PolicyApplied; with a hosts ConfigMap,
+                  HostsRendered; and with a gateway, SplitDNS.
                 items:
                   properties:
                     lastTransitionTime:

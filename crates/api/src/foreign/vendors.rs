@@ -130,7 +130,11 @@ const HARMLESS_KEYS: &[&str] = &[
     "service.kubernetes.io/headless",
     "service.kubernetes.io/service-proxy-name",
     "smartnat.aureacentral.com/hash",
+    "smartnat.aureacentral.com/owner-kind",
+    "smartnat.aureacentral.com/owner-uid",
     "smartnat.aureacentral.com/tailnet-egress",
+    "smartnat.aureacentral.com/tailnet-ingress-namespaces",
+    "smartnat.aureacentral.com/tailnet-pod",
 ];
 
 /// Harmless with this value only.

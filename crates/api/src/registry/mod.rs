@@ -141,7 +141,7 @@ impl KindInfo {
     pub fn definition(&self) -> Option<Value> {
         let stores_nodes = self.kind.is_some_and(Kind::stores_nodes);
         let mut definition = crd::complete((self.derived_crd)()?, stores_nodes);
-        if !matches!(self.kind, Some(Kind::Tunnel | Kind::TunnelBinding)) {
+        if !["Tunnel", "TunnelBinding", "TailnetIngress"].contains(&self.name()) {
             crd::remove_request_counters(&mut definition["spec"]["versions"][0]);
         }
         Some(definition)

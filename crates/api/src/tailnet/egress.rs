@@ -8,8 +8,10 @@ use k8s_openapi::api::core::v1::ResourceRequirements;
 use kube_derive::CustomResource;
 
 use super::status::EgressStatus;
-use super::values::{MAX_NAME, label, resources_format, setting, short_list, tag_format, word};
-use crate::field::{Field, peek};
+use super::values::{
+    MAX_NAME, label, named_list, resources_format, service_name, setting, short_list, tag_format,
+    tailnet_format, word,
+};
 use crate::format::{self, Format, declare};
 use crate::forwarding::Protocol;
 use crate::registry::custom_kind;
@@ -33,15 +35,7 @@ declare! {
     #[kube(printcolumn(name = "IP", type_ = "string", json_path = ".status.tailnetIps[0]"))]
     pub struct Spec {
         /// The tailnet to join. It cannot be changed.
-        pub tailnet as "tailnetRef": String = values::name_format(values::name)
-            .described("The name of a Tailnet.")
-            .required("name a Tailnet")
-            .inside("name")
-            .required("name a Tailnet")
-            .rule(
-                "self.name == oldSelf.name",
-                "an egress cannot move to another tailnet; delete it and create it again",
-            ),
+        pub tailnet as "tailnetRef": String = tailnet_format(),
         /// The namespaces whose pods may use the targets. Pods on the host's network never may.
         pub consumer_namespaces: BTreeSet<String> = values::name_format(label)
             .described("A namespace.")
@@ -59,9 +53,7 @@ declare! {
         /// Tailnet's tagTemplate.
         pub tag: Option<String> = tag_format().optional(),
         /// What the consumers may reach. Each becomes a Service and a grant.
-        pub targets: Vec<Target> = Target::format()
-            .list(MAX_TARGETS, "give name, address and port")
-            .inspect(check_names)
+        pub targets: Vec<Target> = named_list(Target::format(), MAX_TARGETS)
             .required("give at least one target")
             .with("minItems", 1),
     }
@@ -105,24 +97,6 @@ pub enum Host {
     Address(IpAddr),
     /// A node's MagicDNS name, whole or only its first label.
     Name(String),
-}
-
-fn service_name(text: &str) -> Result<String, String> {
-    let name = label(text)?;
-    match name.starts_with(|first: char| first.is_ascii_lowercase()) {
-        true => Ok(name),
-        false => Err("is not the name of a Service; start it with a letter".into()),
-    }
-}
-
-fn check_names(targets: &Field) {
-    let mut names = BTreeSet::new();
-    for target in targets.items(MAX_TARGETS) {
-        let field = target.get("name");
-        if peek(field.value(), service_name).is_some_and(|name| !names.insert(name)) {
-            field.reject_value("is the name of an earlier target; give each its own");
-        }
-    }
 }
 
 fn host_format() -> Format<Host> {

@@ -1,6 +1,6 @@
 //! A Tailnet's `policy`.
 
-use super::values::{principal, setting, short_list};
+use super::values::{principal, setting, short_list, word};
 use crate::field::{Field, peek};
 use crate::format::{self, Format, declare};
 use crate::values;
@@ -12,6 +12,10 @@ declare! {
         /// The ConfigMap, in the controller's namespace, whose entry "policy" is the base in
         /// HuJSON. Without it, no policy is rendered or written.
         pub base_config_map: String = setting(values::name),
+        /// What an ingress may have in allowFrom, as patterns with * and ?. Without any, no grant
+        /// is generated for an ingress.
+        pub ingress_source_allowlist: Vec<String> =
+            short_list(format::string(word).described("A pattern, such as group:*.")).or_default(),
         /// DryRun, the default, only renders. Apply also replaces the server's policy when it
         /// differs.
         pub applies as "mode": bool = format::choice(

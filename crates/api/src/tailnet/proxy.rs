@@ -1,4 +1,4 @@
-//! A Tailnet's `proxy`: the settings of its egresses' pods.
+//! A Tailnet's `proxy`: the settings of its pods.
 
 use std::time::Duration;
 
@@ -24,15 +24,15 @@ declare! {
             values::name_format(values::name).described("A Secret in the controller's namespace."),
         )
         .optional(),
-        /// Changes to the Deployment and the Services of each egress: deployment, service and
+        /// Changes to each Deployment, and to the Services of each egress: deployment, service and
         /// overlays.
         pub kube_spec: Value = format::any_object().or_default(),
         /// The largest packet that enters the tunnel. IPv6 gets at least 1280. The default is 1200.
         pub mtu: u16 = mtu_format().or(DEFAULT_MTU),
-        /// How often each TCP target is dialled. 0s is never. The default is 5m.
+        /// How often each TCP target or backend is dialled. 0s is never. The default is 5m.
         pub probe_interval: Duration =
             values::duration_format(interval).blank_is_absent().or(DEFAULT_PROBE_INTERVAL),
-        /// The resources of each of the pod's two containers.
+        /// The resources of each container.
         pub resources: Option<ResourceRequirements> = resources_format().optional(),
         /// The image with tailscaled. The default is tailscale/tailscale:stable.
         pub tailscale_image: String = setting(word).or("tailscale/tailscale:stable".into()),

@@ -1,18 +1,27 @@
 //! `Tailnet`: a Headscale server, and how the controller signs in to it.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use kube_derive::CustomResource;
 
+use super::dns::Dns;
 use super::policy::Policy;
 use super::proxy::Proxy;
 use super::status::TailnetStatus;
-use super::values::{expand, label, lifetime_format, setting, tag, url, with_url_rule, word};
-use crate::field::{Field, peek};
+use super::tls::Issuer;
+use super::values::{
+    expand, label, lifetime_format, line_format, routes_format, setting, tag, tenant_template, url,
+    with_url_rule, word,
+};
+use crate::field::peek;
 use crate::format::{self, Format, declare};
 use crate::registry::custom_kind;
 use crate::values;
 
+const MAX_NETWORKS: usize = 64;
+const MAX_PREFIXES: usize = 32;
 const DEFAULT_API_KEY_LIFETIME: Duration = Duration::from_secs(720 * 3600);
 const DEFAULT_AUTH_KEY_LIFETIME: Duration = Duration::from_secs(168 * 3600);
 
@@ -38,17 +47,17 @@ declare! {
         /// The lifetime of the working API key, which is replaced at half of it. The default is
         /// 720h.
         pub api_key_lifetime: Duration = lifetime_format().or(DEFAULT_API_KEY_LIFETIME),
-        /// The same for each egress's pre-auth key. The default is 168h.
+        /// The same for each pre-auth key. The default is 168h.
         pub auth_key_lifetime: Duration = lifetime_format().or(DEFAULT_AUTH_KEY_LIFETIME),
-        /// Names for targets.
-        pub hosts_config_map as "dns": Option<String> = setting(values::name)
-            .described(
-                "The ConfigMap, in the controller's namespace, whose entry \"hosts\" maps each \
-                 target's aliases to its Service's address.",
-            )
-            .and_then(apart_from_policy)
-            .inside("hostsConfigMap")
+        /// For ingresses that do not say.
+        pub default_issuer as "defaults": Option<Issuer> = Issuer::format()
+            .described("The cert-manager issuer of an ingress that has no tls of its own.")
+            .inside("issuerRef")
+            .described("Certificates.")
+            .inside("tls")
             .optional(),
+        /// Names for targets and ingresses.
+        pub dns: Dns = Dns::format().or_default(),
         /// About the server.
         pub version_hint as "headscale": Option<String> = setting(word)
             .described("What to show as the version when the server reports none.")
@@ -56,10 +65,19 @@ declare! {
             .optional(),
         /// The host name of an egress that sets none. The default is egress-{name}.
         pub hostname_template: String = template(label).or("egress-{name}".into()),
-        /// Generates the tailnet's policy from a base and the egresses.
+        /// The host name of an ingress that sets none, with {name} and {namespace}. The default is
+        /// ingress-{name}.
+        pub ingress_hostname_template: String = tenant_template(label).or("ingress-{name}".into()),
+        /// The same for its tag. Tenants may take any tag of this form. The default is
+        /// tag:ingress-{name}.
+        pub ingress_tag_template: String = tenant_template(tag).or("tag:ingress-{name}".into()),
+        /// Generates the tailnet's policy from a base and the objects that name this Tailnet.
         pub policy: Option<Policy> = Policy::format().optional(),
-        /// The pods of the egresses.
+        /// The pods of the egresses, ingresses and gateways.
         pub proxy: Proxy = Proxy::format().or_else(Proxy::defaults),
+        /// Address space that no TailnetSite may overlap.
+        pub reserved_networks: Vec<Network> =
+            Network::format().list(MAX_NETWORKS, "give name and prefixes").or_default(),
         /// The tag of an egress that sets none. The default is tag:egress-{name}.
         pub tag_template: String = template(tag).or("tag:egress-{name}".into()),
     }
@@ -81,16 +99,19 @@ declare! {
     }
 }
 
+declare! {
+    /// One network.
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Network {
+        /// Conflicts name it.
+        pub name: String = line_format(63).required("name the network"),
+        /// Its prefixes.
+        pub prefixes: BTreeSet<IpNet> = routes_format(MAX_PREFIXES),
+    }
+}
+
 /// A text that `parser` accepts once `{name}` is filled in.
 fn template(parser: fn(&str) -> Result<String, String>) -> Format<String> {
     format::string(move |text| parser(&expand(text, "a")).map(|_| text.to_owned()))
         .blank_is_absent()
-}
-
-fn apart_from_policy(name: String, field: &Field) -> Option<String> {
-    let policy = Policy::format().read(&Field::new(&field.root().value()["spec"]["policy"]));
-    if policy.is_some_and(|it| name == it.base_config_map || name == it.rendered_config_map) {
-        field.reject_value("holds the policy; name a ConfigMap of its own");
-    }
-    Some(name)
 }

@@ -1,20 +1,25 @@
 //! The value types that only the tailnet kinds use.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use http::Uri;
+use ipnet::IpNet;
 use k8s_openapi::api::core::v1::ResourceRequirements;
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use serde_json::json;
 
+use crate::field::{Field, peek};
 use crate::format::{self, Format, declare};
 use crate::values;
 
 const MAX_LIFETIME: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 const MAX_LIST: usize = 64;
+const MAX_TAGS: usize = 16;
 pub const MAX_NAME: usize = 253;
 const NAME_PLACEHOLDER: &str = "{name}";
+const NAMESPACE_PLACEHOLDER: &str = "{namespace}";
 const NOT_A_URL: &str = "is not the URL of a server; write one like https://headscale.example.com";
 const NOT_A_TAG: &str = "is not a tag; write tag: and then a letter, followed by lower-case letters, digits and hyphens";
 
@@ -57,6 +62,96 @@ pub fn short_list(item: Format<String>) -> Format<Vec<String>> {
 
 pub fn expand(template: &str, name: &str) -> String {
     template.replace(NAME_PLACEHOLDER, name)
+}
+
+/// For the templates of ingresses, which also know `{namespace}`.
+pub fn expand_in(template: &str, namespace: &str, name: &str) -> String {
+    expand(&template.replace(NAMESPACE_PLACEHOLDER, namespace), name)
+}
+
+/// A text that `parser` accepts once `{name}` and `{namespace}` are filled in.
+pub fn tenant_template(parser: fn(&str) -> Result<String, String>) -> Format<String> {
+    format::string(move |text| match expand_in(text, "a", "a") {
+        filled if filled.contains(['{', '}']) => {
+            Err("has an unknown placeholder; write {name} or {namespace}".into())
+        }
+        filled => parser(&filled).map(|_| text.to_owned()),
+    })
+    .blank_is_absent()
+}
+
+/// A `tailnetRef`.
+pub fn tailnet_format() -> Format<String> {
+    values::name_format(values::name)
+        .described("The name of a Tailnet.")
+        .required("name a Tailnet")
+        .inside("name")
+        .required("name a Tailnet")
+        .rule(
+            "self.name == oldSelf.name",
+            "it cannot move to another tailnet; delete it and create it again",
+        )
+}
+
+/// A list whose items each have a `name` of their own.
+pub fn named_list<T: 'static>(item: Format<T>, limit: usize) -> Format<Vec<T>> {
+    let check = move |list: &Field| {
+        let mut names = BTreeSet::new();
+        for field in list.items(limit).iter().map(|it| it.get("name")) {
+            if peek(field.value(), label).is_some_and(|name| !names.insert(name)) {
+                field.reject_value("is the name of an earlier entry; give each its own");
+            }
+        }
+    };
+    (item.list(limit, "fill it in, or remove it")).inspect(check)
+}
+
+pub fn address_format() -> Format<IpAddr> {
+    format::string(|text| {
+        let address = values::address(text)?;
+        match values::unroutable(address) {
+            Some(what) => Err(format!("is {what}; give the address of a host")),
+            None => Ok(address),
+        }
+    })
+}
+
+/// A subnet route. Headscale would take a default route for an exit node's.
+pub fn route_format() -> Format<IpNet> {
+    values::prefix_format().and_then(|prefix, field| {
+        if prefix.prefix_len() == 0 {
+            field.reject_value("is a default route; give the network's own prefix");
+        }
+        Some(prefix)
+    })
+}
+
+pub fn routes_format(limit: usize) -> Format<BTreeSet<IpNet>> {
+    (route_format().described("A prefix, or a single address."))
+        .list(limit, "give a prefix")
+        .required("give at least one prefix")
+        .with("minItems", 1)
+        .collect()
+}
+
+pub fn tags_format() -> Format<Vec<String>> {
+    (format::string(tag).described("A tag.")).distinct_list(MAX_TAGS, "give a tag")
+}
+
+/// Text for people, which ends up in conditions.
+pub fn line_format(limit: usize) -> Format<String> {
+    format::string(move |text| match text.chars().count() <= limit {
+        true => Ok(text.to_owned()),
+        false => Err(format!("is too long; use up to {limit} characters")),
+    })
+}
+
+pub fn service_name(text: &str) -> Result<String, String> {
+    let name = label(text)?;
+    match name.starts_with(|first: char| first.is_ascii_lowercase()) {
+        true => Ok(name),
+        false => Err("is not the name of a Service; start it with a letter".into()),
+    }
 }
 
 pub fn label(text: &str) -> Result<String, String> {

@@ -41,7 +41,6 @@ mod reservation_index;
 mod reservations;
 mod snapshot;
 mod source_union;
-pub mod targets;
 mod tunnels;
 mod users;
 

@@ -106,6 +106,9 @@ pub struct Route {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Match {
     pub path: PathMatch,
+    /// The port that the client has dialled. `None` is any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub port: Option<u16>,
 }
 
 /// A route's policies, with all that they refer to but Secrets.
@@ -176,6 +179,7 @@ impl Route {
             object,
             matches: Match {
                 path: PathMatch::Prefix("".into()),
+                port: None,
             },
             sources,
             closed: None,

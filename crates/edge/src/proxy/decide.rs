@@ -38,7 +38,7 @@ pub async fn decide(
     let (shared, client) = (transfer.shared, transfer.client);
     let mut host = public_host(&shared.routing.load(), client, request)?;
     for is_first in (0..MAX_HOPS).map(|it| it == 0) {
-        let position = host.route_for(request.path());
+        let position = host.route_for(&client.port, request.path());
         let hop = position.map(|it| Hop::new(host.clone(), it, Some(request.head.uri.clone())));
         trace.host(&host, position);
         transfer.hops.extend(hop);

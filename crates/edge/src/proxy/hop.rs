@@ -91,7 +91,7 @@ impl Hop {
         let original = request.and_then(|it| self.original(it));
         (self.successor, self.subscription) = (Some(host.clone()), Subscription::default());
         let position = match &original {
-            Some(request) => host.route_for(request.path()),
+            Some(request) => host.route_for(&client.port, request.path()),
             None => (!host.routes.is_empty()).then_some(0),
         };
         let Some(position) = position else {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use http::HeaderValue;
 use smartnat_core::edge::RouteOptions;
 use smartnat_policy::Request;
+use tokio::time::Instant;
 
 use super::attempts::{Attempts, milliseconds_or};
 use super::client::Client;
@@ -38,6 +39,8 @@ pub struct Transfer<'a> {
     pub upstream: Option<SocketAddr>,
     read_timeout: Option<u32>,
     send_timeout: Option<u32>,
+    /// `None` once the head of the response has come.
+    head_timeout: Option<u32>,
     /// The bytes in and out that the route's counters have.
     counted: [u64; 2],
 }
@@ -72,12 +75,17 @@ impl<'a> Transfer<'a> {
             upstream: None,
             read_timeout: None,
             send_timeout: None,
+            head_timeout: None,
             counted: [0; 2],
         }
     }
 
     pub fn set_timeouts(&mut self, options: &RouteOptions) {
         (self.read_timeout, self.send_timeout) = (options.read_timeout_ms, options.send_timeout_ms);
+        self.head_timeout = options.head_timeout_ms;
+        self.watchdog.limit = options
+            .deadline_ms
+            .map(|it| Duration::from_millis(it.into()));
     }
 
     /// Sends the request until a pod answers. It is sent again only if that cannot repeat an effect.
@@ -107,12 +115,13 @@ impl<'a> Transfer<'a> {
             let link = match pooled.flatten() {
                 Some(link) => Ok(link),
                 None => {
+                    let left = self.watchdog.time_left(Instant::now())?;
                     Link::open(
                         &pod,
                         dialer,
                         connection,
                         &outgoing,
-                        attempts.connect_timeout,
+                        attempts.connect_timeout.min(left),
                     )
                     .await
                 }
@@ -120,6 +129,7 @@ impl<'a> Transfer<'a> {
             let mut link = match link {
                 Ok(link) => link,
                 Err(error) => {
+                    self.watchdog.time_left(Instant::now())?;
                     attempts.note_no_connection(&pod, &error);
                     continue;
                 }
@@ -133,6 +143,7 @@ impl<'a> Transfer<'a> {
             let error = match outcome {
                 Ok(response) => {
                     self.upload.commit();
+                    self.head_timeout = None;
                     return Ok((link, response));
                 }
                 Err(NoResponse::Refused(refusal)) => {
@@ -190,7 +201,7 @@ impl<'a> Transfer<'a> {
         client: &mut dyn Channel,
     ) -> Result<(), Refusal> {
         (self.upload, self.sending) = (Upload::tunnel(), Pump::default());
-        self.watchdog.is_tunnel = true;
+        (self.watchdog.is_tunnel, self.watchdog.limit) = (true, None);
         let mut drain = Subscription::default();
         poll_fn(|cx| {
             self.check_access(request)?;
@@ -328,7 +339,10 @@ impl<'a> Transfer<'a> {
                 (options.idle_timeout.max(read), Reason::ClientTimeout)
             }
             (Stage::AwaitsSource, _) => (options.idle_timeout, Reason::ClientTimeout),
-            (Stage::Done, _) => (read, Reason::UpstreamTimeout),
+            (Stage::Done, _) => (
+                milliseconds_or(self.head_timeout, read),
+                Reason::UpstreamTimeout,
+            ),
         }
     }
 }

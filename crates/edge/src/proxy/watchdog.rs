@@ -1,4 +1,4 @@
-//! Ends an exchange that has gone silent, or whose client an edit has shut out.
+//! Ends an exchange that has gone silent or taken too long, or whose client an edit has shut out.
 
 use std::task::Context;
 use std::time::Duration;
@@ -31,6 +31,8 @@ pub struct Watchdog<'a> {
     cut_at: Option<Instant>,
     /// A WebSocket or a relayed connection, which would never end by itself.
     pub is_tunnel: bool,
+    /// How long the whole exchange may take.
+    pub limit: Option<Duration>,
 }
 
 impl<'a> Watchdog<'a> {
@@ -45,6 +47,7 @@ impl<'a> Watchdog<'a> {
             half_closed_at: None,
             cut_at: None,
             is_tunnel: false,
+            limit: None,
         }
     }
 
@@ -97,6 +100,7 @@ impl<'a> Watchdog<'a> {
                 (self.progress, self.moved_at) = (progress, self.now);
             }
             self.check_cut(self.now)?;
+            self.time_left(self.now)?;
             let silent_at = self.moved_at + patience;
             let left_at = self
                 .half_closed_at
@@ -114,12 +118,26 @@ impl<'a> Watchdog<'a> {
                     cx.waker().wake_by_ref();
                 }
             }
-            let others = [left_at, watch_at, self.cut_at].into_iter().flatten();
+            let late_at = self.limit.map(|it| self.started + it);
+            let others = [left_at, watch_at, self.cut_at, late_at]
+                .into_iter()
+                .flatten();
             let deadline = others.fold(silent_at, Instant::min);
             if self.timer.poll_until(cx, deadline).is_pending() {
                 return Ok(());
             }
         }
+    }
+
+    /// Fails once the exchange has reached its limit.
+    pub fn time_left(&self, now: Instant) -> Result<Duration, Refusal> {
+        let Some(limit) = self.limit else {
+            return Ok(Duration::MAX);
+        };
+        let left = (self.started + limit)
+            .checked_duration_since(now)
+            .filter(|it| !it.is_zero());
+        left.ok_or_else(|| Reason::UpstreamTimeout.because(format!("it took over {limit:?}")))
     }
 
     fn check_cut(&self, now: Instant) -> Result<(), Refusal> {

@@ -128,10 +128,17 @@ impl Host {
         self.key.contains('/')
     }
 
-    /// The position of the first route that has this normalised path.
-    pub fn route_for(&self, path: &str) -> Option<usize> {
+    /// The position of the first route that has this normalised path on this port.
+    pub fn route_for(&self, port: &Port, path: &str) -> Option<usize> {
         let mut routes = self.spec.routes.iter().zip(&self.routes);
         routes.position(|(spec, route)| match &spec.matches.path {
+            _ if spec
+                .matches
+                .port
+                .is_some_and(|it| it != port.address.port()) =>
+            {
+                false
+            }
             PathMatch::Exact(exact) => path == &**exact,
             PathMatch::Prefix(prefix) => (path.strip_prefix(&**prefix))
                 .is_some_and(|rest| prefix.is_empty() || rest.is_empty() || rest.starts_with('/')),

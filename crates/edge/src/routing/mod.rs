@@ -9,6 +9,7 @@ mod scope;
 mod sources;
 mod termination;
 
+pub use self::certificate::add_roots;
 pub use self::host::{Backend, CHALLENGE_PATH, Host, Route, RoutePolicy, Routing};
 pub use self::loader::{Loaded, Loader};
 pub use self::sources::SourceList;

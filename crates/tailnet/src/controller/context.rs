@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use smartnat_api::tailnet::{self, egress};
+use smartnat_api::tailnet::{self, egress, gateway, ingress};
 use smartnat_k8s::client::Failure;
 
 use super::options::Options;
+use super::pod::Pod;
 use super::resources::Resources;
+use super::server::ServerState;
 use super::store::Store;
+use super::verdict::Verdict;
 use crate::resource::{Egress, Tailnet};
 
 pub struct Context<'a> {
@@ -15,9 +18,31 @@ pub struct Context<'a> {
     pub store: Store,
     pub tailnets: &'a Resources<tailnet::Spec>,
     pub egresses: &'a Resources<egress::Spec>,
+    pub ingresses: &'a Resources<ingress::Spec>,
+    pub gateways: &'a Resources<gateway::Spec>,
+    pub pods: &'a [Pod],
+}
+
+/// The same for the objects of one Tailnet.
+pub struct Scope<'a> {
+    pub context: &'a Context<'a>,
+    /// The Tailnet's.
+    pub name: &'a str,
+    pub tailnet: &'a tailnet::Spec,
+    pub server: Result<&'a ServerState, &'a Verdict>,
 }
 
 impl Context<'_> {
+    /// Has the kubelet bring the files of a Deployment's pods up to this hash.
+    pub async fn refresh_files(&self, deployment: &str, hash: &str) {
+        let Store {
+            client, namespace, ..
+        } = &self.store;
+        for pod in self.pods.iter().filter(|it| it.deployment == deployment) {
+            pod.refresh_files(client, namespace, &hash[..16]).await;
+        }
+    }
+
     /// Egresses are honoured only in the controller's namespace.
     pub fn is_allowed(&self, egress: &Egress) -> bool {
         *egress.key.namespace == self.store.namespace

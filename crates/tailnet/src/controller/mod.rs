@@ -1,30 +1,39 @@
-//! The leader's controller for Tailnets and TailnetEgresses.
+//! The leader's controller for the tailnet kinds.
 //!
 //! `reconcile` holds the loop. It goes over each Tailnet (`tailnet`), which reads its Headscale
-//! server (`server`), renders the policy (`policy`) and provides for each egress (`egress`).
-//! `egress_status` joins the results with the pods' reports.
+//! server (`server`), decides who has what (`claims`), renders the policy (`policy`), and provides
+//! for each `egress`, `ingress`, `site` and `gateway`. `statuses` joins the results with the pods'
+//! reports.
 
 mod api_key;
+mod approvals;
 mod claims;
 mod context;
-mod describe;
+mod deployment;
 mod egress;
-mod egress_status;
+mod gateway;
 mod hosts;
 mod identity;
+mod ingress;
 mod lifetime;
+mod members;
 mod options;
+mod orphans;
 mod pod;
 mod pod_spec;
 mod policy;
 mod reason;
 mod reconcile;
 mod resources;
+mod screening;
 mod server;
+mod site;
+mod standing;
+mod statuses;
 mod store;
 mod tailnet;
+mod tailscaled;
 mod verdict;
-mod workload;
 
 pub use self::options::Options;
-pub use self::reconcile::run;
+pub use self::reconcile::{Readiness, run};

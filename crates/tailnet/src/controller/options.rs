@@ -7,7 +7,7 @@ use smartnat_api::values;
 #[derive(clap::Args, Clone, Debug)]
 #[group(skip)]
 pub struct Options {
-    /// The image with smartnat for the pods of TailnetEgresses
+    /// The image with smartnat for the pods of the tailnet kinds
     #[arg(long, env = "SMARTNAT_IMAGE")]
     pub(super) image: Option<String>,
 
@@ -20,4 +20,8 @@ pub struct Options {
     #[arg(long, env = "SMARTNAT_TAILNET_INTERVAL", value_name = "DURATION")]
     #[arg(default_value = "15s", value_parser = values::duration)]
     pub(super) tailnet_interval: Duration,
+
+    /// The PEM of the file that `SSL_CERT_FILE` names.
+    #[arg(skip)]
+    pub(super) authority: Option<String>,
 }

@@ -1,42 +1,57 @@
-//! The pod of an egress: `smartnat egress` and tailscaled.
+//! What every pod has: smartnat and tailscaled.
 
 use k8s_openapi::api::core::v1::{
     AppArmorProfile, Capabilities, ConfigMapProjection, Container, DownwardAPIProjection,
     DownwardAPIVolumeFile, EmptyDirVolumeSource, EnvVar, EnvVarSource, HostPathVolumeSource,
     LocalObjectReference, ObjectFieldSelector, PodSpec, Probe, ProjectedVolumeSource,
-    SeccompProfile, SecretVolumeSource, SecurityContext, ServiceAccountTokenProjection,
-    TCPSocketAction, Volume, VolumeMount, VolumeProjection,
+    ResourceRequirements, SeccompProfile, SecretVolumeSource, SecurityContext,
+    ServiceAccountTokenProjection, TCPSocketAction, Volume, VolumeMount, VolumeProjection,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use smartnat_api::tailnet::{Proxy, egress};
+use smartnat_api::tailnet::{self, Proxy};
 
 use super::options::Options;
 use super::reason::Reason;
+use super::tailscaled::{self, AUTHORITY, CONFIG_FOLDER};
 use super::verdict::Verdict;
-use crate::{READY_PORT, SOCKET};
+use crate::{READY_PORT, SOCKET, STATE_FOLDER};
 
-/// Where tailscaled finds the egress's Secret.
-pub const CONFIG_FOLDER: &str = "/etc/tailscaled";
 const SOCKET_FOLDER: &str = "/var/run/tailscale";
-const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+pub const ACCOUNT_FOLDER: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TUN: &str = "/dev/net/tun";
-const ACCOUNT: &str = "smartnat-egress";
 
-pub fn render(
-    options: &Options,
-    proxy: &Proxy,
-    (name, spec): (&str, &egress::Spec),
-    secret: &str,
-) -> Result<PodSpec, Verdict> {
-    let images = [&spec.image, &proxy.image, &options.image];
+/// What differs by kind.
+pub struct Role<'a> {
+    /// smartnat's command.
+    pub command: &'static str,
+    pub account: &'static str,
+    /// They tell smartnat which object to serve.
+    pub variables: Vec<EnvVar>,
+    pub image: Option<&'a String>,
+    pub resources: Option<&'a ResourceRequirements>,
+    /// The Secret with tailscaled's configuration.
+    pub secret: &'a str,
+    /// tailscaled's `--state`.
+    pub state: &'a str,
+}
+
+/// The containers are smartnat's and tailscaled's, in this order.
+pub fn render(options: &Options, tailnet: &tailnet::Spec, role: Role) -> Result<PodSpec, Verdict> {
+    let proxy = &tailnet.proxy;
+    let images = [role.image, proxy.image.as_ref(), options.image.as_ref()];
     let image = images.into_iter().flatten().find(|it| !it.is_empty());
     let image = image.ok_or_else(|| {
         let message = "no image is known for the pod; set the Tailnet's spec.proxy.image, or give \
                        the controller --image";
         Verdict::no(Reason::Invalid, message)
     })?;
-    let resources = spec.resources.as_ref().or(proxy.resources.as_ref());
-    let containers = [smartnat(image, name, proxy), tailscaled(proxy)].map(|container| Container {
+    let mut daemon = daemon(proxy, role.state);
+    if tailscaled::authority(options, tailnet).is_some() {
+        let file = format!("{CONFIG_FOLDER}/{AUTHORITY}");
+        daemon.env = Some(vec![variable("SSL_CERT_FILE", &file)]);
+    }
+    let resources = role.resources.or(proxy.resources.as_ref());
+    let containers = [smartnat(image, &role, proxy), daemon].map(|container| Container {
         resources: Some(resources.cloned().unwrap_or_default()),
         ..container
     });
@@ -44,45 +59,94 @@ pub fn render(
     let pull_secrets = (pull_secrets.iter().filter(|it| !it.is_empty()))
         .map(|name| LocalObjectReference { name: name.clone() });
     Ok(PodSpec {
-        service_account_name: Some(ACCOUNT.into()),
+        service_account_name: Some(role.account.into()),
         automount_service_account_token: Some(false),
         enable_service_links: Some(false),
         node_selector: Some([("kubernetes.io/os".into(), "linux".into())].into()),
         image_pull_secrets: Some(pull_secrets.collect()),
         containers: containers.into(),
-        volumes: Some(volumes(secret)),
+        volumes: Some(volumes(role.secret)),
         ..PodSpec::default()
     })
 }
 
-fn smartnat(image: &str, egress: &str, proxy: &Proxy) -> Container {
-    let from_field = |name: &str, path| EnvVar {
+/// A container without privilege, with the resources of the pod's others.
+pub fn sidecar(pod: &PodSpec, name: &str, user: i64) -> Container {
+    Container {
+        name: name.into(),
+        resources: pod.containers[0].resources.clone(),
+        security_context: Some(SecurityContext {
+            run_as_non_root: Some(true),
+            run_as_user: Some(user),
+            run_as_group: Some(user),
+            allow_privilege_escalation: Some(false),
+            read_only_root_filesystem: Some(true),
+            ..root_with([])
+        }),
+        ..Container::default()
+    }
+}
+
+pub fn variable(name: &str, value: &str) -> EnvVar {
+    EnvVar {
+        name: name.into(),
+        value: Some(value.into()),
+        value_from: None,
+    }
+}
+
+pub fn from_field(name: &str, path: &str) -> EnvVar {
+    EnvVar {
         name: name.into(),
         value: None,
         value_from: Some(EnvVarSource {
             field_ref: Some(field(path)),
             ..EnvVarSource::default()
         }),
-    };
-    let variable = |name: &str, value: &str| EnvVar {
+    }
+}
+
+pub fn empty_volume(name: &str) -> Volume {
+    Volume {
+        empty_dir: Some(EmptyDirVolumeSource::default()),
+        ..volume(name)
+    }
+}
+
+pub fn secret_volume(name: &str, secret: &str) -> Volume {
+    Volume {
+        secret: Some(SecretVolumeSource {
+            secret_name: Some(secret.into()),
+            ..SecretVolumeSource::default()
+        }),
+        ..volume(name)
+    }
+}
+
+pub fn volume(name: &str) -> Volume {
+    Volume {
         name: name.into(),
-        value: Some(value.into()),
-        value_from: None,
-    };
+        ..Volume::default()
+    }
+}
+
+fn smartnat(image: &str, role: &Role, proxy: &Proxy) -> Container {
     let probe_interval = format!("{}s", proxy.probe_interval.as_secs());
+    let own = [
+        from_field("SMARTNAT_POD_NAME", "metadata.name"),
+        from_field("SMARTNAT_POD_IPS", "status.podIPs"),
+    ];
+    let settings = [
+        variable("SMARTNAT_PIN_DIR", "/run/smartnat/bpf"),
+        variable("SMARTNAT_MAX_FLOWS", "65536"),
+        variable("SMARTNAT_TUNNEL_MTU", &proxy.mtu.to_string()),
+        variable("SMARTNAT_PROBE_INTERVAL", &probe_interval),
+    ];
     Container {
         name: "smartnat".into(),
         image: Some(image.into()),
-        args: strings(["egress"]),
-        env: Some(vec![
-            from_field("SMARTNAT_POD_NAME", "metadata.name"),
-            from_field("SMARTNAT_POD_IPS", "status.podIPs"),
-            variable("SMARTNAT_EGRESS_NAME", egress),
-            variable("SMARTNAT_PIN_DIR", "/run/smartnat/bpf"),
-            variable("SMARTNAT_MAX_FLOWS", "65536"),
-            variable("SMARTNAT_TUNNEL_MTU", &proxy.mtu.to_string()),
-            variable("SMARTNAT_PROBE_INTERVAL", &probe_interval),
-        ]),
+        args: strings([role.command]),
+        env: Some([&own[..], &role.variables, &settings].concat()),
         readiness_probe: Some(Probe {
             tcp_socket: Some(TCPSocketAction {
                 port: IntOrString::Int(READY_PORT.into()),
@@ -102,14 +166,14 @@ fn smartnat(image: &str, egress: &str, proxy: &Proxy) -> Container {
         }),
         volume_mounts: Some(vec![
             mount("socket", SOCKET_FOLDER),
-            mount("run", "/run/smartnat"),
+            mount("run", STATE_FOLDER),
             read_only_mount("account", ACCOUNT_FOLDER),
         ]),
         ..Container::default()
     }
 }
 
-fn tailscaled(proxy: &Proxy) -> Container {
+fn daemon(proxy: &Proxy, state: &str) -> Container {
     Container {
         name: "tailscaled".into(),
         image: Some(proxy.tailscale_image.clone()),
@@ -117,7 +181,7 @@ fn tailscaled(proxy: &Proxy) -> Container {
         args: strings([
             "--tun=tailscale0",
             &format!("--socket={SOCKET}"),
-            "--state=mem:",
+            &format!("--state={state}"),
             "--port=0",
             "--no-logs-no-support",
             &format!("--config={CONFIG_FOLDER}/config.json"),
@@ -136,33 +200,24 @@ fn tailscaled(proxy: &Proxy) -> Container {
 }
 
 fn volumes(secret: &str) -> Vec<Volume> {
-    let named = |name: &str| Volume {
-        name: name.into(),
-        ..Volume::default()
-    };
-    let empty = |name| Volume {
-        empty_dir: Some(EmptyDirVolumeSource::default()),
-        ..named(name)
-    };
-    let config = Volume {
-        secret: Some(SecretVolumeSource {
-            secret_name: Some(secret.into()),
-            ..SecretVolumeSource::default()
-        }),
-        ..named("config")
-    };
     let account = Volume {
         projected: Some(service_account()),
-        ..named("account")
+        ..volume("account")
     };
     let tun = Volume {
         host_path: Some(HostPathVolumeSource {
             path: TUN.into(),
             type_: Some("CharDevice".into()),
         }),
-        ..named("tun")
+        ..volume("tun")
     };
-    vec![empty("socket"), empty("run"), config, account, tun]
+    vec![
+        empty_volume("socket"),
+        empty_volume("run"),
+        secret_volume("config", secret),
+        account,
+        tun,
+    ]
 }
 
 /// What `automountServiceAccountToken` would mount, which would give it to tailscaled too.
@@ -212,7 +267,7 @@ fn root_with<const N: usize>(capabilities: [&str; N]) -> SecurityContext {
     }
 }
 
-fn mount(name: &str, path: &str) -> VolumeMount {
+pub fn mount(name: &str, path: &str) -> VolumeMount {
     VolumeMount {
         name: name.into(),
         mount_path: path.into(),
@@ -220,7 +275,7 @@ fn mount(name: &str, path: &str) -> VolumeMount {
     }
 }
 
-fn read_only_mount(name: &str, path: &str) -> VolumeMount {
+pub fn read_only_mount(name: &str, path: &str) -> VolumeMount {
     VolumeMount {
         read_only: Some(true),
         ..mount(name, path)
@@ -234,6 +289,6 @@ fn field(path: &str) -> ObjectFieldSelector {
     }
 }
 
-fn strings<const N: usize>(items: [&str; N]) -> Option<Vec<String>> {
+pub fn strings<const N: usize>(items: [&str; N]) -> Option<Vec<String>> {
     Some(items.map(Into::into).into())
 }

@@ -7,6 +7,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::Api;
 use kube::api::{ListParams, Patch, PatchParams};
 use serde_json::json;
 use smartnat_api::meta::Key;
@@ -17,6 +19,8 @@ use smartnat_k8s::watch::{Cache, Watch};
 use tokio::sync::Notify;
 use tracing::warn;
 
+use super::reason::Reason;
+use super::verdict::Verdict;
 use crate::resource::{Resource, Spec};
 
 pub const FINALIZER: &str = "smartnat.aureacentral.com/tailnet";
@@ -28,7 +32,7 @@ pub struct Resources<S: Spec> {
 }
 
 impl<S: Spec> Resources<S> {
-    /// The future is the watch. A missing CRD is an error here, which turns the controller off.
+    /// The future is the watch. A missing CRD is an error here, which leaves the cache unlisted.
     pub fn new(writer: Writer, changed: Arc<Notify>) -> (Self, impl Future<Output = ()>) {
         let watch = Watch::new(&writer.client, Resource::<S>::api_resource().clone());
         let (cache, watch) = Cache::new(watch, changed);
@@ -68,8 +72,39 @@ impl<S: Spec> Resources<S> {
         Ok(listed.into_iter().map(|it| it.object).collect())
     }
 
+    /// Like [`Self::list`], but oldest first, and empty while the kind's CRD is not installed.
+    ///
+    /// The roles of an earlier release do not know the kind. So a list that is forbidden counts as
+    /// empty too, unless one has succeeded before, or the kind `has_objects` in the namespace.
+    pub async fn list_optional(&self, has_objects: bool) -> Result<Vec<Resource<S>>, String> {
+        let resource = Resource::<S>::api_resource();
+        let name = format!("{}.{}", resource.plural, resource.group);
+        let definitions = Api::<CustomResourceDefinition>::all(self.writer.client.clone());
+        let is_absent = async || {
+            let found = request(definitions.get_metadata_opt(&name)).await;
+            found.is_ok_and(|it| it.is_none())
+        };
+        let mut objects = match self.list().await {
+            Ok(objects) => objects,
+            Err(Failure { code: 403, .. }) if !has_objects && !self.is_listed() => Vec::new(),
+            Err(failure) if matches!(failure.code, 403 | 404) && is_absent().await => Vec::new(),
+            Err(failure) => return Err(format!("cannot list {name}: {failure}")),
+        };
+        objects.sort_by_key(|it| (it.created, it.key.clone()));
+        Ok(objects)
+    }
+
     /// Adds or removes [`FINALIZER`].
-    pub async fn set_finalizer(&self, object: &Resource<S>, is_set: bool) -> Result<(), Failure> {
+    pub async fn set_finalizer(&self, object: &Resource<S>, is_set: bool) -> Result<(), Verdict> {
+        (self.patch_finalizer(object, is_set).await).map_err(|why| {
+            Verdict::no(
+                Reason::NotWritten,
+                format!("cannot write the finalizer: {why}"),
+            )
+        })
+    }
+
+    async fn patch_finalizer(&self, object: &Resource<S>, is_set: bool) -> Result<(), Failure> {
         if object.finalizers.iter().any(|it| it == FINALIZER) == is_set {
             return Ok(());
         }
@@ -103,6 +138,14 @@ impl<S: Spec> Resources<S> {
     fn written(&self) -> MutexGuard<'_, HashMap<Key, Resource<S>>> {
         self.written.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+pub fn deleting(obstacle: &str) -> Verdict {
+    let message = format!(
+        "cannot remove its node and keys yet: {obstacle}. To leave them to expire, remove the \
+         finalizer {FINALIZER}"
+    );
+    Verdict::no(Reason::Deleting, message)
 }
 
 /// The versions of one object are increasing integers. A write that deletes the object returns the

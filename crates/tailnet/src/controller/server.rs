@@ -11,15 +11,20 @@ use super::reason::{ConditionType, Reason};
 use super::store::Store;
 use super::verdict::{Verdict, Verdicts};
 use crate::headscale::{Client, Error, LivePolicy, Node, PreAuthKey};
+use crate::policy::Contents;
 use crate::resource::Tailnet;
 
-/// It is read after the egresses, so it has every node that their pods report, unless that was
+/// It is read after the objects, so it has every node that their pods report, unless that was
 /// deleted.
 pub struct ServerState {
     pub client: Client,
     pub nodes: Arc<Vec<Node>>,
     pub auth_keys: Vec<PreAuthKey>,
+    /// The position of each of those keys.
+    pub by_fingerprint: BTreeMap<String, usize>,
     pub policy: Result<LivePolicy, Error>,
+    /// Of `policy`.
+    pub contents: Contents,
 }
 
 const STEPS: [ConditionType; 4] = [
@@ -55,6 +60,26 @@ pub fn unchecked() -> Verdict {
         Reason::NotChecked,
         "Headscale could not be asked; see the Tailnet's Ready condition",
     )
+}
+
+pub fn tag_known(tag: Option<&str>, server: Result<&ServerState, &Verdict>) -> Verdict {
+    let Ok(server) = server else {
+        return unchecked();
+    };
+    match (tag, &server.policy) {
+        (None, _) => Verdict::no(Reason::NoTag, "it holds no tag"),
+        (_, Err(error)) => Verdict::unknown(Reason::NotChecked, error.to_string()),
+        (Some(tag), Ok(_)) if server.contents.defined_tags.contains(tag) => {
+            Verdict::yes(Reason::Known, format!("Headscale's policy has {tag}"))
+        }
+        (Some(tag), Ok(_)) => Verdict::no(
+            Reason::TagUnknown,
+            format!(
+                "Headscale's policy has no {tag} in tagOwners; add it with its grants, or set the \
+                 Tailnet's spec.policy with mode: Apply"
+            ),
+        ),
+    }
 }
 
 async fn read(
@@ -102,9 +127,14 @@ async fn read(
             ),
         ),
     });
+    let contents = policy.iter().find_map(|it| Contents::of(&it.policy));
     Ok(ServerState {
+        contents: contents.unwrap_or_default(),
         client,
         nodes: Arc::new(nodes),
+        by_fingerprint: (auth_keys.iter().enumerate())
+            .filter_map(|(index, it)| Some((it.key.fingerprint()?, index)))
+            .collect(),
         auth_keys,
         policy,
     })

@@ -1,6 +1,6 @@
 //! The objects that the controller owns in its namespace. It never changes another owner's.
 //!
-//! The controller's role can neither watch nor patch these kinds. So they are listed for each
+//! The controller's role cannot watch these kinds. So they are listed for each
 //! reconciliation, and written with create and update rather than server-side apply.
 
 use std::collections::BTreeMap;
@@ -17,13 +17,19 @@ use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use smartnat_api::API_VERSION;
 use smartnat_k8s::client::{Failure, request};
 
 use super::reason::Reason;
 use super::verdict::Verdict;
+use crate::resource::Owner;
 use crate::text::sha256;
 
 const MANAGED_BY: (&str, &str) = ("app.kubernetes.io/managed-by", "smartnat-tailnet");
+/// These two stand in for an owner reference where Kubernetes must not collect the object. That
+/// holds for every Secret, whose key must be revoked first, also under `--cascade=foreground`.
+const OWNER_KIND: &str = "smartnat.aureacentral.com/owner-kind";
+const OWNER_UID: &str = "smartnat.aureacentral.com/owner-uid";
 /// The hash of an object as it was rendered. It reveals changes that [`contains`] cannot see, such
 /// as a removed field.
 const HASH: &str = "smartnat.aureacentral.com/hash";
@@ -44,7 +50,7 @@ impl<K> Kind for K where
 type Objects = BTreeMap<(&'static str, String), DynamicObject>;
 
 pub struct Store {
-    client: Client,
+    pub client: Client,
     pub namespace: String,
     /// As listed, with the writes since.
     objects: Mutex<Objects>,
@@ -66,7 +72,7 @@ impl Store {
     }
 
     /// One of the owner's objects.
-    pub fn find<K: Kind>(&self, owner: &OwnerReference, name: &str) -> Option<K> {
+    pub fn find<K: Kind>(&self, owner: &Owner, name: &str) -> Option<K> {
         typed(self.owned::<K>(owner, name)?)
     }
 
@@ -80,18 +86,14 @@ impl Store {
     /// Creates the object, or updates it if it is the owner's and differs.
     pub async fn ensure<K: Kind + Serialize>(
         &self,
-        owner: &OwnerReference,
+        owner: &Owner,
         desired: &K,
     ) -> Result<(), Verdict> {
         self.ensure_json::<K>(owner, json!(desired)).await
     }
 
     /// [`Self::ensure`] for an object that a kubeSpec has changed.
-    pub async fn ensure_json<K: Kind>(
-        &self,
-        owner: &OwnerReference,
-        desired: Value,
-    ) -> Result<(), Verdict> {
+    pub async fn ensure_json<K: Kind>(&self, owner: &Owner, desired: Value) -> Result<(), Verdict> {
         let (kind, name) = (K::KIND, desired["metadata"]["name"].as_str());
         let name = name.unwrap_or_default().to_owned();
         let refused = |why: String| {
@@ -108,7 +110,13 @@ impl Store {
         if let Some(hash) = hash {
             object.annotations_mut().insert(HASH.into(), hash);
         }
-        object.metadata.owner_references = Some(vec![owner.clone()]);
+        match owner.reference.as_ref().filter(|_| kind != "Secret") {
+            Some(reference) => object.metadata.owner_references = Some(vec![reference.clone()]),
+            None => object.labels_mut().extend([
+                (OWNER_KIND.into(), owner.kind.into()),
+                (OWNER_UID.into(), owner.uid.clone()),
+            ]),
+        }
         let (api, params) = (self.api::<K>(), PostParams::default());
         let stored = self.owned::<K>(owner, &name);
         let written = match &stored {
@@ -136,7 +144,7 @@ impl Store {
     }
 
     /// The owner's Secret, which is created empty if it is missing.
-    pub async fn secret(&self, owner: &OwnerReference, name: &str) -> Result<Secret, Verdict> {
+    pub async fn secret(&self, owner: &Owner, name: &str) -> Result<Secret, Verdict> {
         if self.owned::<Secret>(owner, name).is_none() {
             self.ensure(owner, &secret(name, &[])).await?;
         }
@@ -144,7 +152,7 @@ impl Store {
     }
 
     /// Deletes the object if it is the owner's.
-    pub async fn delete<K: Kind>(&self, owner: &OwnerReference, name: &str) -> Result<(), Verdict> {
+    pub async fn delete<K: Kind>(&self, owner: &Owner, name: &str) -> Result<(), Verdict> {
         let Some(object) = self.owned::<K>(owner, name) else {
             return Ok(());
         };
@@ -164,12 +172,29 @@ impl Store {
         }
     }
 
-    /// Deletes the owner's objects of a kind, except those named in `kept`.
-    pub async fn prune<K: Kind>(
+    /// Has Kubernetes delete the object of an owner that is gone, by referring to that.
+    pub async fn leave_to_collector<K: Kind>(
         &self,
-        owner: &OwnerReference,
-        kept: &[&str],
-    ) -> Result<(), Verdict> {
+        owner: &Owner,
+        name: &str,
+    ) -> Result<(), Failure> {
+        let object = self.owned::<K>(owner, name);
+        let Some(mut object) = object.filter(|it| it.owner_references().is_empty()) else {
+            return Ok(());
+        };
+        object.metadata.owner_references = Some(vec![OwnerReference {
+            api_version: API_VERSION.into(),
+            kind: owner.kind.into(),
+            name: name.into(),
+            uid: owner.uid.clone(),
+            ..OwnerReference::default()
+        }]);
+        let (api, params) = (self.api::<K>(), PostParams::default());
+        request(api.replace(name, &params, &object)).await.map(drop)
+    }
+
+    /// Deletes the owner's objects of a kind, except those named in `kept`.
+    pub async fn prune<K: Kind>(&self, owner: &Owner, kept: &[&str]) -> Result<(), Verdict> {
         let names: Vec<_> = (self.objects().keys())
             .filter(|(kind, name)| *kind == K::KIND && !kept.contains(&name.as_str()))
             .map(|(_, name)| name.clone())
@@ -180,17 +205,36 @@ impl Store {
         Ok(())
     }
 
-    async fn list<K: Kind>(&self) -> Result<(), Failure> {
+    /// The objects of this kind whose labels name an owner of that kind, each with the owner.
+    pub fn labelled<K: Kind>(&self, kind: &'static str) -> Vec<(Owner, K)> {
+        let objects = self.objects();
+        let of_kind = objects.iter().filter(|((own, _), it)| {
+            *own == K::KIND && it.labels().get(OWNER_KIND).is_some_and(|it| it == kind)
+        });
+        let owned = of_kind.filter_map(|(_, it)| {
+            let owner = Owner {
+                kind,
+                uid: it.labels().get(OWNER_UID)?.clone(),
+                reference: None,
+            };
+            Some((owner, typed(it.clone())?))
+        });
+        owned.collect()
+    }
+
+    /// For a kind that [`Self::load`] leaves out.
+    pub async fn list<K: Kind>(&self) -> Result<(), Failure> {
         let ours = ListParams::default().labels(&format!("{}={}", MANAGED_BY.0, MANAGED_BY.1));
         let listed = request(self.api::<K>().list(&ours)).await?;
         (self.objects()).extend(listed.into_iter().map(|it| ((K::KIND, it.name_any()), it)));
         Ok(())
     }
 
-    fn owned<K: Kind>(&self, owner: &OwnerReference, name: &str) -> Option<DynamicObject> {
+    fn owned<K: Kind>(&self, owner: &Owner, name: &str) -> Option<DynamicObject> {
         let objects = self.objects();
         let object = objects.get(&(K::KIND, name.to_owned()))?;
-        (object.owner_references().first()?.uid == owner.uid).then(|| object.clone())
+        let reference = object.owner_references().first().map(|it| &it.uid);
+        (*object.labels().get(OWNER_UID).or(reference)? == owner.uid).then(|| object.clone())
     }
 
     fn objects(&self) -> MutexGuard<'_, Objects> {
@@ -201,6 +245,18 @@ impl Store {
         let resource = ApiResource::erase::<K>(&());
         Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
     }
+}
+
+/// Whether the controller keeps the object for an owner of another kind.
+pub fn is_managed_for_another_kind(object: &ObjectMeta, owner: &Owner) -> bool {
+    let label = |name| object.labels.as_ref()?.get(name).map(String::as_str);
+    label(MANAGED_BY.0) == Some(MANAGED_BY.1) && label(OWNER_KIND) != Some(owner.kind)
+}
+
+/// Whether `desired` is what was last written to the stored object.
+pub fn is_as_written(stored: &ObjectMeta, desired: &impl Serialize) -> bool {
+    let hash = stored.annotations.as_ref().and_then(|it| it.get(HASH));
+    hash == Some(&sha256(&json!(desired).to_string()))
 }
 
 pub fn named(name: &str) -> ObjectMeta {
@@ -223,10 +279,16 @@ pub fn secret_entry(secret: &Secret, key: &str) -> Option<String> {
     String::from_utf8(secret.data.as_ref()?.get(key)?.0.clone()).ok()
 }
 
-pub fn config_map(name: &str, key: &str, text: &str) -> ConfigMap {
+/// An entry that the controller has written as JSON.
+pub fn json_entry<T: DeserializeOwned>(config_map: &ConfigMap, key: &str) -> Option<T> {
+    serde_json::from_str(config_map.data.as_ref()?.get(key)?).ok()
+}
+
+pub fn config_map(name: &str, entries: &[(&str, &str)]) -> ConfigMap {
+    let entry = |&(key, text): &(&str, &str)| (key.into(), text.into());
     ConfigMap {
         metadata: named(name),
-        data: Some([(key.into(), text.into())].into()),
+        data: Some(entries.iter().map(entry).collect()),
         ..ConfigMap::default()
     }
 }

@@ -1,5 +1,6 @@
-//! Reconciles one Tailnet and its egresses.
+//! Reconciles one Tailnet and the objects that name it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -7,22 +8,32 @@ use smartnat_api::tailnet::Spec;
 use smartnat_api::tailnet::status::TailnetStatus;
 use tokio::time::Instant;
 
-use super::context::Context;
-use super::egress::{EgressReconciler, Findings, deleting, stop};
+use super::claims::Claims;
+use super::context::{Context, Scope};
 use super::hosts::Hosts;
+use super::members::{Found, Members};
+use super::policy::{self, PolicyReconciler, Screened};
 use super::reason::{ConditionType, Reason};
 use super::resources::FINALIZER;
 use super::server::{self, ServerState};
 use super::verdict::{Verdict, Verdicts, conditions};
-use super::{api_key, claims, policy};
-use crate::resource::{Egress, Tailnet};
+use super::{api_key, egress, gateway, ingress, site};
+use crate::policy::Contents;
+use crate::resource::Tailnet;
 
+/// Ready ignores these, which only explain others or concern a gateway.
+const INFORMATIVE: [ConditionType; 3] = [
+    ConditionType::UsersUnique,
+    ConditionType::PolicyMode,
+    ConditionType::SplitDNS,
+];
 const MAX_BACKOFF_INTERVALS: u32 = 4;
 
 /// What is remembered of a Tailnet between reconciliations.
 #[derive(Default)]
 pub struct TailnetReconciler {
     backoff: Option<Backoff>,
+    screened: Option<Screened>,
 }
 
 /// The last failure to read the server, which is repeated until the next attempt.
@@ -37,43 +48,32 @@ struct Backoff {
 pub struct Outcome<'a> {
     /// `None` once the Tailnet is gone.
     pub status: Option<TailnetStatus>,
-    pub egresses: Vec<(&'a Egress, Findings)>,
+    pub found: Found<'a>,
 }
 
 impl TailnetReconciler {
-    /// `spec` is an error for a refused Tailnet, whose egresses then keep running as they are.
+    /// `spec` is an error for a refused Tailnet, whose pods then keep running as they are.
     pub async fn reconcile<'a>(
         &mut self,
         context: &Context<'_>,
         tailnet: &Tailnet,
         spec: Result<&Spec, Verdict>,
-        egresses: &[&'a Egress],
+        members: &Members<'a>,
     ) -> Outcome<'a> {
         let mut status = tailnet.status.clone();
-        let mut found = Vec::new();
-        let mut verdicts = match spec.clone() {
-            Ok(spec) => {
-                self.serve(context, (tailnet, spec), egresses, &mut status, &mut found)
-                    .await
-            }
+        let (mut verdicts, found) = match spec.clone() {
+            Ok(spec) => (self.serve(context, (tailnet, spec), members, &mut status)).await,
             Err(refusal) => {
                 let message = format!("Tailnet {}: {}", tailnet.key, refusal.message);
-                for &egress in egresses {
-                    let why = match egress.is_deleted {
-                        true => (stop(&context.store, egress).await.err())
-                            .unwrap_or_else(|| deleting(&message)),
-                        false => Verdict::no(Reason::TailnetNotReady, &message),
-                    };
-                    found.push((egress, Findings::untouched(egress, Some(why))));
-                }
-                vec![(ConditionType::Ready, refusal)]
+                let found = members.leave(context, &message).await;
+                (vec![(ConditionType::Ready, refusal)], found)
             }
         };
         if tailnet.is_deleted {
-            let Err(why) = finalize(context, tailnet, spec.ok(), found.len()).await else {
+            let Err(why) = finalize(context, tailnet, spec.ok(), (members, &found)).await else {
                 return Outcome {
                     status: None,
-                    egresses: found,
+                    found,
                 };
             };
             let message =
@@ -84,7 +84,7 @@ impl TailnetReconciler {
         status.conditions = conditions(verdicts, tailnet.generation, &tailnet.status.conditions);
         Outcome {
             status: Some(status),
-            egresses: found,
+            found,
         }
     }
 
@@ -92,56 +92,73 @@ impl TailnetReconciler {
         &mut self,
         context: &Context<'_>,
         (tailnet, spec): (&Tailnet, &Spec),
-        egresses: &[&'a Egress],
+        members: &Members<'a>,
         status: &mut TailnetStatus,
-        found: &mut Vec<(&'a Egress, Findings)>,
-    ) -> Verdicts {
+    ) -> (Verdicts, Found<'a>) {
         let (store, owner) = (&context.store, tailnet.as_owner());
         let mut obstacle = None;
-        if !tailnet.is_deleted
-            && let Err(why) = context.tailnets.set_finalizer(tailnet, true).await
-        {
-            obstacle = Some(Verdict::no(
-                Reason::NotWritten,
-                format!("cannot set a finalizer: {why}"),
-            ));
+        if !tailnet.is_deleted {
+            obstacle = context.tailnets.set_finalizer(tailnet, true).await.err();
         }
         let (mut server, mut verdicts) = self.inspect(context, (tailnet, spec), status).await;
-        let claims = claims::decide(spec, egresses);
-        let mut config_maps = Vec::new();
-        if let Some(settings) = &spec.policy {
-            let (server, status) = (server.as_mut().ok(), &mut status.policy);
-            let policy = policy::reconcile(context, (tailnet, settings), &claims, server, status);
-            verdicts.extend(policy.await);
+        let base = match (&spec.policy, &members.unlisted) {
+            (Some(_), Some(why)) => Some(Err(why.clone())),
+            (Some(settings), None) => Some(policy::read_base(store, settings).await),
+            (None, _) => None,
+        };
+        let written = base.iter().flatten().find_map(|it| Contents::of(it));
+        let live = server.iter().find(|it| base.is_none() && it.policy.is_ok());
+        let own_rules = written.as_ref().or(live.map(|it| &it.contents));
+        let claims = Claims::decide(
+            &scope(context, (tailnet, spec), &server),
+            members,
+            own_rules,
+        );
+        let (mut config_maps, mut rejected) = (Vec::new(), BTreeMap::new());
+        if let Some((settings, base)) = spec.policy.as_ref().zip(base) {
+            let mut policy = PolicyReconciler {
+                context,
+                tailnet,
+                settings,
+                claims: &claims,
+                screened: &mut self.screened,
+                rejected,
+            };
+            let server = server.as_mut().ok();
+            verdicts.extend(policy.reconcile(base, server, &mut status.policy).await);
+            rejected = policy.rejected;
             config_maps.extend([&*settings.rendered_config_map, &settings.base_config_map]);
         } else {
             status.policy = None;
         }
 
-        let reconciler = EgressReconciler {
-            context,
-            tailnet: spec,
-            server: server.as_ref(),
-        };
-        let mut hosts = Hosts::default();
-        for claim in &claims {
-            found.extend(
-                (reconciler.reconcile(claim, &mut hosts).await).map(|it| (claim.egress, it)),
-            );
+        let (found, hosts) = provide(
+            &scope(context, (tailnet, spec), &server),
+            &claims,
+            &rejected,
+        )
+        .await;
+        if members.unlisted.is_none() {
+            ingress::revoke_orphans(
+                &scope(context, (tailnet, spec), &server),
+                &members.ingresses,
+            )
+            .await;
         }
-        if let Some(name) = &spec.hosts_config_map {
-            verdicts.push((
-                ConditionType::HostsRendered,
-                hosts.write(store, &owner, name).await,
-            ));
+        if let Some(name) = &spec.dns.hosts_config_map {
+            let verdict = match &members.unlisted {
+                Some(why) => why.clone(),
+                None => hosts.write(store, &owner, name).await,
+            };
+            verdicts.push((ConditionType::HostsRendered, verdict));
             config_maps.push(name);
         }
+        let split_dns = gateway::split_dns(&claims.gateways);
+        verdicts.extend(split_dns.map(|it| (ConditionType::SplitDNS, it)));
         let pruned = store.prune::<ConfigMap>(&owner, &config_maps).await;
 
-        // Ready ignores the two conditions that only explain others, and a dry run.
         let matters = |(kind, verdict): &&(ConditionType, Verdict)| {
-            ![ConditionType::UsersUnique, ConditionType::PolicyMode].contains(kind)
-                && verdict.reason != Reason::DryRun
+            !INFORMATIVE.contains(kind) && verdict.reason != Reason::DryRun
         };
         let mut failed = verdicts.iter().filter(matters).map(|(_, it)| it);
         let failed = failed.find(|it| it.status == Some(false)).cloned();
@@ -149,7 +166,7 @@ impl TailnetReconciler {
         let ready = ready
             .unwrap_or_else(|| Verdict::yes(Reason::Connected, "Headscale accepts the controller"));
         verdicts.insert(0, (ConditionType::Ready, ready));
-        verdicts
+        (verdicts, found)
     }
 
     /// Reads the server, with exponential backoff after a failure. A new spec resets the backoff.
@@ -179,18 +196,66 @@ impl TailnetReconciler {
     }
 }
 
-/// Expires the working key and removes the finalizer. It waits until the egresses are gone, since
-/// they need that key to remove their nodes.
+fn scope<'a>(
+    context: &'a Context<'a>,
+    (tailnet, spec): (&'a Tailnet, &'a Spec),
+    server: &'a Result<ServerState, Verdict>,
+) -> Scope<'a> {
+    Scope {
+        context,
+        name: &tailnet.key.name,
+        tailnet: spec,
+        server: server.as_ref(),
+    }
+}
+
+/// Gateways come last, since their zones have the others' names.
+async fn provide<'a>(
+    scope: &Scope<'_>,
+    claims: &Claims<'a>,
+    rejected: &BTreeMap<String, Verdict>,
+) -> (Found<'a>, Hosts) {
+    let (mut found, mut hosts) = (Found::default(), Hosts::default());
+    for claim in &claims.egresses {
+        let findings = egress::reconcile(scope, claim, &mut hosts).await;
+        found.egresses.extend(findings.map(|it| (claim.egress, it)));
+    }
+    for claim in &claims.ingresses {
+        let rejection = rejected.get(&claim.ingress.uid);
+        let findings = ingress::reconcile(scope, claim, rejection, &mut hosts).await;
+        (found.ingresses).extend(findings.map(|it| (claim.ingress, it)));
+    }
+    let nodes = scope.server.ok().map(|it| &it.nodes[..]);
+    for site::Claim { site, grant } in &claims.sites {
+        let status = match (grant, rejected.get(&site.uid)) {
+            (Err(why), _) | (_, Some(why)) => site::refused(site, why.clone()),
+            (Ok(grant), None) => site::describe(site, grant, nodes),
+        };
+        found.sites.push((site, status));
+    }
+    for claim in &claims.gateways {
+        let rejection = rejected.get(&claim.gateway.uid);
+        let findings = gateway::reconcile(scope, claim, rejection, &hosts).await;
+        (found.gateways).extend(findings.map(|it| (claim.gateway, it)));
+    }
+    (found, hosts)
+}
+
+/// Expires the working key and removes the finalizer. It waits until the objects are gone that
+/// need that key to remove their nodes.
 async fn finalize(
     context: &Context<'_>,
     tailnet: &Tailnet,
     spec: Option<&Spec>,
-    egresses: usize,
+    (members, found): (&Members<'_>, &Found<'_>),
 ) -> Result<(), String> {
-    let store = &context.store;
-    if egresses > 0 {
+    let (store, dependents) = (&context.store, found.dependents());
+    if let Some(why) = &members.unlisted {
+        return Err(why.message.clone());
+    }
+    if dependents > 0 {
         return Err(format!(
-            "{egresses} of the TailnetEgresses still use it; delete them"
+            "{dependents} of the egresses, ingresses and gateways still use it; delete them"
         ));
     }
     if let Some(spec) = spec {
@@ -200,4 +265,35 @@ async fn finalize(
         return Err("cannot expire the working key while the spec is refused; correct it".into());
     }
     (context.tailnets.set_finalizer(tailnet, false).await).map_err(|it| it.message)
+}
+
+/// Two Tailnets on one server would share its tags and overwrite each other's policy. The older one
+/// keeps the server even while its spec is invalid.
+pub fn admit<'a>(tailnet: &'a Tailnet, older: &[Tailnet]) -> Result<&'a Spec, Verdict> {
+    let spec = tailnet.spec.as_ref();
+    let spec = spec.map_err(|errors| Verdict::no(Reason::Invalid, errors))?;
+    let is_same = |it: &&Tailnet| {
+        let has_api = |it: &Spec| canonical(&it.api_url) == canonical(&spec.api_url);
+        canonical(&it.server) == canonical(&spec.server) || it.spec.as_ref().is_ok_and(has_api)
+    };
+    match older.iter().find(is_same) {
+        None => Ok(spec),
+        Some(other) => Err(Verdict::no(
+            Reason::ServerConflict,
+            format!(
+                "spec.server: Tailnet {} has this server; use that one",
+                other.key
+            ),
+        )),
+    }
+}
+
+fn canonical(url: &str) -> String {
+    let url = url.to_ascii_lowercase() + "/";
+    let default_port = if url.starts_with("https:") {
+        ":443/"
+    } else {
+        ":80/"
+    };
+    url.replacen(default_port, "/", 1)
 }

@@ -36,6 +36,27 @@ impl Verdict {
         self.status == Some(true)
     }
 
+    pub fn is_false(&self) -> bool {
+        self.status == Some(false)
+    }
+
+    /// Says which part of an object it is about.
+    pub fn about(self, part: &str) -> Self {
+        Self::new(
+            self.status,
+            self.reason,
+            format!("{part}: {}", self.message),
+        )
+    }
+
+    /// The condition Ready: false with the first step that is not true.
+    pub fn ready(steps: impl IntoIterator<Item = Option<Self>>, served: &str) -> Self {
+        match steps.into_iter().flatten().find(|it| !it.is_true()) {
+            Some(step) => Self::no(step.reason, step.message),
+            None => Self::yes(Reason::Programmed, served),
+        }
+    }
+
     fn new(status: Option<bool>, reason: Reason, mut message: String) -> Self {
         message.truncate(message.floor_char_boundary(MAX_MESSAGE_BYTES));
         Self {
@@ -77,4 +98,16 @@ pub fn conditions(verdicts: Verdicts, generation: i64, earlier: &[Condition]) ->
         condition::new(&kind.to_string(), observation, generation, earlier, now)
     };
     verdicts.into_iter().map(condition).collect()
+}
+
+/// Checks the value of `field`, which may have come from one of the Tailnet's templates.
+pub fn from_template(
+    field: &str,
+    text: &str,
+    check: fn(&str) -> Result<String, String>,
+) -> Result<String, Verdict> {
+    check(text).map_err(|why| {
+        let message = format!("the Tailnet's template gives \"{text}\", which {why}; set {field}");
+        Verdict::no(Reason::Invalid, message)
+    })
 }

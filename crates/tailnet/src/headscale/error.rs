@@ -58,6 +58,11 @@ impl Error {
         Self::Refused { status, message }
     }
 
+    /// Whether the request itself is wrong. Any other refusal may pass.
+    pub fn is_bad_request(&self) -> bool {
+        matches!(self, Self::Refused { status, .. } if *status == StatusCode::BAD_REQUEST)
+    }
+
     pub fn says(&self, words: &str) -> bool {
         matches!(self, Self::Refused { message, .. } if message.contains(words))
     }

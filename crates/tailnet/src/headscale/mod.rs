@@ -14,6 +14,7 @@ use hyper::{Method, Request, Uri};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
+use ipnet::IpNet;
 use jiff::Timestamp;
 use rustls::{ClientConfig, RootCertStore};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -82,12 +83,18 @@ impl Client {
             .await
     }
 
-    pub async fn create_auth_key(&self, tag: &str, expires: Timestamp) -> Result<PreAuthKey> {
+    /// A key for ephemeral nodes is reusable. Any other admits one node.
+    pub async fn create_auth_key(
+        &self,
+        tags: &[String],
+        is_ephemeral: bool,
+        expires: Timestamp,
+    ) -> Result<PreAuthKey> {
         let body = json!({
-            "reusable": true,
-            "ephemeral": true,
+            "reusable": is_ephemeral,
+            "ephemeral": is_ephemeral,
             "expiration": expires.to_string(),
-            "aclTags": [tag],
+            "aclTags": tags,
         });
         self.field(Method::POST, "/api/v1/preauthkey", Some(body), "preAuthKey")
             .await
@@ -104,12 +111,24 @@ impl Client {
             .await
     }
 
+    pub async fn delete_auth_key(&self, id: u64) -> Result<()> {
+        self.remove(Method::DELETE, &format!("/api/v1/preauthkey?id={id}"), None)
+            .await
+    }
+
     pub async fn nodes(&self) -> Result<Vec<Node>> {
         self.field(Method::GET, "/api/v1/node", None, "nodes").await
     }
 
     pub async fn delete_node(&self, id: u64) -> Result<()> {
         self.remove(Method::DELETE, &format!("/api/v1/node/{id}"), None)
+            .await
+    }
+
+    /// Replaces all of the node's approved routes.
+    pub async fn approve_routes(&self, id: u64, routes: &[IpNet]) -> Result<Node> {
+        let path = format!("/api/v1/node/{id}/approve_routes");
+        self.field(Method::POST, &path, Some(json!({"routes": routes})), "node")
             .await
     }
 

@@ -12,6 +12,9 @@ use super::token::Token;
 pub struct Node {
     #[serde(deserialize_with = "id")]
     pub id: u64,
+    /// The host name that it asked for.
+    #[serde(default)]
+    pub name: String,
     /// The first label of its MagicDNS name.
     #[serde(default)]
     pub given_name: String,
@@ -21,6 +24,8 @@ pub struct Node {
     pub available_routes: Vec<IpNet>,
     #[serde(default, deserialize_with = "parsed")]
     pub approved_routes: Vec<IpNet>,
+    #[serde(default, deserialize_with = "parsed")]
+    pub tags: Vec<String>,
     #[serde(default)]
     pub online: bool,
     pub pre_auth_key: Option<PreAuthKey>,
@@ -33,6 +38,8 @@ pub struct PreAuthKey {
     /// Masked, except in the answer that creates it.
     pub key: Token,
     pub expiration: Option<String>,
+    #[serde(default)]
+    pub used: bool,
     #[serde(default, deserialize_with = "parsed")]
     pub acl_tags: Vec<String>,
 }
@@ -49,6 +56,12 @@ pub struct LivePolicy {
     /// HuJSON.
     pub policy: String,
     updated_at: Option<String>,
+}
+
+impl Node {
+    pub fn has_any_tag(&self, tags: &[String]) -> bool {
+        self.tags.iter().any(|it| tags.contains(it))
+    }
 }
 
 impl LivePolicy {

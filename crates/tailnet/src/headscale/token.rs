@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::Deserialize;
 
+use crate::text::sha256;
+
 const API_KEY_MARK: &str = "hskey-api-";
 const PREFIX_LENGTH: usize = 12;
 
@@ -25,6 +27,12 @@ impl Token {
     pub fn prefix(&self) -> Option<&str> {
         let mut marks = [API_KEY_MARK, "hskey-auth-"].into_iter();
         marks.find_map(|mark| self.0.strip_prefix(mark)?.get(..PREFIX_LENGTH))
+    }
+
+    /// Identifies a key on record. Its id would not do: a restored or different server may have
+    /// given that to another key.
+    pub fn fingerprint(&self) -> Option<String> {
+        Some(sha256(self.prefix()?)[..16].to_owned())
     }
 }
 

@@ -1,18 +1,17 @@
-//! Adds the egresses to a base policy, and leaves every rule and comment of the base as it is.
+//! Adds to a base policy, and leaves every rule and comment of the base as it is.
 
-use std::collections::BTreeSet;
-use std::net::IpAddr;
+mod additions;
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use ipnet::IpNet;
 use jsonc_parser::ParseOptions;
 use jsonc_parser::cst::{CstInputValue, CstNode, CstObject, CstObjectProp, CstRootNode};
-use serde_json::Value;
+use serde_json::{Value, json};
 use smartnat_api::field::quote;
-use smartnat_api::tailnet::Policy;
-use smartnat_api::tailnet::egress::{Host, Target};
 use smartnat_api::tailnet::status::Generated;
 
-use super::headscale::Node;
+pub use self::additions::{Additions, Grant, addresses, is_node};
 use super::text::sha256;
 
 /// JSON with comments and trailing commas, and nothing else.
@@ -28,8 +27,6 @@ const HUJSON: ParseOptions = ParseOptions {
     allow_non_finite_numbers: false,
     allow_extended_string_escapes: false,
 };
-/// Where nodes have their own addresses.
-const NODE_RANGES: [&str; 2] = ["100.64.0.0/10", "fd7a:115c:a1e0::/48"];
 
 #[derive(Debug)]
 pub struct Rendered {
@@ -45,12 +42,23 @@ pub enum Refusal {
     AllowsEverything,
 }
 
-/// `egresses` holds each tag with its targets, and `nodes` must be all of the tailnet's.
-pub fn render<'a>(
+/// What a policy says of tags and grants.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// Those in `tagOwners`.
+    pub defined_tags: BTreeSet<String>,
+    /// Those that any of its keys or values names.
+    pub named_tags: BTreeSet<String>,
+    /// Without any, everyone reaches everything.
+    pub has_rules: bool,
+    grants: BTreeSet<String>,
+}
+
+/// `owners` are those of each tag that is added.
+pub fn render(
     base: &str,
-    settings: &Policy,
-    egresses: impl IntoIterator<Item = (&'a str, &'a [Target])>,
-    nodes: &[Node],
+    owners: &[String],
+    additions: &[&Additions],
 ) -> Result<Rendered, Refusal> {
     let document = CstRootNode::parse(base, &HUJSON).map_err(|it| invalid(it.to_string()))?;
     let root = document.object_value();
@@ -66,35 +74,30 @@ pub fn render<'a>(
     let grants = grants.ok_or_else(|| invalid("grants must be a list".into()))?;
 
     let mut generated = Generated::default();
-    let mut routed = BTreeSet::new();
-    for (tag, targets) in egresses {
-        let owners = object(&root, "tagOwners")?;
-        if owners.get(tag).is_none() {
-            owners.append(tag, list(&settings.tag_owners));
-            generated.tags += 1;
-        }
-        for target in targets {
-            let addresses = addresses(&target.host, nodes);
-            // A name that no node has yet.
-            if addresses.is_empty() {
-                continue;
+    let mut routed = BTreeMap::<_, Vec<_>>::new();
+    for added in additions {
+        for tag in &added.tags {
+            let known = object(&root, "tagOwners")?;
+            if known.get(tag).is_none() {
+                known.append(tag, list(owners));
+                generated.tags += 1;
             }
-            let prefixes: Vec<_> = addresses.iter().copied().map(IpNet::from).collect();
-            grants.append(CstInputValue::Object(vec![
-                ("src".into(), list(&[tag])),
-                ("dst".into(), list(&prefixes)),
-                (
-                    "ip".into(),
-                    list(&[format!("{}:{}", target.protocol, target.port)]),
-                ),
-            ]));
+        }
+        for Grant { src, dst, ip } in &added.grants {
+            let fields = [("src", src), ("dst", dst), ("ip", ip)];
+            let fields = fields.map(|(name, items)| (name.into(), list(items)));
+            grants.append(CstInputValue::Object(fields.into()));
             generated.grants += 1;
-            routed.extend(prefixes.into_iter().filter(|it| !is_node(it.addr(), nodes)));
+        }
+        for prefix in &added.routes {
+            let approvers = routed.entry(*prefix).or_default();
+            let new = added.approvers.iter().filter(|it| !approvers.contains(*it));
+            approvers.extend(new.cloned().collect::<Vec<_>>());
         }
     }
-    for prefix in routed {
+    for (prefix, approvers) in routed {
         let routes = object(&object(&root, "autoApprovers")?, "routes")?;
-        generated.routes += u32::from(approve(&routes, prefix, &settings.route_approvers)?);
+        generated.routes += u32::from(approve(&routes, prefix, &approvers)?);
     }
 
     let text = document.to_string();
@@ -106,6 +109,15 @@ pub fn render<'a>(
     })
 }
 
+/// `None` if the base has none.
+pub fn without_tests(base: &str) -> Option<String> {
+    let document = CstRootNode::parse(base, &HUJSON).ok()?;
+    let root = document.object_value()?;
+    let sections = ["tests", "sshTests"].map(|name| member(&root, name).ok().flatten());
+    let removed = sections.into_iter().flatten().map(CstObjectProp::remove);
+    (removed.count() > 0).then(|| document.to_string())
+}
+
 /// The same for two texts that differ only in comments, spacing and the order of keys.
 pub fn hash(policy: &str) -> Option<String> {
     let mut value = parse(policy)?;
@@ -113,32 +125,52 @@ pub fn hash(policy: &str) -> Option<String> {
     Some(sha256(&value.to_string()))
 }
 
-/// The tags that a policy defines.
-pub fn tags(policy: &str) -> BTreeSet<String> {
-    let policy = parse(policy).unwrap_or_default();
-    let sections = policy.as_object().into_iter().flatten();
-    let owners = sections.filter(|(name, _)| is_same_name(name, "tagOwners"));
-    let tags = owners
-        .filter_map(|(_, owners)| owners.as_object())
-        .flatten();
-    tags.map(|(tag, _)| tag.clone()).collect()
-}
+impl Contents {
+    /// `None` if the text is no policy.
+    pub fn of(policy: &str) -> Option<Self> {
+        let mut policy = parse(policy)?;
+        policy.sort_all_objects();
+        let sections = policy.as_object()?;
+        let section = |name| sections.iter().filter(move |it| is_same_name(it.0, name));
+        let owners = section("tagOwners").filter_map(|it| it.1.as_object());
+        let grants = section("grants").filter_map(|it| it.1.as_array());
+        let mut contents = Self {
+            defined_tags: owners.flatten().map(|it| it.0.clone()).collect(),
+            named_tags: BTreeSet::new(),
+            has_rules: section("acls")
+                .chain(section("grants"))
+                .any(|it| !it.1.is_null()),
+            grants: grants.flatten().map(ToString::to_string).collect(),
+        };
+        contents.add_named_tags(&policy);
+        Some(contents)
+    }
 
-pub fn addresses(host: &Host, nodes: &[Node]) -> Vec<IpAddr> {
-    match host {
-        Host::Address(address) => vec![*address],
-        Host::Name(name) => {
-            let label = name.split('.').next();
-            let node = nodes.iter().find(|node| Some(&*node.given_name) == label);
-            node.map(|it| it.ip_addresses.clone()).unwrap_or_default()
+    pub fn has(&self, grant: &Grant) -> bool {
+        let sorted = json!({"dst": grant.dst, "ip": grant.ip, "src": grant.src});
+        self.grants.contains(&sorted.to_string())
+    }
+
+    fn add_named_tags(&mut self, value: &Value) {
+        match value {
+            Value::String(text) => self.add_named_tag(text),
+            Value::Array(items) => items.iter().for_each(|it| self.add_named_tags(it)),
+            Value::Object(fields) => {
+                for (name, value) in fields {
+                    self.add_named_tag(name);
+                    self.add_named_tags(value);
+                }
+            }
+            _ => {}
         }
     }
-}
 
-fn is_node(address: IpAddr, nodes: &[Node]) -> bool {
-    let mut ranges = NODE_RANGES.iter().filter_map(|it| it.parse::<IpNet>().ok());
-    ranges.any(|range| range.contains(&address))
-        || nodes.iter().any(|it| it.ip_addresses.contains(&address))
+    /// In an ACL's destination, ports follow the tag.
+    fn add_named_tag(&mut self, text: &str) {
+        let rest = text.trim().strip_prefix("tag:");
+        let name = rest.and_then(|it| it.split(':').next());
+        self.named_tags.extend(name.map(|it| format!("tag:{it}")));
+    }
 }
 
 /// Returns whether the base lacked any of the approvers.

@@ -1,7 +1,8 @@
-use serde_json::json;
+use smartnat_api::tailnet::egress::{Host, Target};
 use smartnat_core::plan::Protocol;
 
 use super::*;
+use crate::headscale::Node;
 
 const BASE: &str = r#"// Ours.
 {
@@ -25,13 +26,6 @@ fn target(host: &str, protocol: Protocol, port: u16) -> Target {
 }
 
 fn rendered(base: &str, egresses: &[(&str, &[Target])]) -> Result<Rendered, Refusal> {
-    let settings = Policy {
-        base_config_map: String::new(),
-        rendered_config_map: String::new(),
-        applies: true,
-        route_approvers: vec!["tag:router".into()],
-        tag_owners: vec!["group:ops".into()],
-    };
     let node = Node {
         given_name: "db".into(),
         ip_addresses: ["100.64.0.9", "fd7a:115c:a1e0::9"]
@@ -39,7 +33,10 @@ fn rendered(base: &str, egresses: &[(&str, &[Target])]) -> Result<Rendered, Refu
             .into(),
         ..Node::default()
     };
-    render(base, &settings, egresses.iter().copied(), &[node])
+    let (approvers, nodes) = (["tag:router".into()], [node]);
+    let added = (egresses.iter()).map(|it| Additions::of_egress(it.0, it.1, &approvers, &nodes));
+    let added: Vec<_> = added.collect();
+    render(base, &["group:ops".into()], &Vec::from_iter(&added))
 }
 
 #[test]
@@ -65,6 +62,7 @@ fn targets_are_added_and_the_base_is_kept() {
             "autoApprovers": {"routes": {
                 "2001:DB8:0::5/128": ["ann@", "tag:router"],
                 "192.0.2.5/32": ["tag:router"],
+                "100.64.0.77/32": ["tag:router"],
             }},
             "grants": [
                 grant("tag:a", &["192.0.2.5/32"], "tcp:5432"),
@@ -80,8 +78,8 @@ fn targets_are_added_and_the_base_is_kept() {
         grants,
         routes,
     } = policy.generated;
-    assert_eq!([added, grants, routes], [1, 5, 2]);
-    assert_eq!(tags(&policy.text).len(), 3);
+    assert_eq!([added, grants, routes], [1, 5, 3]);
+    assert_eq!(Contents::of(&policy.text).unwrap().defined_tags.len(), 3);
     for comment in ["// Ours.", r#"/* "grants": [] */"#, "// http://example.com"] {
         assert!(policy.text.contains(comment), "{}", policy.text);
     }
@@ -145,4 +143,53 @@ fn the_hash_sees_only_meaning() {
         plain
     );
     assert_ne!(hash(r#"{"a": [2, 1], "b": {}}"#).unwrap(), plain);
+}
+
+#[test]
+fn tags_are_found_wherever_they_are_named() {
+    let contents = Contents::of(
+        r#"{"tag_owners": {"tag:a": ["tag:b"]}, /* "tag:x" */ "acls": [{"dst": [" tag:c:80,443"]}],
+            "ssh": [{"src": ["tag:\u0064"]}]}"#,
+    );
+    let contents = contents.unwrap();
+    assert_eq!(Vec::from_iter(contents.defined_tags), ["tag:a"]);
+    assert_eq!(
+        Vec::from_iter(contents.named_tags),
+        ["tag:a", "tag:b", "tag:c", "tag:d"]
+    );
+}
+
+#[test]
+fn any_text_of_a_tenant_stays_one_source() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let pieces = [
+        "\"", "\\", "],", "}", "//", "/*", "*/", "*", "\n", "\\u0022", "é", "group:a",
+    ];
+    for _ in 0..300 {
+        let text: String = (0..random.usize(1..8))
+            .map(|_| pieces[random.usize(..pieces.len())])
+            .collect();
+        let grant = Grant {
+            src: vec![text.clone()],
+            dst: vec!["tag:a".into()],
+            ip: vec!["tcp:1".into()],
+        };
+        let added = Additions {
+            grants: vec![grant.clone()],
+            ..Additions::default()
+        };
+        let policy = render(r#"{"grants": []}"#, &[], &[&added]).unwrap().text;
+        assert_eq!(
+            parse(&policy).unwrap(),
+            json!({"grants": [{"src": [text], "dst": ["tag:a"], "ip": ["tcp:1"]}]})
+        );
+        assert!(Contents::of(&policy).unwrap().has(&grant));
+    }
+}
+
+#[test]
+fn only_the_tests_are_taken_from_a_base() {
+    let rest = without_tests(r#"{"Tests": [{}], "grants": [], "ssh_tests": [],}"#);
+    assert_eq!(parse(&rest.unwrap()).unwrap(), json!({"grants": []}));
+    assert_eq!(without_tests(BASE), None);
 }

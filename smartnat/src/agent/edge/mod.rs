@@ -33,7 +33,6 @@ use self::account::Account;
 use self::roster::Roster;
 pub use self::tunnel::Sessions;
 use self::tunnel::Tunnel;
-use super::options::Options;
 use crate::link::{CountersByObject, Query, Reply};
 use crate::supervisor::Supervisor;
 
@@ -60,14 +59,14 @@ pub struct Edges {
 impl Edges {
     pub fn serve(
         supervisor: &Supervisor,
-        options: &Options,
+        (edge_user, is_from_files): (Option<&str>, bool),
         state_dir: &StateDir,
         dataplane: &Dataplane,
         plans: &watch::Sender<Option<Arc<Plan>>>,
     ) -> Result<Self> {
-        let account = Account::find(options.edge_user.as_deref())?;
+        let account = Account::find(edge_user)?;
         let path = state::edge::free_socket_path(state_dir.path())?;
-        account.open_folders(state_dir.path(), options.config.is_some());
+        account.open_folders(state_dir.path(), is_from_files);
         let context = || format!("cannot listen on {}", path.display());
         let listener = std::os::unix::net::UnixListener::bind(&path).with_context(context)?;
         (account

@@ -69,7 +69,7 @@ impl Backend {
     fn status(&self) -> Value {
         let Some(netmap) = &self.netmap else {
             let health = self.login_error.as_slice();
-            return json!({"BackendState": "NeedsLogin", "Health": health, "Peer": null});
+            return json!({"BackendState": "NoState", "Health": health, "Peer": null});
         };
         let peer = |it: &NetmapNode| (format!("nodekey:{}", it.id), node_status(it));
         let peers: Map<_, _> = netmap.peers.iter().map(peer).collect();

@@ -209,6 +209,7 @@ impl<'a, 'b> Builder<'a, 'b> {
         let mut route = Route {
             object: object_ref(id),
             matches: Match {
+                port: None,
                 path: candidate.path.clone(),
             },
             sources: guards.sources.clone(),

@@ -1,29 +1,42 @@
-//! Tailnet egress. Only `real` runs Headscale and tailscaled; the others use the lab's doubles.
+//! The tailnet kinds. Only `real` runs Headscale and tailscaled; the others use the lab's doubles.
 
 mod doubles;
+mod gateway_pod;
+mod gateways;
 mod idle;
+mod ingress_pod;
 mod keys;
+mod old_roles;
 mod optional_kind;
 mod pods;
 mod policy;
 mod real;
 mod refusals;
+mod sites;
 mod swagger;
+mod tenants;
 
 use std::net::SocketAddr;
 
 use serde_json::{Value, json};
+use smartnat_tests::edge::Identity;
 use smartnat_tests::{
     Agent, Client, Cluster, Headscale, Kubelets, Netns, Run, eventually, outside, to_yaml,
 };
 
 const TAILNET: &str = include_str!("../../../../../examples/tailnet/tailnet.yaml");
 const EGRESS: &str = include_str!("../../../../../examples/tailnet/egress.yaml");
+const INGRESS: &str = include_str!("../../../../../examples/tailnet/ingress.yaml");
+const SITE: &str = include_str!("../../../../../examples/tailnet/site.yaml");
+const GATEWAY: &str = include_str!("../../../../../examples/tailnet/gateway.yaml");
+const COREDNS_IMAGE: &str = "localhost/coredns:lab";
 const SMARTNAT_IMAGE: &str = "localhost/smartnat:lab";
 const TAILSCALE_IMAGE: &str = "localhost/tailscale:lab";
 
 const OFFICE: &str = "tailnet office";
 const BILLING: &str = "tneg billing";
+const ORDERS: &str = "tning orders -n shop";
+const MAIN: &str = "tngw main";
 
 fn start_controller(cluster: &Cluster) -> Agent {
     controller(cluster).start()
@@ -50,6 +63,82 @@ fn add_tailnet(cluster: &Cluster, name: &str, url: &str, key: &str) {
 fn add_office(cluster: &Cluster, headscale: &Headscale) {
     let key = headscale.state().create_api_key();
     add_tailnet(cluster, "office", &headscale.url, &key);
+}
+
+/// The same, with a policy that is applied and pods that run the lab's tailscaled.
+fn add_applied_office(cluster: &Cluster, headscale: &Headscale) {
+    add_office(cluster, headscale);
+    let env = json!([{"name": "SMARTNAT_STATUS_INTERVAL", "value": "2s"}]);
+    let proxy =
+        json!({"tailscaleImage": TAILSCALE_IMAGE, "kubeSpec": {"deployment": {"env": env}}});
+    set(
+        cluster,
+        OFFICE,
+        json!({"policy": {"mode": "Apply"}, "proxy": proxy}),
+    );
+}
+
+fn object(kind: &str, namespace: Option<&str>, name: &str, spec: Value) -> String {
+    to_yaml(&[json!({
+        "apiVersion": "smartnat.aureacentral.com/v1alpha1",
+        "kind": kind,
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": spec,
+    })])
+}
+
+/// Merges these fields into the spec.
+#[track_caller]
+fn set(cluster: &Cluster, what: &str, spec: Value) {
+    patch(cluster, what, json!({"spec": spec}));
+}
+
+/// Runs smartnat in the pod of an object. Returns whether it succeeded, and what it printed.
+fn in_pod(cluster: &Cluster, what: &str, arguments: &str) -> (bool, String) {
+    let pod = pod_name(cluster, what);
+    let line = format!("-n smartnat exec {pod} -c smartnat -- smartnat {arguments}");
+    let output = cluster.command().args(line.split(' ')).outcome();
+    let text = [output.stdout, output.stderr].concat();
+    (
+        output.status.success(),
+        String::from_utf8_lossy(&text).into(),
+    )
+}
+
+fn pod_name(cluster: &Cluster, what: &str) -> String {
+    let object = get(cluster, what);
+    object["status"]["pod"]["name"].as_str().unwrap().to_owned()
+}
+
+/// What Prometheus would get from a port of an object's pod.
+fn scrape(cluster: &Cluster, what: &str, port: u16) -> String {
+    let pod = pod_name(cluster, what);
+    cluster.kubectl(&format!(
+        "get --raw /api/v1/namespaces/smartnat/pods/{pod}:{port}/proxy/metrics"
+    ))
+}
+
+/// A Service in front of a [`Consumer`]. Each port comes with its protocol and the pod's port.
+fn add_service(cluster: &Cluster, namespace: &str, name: &str, ports: &[(u16, &str, u16)]) {
+    let ports = ports.iter().map(|(port, protocol, target)| {
+        json!({"name": format!("p{port}"), "port": port, "protocol": protocol, "targetPort": target})
+    });
+    cluster.apply(&to_yaml(&[json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": {
+            "selector": {"run": "app"},
+            "ipFamilyPolicy": "PreferDualStack",
+            "ports": ports.collect::<Value>(),
+        },
+    })]));
+}
+
+fn add_certificate(cluster: &Cluster, name: &str, identity: &Identity) {
+    let mut secret = identity.secret(name);
+    secret["metadata"]["namespace"] = "shop".into();
+    cluster.apply(&to_yaml(&[secret]));
 }
 
 fn set_key(cluster: &Cluster, name: &str, key: &str) {

@@ -145,6 +145,12 @@ impl Scene<'_> {
             let bytes = ["bytesIn", "bytesOut"].map(|name| it["counters"][name].as_u64());
             bytes.iter().all(|&count| count > Some(100_000_000)) && it["reachable"] == true
         });
+        let (is_ok, status) = in_pod(self.cluster, BILLING, "status");
+        assert!(is_ok && status.contains("10.200.0.5 port 5432"), "{status}");
+        let metrics = scrape(self.cluster, BILLING, 9003);
+        let is_counted =
+            |it: &str| it.starts_with("smartnat_bytes_total") && it.contains("postgres");
+        assert!(metrics.lines().any(is_counted), "{metrics}");
         self.wait_for_target("syslog", |it| {
             it["counters"]["packetsOut"].as_u64() > Some(3)
         });
@@ -399,8 +405,7 @@ impl Scene<'_> {
     }
 
     fn pod_name(&self) -> String {
-        let egress = get(self.cluster, BILLING);
-        egress["status"]["pod"]["name"].as_str().unwrap().to_owned()
+        pod_name(self.cluster, BILLING)
     }
 
     fn pod(&self) -> Netns {

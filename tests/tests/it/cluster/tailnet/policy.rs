@@ -45,7 +45,7 @@ pub fn life_of_a_policy(dialect: Dialect) -> Vec<Exchange> {
     let grant = |to, ip| json!({"src": ["tag:egress-billing"], "dst": [to], "ip": [ip]});
     let admins = json!({"src": ["group:admins"], "dst": ["*"], "ip": ["*"]});
     let expected = json!({
-        "groups": {"group:admins": ["admin@"]},
+        "groups": {"group:admins": ["admin@"], "group:staff": ["staff@"]},
         "tagOwners": {"tag:router": ["group:admins"], "tag:egress-billing": ["group:admins"]},
         "grants": [
             admins,
@@ -119,7 +119,7 @@ pub fn life_of_a_policy(dialect: Dialect) -> Vec<Exchange> {
         let log = controller.log();
         let has_declined = log.contains("cannot confirm the list of egresses")
             && log.contains("no pre-auth key was minted");
-        (has_declined || log.contains("cannot tend the tailnets"))
+        (has_declined || log.contains("cannot reconcile the tailnets"))
             .then_some(())
             .ok_or(log)
     });

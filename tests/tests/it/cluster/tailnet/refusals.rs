@@ -130,7 +130,7 @@ fn mappings_are_served_without_the_tailnet_kinds_or_rights() {
     cluster.kubectl("delete crd tailnets.smartnat.aureacentral.com");
     cluster.kubectl("delete clusterrolebinding smartnat-tailnet");
     let (_servers, agent) = (lab.serve(Gateway::POD), start_agent(&lab, cluster));
-    wait_for_log(&agent, "tailnet egress is off");
+    wait_for_log(&agent, "the tailnet kinds are off");
     cluster.apply(&Gateway::web(&[0]).yaml());
     wait_for_reason(cluster, "web", "Programmed");
     assert_eq!(
@@ -171,7 +171,7 @@ fn validate_checks_both_kinds() {
             EGRESS.replace("10.200.0.5", "127.0.0.1"),
             "a loopback address",
         ),
-        (EGRESS.replace("syslog", "postgres"), "an earlier target"),
+        (EGRESS.replace("syslog", "postgres"), "an earlier entry"),
         (EGRESS.replace("[billing]", "[]"), "spec.consumerNamespaces"),
     ] {
         let output = validate(&yaml);

@@ -8,7 +8,7 @@ use smartnat_tests::Dialect;
 
 const VARIABLE: &str = "SMARTNAT_TEST_HEADSCALE_SWAGGER";
 /// All that the client has.
-const OPERATIONS: usize = 11;
+const OPERATIONS: usize = 13;
 
 #[test]
 #[ignore = "needs root, Kubernetes and Headscale's swagger file; run cargo xtask test"]
@@ -18,6 +18,8 @@ fn requests_and_answers_match_the_description() {
     let exchanges = [
         super::keys::life_of_keys(),
         super::policy::life_of_a_policy(Dialect::Rpc),
+        super::sites::life_of_sites(),
+        super::gateways::life_of_gateways(),
     ];
     let mut seen = BTreeSet::new();
     for exchange in exchanges.concat() {
@@ -26,10 +28,20 @@ fn requests_and_answers_match_the_description() {
                 let action = rest.trim_start_matches(|it: char| it.is_ascii_digit());
                 format!("/api/v1/node/{{nodeId}}{action}")
             }
-            None => exchange.path.clone(),
+            None => exchange.path.split('?').next().unwrap().into(),
         };
         let operation = &api["paths"][&path][exchange.method.to_lowercase()];
         assert!(operation.is_object(), "{exchange:?}");
+        if let Some((name, _)) = exchange
+            .path
+            .split_once('?')
+            .and_then(|it| it.1.split_once('='))
+        {
+            assert_eq!(
+                super::entry(&operation["parameters"], "name", name)["in"],
+                "query"
+            );
+        }
         let body = super::entry(&operation["parameters"], "in", "body");
         assert_eq!(body.is_null(), exchange.request.is_null(), "{exchange:?}");
         check(&api, &body["schema"], &exchange.request, &path);
