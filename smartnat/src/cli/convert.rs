@@ -53,8 +53,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
             true => "nothing was converted; correct the errors above",
             false =>
                 "nothing to convert; give MetalLB's pools or peers, Cilium's pools, kube-vip's \
-                 ConfigMap, Tuna's or ngrok's objects, Ingresses of the classes nginx, ngrok or \
-                 tuna, or ingress-nginx's tcp or udp ConfigMap",
+                 ConfigMap, Tuna's, ngrok's or Tsunaro's objects, Ingresses of the classes nginx, \
+                 ngrok or tuna, or ingress-nginx's tcp or udp ConfigMap",
         });
     }
     match args.output.format {

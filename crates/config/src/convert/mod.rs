@@ -14,6 +14,7 @@ mod metallb;
 mod ngrok;
 mod output;
 mod pool;
+mod tsunaro;
 mod tuna;
 mod upstream;
 
@@ -49,6 +50,7 @@ pub fn convert(paths: &[PathBuf], options: &Options) -> (Vec<Value>, BTreeSet<No
         metallb::KINDS,
         cilium::KINDS,
         pool::KINDS,
+        tsunaro::KINDS,
     ];
     let input = match Input::read(paths, kinds.concat()) {
         Ok(input) => input,
@@ -71,5 +73,6 @@ pub fn convert(paths: &[PathBuf], options: &Options) -> (Vec<Value>, BTreeSet<No
     pools.extend(cilium::pools(&input, &options.pools));
     pools.extend(kube_vip::pools(&input, &options.pools));
     pool::add_all(pools, &input, &mut output);
+    tsunaro::convert(&input, &mut output);
     (output.into_resources(), input.notes())
 }

@@ -188,7 +188,10 @@ impl fmt::Display for Document {
 }
 
 fn is_cluster_wide(kind: &str) -> bool {
-    matches!(kind, "Namespace" | "Node") || kind.starts_with("Cilium")
+    matches!(
+        kind,
+        "Namespace" | "Node" | "Tailnet" | "TailnetGateway" | "TailnetSite"
+    ) || kind.starts_with("Cilium")
 }
 
 impl fmt::Display for Severity {

@@ -5,6 +5,7 @@ mod hosts;
 mod kube_vip;
 mod metallb;
 mod metallb_bgp;
+mod tsunaro;
 
 use std::fs;
 
