@@ -15,6 +15,7 @@ mod rounds;
 mod site;
 mod sockets;
 mod standby;
+mod tailnet;
 mod threads;
 mod tunnel;
 mod tunnel_load;
@@ -70,7 +71,7 @@ struct Bench {
 type Notes = fn(&Args) -> Result<Vec<String>>;
 
 /// The cases that have no row in the table.
-const PEERLESS: [(&str, &str, Notes); 5] = [
+const PEERLESS: [(&str, &str, Notes); 6] = [
     (
         footprint::NAME,
         "map memory, idle CPU and the verifier's work",
@@ -95,6 +96,11 @@ const PEERLESS: [(&str, &str, Notes); 5] = [
         tunnel::idle::NAME,
         "the gateway's memory with 1,000 idle connectors",
         |args| tunnel::idle::measure(&args.only, args.quick),
+    ),
+    (
+        tailnet::NAME,
+        "the CPU of a TailnetIngress's L4 expose, against the bare tunnel",
+        |args| tailnet::measure(args.quick),
     ),
 ];
 

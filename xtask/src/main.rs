@@ -24,7 +24,7 @@ use clap::Parser;
 
 use crate::host::Built;
 use crate::setup::bpf::Toolchain;
-use crate::setup::{kubernetes, packages, routers, tunnels, web, wireguard};
+use crate::setup::{kubelet, kubernetes, packages, routers, tunnels, web, wireguard};
 use crate::shell::{Run, as_root, check_root, command};
 
 /// Builds, checks and measures smartnat. Each task installs what it needs.
@@ -101,10 +101,18 @@ fn bench(arguments: &[OsString]) -> Result<()> {
     if cases.is_empty() || cases.iter().any(is_tunnel) {
         tunnels::ensure()?;
     }
+    if cases.is_empty() || cases.iter().any(|it| *it == "tailnet") {
+        wireguard::ensure()?;
+        kubernetes::ensure()?;
+        kubelet::ensure()?;
+    }
     let is_given = env::var_os("SMARTNAT_BIN").is_some();
-    let mut bench = if !cases.is_empty() && cases.iter().all(is_tunnel) {
+    let mut bench = if !cases.is_empty() && cases.iter().all(|it| is_tunnel(it) || *it == "tailnet")
+    {
         // Their load is system calls, so the harness needs no optimised build.
-        let mut bench = command(Built::by("--bin smartnat-bench")?.program("smartnat-bench")?);
+        let mut bench = command(
+            Built::by("--bin smartnat-bench --bin lab-tailscaled")?.program("smartnat-bench")?,
+        );
         if !is_given {
             let built = Built::by("--release --bin smartnat")?;
             bench.env("SMARTNAT_BIN", built.program("smartnat")?);
@@ -114,12 +122,11 @@ fn bench(arguments: &[OsString]) -> Result<()> {
         packages::ensure(packages::PEERS)?;
         routers::ensure_conntrackd()?;
         web::ensure_peers()?;
-        wireguard::ensure()?;
         kubernetes::ensure()?;
         let wire = ebpf::build(&Toolchain::ensure()?, ebpf::BENCH)?;
         let built = Built::by(match is_given {
-            true => "--release --bin smartnat-bench",
-            false => "--release --bin smartnat --bin smartnat-bench",
+            true => "--release --bin smartnat-bench --bin lab-tailscaled",
+            false => "--release --bin smartnat --bin smartnat-bench --bin lab-tailscaled",
         })?;
         let mut bench = command(built.program("smartnat-bench")?);
         bench.arg("--wire").arg(wire);
