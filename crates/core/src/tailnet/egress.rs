@@ -7,7 +7,8 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use smartnat_api::tailnet::egress::Target;
 
-use crate::plan::{Backends, Frontend, Listener, ObjectPlan, ObjectRef, Plan, Sources};
+use super::forward::to_host;
+use crate::plan::{ObjectRef, Plan, Sources};
 
 /// A target that the controller has given a port of the pod.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,33 +27,15 @@ pub fn plan(
     consumers: &BTreeSet<IpAddr>,
     identity: u32,
 ) -> Plan {
-    let consumers = Arc::new(consumers.iter().copied().map(IpNet::from).collect());
+    let consumers = consumers.iter().copied().map(IpNet::from);
+    let sources = Sources::Only(Arc::new(consumers.collect()));
     let object = |served: &Served| {
-        let frontends = pod.iter().map(|&address| {
-            let listener = Listener {
-                address,
-                protocol: served.target.protocol,
-                port: served.listen_port,
-                last_port: served.listen_port,
-            };
-            let host = (served.addresses.iter()).find(|it| it.is_ipv4() == address.is_ipv4());
-            let backend = host.map(|&host| SocketAddr::new(host, served.target.port));
-            let frontend = Frontend::Serve {
-                sources: Sources::Only(Arc::clone(&consumers)),
-                backends: Arc::new(Backends::new(
-                    backend.into_iter().collect(),
-                    BTreeSet::new(),
-                )),
-                affinity: false,
-                preserve_client_ip: false,
-            };
-            (listener, frontend)
-        });
-        let plan = ObjectPlan {
-            frontends: frontends.collect(),
-            ..ObjectPlan::default()
-        };
-        (object_ref(&served.target.name, identity), Arc::new(plan))
+        let (target, addresses) = (&served.target, served.addresses.iter());
+        let host: Vec<_> = addresses
+            .map(|&it| SocketAddr::new(it, target.port))
+            .collect();
+        let plan = to_host(pod, (target.protocol, served.listen_port), &sources, &host);
+        (object_ref(&target.name, identity), plan)
     };
     Plan {
         objects: targets.iter().map(object).collect(),

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::forward::to_host;
 use super::peers;
-use crate::plan::{Backends, Frontend, Listener, ObjectPlan, ObjectRef, Plan, Protocol};
+use crate::plan::{ObjectRef, Plan, Protocol};
 
 /// What the controller tells the pod. It outlives a retained gateway.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,28 +39,12 @@ pub struct Forward {
 
 /// `identity` holds the node's tailnet addresses.
 pub fn plan(config: &Config, identity: &[IpAddr]) -> Plan {
+    let sources = peers::sources();
     let object = |forward: &Forward| {
-        let frontends = identity.iter().chain([&config.address]).map(|&address| {
-            let listener = Listener {
-                address,
-                protocol: forward.protocol,
-                port: forward.port,
-                last_port: forward.port,
-            };
-            let target = Some(forward.target).filter(|it| it.is_ipv4() == address.is_ipv4());
-            let frontend = Frontend::Serve {
-                sources: peers::sources(),
-                backends: Arc::new(Backends::new(target.into_iter().collect(), BTreeSet::new())),
-                affinity: false,
-                preserve_client_ip: false,
-            };
-            (listener, frontend)
-        });
-        let plan = ObjectPlan {
-            frontends: frontends.collect(),
-            ..ObjectPlan::default()
-        };
-        (object_ref(&forward.name), Arc::new(plan))
+        let addresses = identity.iter().chain([&config.address]);
+        let port = (forward.protocol, forward.port);
+        let plan = to_host(addresses, port, &sources, &[forward.target]);
+        (object_ref(&forward.name), plan)
     };
     Plan {
         objects: config.forwards.iter().map(object).collect(),

@@ -132,18 +132,10 @@ impl TailnetReconciler {
             status.policy = None;
         }
 
-        let (found, hosts) = provide(
-            &scope(context, (tailnet, spec), &server),
-            &claims,
-            &rejected,
-        )
-        .await;
+        let scope = scope(context, (tailnet, spec), &server);
+        let (found, hosts) = provide(&scope, &claims, &rejected).await;
         if members.unlisted.is_none() {
-            ingress::revoke_orphans(
-                &scope(context, (tailnet, spec), &server),
-                &members.ingresses,
-            )
-            .await;
+            ingress::revoke_orphans(&scope, &members.ingresses).await;
         }
         if let Some(name) = &spec.dns.hosts_config_map {
             let verdict = match &members.unlisted {

@@ -46,61 +46,58 @@ impl Describe for Findings {
     }
 
     fn describe(&self, egress: &Egress, pods: &[&Pod]) -> EgressStatus {
-        describe(egress, self, pods)
-    }
-}
+        let mut status = self.status.clone();
+        let (is_alive, registered) = self.standing.registration(egress.report(), pods);
+        let report = egress.status.pod.as_ref().filter(|_| is_alive);
+        status.observed_generation = egress.generation;
+        status.pod = None;
+        status.node_id = report
+            .map(|it| it.node.node_id.clone())
+            .filter(|it| !it.is_empty());
+        status.tailnet_ips = report
+            .map(|it| it.node.tailnet_ips.clone())
+            .unwrap_or_default();
 
-fn describe(egress: &Egress, findings: &Findings, pods: &[&Pod]) -> EgressStatus {
-    let mut status = findings.status.clone();
-    let (is_alive, registered) = findings.standing.registration(egress.report(), pods);
-    let report = egress.status.pod.as_ref().filter(|_| is_alive);
-    status.observed_generation = egress.generation;
-    status.pod = None;
-    status.node_id = report
-        .map(|it| it.node.node_id.clone())
-        .filter(|it| !it.is_empty());
-    status.tailnet_ips = report
-        .map(|it| it.node.tailnet_ips.clone())
-        .unwrap_or_default();
-
-    let (mut unrouted, mut unreachable) = (None, None);
-    for entry in &mut status.targets {
-        let mut targets = egress.spec.iter().flat_map(|it| &it.targets);
-        let target = targets.find(|it| it.name == entry.name);
-        let [route, reach] = describe_target(entry, target, report, findings);
-        unrouted = unrouted.or(route);
-        unreachable = unreachable.or(reach);
+        let (mut unrouted, mut unreachable) = (None, None);
+        for entry in &mut status.targets {
+            let mut targets = egress.spec.iter().flat_map(|it| &it.targets);
+            let target = targets.find(|it| it.name == entry.name);
+            let [route, reach] = describe_target(entry, target, report, self);
+            unrouted = unrouted.or(route);
+            unreachable = unreachable.or(reach);
+        }
+        let is_current = report.is_some_and(|it| it.observed_generation == egress.generation);
+        let [routes, targets] =
+            match is_current && registered.is_true() && !status.targets.is_empty() {
+                true => [
+                    unrouted.unwrap_or(Verdict::yes(
+                        Reason::Granted,
+                        "the node has a route to every target",
+                    )),
+                    unreachable.unwrap_or(Verdict::yes(Reason::Reachable, "no probe has failed")),
+                ],
+                false => [standing::pending(), standing::pending()],
+            };
+        let failure = report.map(|it| &it.node.error).filter(|it| !it.is_empty());
+        let steps = [
+            self.standing.obstacle.clone(),
+            self.without_service.values().next().cloned(),
+            Some(registered.clone()),
+            failure.map(|why| Verdict::no(Reason::NotProgrammed, why)),
+            Some(routes.clone()),
+            Some(targets.clone()),
+        ];
+        let ready = Verdict::ready(steps, "every target is served");
+        let verdicts = vec![
+            (ConditionType::Ready, ready),
+            (ConditionType::TagKnown, self.tag_known.clone()),
+            (ConditionType::Registered, registered),
+            (ConditionType::RoutesGranted, routes),
+            (ConditionType::TargetsReachable, targets),
+        ];
+        status.conditions = conditions(verdicts, egress.generation, &egress.status.conditions);
+        status
     }
-    let is_current = report.is_some_and(|it| it.observed_generation == egress.generation);
-    let [routes, targets] = match is_current && registered.is_true() && !status.targets.is_empty() {
-        true => [
-            unrouted.unwrap_or(Verdict::yes(
-                Reason::Granted,
-                "the node has a route to every target",
-            )),
-            unreachable.unwrap_or(Verdict::yes(Reason::Reachable, "no probe has failed")),
-        ],
-        false => [standing::pending(), standing::pending()],
-    };
-    let failure = report.map(|it| &it.node.error).filter(|it| !it.is_empty());
-    let steps = [
-        findings.standing.obstacle.clone(),
-        findings.without_service.values().next().cloned(),
-        Some(registered.clone()),
-        failure.map(|why| Verdict::no(Reason::NotProgrammed, why)),
-        Some(routes.clone()),
-        Some(targets.clone()),
-    ];
-    let ready = Verdict::ready(steps, "every target is served");
-    let verdicts = vec![
-        (ConditionType::Ready, ready),
-        (ConditionType::TagKnown, findings.tag_known.clone()),
-        (ConditionType::Registered, registered),
-        (ConditionType::RoutesGranted, routes),
-        (ConditionType::TargetsReachable, targets),
-    ];
-    status.conditions = conditions(verdicts, egress.generation, &egress.status.conditions);
-    status
 }
 
 /// Fills in `entry`. Returns why the target has no route, and why it cannot be reached.

@@ -68,7 +68,12 @@ fn add_office(cluster: &Cluster, headscale: &Headscale) {
 /// The same, with a policy that is applied and pods that run the lab's tailscaled.
 fn add_applied_office(cluster: &Cluster, headscale: &Headscale) {
     add_office(cluster, headscale);
-    let env = json!([{"name": "SMARTNAT_STATUS_INTERVAL", "value": "2s"}]);
+    apply_office(cluster, Vec::new());
+}
+
+/// Has the policy applied. The pods get these variables, and report every 2 s.
+fn apply_office(cluster: &Cluster, mut env: Vec<Value>) {
+    env.push(json!({"name": "SMARTNAT_STATUS_INTERVAL", "value": "2s"}));
     let proxy =
         json!({"tailscaleImage": TAILSCALE_IMAGE, "kubeSpec": {"deployment": {"env": env}}});
     set(

@@ -66,14 +66,7 @@ fn the_examples_work_with_headscale_and_tailscaled() {
         URL,
         real.command("apikeys create").run().trim(),
     );
-    let env = json!([{"name": PLAIN_DERP, "value": "1"}, {"name": "SMARTNAT_STATUS_INTERVAL", "value": "2s"}]);
-    let proxy =
-        json!({"tailscaleImage": TAILSCALE_IMAGE, "kubeSpec": {"deployment": {"env": env}}});
-    set(
-        cluster,
-        OFFICE,
-        json!({"policy": {"mode": "Apply"}, "proxy": proxy}),
-    );
+    apply_office(cluster, vec![json!({"name": PLAIN_DERP, "value": "1"})]);
     wait_for(cluster, OFFICE, "PolicyApplied", "Applied");
 
     let _router = real.egress_and_site();
